@@ -1,0 +1,171 @@
+"""The user's own classes and functions, named in a config by `class_path` and `init_args`."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar
+
+from lightning_rl.errors import InputError, suggestion
+from lightning_rl.schema.scalars import Mismatch, Reference
+
+_PACKAGE = "lightning_rl"
+_FORMS = "package.module.Name, package.module:Name or path/to/file.py:Name"
+_allowed: ContextVar[Collection[str] | None] = ContextVar("allowed_imports", default=None)
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """A class or function to call with `init_args`."""
+
+    class_path: str
+    init_args: dict[str, Any] = field(default_factory=dict)
+
+    described_as: ClassVar[str] = "a class_path"
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> "Plugin":
+        """A plugin without arguments, from its path or from the class or function itself."""
+        if callable(value):
+            return cls(Reference.to(value))
+        if isinstance(value, str) and ("." in value or ":" in value):
+            return cls(value)
+        raise Mismatch
+
+    def build(self, *args: Any, **kwargs: Any) -> Any:
+        """Call it with these arguments and `init_args`, which win over `kwargs`."""
+        target = import_object(self.class_path)
+        if not callable(target):
+            raise InputError(f"'{self.class_path}' is not a class or a function")
+        kwargs |= self.init_args
+        self._check_arguments(target, args, kwargs)
+        return target(*args, **kwargs)
+
+    def _check_arguments(
+        self, target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        """Told apart before the call, as a `TypeError` during it is a bug in the user's code."""
+        try:
+            signature = inspect.signature(target)
+        except ValueError:  # some built-in classes have none
+            return
+        try:
+            signature.bind_partial(*args, **kwargs)  # a misspelt name before the one it leaves out
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            unknown = [name for name in self.init_args if name not in signature.parameters]
+            advice = suggestion(unknown[0], signature.parameters) if unknown else ""
+            raise InputError(f"init_args do not fit '{self.class_path}': {error}{advice}") from None
+
+
+@contextmanager
+def only_imports(allowed: Collection[str]) -> Iterator[None]:
+    """Within this block `import_object` reaches only this package and the modules or files listed.
+
+    A listed package covers its submodules.
+    """
+    token = _allowed.set([allowed] if isinstance(allowed, str) else [str(a) for a in allowed])
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+
+
+def import_object(path: str) -> Any:
+    """The object at `package.module.Name`, `package.module:Name` or `path/to/file.py:Name`."""
+    if isinstance(path, Reference):
+        return path.target
+    location, _, name = path.rpartition(":" if ":" in path else ".")
+    is_file = ":" in path and location.endswith(".py")
+    if "<" in name:
+        raise InputError(
+            f"'{path}' cannot be imported by name; define it at the top level of a module"
+        )
+    parts = name.split(".") + ([] if is_file else location.split("."))
+    if not all(part.isidentifier() for part in parts) or (name == "py" and ":" not in path):
+        raise InputError(f"'{path}' is not of the form {_FORMS}")
+
+    restricted = not _is_allowed(location, is_file)
+    if restricted and (is_file or not _is_within(location, _PACKAGE) or "__main__" in parts):
+        raise _refusal(path, location)
+    found: Any = _import_file(location, path) if is_file else _import_module(location, path)
+    for attribute in name.split("."):
+        if not hasattr(found, attribute):
+            advice = suggestion(attribute, dir(found))
+            raise InputError(f"cannot import '{path}': {location} has no '{attribute}'{advice}")
+        found = getattr(found, attribute)
+        if restricted and not _is_ours(found):
+            raise _refusal(path, location)
+    return found
+
+
+def _is_allowed(location: str, is_file: bool) -> bool:
+    allowed = _allowed.get()
+    if allowed is None:
+        return True
+    if is_file:
+        return any(_file(location) == _file(entry) for entry in allowed)
+    return any(_is_within(location, entry) for entry in allowed)
+
+
+def _is_within(module: str, package: str) -> bool:
+    return module == package or module.startswith(f"{package}.")
+
+
+def _is_ours(found: Any) -> bool:
+    """Whether this package defines it, rather than merely imports it."""
+    is_definition = inspect.isclass(found) or inspect.isroutine(found)
+    return is_definition and _is_within(getattr(found, "__module__", None) or "", _PACKAGE)
+
+
+def _refusal(path: str, location: str) -> InputError:
+    return InputError(
+        f"'{path}' is code from outside {_PACKAGE}, and importing it would run it; "
+        f"if you trust it, pass allow_imports=[{location!r}]"
+    )
+
+
+def _file(location: str) -> Path:
+    return Path(location).expanduser().resolve()
+
+
+def _import_module(name: str, path: str) -> ModuleType:
+    # `python -m` puts the current folder on the path; the console script does not.
+    if not _is_within(name, _PACKAGE) and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name is None or not _is_within(name, error.name):
+            raise  # the module was found, and one of its own imports failed
+        raise InputError(f"cannot import '{path}': there is no module '{error.name}'") from None
+
+
+def _import_file(location: str, path: str) -> ModuleType:
+    file = _file(location)
+    if not file.is_file():
+        raise InputError(f"cannot import '{path}': there is no file {file}")
+    digest = hashlib.sha256(bytes(file)).hexdigest()[:8]
+    name = f"{file.stem.replace('.', '_')}_{digest}"  # two folders may each hold an env.py
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, file)
+    if spec is None or spec.loader is None:
+        raise InputError(f"cannot import '{path}': {file} is not a Python file")
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))  # as when it is run, it can import its neighbours
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
