@@ -1,0 +1,86 @@
+"""Open MLflow's UI on the store, on loopback."""
+
+import argparse
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from lightning_rl.errors import InputError, RunError
+
+_HOST = "127.0.0.1"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--uri", help="the store (default: MLFLOW_TRACKING_URI, else ./mlflow.db)")
+    parser.add_argument("--port", type=int, help="default: the first free one from 5000")
+
+
+def run(args: argparse.Namespace) -> Mapping[str, Any]:
+    from lightning_rl.training.tracking import open_client, tracking_uri
+    from lightning_rl.training.tracking.uri import is_server, without_credentials
+
+    uri = tracking_uri(args.uri)
+    if is_server(uri):
+        return {"url": without_credentials(uri), "served": False}
+    port = _free_port(args.port)
+    open_client(uri)
+    url = f"http://{_HOST}:{port}"
+    _serve(uri, port, f"MLflow's UI is at {url} (Ctrl-C stops it)")
+    return {"url": url, "served": True}
+
+
+def describe(result: Mapping[str, Any]) -> str:
+    return "Stopped." if result["served"] else f"This store has its own UI, at {result['url']}"
+
+
+def _free_port(wanted: int | None) -> int:
+    if wanted is not None and not 0 < wanted < 65536:
+        raise InputError(f"--port {wanted} is not between 1 and 65535")
+    for port in range(5000, 5100) if wanted is None else [wanted]:
+        with suppress(OSError), socket.create_server((_HOST, port)):
+            return port
+    raise InputError(f"port {wanted or 5000} is not free; choose another with --port")
+
+
+def _serve(uri: str, port: int, greeting: str) -> None:
+    """Run MLflow's server until a signal, then end it and its children."""
+    import psutil
+
+    # The URI goes by the environment, where other users cannot read a password in it.
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_LOGGING_LEVEL": "ERROR"}
+    environment |= {**os.environ, "MLFLOW_BACKEND_STORE_URI": uri}
+    command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
+    command += ["--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    stops: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: stops.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    server = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+    family, greeted = {server}, False
+    try:
+        while not stops and server.poll() is None:
+            with suppress(psutil.Error, OSError):
+                family.update(server.children(recursive=True))
+                if not greeted:
+                    socket.create_connection((_HOST, port), timeout=1).close()
+                    print(greeting, file=sys.stderr, flush=True)
+                    greeted = True
+            time.sleep(0.3)
+        if not stops:
+            raise RunError(f"MLflow's server ended with status {server.returncode}")
+    finally:
+        with suppress(psutil.Error):
+            family.update(server.children(recursive=True))
+            server.terminate()
+        for survivor in psutil.wait_procs(family, timeout=5)[1]:
+            with suppress(psutil.Error):
+                survivor.kill()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

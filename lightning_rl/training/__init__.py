@@ -1,0 +1,1 @@
+"""Lightning glue: callbacks, checkpoint writing and the MLflow logger."""

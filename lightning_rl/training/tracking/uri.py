@@ -1,0 +1,78 @@
+"""Tracking URIs: choose one, check it, and show it without its password."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from lightning_rl.errors import InputError
+
+DEFAULT_URI = "sqlite:///mlflow.db"
+_SQLITE = "sqlite:///"
+_EXAMPLES = "use sqlite:///FILE or the address of a server, such as http://localhost:5000"
+
+
+def tracking_uri(configured: str | None) -> str:
+    """The store to use: `configured`, else `MLFLOW_TRACKING_URI`, else `./mlflow.db`.
+
+    A SQLite path is made absolute, because MLflow keeps one connection per URI for the life of
+    the process, whatever the current folder becomes.
+    """
+    uri = (configured or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI).strip()
+    problem = _problem(uri)
+    if problem:
+        raise InputError(f"the tracking URI '{without_credentials(uri)}' {problem}; {_EXAMPLES}")
+    database = sqlite_file(uri)
+    if database is None:
+        return uri
+    _, mark, options = uri.partition("?")
+    return sqlite_uri(database) + mark + options
+
+
+def _problem(uri: str) -> str | None:
+    if uri.lower().startswith("sqlite:"):
+        name = uri.removeprefix(_SQLITE).partition("?")[0]
+        return None if uri.startswith(_SQLITE) and name not in ("", ":memory:") else "names no file"
+    if uri == "databricks":
+        return None
+    if uri.startswith("file:") or "://" not in uri:
+        if os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() in ("true", "1"):
+            return None
+        return "is neither a database nor a server"
+    try:
+        parts = urlsplit(uri)
+        _ = parts.port
+    except ValueError:
+        return "has a malformed host or port"
+    return "names no host" if is_server(uri) and not parts.hostname else None
+
+
+def sqlite_file(uri: str) -> Path | None:
+    """The absolute path of a SQLite store, or None for any other kind."""
+    if not uri.startswith(_SQLITE):
+        return None
+    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).expanduser().resolve()
+
+
+def sqlite_uri(database: Path) -> str:
+    """The URI of a SQLite file. SQLAlchemy would decode a bare `%` and stop at a bare `?`."""
+    return _SQLITE + database.as_posix().replace("%", "%25").replace("?", "%3F")
+
+
+def is_server(uri: str) -> bool:
+    """Whether the store is reached over HTTP, so that its files are not on this machine."""
+    return uri.lower().startswith(("http://", "https://", "databricks"))
+
+
+def without_credentials(text: str) -> str:
+    """`text` with the user name and password taken out of every URI in it."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(?i)(?<=[?&])(password|pwd|token)=[^&\s]*", r"\1=", text)
+
+
+def address(uri: str) -> str:
+    """What may be written down about a store: no password, and true after the folder is moved."""
+    database = sqlite_file(uri)
+    if database is not None and database.is_relative_to(Path.cwd()):
+        return sqlite_uri(database.relative_to(Path.cwd()))
+    return without_credentials(uri).rstrip("/")
