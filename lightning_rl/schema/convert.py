@@ -55,7 +55,7 @@ def to_plain(obj: Any) -> Any:
     if isinstance(obj, str | os.PathLike):
         return str(obj)
     if dataclasses.is_dataclass(obj) and not isinstance(obj, type):
-        return {name: to_plain(value) for name, value in _field_values(obj).items()}
+        return {name: to_plain(value) for name, value in field_values(obj).items()}
     if isinstance(obj, Mapping):
         return {
             repr(name) if isinstance(name, tuple) else to_plain(name): to_plain(value)
@@ -231,7 +231,7 @@ def _dataclass(cls: Any, value: Any, key: str) -> Any:
             raise Mismatch
         value = cls.from_shorthand(str(value) if isinstance(value, Unquoted) else value)
     if isinstance(value, cls):
-        cls, value = type(value), _field_values(value)
+        cls, value = type(value), field_values(value)
     types, given = field_types(cls), value or {}
     for name in given:
         if name not in types:
@@ -250,7 +250,7 @@ def _dataclass(cls: Any, value: Any, key: str) -> Any:
         raise SettingError(key, str(error)) from None
 
 
-def _field_values(obj: Any) -> dict[str, Any]:
+def field_values(obj: Any) -> dict[str, Any]:
     return {field.name: getattr(obj, field.name) for field in dataclasses.fields(obj) if field.init}
 
 

@@ -1,0 +1,1 @@
+"""Experiments: reading a config, and what can be done with one."""
