@@ -5,7 +5,7 @@ What remains stands alone: it can be stored without its secrets, and OmegaConf e
 """
 
 import re
-from typing import Any
+from typing import Any, cast
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -108,7 +108,7 @@ def evaluate(node: Any, path: KeyPath = ()) -> Any:
     if not isinstance(node, str) or "${" not in node:
         return node
     try:
-        value = OmegaConf.to_object(OmegaConf.create([str(node)]))[0]  # type: ignore[index]
+        (value,) = cast(list[Any], OmegaConf.to_object(OmegaConf.create([str(node)])))
     except (OmegaConfBaseException, RecursionError) as error:
         cause = str(error).splitlines()[0].rpartition("while resolving interpolation: ")[2]
         raise _error(path, f"cannot be worked out from {node[:80]!r}: {cause[:200]}") from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+from contextlib import suppress
 from dataclasses import dataclass, field
 from types import NoneType
 from typing import TYPE_CHECKING, Any, get_args
@@ -163,10 +164,8 @@ def _defaults(cls: Any) -> dict[str, Any]:
 def _all_keys(classes: dict[str, Any], layers: Layers) -> list[str]:
     """Every key that could have been meant."""
     if "algorithm" not in classes:
-        try:
+        with suppress(InputError):  # the misspelt key may be 'algorithm' itself
             classes = {"algorithm": _choose_algorithm(layers)[1].Settings} | classes
-        except InputError:  # perhaps the misspelt key is 'algorithm'; it is reported first
-            pass
     return [
         *field_types(_TopLevel),
         *SECTIONS,
