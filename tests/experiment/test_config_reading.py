@@ -65,6 +65,8 @@ def test_ways_of_saving_a_file_mean_the_same(write, data):
     [
         ("env:\n  id: a\n  id: b\n", "line 3: duplicate key 'env.id'"),
         ("env:\n\tid: a\n", "line 2 is indented with a tab"),
+        ("env:\n\xa0\xa0id: a\n", "line 2 has a no-break space"),
+        ("seed:\xa01\n", "line 1 has a no-break space"),
         ("seed: 1\n---\nseed: 2\n", "several YAML documents"),
         ("# nothing\n", "empty"),
         ("- seed\n", "must be a mapping"),
@@ -184,6 +186,7 @@ def test_init_args_join_their_class_and_leave_with_it():
     joined = ["a.part=m.A", "a.part.init_args.x=1"]
     assert meaning([], joined)["a"]["part"] == {"class_path": "m.A", "init_args": {"x": 1}}
     assert meaning([], [*joined, "a.part.class_path=m.B"])["a"]["part"] == {"class_path": "m.B"}
+    assert meaning([], [joined[1], "a.part.class_path=m.A"]) == meaning([], joined)
 
 
 def test_references_and_environment_variables(write, monkeypatch):

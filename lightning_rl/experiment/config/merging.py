@@ -102,7 +102,7 @@ class Layers:
             old = {"class_path": old}
         is_cleared = not new and len(path) > 1
         merged = dict(old) if isinstance(old, dict) and not is_cleared else {}
-        if new.get("class_path", merged.get("class_path")) != merged.get("class_path"):
+        if (previous := merged.get("class_path")) and new.get("class_path", previous) != previous:
             merged.pop("init_args", None)  # they were meant for another class
         for name, value in new.items():
             place = name if _place(merged, name) is ABSENT else _place(merged, name)

@@ -5,6 +5,7 @@ YAML loaders decide a value's type from its spelling alone, which turns `010` in
 """
 
 import codecs
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ MISSING = "???"
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
+# Text pasted from a web page has these in its indentation and after its colons.
+_NO_BREAK_SPACE = re.compile(r"^[ -]*(?:[\w.]+: *)?\xa0", re.MULTILINE)
 _BYTE_ORDER_MARKS = {  # UTF-32's little-endian mark begins with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -47,6 +50,9 @@ def read_file(file: Path) -> dict[str, Any]:
 
 def load(text: str) -> Any:
     """The one document in `text`, or `None` if there is none."""
+    if pasted := _NO_BREAK_SPACE.search(text):
+        line = text.count("\n", 0, pasted.start()) + 1
+        raise InputError(f"line {line} has a no-break space (U+00A0); type a plain space instead")
     try:
         documents = _Builder(yaml.parse(text, _LOADER)).documents()
     except yaml.MarkedYAMLError as error:
