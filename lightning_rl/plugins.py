@@ -83,34 +83,47 @@ def import_object(path: str) -> Any:
     if isinstance(path, Reference):
         return path.target
     location, _, name = path.rpartition(":" if ":" in path else ".")
-    is_file = ":" in path and location.endswith(".py")
     if "<" in name:
         raise InputError(
             f"'{path}' cannot be imported by name; define it at the top level of a module"
         )
-    parts = name.split(".") + ([] if is_file else location.split("."))
-    if not all(part.isidentifier() for part in parts) or (name == "py" and ":" not in path):
+    if not (location and _is_dotted_name(name)) or path.endswith(".py"):
         raise InputError(f"'{path}' is not of the form {_FORMS}")
-
-    restricted = not _is_allowed(location, is_file)
-    if restricted and (is_file or not _is_within(location, _PACKAGE) or "__main__" in parts):
-        raise _refusal(path, location)
-    found: Any = _import_file(location, path) if is_file else _import_module(location, path)
+    found: Any = _import(location, path)
     for attribute in name.split("."):
         if not hasattr(found, attribute):
             advice = suggestion(attribute, dir(found))
             raise InputError(f"cannot import '{path}': {location} has no '{attribute}'{advice}")
         found = getattr(found, attribute)
-        if restricted and not _is_ours(found):
+        if not (_is_allowed(location) or _is_ours(found)):
             raise _refusal(path, location)
     return found
 
 
-def _is_allowed(location: str, is_file: bool) -> bool:
+def import_module(location: str) -> ModuleType:
+    """The module `package.module` or `path/to/file.py`."""
+    return _import(location, location)
+
+
+def _import(location: str, path: str) -> ModuleType:
+    is_file = location.endswith(".py")
+    if not (is_file or _is_dotted_name(location)):
+        raise InputError(f"'{path}' is not of the form {_FORMS}")
+    is_library = _is_within(location, _PACKAGE) and not is_file and "__main__" not in location
+    if not (is_library or _is_allowed(location)):
+        raise _refusal(path, location)
+    return _import_file(location, path) if is_file else _import_by_name(location, path)
+
+
+def _is_dotted_name(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
+
+
+def _is_allowed(location: str) -> bool:
     allowed = _allowed.get()
     if allowed is None:
         return True
-    if is_file:
+    if location.endswith(".py"):
         return any(_file(location) == _file(entry) for entry in allowed)
     return any(_is_within(location, entry) for entry in allowed)
 
@@ -136,7 +149,7 @@ def _file(location: str) -> Path:
     return Path(location).expanduser().resolve()
 
 
-def _import_module(name: str, path: str) -> ModuleType:
+def _import_by_name(name: str, path: str) -> ModuleType:
     # `python -m` puts the current folder on the path; the console script does not.
     if not _is_within(name, _PACKAGE) and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))

@@ -5,7 +5,7 @@ import cloudpickle
 import pytest
 
 from lightning_rl.errors import InputError
-from lightning_rl.plugins import Plugin, import_object, only_imports
+from lightning_rl.plugins import Plugin, import_module, import_object, only_imports
 from lightning_rl.schema import parse, to_plain
 
 CODE = """
@@ -103,6 +103,13 @@ def test_only_imports_refuses_outside_code_without_running_it(folder, path):
         import_object(path)
     assert path in str(error.value)
     assert not (folder / "executions").exists()
+
+
+@pytest.mark.parametrize("location", ["my_code", "my_code.py"])
+def test_a_whole_module_is_imported_under_the_same_rules(location):
+    with only_imports([]), pytest.raises(InputError, match="allow_imports"):
+        import_module(location)
+    assert import_module(location).scale is import_object(f"{location}:scale")
 
 
 def test_only_imports_admits_this_package_and_what_is_listed(folder):
