@@ -63,7 +63,8 @@ def _serve(uri: str, port: int, greeting: str) -> None:
         for number in (signal.SIGINT, signal.SIGTERM)
     }
     server = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-    family, greeted = {server}, False
+    family: set[psutil.Process] = {server}
+    greeted = False
     try:
         while not stops and server.poll() is None:
             with suppress(psutil.Error, OSError):

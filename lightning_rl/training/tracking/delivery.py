@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-import tempfile
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import yaml
@@ -19,6 +17,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_MAX_ATTEMPTS = 350  # as many as fit in a tag
+
 
 class Delivery:
     """One outbox on its way to one store."""
@@ -28,7 +28,7 @@ class Delivery:
         self.envelope = outbox.envelope
         self.client = client
         self.run = self._open_run()
-        latest = int(self.run.data.tags.get(record.ATTEMPT_TAG, 0))
+        latest = max(record.attempts(self.run.data.tags), default=0)
         # A later attempt, made from another folder, owns the status and the checkpoints.
         self._superseded = self.envelope.opened and latest > self.envelope.attempt
         if not self.envelope.opened:
@@ -63,17 +63,16 @@ class Delivery:
 
         envelope, data, run_id = self.envelope, self.run.data, self.run.info.run_id
         params = record.flatten(envelope.config)
-        tags = envelope.tags | {record.ATTEMPT_TAG: str(envelope.attempt)}
+        attempts = sorted({*record.attempts(data.tags), envelope.attempt})[-_MAX_ATTEMPTS:]
+        tags = envelope.tags | {record.ATTEMPTS_TAG: ",".join(map(str, attempts))}
         config_name = "config.yaml"
         if envelope.resumed and data.params:
             before = record.current_params(data.params, data.tags)
             after = dict.fromkeys(before, "null") | params
             changed = {key: value for key, value in after.items() if before.get(key) != value}
-            resumes = int(data.tags.get(record.RESUMES_TAG, 0)) + 1
             tags |= {record.CHANGED_PREFIX + key: value for key, value in changed.items()}
-            tags[record.RESUMES_TAG] = str(resumes)
             envelope.repeats = all(key.startswith(("total_steps", "tracking.")) for key in changed)
-            params, config_name = {}, f"config.resume-{resumes}.yaml"
+            params, config_name = {}, f"config.resume-{len(attempts) - 1}.yaml"
             self.client.update_run(run_id, status="RUNNING")
         config = self.outbox.folder / config_name
         config.write_text(yaml.safe_dump(envelope.config, sort_keys=False))
@@ -178,12 +177,3 @@ def _holds(uri: str, run_id: str) -> bool:
 def count_pending() -> int:
     """How many ended runs of this folder have something left to deliver."""
     return len({outbox.envelope.key for outbox in Outbox.abandoned(outboxes_folder())})
-
-
-def log_files(client: MlflowClient, run: Run, files: dict[str, bytes]) -> None:
-    """Store artifacts at once, for commands that have no training to keep waiting."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name, data in files.items():
-            source = Path(folder) / Path(name).name
-            source.write_bytes(data)
-            store.store_artifact(client, run, source, name)

@@ -16,8 +16,9 @@ from lightning_rl import __version__
 from lightning_rl.training.tracking.uri import without_credentials
 
 KEY_TAG = "lightning_rl.key"  # names a run before the store has given it an id
-ATTEMPT_TAG = "lightning_rl.attempt"  # when it was last started or resumed, in milliseconds
-RESUMES_TAG = "lightning_rl.resumes"
+ATTEMPTS_TAG = "lightning_rl.attempts"  # when it was started and resumed, in milliseconds
+KIND_TAG = "lightning_rl.kind"  # on runs that train nothing: "sweep" or "comparison"
+PRUNED_TAG = "lightning_rl.pruned"  # a search stopped it, at this step
 CHANGED_PREFIX = "resumed."  # MLflow's parameters cannot change, so new values are tags
 
 _MAX_KEY, _MAX_VALUE = 230, 5000
@@ -66,6 +67,11 @@ def current_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[s
         if key.startswith(CHANGED_PREFIX)
     }
     return {**params, **changes}
+
+
+def attempts(tags: Mapping[str, str]) -> list[int]:
+    """The times at which a run was started and resumed."""
+    return [int(time) for time in tags.get(ATTEMPTS_TAG, "").split(",") if time.isdecimal()]
 
 
 def provenance() -> dict[str, str]:

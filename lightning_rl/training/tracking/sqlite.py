@@ -1,6 +1,7 @@
 """Care of an embedded store: create it safely, and keep it working after its folder moves."""
 
 import logging
+import math
 import os
 import sqlite3
 import tempfile
@@ -70,6 +71,14 @@ def check(database: Path, *, write: bool) -> None:
         if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
             raise TimeoutError("the database is locked") from error
         raise InputError(f"the MLflow store {database} cannot be used: {error}") from error
+
+
+def metric_history(database: Path, run_id: str, key: str) -> list[tuple[int, int, float]]:
+    """Read directly, since MLflow's object mapper takes 10 s over 200,000 points."""
+    query = "SELECT step, timestamp, value, is_nan FROM metrics WHERE run_uuid = ? AND key = ?"
+    with closing(sqlite3.connect(database, timeout=_BUSY_SECONDS)) as connection:
+        rows = connection.execute(query, (run_id, key)).fetchall()
+    return [(step, time, math.nan if is_nan else value) for step, time, value, is_nan in rows]
 
 
 def follow_move(database: Path) -> None:

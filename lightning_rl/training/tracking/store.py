@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+PAGE_SIZE = 1000
 # Without this tag MLflow's UI opens an experiment in its view for language-model traces.
 _TRAINING_EXPERIMENT = {"mlflow.experimentKind": "custom_model_development"}
 
@@ -150,6 +151,24 @@ def get_run(client: MlflowClient, run_id: str) -> Run | None:
         if error.error_code == "RESOURCE_DOES_NOT_EXIST":
             return None
         raise
+
+
+def search_runs(client: MlflowClient, experiment: str, query: str = "") -> Iterator[Run]:
+    """Every run of the experiment with this id that matches `query`, newest first."""
+    token = None
+    while True:
+        page = client.search_runs([experiment], query, max_results=PAGE_SIZE, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def metric_history(client: MlflowClient, run_id: str, key: str) -> list[tuple[int, int, float]]:
+    """Every point of a metric as (step, time in milliseconds, value), in no special order."""
+    if database := sqlite_file(client.tracking_uri):
+        with suppress(sqlite3.Error):
+            return sqlite.metric_history(database, run_id, key)
+    return [(m.step, m.timestamp, m.value) for m in client.get_metric_history(run_id, key)]
 
 
 def artifact_folder(client: MlflowClient, run: Run) -> Path | None:

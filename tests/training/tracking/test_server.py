@@ -3,7 +3,14 @@ import uuid
 
 import pytest
 
-from lightning_rl.training.tracking import courier, deliver_pending, find_checkpoint, open_client
+from lightning_rl.experiment.comparison import Question, compare, log_comparison
+from lightning_rl.training.tracking import (
+    courier,
+    deliver_pending,
+    find_checkpoint,
+    open_client,
+    store,
+)
 
 
 @pytest.fixture
@@ -128,3 +135,16 @@ def test_a_server_that_never_answers_stalls_nothing(start, line, warnings, monke
     assert len(warnings()) == 1
     line.state = "up"
     eventually(lambda: not list(logger.checkpoint_dir.parents[2].glob("pending/*")))
+
+
+def test_compare_pages_through_a_server_and_logs_its_report_there(start, line, client, monkeypatch):
+    monkeypatch.setattr(store, "PAGE_SIZE", 2)
+    experiment = uuid.uuid4().hex
+    for seed in range(3):
+        logger = start({"seed": seed}, uri=line.uri, experiment=experiment)
+        logger.log_metrics({"x": seed}, 1)
+        logger.finish("FINISHED")
+    found = compare(experiment, Question(metric="x"), uri=line.uri)
+    assert [(group.n, group.mean.value) for group in found.groups] == [(3, 1)]
+    run_id = log_comparison(found, {"report.html": b"<p>"}, line.uri)
+    assert [file.path for file in client.list_artifacts(run_id)] == ["report.html"]

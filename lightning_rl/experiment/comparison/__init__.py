@@ -1,0 +1,52 @@
+"""Compare groups of MLflow runs, with intervals (Agarwal et al., NeurIPS 2021)."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from lightning_rl.errors import InputError
+from lightning_rl.experiment.comparison.analysis import Comparison, Question, analyse
+from lightning_rl.experiment.comparison.runs import read_runs
+from lightning_rl.training.tracking import record, store
+from lightning_rl.training.tracking.config import DEFAULT_EXPERIMENT
+
+__all__ = ["Comparison", "Question", "compare", "log_comparison"]
+
+log = logging.getLogger(__name__)
+
+
+def compare(
+    experiments: str | Sequence[str] = DEFAULT_EXPERIMENT,
+    question: Question | None = None,
+    *,
+    uri: str | None = None,
+    where: str = "",
+) -> Comparison:
+    """Compare the finished runs of `experiments` that match the MLflow filter `where`."""
+    names = [experiments] if isinstance(experiments, str) else list(dict.fromkeys(experiments))
+    question = question or Question()
+    with store.reading(uri) as client:
+        runs, left_out = read_runs(client, names, question.metric, where)
+    return analyse(names, question, runs, left_out)
+
+
+def log_comparison(comparison: Comparison, files: dict[str, bytes], uri: str | None) -> str | None:
+    """Keep `files` in a new run of the first experiment. Return its id, or None after a warning."""
+    from sqlalchemy.exc import SQLAlchemyError
+
+    tags = {record.KIND_TAG: "comparison"}
+    name = f"comparison of {comparison.question.metric}"
+    try:
+        with store.reading(uri) as client, tempfile.TemporaryDirectory() as folder:
+            experiment = store.experiment_id(client, comparison.experiments[0])
+            run = client.create_run(experiment, tags=tags, run_name=name)
+            for artifact, data in files.items():
+                source = Path(folder) / artifact
+                source.write_bytes(data)
+                store.store_artifact(client, run, source, artifact)
+            client.set_terminated(run.info.run_id)
+    except (InputError, OSError, SQLAlchemyError) as error:
+        log.warning("The report was not logged to MLflow: %s", store.brief(error))
+        return None
+    return run.info.run_id

@@ -1,0 +1,228 @@
+"""From grouped runs to the numbers of a comparison."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from lightning_rl.errors import InputError
+from lightning_rl.experiment.comparison import statistics
+from lightning_rl.experiment.comparison.grouping import Tasks, differing, drop_repeats, group_runs
+from lightning_rl.experiment.comparison.runs import Curve, LeftOut
+from lightning_rl.experiment.comparison.statistics import Estimate, estimate
+
+ALL_TASKS = "all tasks (normalised)"
+ENOUGH_SEEDS = 5
+_MAX_GROUPS_PAIRED = 8  # beyond this, only the best group is set against the others
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """What to compare runs on."""
+
+    metric: str = "eval/return_mean"
+    score: Literal["last", "best", "mean"] = "last"  # of a run's points
+    lower_is_better: bool = False
+    threshold: float | None = None
+    group_by: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.score not in ("last", "best", "mean"):
+            raise InputError(f"the score must be last, best or mean, not '{self.score}'")
+        if self.threshold is not None and not math.isfinite(self.threshold):
+            raise InputError(f"the threshold must be a finite number, not {self.threshold}")
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.lower_is_better else 1
+
+    def score_of(self, run: Curve) -> float:
+        if self.score == "best":
+            return float(self.sign * (self.sign * run.values).max())
+        return float(run.values[-1] if self.score == "last" else run.values.mean())
+
+
+@dataclass(frozen=True)
+class Group:
+    """The runs that share their settings on one task (or on all), and their statistics."""
+
+    task: str
+    label: str
+    n: int
+    mean: Estimate
+    median: Estimate
+    iqm: Estimate
+    reached: int | None = None  # how many runs crossed the threshold
+    steps_to_threshold: Estimate | None = None
+    seconds_to_threshold: Estimate | None = None
+    params: dict[str, str] = field(default_factory=dict)  # where it differs from other groups
+    runs: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The probability that a run of `group` beats a run of `other`."""
+
+    task: str
+    group: str
+    other: str
+    probability: Estimate
+    p_value: float | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Groups, best first within each task, and what a reader must know before trusting them."""
+
+    experiments: list[str]
+    question: Question
+    groups: list[Group]
+    pairs: list[Pair]
+    left_out: list[LeftOut]
+    warnings: list[str]
+    curves: Tasks = field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "experiments": self.experiments,
+            **asdict(self.question),
+            "confidence": statistics.CONFIDENCE,
+            "groups": [asdict(group) for group in self.groups],
+            "pairs": [asdict(pair) for pair in self.pairs],
+            "left_out": [asdict(run) for run in self.left_out],
+            "warnings": self.warnings,
+        }
+
+
+def analyse(
+    experiments: list[str], question: Question, runs: Sequence[Curve], left_out: list[LeftOut]
+) -> Comparison:
+    runs, repeats = drop_repeats(runs)
+    tasks = group_runs(runs, question.group_by)
+    groups, pairs = [], []
+    warnings = _cautions(tasks)
+    for task, members in tasks.items():
+        keys = differing([run for group in members.values() for run in group])
+        scores = {label: [_scores(question, group)] for label, group in members.items()}
+        details = {label: _details(question, group, keys) for label, group in members.items()}
+        ranked = _ranked(question, task, scores, details)
+        groups += ranked
+        pairs += _pairs(question, ranked, scores)
+    if len(tasks) > 1:
+        scores = _normalised(question, tasks)
+        ranked = _ranked(question, ALL_TASKS, scores, {label: {} for label in scores})
+        groups += ranked
+        pairs += _pairs(question, ranked, scores)
+        if partial := {group.label for group in groups} - set(scores):
+            warnings.append(f"Not run on every task, so not in '{ALL_TASKS}': {_some(partial)}.")
+    return Comparison(experiments, question, groups, pairs, left_out + repeats, warnings, tasks)
+
+
+def _scores(question: Question, runs: Sequence[Curve]) -> np.ndarray:
+    return np.array([question.score_of(run) for run in runs])
+
+
+def _normalised(question: Question, tasks: Tasks) -> dict[str, list[np.ndarray]]:
+    """Scores of the groups that ran every task: 0 and 1 are the extremes logged on the task."""
+    labels = sorted(set.intersection(*(set(members) for members in tasks.values())))
+    scores: dict[str, list[np.ndarray]] = {label: [] for label in labels}
+    for members in tasks.values():
+        values = np.concatenate([run.values for group in members.values() for run in group])
+        for label in labels:
+            raw = _scores(question, members[label])
+            scores[label].append((raw - values.min()) / (np.ptp(values) or 1))
+    return scores
+
+
+def _ranked(
+    question: Question,
+    task: str,
+    scores: dict[str, list[np.ndarray]],
+    details: dict[str, dict[str, Any]],
+) -> list[Group]:
+    def merit(label: str) -> tuple[float, ...]:
+        ranking = (statistics.interquartile_mean, statistics.mean)
+        return tuple(-question.sign * float(rank(*scores[label])) for rank in ranking)
+
+    return [
+        Group(
+            task=task,
+            label=label,
+            n=sum(map(len, scores[label])),
+            mean=estimate(statistics.mean, *scores[label]),
+            median=estimate(statistics.median, *scores[label]),
+            iqm=estimate(statistics.interquartile_mean, *scores[label]),
+            **details[label],
+        )
+        for label in sorted(scores, key=merit)
+    ]
+
+
+def _details(question: Question, runs: Sequence[Curve], keys: Sequence[str]) -> dict[str, Any]:
+    shared = set(keys).intersection(runs[0].params).difference(differing(runs))
+    details: dict[str, Any] = {
+        "params": {key: runs[0].params[key] for key in sorted(shared)},
+        "runs": [
+            {
+                "run_id": run.run_id,
+                "name": run.name,
+                "seed": run.params.get("seed"),
+                "score": question.score_of(run),
+            }
+            for run in sorted(runs, key=lambda run: run.params.get("seed", "").zfill(20))
+        ],
+    }
+    if question.threshold is not None:
+        # A run that never gets there takes for ever: leaving it out would flatter its group.
+        costs = np.full((2, len(runs)), np.inf)
+        for index, run in enumerate(runs):
+            crossed = question.sign * run.values >= question.sign * question.threshold
+            if crossed.any():
+                costs[:, index] = run.steps[crossed][0], run.seconds[crossed][0]
+        details["reached"] = int(np.isfinite(costs[0]).sum())
+        details["steps_to_threshold"] = estimate(statistics.median, costs[0])
+        details["seconds_to_threshold"] = estimate(statistics.median, costs[1])
+    return details
+
+
+def _pairs(
+    question: Question, ranked: list[Group], scores: dict[str, list[np.ndarray]]
+) -> list[Pair]:
+    pairs = []
+    for group, other in itertools.combinations(ranked, 2):
+        if len(ranked) > _MAX_GROUPS_PAIRED and group is not ranked[0]:
+            break
+        by_task = zip(scores[group.label], scores[other.label], strict=True)
+        samples = [question.sign * sample for both in by_task for sample in both]
+        probability = estimate(statistics.improvement, *samples)
+        p_value = statistics.p_value(*samples) if len(samples) == 2 else None
+        pairs.append(Pair(group.task, group.label, other.label, probability, p_value))
+    return pairs
+
+
+def _cautions(tasks: Tasks) -> list[str]:
+    few, mixed, warnings = set(), set(), []
+    for task, members in tasks.items():
+        for label, runs in members.items():
+            if len({run.params.get("seed", run.run_id) for run in runs}) < ENOUGH_SEEDS:
+                few.add(label)
+            mixed.update(differing(runs))
+        ends = [run.steps[-1] for runs in members.values() for run in runs]
+        if max(ends) > 1.25 * min(ends):
+            warnings.append(
+                f"On {task}, curves end between steps {min(ends):,.0f} and {max(ends):,.0f}, "
+                "so their scores come from unequal amounts of training."
+            )
+    if few:
+        warnings.append(f"Too few seeds to conclude (fewer than {ENOUGH_SEEDS}): {_some(few)}.")
+    if mixed:
+        warnings.append(f"Runs in one group differ in more than their seed: {_some(mixed)}.")
+    return warnings
+
+
+def _some(names: set[str], most: int = 6) -> str:
+    rest = f"; and {len(names) - most} more" if len(names) > most else ""
+    return "; ".join(sorted(names)[:most]) + rest

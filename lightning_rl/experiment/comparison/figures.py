@@ -1,0 +1,120 @@
+"""Learning curves with their bands, and the scores they end at."""
+
+import io
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from lightning_rl.experiment.comparison import statistics
+from lightning_rl.experiment.comparison.analysis import Comparison, Group
+from lightning_rl.experiment.comparison.runs import Curve
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_DASHES = ("-", "--", "-.", ":")
+_GRID_POINTS, _BAND_RESAMPLES = 150, 1000
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # labels are the user's text
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "pdf.fonttype": 42,
+}
+
+
+def band(runs: Sequence[Curve], axis: str) -> tuple[np.ndarray, ...]:
+    """A grid along `axis`, and the runs' interquartile mean and its bounds on it.
+
+    Runs are interpolated between their points, and one that has ended keeps its last value.
+    """
+    xs = [getattr(run, axis) for run in runs]
+    grid = np.unique(np.linspace(max(x[0] for x in xs), max(x[-1] for x in xs), _GRID_POINTS))
+    values = np.stack([np.interp(grid, x, run.values) for x, run in zip(xs, runs, strict=True)], 1)
+    centre = statistics.interquartile_mean(values)
+    if len(runs) == 1:
+        return grid, centre, centre, centre
+    bounds = statistics.interval(statistics.interquartile_mean, [values], _BAND_RESAMPLES)
+    return grid, centre, *bounds
+
+
+def render(comparison: Comparison, formats: Sequence[str]) -> dict[str, dict[str, bytes]]:
+    """For each task, its figure files by name: `<task>-steps.svg`, `-seconds`, `-scores`."""
+    files: dict[str, dict[str, bytes]] = {}
+    labels = list(dict.fromkeys(group.label for group in comparison.groups))
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for index, task in enumerate(dict.fromkeys(group.task for group in comparison.groups), 1):
+            stem = f"{index}-{re.sub(r'[^A-Za-z0-9]+', '-', task).strip('-')[:60]}"
+            files[task] = {}
+            for kind, figure in _figures(comparison, task, labels):
+                for extension in formats:
+                    data = io.BytesIO()
+                    figure.savefig(data, format=extension, dpi=150)
+                    files[task][f"{stem}-{kind}.{extension}"] = data.getvalue()
+    return files
+
+
+def _figures(comparison: Comparison, task: str, labels: list[str]) -> Iterator[tuple[str, Figure]]:
+    members = [group for group in comparison.groups if group.task == task]
+    groups = members[: len(_COLOURS)]
+    title = _wrapped(task, 70)
+    if len(groups) < len(members):
+        title += f": the best {len(groups)} of {len(members)} groups"
+    # A group keeps its look from task to task, as long as there are enough colours.
+    looks = [labels.index(group.label) for group in groups]
+    if len(labels) > len(_COLOURS):
+        looks = list(range(len(groups)))
+    question = comparison.question
+    if task in comparison.curves:
+        for axis, name in (("steps", "environment steps"), ("seconds", "wall time (s)")):
+            figure = Figure(figsize=(5.6, 3.5 + 0.2 * len(groups)), layout="constrained")
+            axes = figure.subplots()
+            lines = []
+            for group, look in zip(groups, looks, strict=True):
+                grid, centre, low, high = band(comparison.curves[task][group.label], axis)
+                colour, dashes = _COLOURS[look], _DASHES[look % len(_DASHES)]
+                marker = "o" if len(grid) == 1 else ""
+                lines += axes.plot(grid, centre, color=colour, linestyle=dashes, marker=marker)
+                axes.fill_between(grid, low, high, color=colour, alpha=0.15, linewidth=0)
+            if question.threshold is not None:
+                axes.axhline(question.threshold, color="grey", linewidth=0.8, linestyle=":")
+            if axis == "steps":
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            axes.set(title=title, xlabel=name, ylabel=f"{question.metric} (IQM)")
+            names = [f"{_wrapped(group.label, 70)} (n={group.n})" for group in groups]
+            figure.legend(lines, names, loc="outside lower center", frameon=False)
+            yield axis, figure
+    figure = Figure(figsize=(8, 1.2 + 0.45 * len(groups)), layout="constrained")
+    axes = figure.subplots()
+    _draw_scores(axes, groups, looks)
+    axes.set(title=title, xlabel=f"{question.score} {question.metric} (IQM and interval)")
+    yield "scores", figure
+
+
+def _draw_scores(axes: Axes, groups: list[Group], looks: list[int]) -> None:
+    for row, (group, look) in enumerate(zip(groups, looks, strict=True)):
+        colour, iqm = _COLOURS[look], group.iqm
+        if iqm.low is not None and iqm.high is not None:
+            axes.barh(row, iqm.high - iqm.low, 0.5, left=iqm.low, color=colour, alpha=0.3)
+        axes.plot(np.array([iqm.value] * 2), [row - 0.3, row + 0.3], color=colour, linewidth=2)
+        scores = [run["score"] for run in group.runs]
+        axes.plot(scores, [row] * len(scores), "o", color=colour, markersize=3)
+    axes.use_sticky_edges = False
+    axes.set_yticks(range(len(groups)), [_wrapped(group.label, 45) for group in groups])
+    axes.invert_yaxis()
+
+
+def _wrapped(text: str, width: int) -> str:
+    printable = "".join(letter if letter.isprintable() else " " for letter in text)
+    return textwrap.fill(printable, width, max_lines=2, placeholder="...")

@@ -1,0 +1,115 @@
+"""Read runs and their curves from MLflow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lightning_rl.errors import InputError, suggestion
+from lightning_rl.training.tracking import record, store
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+_REQUESTS_AT_ONCE = 4
+_STORED_INFINITY = 1.79e308  # MLflow's databases keep infinity as the largest float
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One finished run: its settings, and one metric in order of step."""
+
+    run_id: str
+    name: str
+    params: dict[str, str]
+    steps: np.ndarray
+    seconds: np.ndarray
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A run that is in no statistic, and why."""
+
+    run_id: str
+    name: str
+    reason: str
+
+
+def read_runs(
+    client: MlflowClient, experiments: Sequence[str], metric: str, where: str
+) -> tuple[list[Curve], list[LeftOut]]:
+    """The usable runs, newest first, and the others."""
+    runs = [
+        run
+        for name in experiments
+        for run in store.search_runs(client, _experiment_id(client, name), where)
+        if record.KIND_TAG not in run.data.tags
+    ]
+    place = ", ".join(f"'{name}'" for name in experiments)
+    if not runs:
+        raise InputError(f"no run in {place}" + (f" matches {where}" if where else ""))
+    logged = {key for run in runs for key in run.data.metrics}
+    if logged and metric not in logged:
+        hint = suggestion(metric, logged) or f"; they logged {', '.join(sorted(logged)[:20])}"
+        raise InputError(f"no run in {place} logged '{metric}'{hint}")
+    usable, left_out = [], []
+    for run in sorted(runs, key=lambda run: -run.info.start_time):
+        reason = _unusable(run, metric)
+        if reason is None:
+            usable.append(run)
+        else:
+            left_out.append(LeftOut(run.info.run_id, run.info.run_name, reason))
+    if not usable:
+        reasons = ", ".join(sorted({run.reason for run in left_out}))
+        raise InputError(f"none of the {len(runs)} run(s) in {place} can be compared: {reasons}")
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(lambda run: _curve(client, run, metric), usable)), left_out
+
+
+def _experiment_id(client: MlflowClient, name: str) -> str:
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None or experiment.lifecycle_stage != "active":
+        names = [experiment.name for experiment in client.search_experiments()]
+        hint = suggestion(name, names) or f"; the store has {', '.join(names[:20])}"
+        raise InputError(f"there is no experiment '{name}'{hint}")
+    return experiment.experiment_id
+
+
+def _unusable(run: Run, metric: str) -> str | None:
+    if record.PRUNED_TAG in run.data.tags:
+        return "pruned"
+    if run.info.status != "FINISHED":
+        return "failed" if run.info.status == "FAILED" else f"unfinished ({run.info.status})"
+    if metric not in run.data.metrics:
+        return f"did not log {metric}"
+    return None if abs(run.data.metrics[metric]) < _STORED_INFINITY else f"{metric} is not finite"
+
+
+def _curve(client: MlflowClient, run: Run, metric: str) -> Curve:
+    points = np.array(store.metric_history(client, run.info.run_id, metric), float)
+    points = points[np.abs(points[:, 2]) < _STORED_INFINITY]
+    steps, times, values = points.T
+    attempts = record.attempts(run.data.tags)
+    elapsed = times - run.info.start_time
+    for resumed in attempts[1:]:  # the time that a run spent stopped is not its wall time
+        stopped = times[times < resumed].max(initial=max(t for t in attempts if t < resumed))
+        elapsed[times >= resumed] -= resumed - stopped
+    # Where a resume went back to an earlier step, the later points replace the earlier ones.
+    order = np.lexsort((times, steps))
+    attempt = np.searchsorted(attempts, times[order], side="right")
+    keep = order[attempt == np.maximum.accumulate(attempt)]
+    keep = keep[np.append(np.diff(steps[keep]) > 0, True)]
+    return Curve(
+        run_id=run.info.run_id,
+        name=run.info.run_name,
+        params=record.current_params(run.data.params, run.data.tags),
+        steps=steps[keep],
+        seconds=np.maximum.accumulate(elapsed[keep].clip(min=0)) / 1000,
+        values=values[keep],
+    )

@@ -1,0 +1,208 @@
+import argparse
+import csv
+import json
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+
+from lightning_rl.cli import compare as command
+from lightning_rl.errors import InputError
+from lightning_rl.experiment.comparison import Question, compare, figures, tables
+from lightning_rl.experiment.comparison.analysis import ALL_TASKS
+from lightning_rl.training.tracking import open_client, record, store
+
+METRIC = "eval/return_mean"
+
+
+@pytest.fixture
+def add(tmp_path, monkeypatch):
+    """Add a run whose points lie 100 steps and 2 seconds apart, unless `points` says otherwise."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    client = open_client(None)
+    from mlflow.entities import Metric, Param
+
+    experiment = store.experiment_id(client, "study")
+    made = []
+
+    def add(values, params=None, *, points=None, status="FINISHED", name="run", tags=None):
+        start = 1000 + len(made)
+        made.append(client.create_run(experiment, start, tags, name).info.run_id)
+        points = points or [(100 * n, start + 2000 * n) for n in range(1, len(values) + 1)]
+        metrics = [Metric(METRIC, v, t, step) for v, (step, t) in zip(values, points, strict=True)]
+        params = {"env.id": "A-v0", "seed": len(made), "tracking.run_name": len(made)} | (
+            params or {}
+        )
+        client.log_batch(made[-1], metrics, [Param(k, str(v)) for k, v in params.items()])
+        client.set_terminated(made[-1], status)
+        return made[-1]
+
+    return add
+
+
+def run_command(*arguments):
+    parser = argparse.ArgumentParser()
+    command.add_arguments(parser)
+    return command.run(parser.parse_args(["--experiment", "study", *arguments]))
+
+
+def test_runs_are_grouped_by_what_differs_and_ranked(add, monkeypatch):
+    monkeypatch.setattr(store, "PAGE_SIZE", 3)
+    for score in (1, 2, 3, 4, 40):
+        add([0, score], {"algorithm.lr": 0.1, "algorithm.gamma": 1})
+        add([0, score + 2], {"algorithm.lr": 0.2, "algorithm.gamma": 1})
+    found = compare("study")
+    assert [(g.label, g.n, g.mean.value, g.median.value, g.iqm.value) for g in found.groups] == [
+        ("algorithm.lr=0.2", 5, 12, 5, 5),
+        ("algorithm.lr=0.1", 5, 10, 3, 3),
+    ]
+    (pair,) = found.pairs  # 3, 4, 5, 6 and 42 beat 2.5, 3.5, 4, 4 and 5 of the others
+    assert (pair.group, pair.probability.value) == ("algorithm.lr=0.2", pytest.approx(19 / 25))
+    assert (found.warnings, found.left_out) == ([], [])
+    lower = compare("study", Question(lower_is_better=True)).pairs[0]
+    assert (lower.group, lower.probability.value) == ("algorithm.lr=0.1", pytest.approx(19 / 25))
+    assert len(compare("study", where="params.`algorithm.lr` = '0.1'").groups) == 1
+
+
+def test_runs_that_cannot_count_are_named(add):
+    older = add([9], {"seed": 0})
+    add([1], {"seed": 0})
+    reasons = {
+        older: "same settings and seed",
+        add([5], status="FAILED"): "failed",
+        add([5], status="RUNNING"): "unfinished",
+        add([5], status="KILLED"): "unfinished",
+        add([5], tags={record.PRUNED_TAG: "100"}): "pruned",
+        add([]): "did not log",
+        add([1, math.nan]): "not finite",
+        add([1, -math.inf]): "not finite",
+    }
+    add([5], tags={record.KIND_TAG: "sweep"})
+    found = compare("study")
+    assert [(group.n, group.mean.value) for group in found.groups] == [(1, 1)]
+    assert {run.run_id for run in found.left_out} == set(reasons)
+    assert all(reasons[run.run_id] in run.reason for run in found.left_out)
+    text = tables.as_text(found.to_json())
+    assert all(part in text for part in [*reasons, "Too few seeds"])
+
+
+def test_different_envs_meet_only_as_normalised_scores(add):
+    for env, scale in (("A-v0", 1), ("B-v0", 1000)):
+        for name, score in (("x", 1), ("y", 0.5)):
+            tuned = {"algorithm.name": name, "algorithm.lr": score / scale, "env.id": env}
+            add([0, score * scale], tuned)
+    assert [(g.task, g.label, g.mean.value) for g in compare("study").groups] == [
+        ("A-v0", "algorithm.name=x", 1),
+        ("A-v0", "algorithm.name=y", 0.5),
+        ("B-v0", "algorithm.name=x", 1000),
+        ("B-v0", "algorithm.name=y", 500),
+        (ALL_TASKS, "algorithm.name=x", 1),
+        (ALL_TASKS, "algorithm.name=y", 0.5),
+    ]
+
+
+def test_env_arguments_make_tasks_unless_they_are_what_is_compared(add):
+    add([1], {"env.kwargs.size": 5})
+    add([2], {"env.kwargs.size": 9})
+    assert list(compare("study").curves) == ["A-v0 (env.kwargs.size=5)", "A-v0 (env.kwargs.size=9)"]
+    assert list(compare("study", Question(group_by=["env.kwargs.size"])).curves) == ["A-v0"]
+
+
+def test_labels_stay_short_and_never_pool_different_settings(add):
+    for name, lr in (("x", 1), ("x", 2), ("y", 1)):
+        add([1], {"algorithm.name": name, "lr": lr} | {f"{name}.option_{n}": n for n in range(9)})
+    assert {group.label for group in compare("study").groups} == {
+        "algorithm.name=x, lr=1",
+        "algorithm.name=x, lr=2",
+        "algorithm.name=y, lr=1",
+    }
+    pooled = compare("study", Question(group_by=["algorithm.name"]))
+    assert "differ in more than their seed: lr" in pooled.warnings[-1]
+
+
+def test_a_run_that_never_reaches_the_threshold_counts_against_its_group(add):
+    for values in ([10, 0, 0], [0, 11, 20], [0, 0, 9]):
+        add(values)
+    (group,) = compare("study", Question(threshold=10)).groups
+    steps = group.steps_to_threshold
+    assert (group.reached, steps.low, steps.value, steps.high) == (2, 100, 200, None)
+    assert group.seconds_to_threshold.value == 4
+    assert compare("study", Question(threshold=15)).groups[0].steps_to_threshold.value is None
+    assert compare("study", Question(score="best")).groups[0].mean.value == 13
+    assert compare("study", Question(score="mean")).groups[0].mean.value == pytest.approx(50 / 9)
+
+
+def test_a_resume_replaces_the_steps_it_repeats_and_its_pause_is_not_wall_time(add):
+    first = [(100, 2000), (200, 3000), (300, 4000)]
+    tags = {record.ATTEMPTS_TAG: "1000,900000", "resumed.lr": "2"}
+    add([1, 2, 3, 20], {"lr": 1}, points=[*first, (200, 901_000)], tags=tags)
+    ((curve,),) = compare("study").curves["A-v0"].values()
+    assert (list(curve.steps), list(curve.values)) == ([100, 200], [1, 20])
+    assert (list(curve.seconds), curve.params["lr"]) == ([1, 4], "2")
+
+
+def test_a_band_follows_runs_that_logged_at_different_steps(add):
+    add([0, 10], points=[(0, 2000), (1000, 3000)])
+    add([0, 15, 30], points=[(0, 2000), (500, 3000), (1000, 4000)])
+    grid, centre, low, high = figures.band(compare("study").curves["A-v0"]["all runs"], "steps")
+    assert (low, centre, high) == tuple(pytest.approx(grid * slope) for slope in (0.01, 0.02, 0.03))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--experiment", "stduy"], "did you mean 'study'"),
+        (["--metric", "eval/return"], f"did you mean '{METRIC}'"),
+        (["--group-by", "sede"], "did you mean 'seed'"),
+        (["--filter", "nonsense !"], "nonsense"),
+        (["--filter", "params.seed = '77'"], "no run"),
+        (["--threshold", "nan"], "finite"),
+        (["--out", "report.docx"], "must end in"),
+        (["--uri", "sqlite:///absent.db"], "no MLflow store"),
+    ],
+)
+def test_a_bad_question_is_refused_with_its_cause(add, arguments, message):
+    add([1])
+    with pytest.raises(InputError, match=message):
+        run_command(*arguments)
+
+
+def test_every_output_is_written_and_logged_and_markup_stays_text(add):
+    markup = "<img src=x onerror=\"document.title='hacked'\"><b>$\\bad{$</b>"
+    for score in (1, 2, 3):
+        add([0, score], {"env.id": "=1+1", "note": markup}, name=markup)
+        add([0, score + 5], {"env.id": "=1+1", "note": "plain"})
+    add([0], status="FAILED", name=f"</table>{markup}")
+    result = run_command(
+        "--out", "out/r.html", "--csv", "t.csv", "--figures", "f", "--threshold", "3"
+    )
+
+    assert json.loads(json.dumps(result, allow_nan=False))["groups"][0]["mean"]["value"] == 7
+    assert "never" in command.describe(result)
+    rows = list(csv.DictReader(Path("t.csv").read_text().splitlines()))
+    assert [(row["task"], float(row["mean"])) for row in rows] == [("'=1+1", 7), ("'=1+1", 2)]
+    assert len(list(Path("f").iterdir())) == 9
+    logged = {file.path for file in open_client(None).list_artifacts(result["run_id"])}
+    assert logged >= {"report.html", "report.json", "report.csv"}
+    assert len(compare("study").left_out) == 1  # the report's own run is not one to compare
+
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if browser is None:
+        pytest.skip("the rest needs Chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-quic", "--disable-gpu"]
+        browser = playwright.chromium.launch(executable_path=browser, args=flags)
+        page = browser.new_page(bypass_csp=True)  # the escaping must hold on its own
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(Path("out/r.html").resolve().as_uri(), timeout=120_000)
+        assert page.title() == f"study: {METRIC}"
+        assert f"</table>{markup}" in page.inner_text("body")
+        assert page.locator("b").count() == 0
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
+        assert [url for url in requests if not url.startswith("data:")] == [page.url]
+        browser.close()
