@@ -1,0 +1,40 @@
+"""The `env` section of a config."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from lightning_rl.errors import SettingError
+from lightning_rl.plugins import Plugin
+from lightning_rl.schema import NonNegative, PositiveInt
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvConfig:
+    """Which environment to build, and how many copies over all ranks."""
+
+    id: Any  # text in a file; from Python, also a class or function that returns an env
+    num_envs: PositiveInt = 8
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: list[Plugin] = field(default_factory=list)
+    max_episode_steps: PositiveInt | None = None
+    observation_noise: NonNegative = 0.0
+    use_action_mask: bool = True
+    vectorization: Literal["auto", "in_process", "subprocess"] = "auto"
+    workers: PositiveInt | None = None
+
+    def __post_init__(self) -> None:
+        if not (callable(self.id) or (isinstance(self.id, str) and self.id)):
+            raise SettingError(
+                "env.id",
+                "env.id must be a Gymnasium id such as CartPole-v1, or a function that returns "
+                f"an env, not {self.id!r}",
+            )
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> "EnvConfig":
+        return cls(id=value)
+
+    @property
+    def name(self) -> str:
+        """What messages call this environment."""
+        return str(getattr(self.id, "__name__", self.id))

@@ -1,0 +1,89 @@
+"""One environment from its config."""
+
+import importlib
+import importlib.util
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.wrappers import ObservationNoise
+from lightning_rl.errors import SettingError, require_extra, suggestion
+from lightning_rl.plugins import import_module, import_object
+
+# Families of envs with optional dependencies: (start of the id or entry point, module, extra).
+_FAMILIES = (
+    ("gymnasium.envs.box2d", "Box2D", "box2d"),
+    ("gymnasium.envs.mujoco", "mujoco", "mujoco"),
+)
+# Installed packages that register envs when imported, tried before an id is called unknown.
+_REGISTERING_PACKAGES = ("ale_py", "mo_gymnasium")
+
+
+def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
+    """The env named by `config.id`, inside its time limit, wrappers and observation noise."""
+    kwargs = {**config.kwargs, **({"render_mode": render_mode} if render_mode else {})}
+    source = find_env(config)
+    if callable(source):
+        _check_arguments(config, source, kwargs)
+        env = source(**kwargs)
+        if not isinstance(env, gym.Env):
+            raise SettingError(
+                "env.id", f"env.id '{config.name}' gave a {type(env).__name__}, not a gymnasium.Env"
+            )
+        if config.max_episode_steps:
+            env = gym.wrappers.TimeLimit(env, config.max_episode_steps)
+    else:
+        entry = source.entry_point
+        creator = load_env_creator(entry) if isinstance(entry, str) else entry
+        kwargs = {"max_episode_steps": config.max_episode_steps, **kwargs}
+        own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
+        _check_arguments(config, creator, {**source.kwargs, **own})
+        env = gym.make(source.id, **{"disable_env_checker": True, **kwargs})
+    for wrapper in config.wrappers:
+        env = wrapper.build(env)
+    return ObservationNoise(env, config.observation_noise) if config.observation_noise else env
+
+
+def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[..., Any]:
+    """The registered spec, or the user's callable, that `config.id` names."""
+    if callable(config.id):
+        return config.id
+    module, _, name = config.id.rpartition(":")
+    if module:
+        defined = hasattr(import_module(module), name.partition(".")[0])
+        if defined or (name.isidentifier() and name not in gym.registry):
+            return import_object(config.id)
+    for package in _REGISTERING_PACKAGES:
+        if name not in gym.registry and importlib.util.find_spec(package):
+            importlib.import_module(package)
+    spec = gym.registry.get(name)
+    # Gymnasium keeps retired ids registered, to a function that only raises.
+    if spec is None or getattr(spec.entry_point, "__name__", "").startswith("_raise_"):
+        raise SettingError("env.id", f"unknown env.id '{name}'{_nearest_id(name)}")
+    for prefix, dependency, extra in _FAMILIES:
+        if str(spec.entry_point).startswith(prefix):
+            require_extra(extra, dependency, name)
+    return spec
+
+
+def _nearest_id(name: str) -> str:
+    """A suggestion among the newest versions of the registered envs."""
+    specs = sorted(gym.registry.values(), key=lambda spec: spec.version or 0)
+    newest = {re.sub(r"-v\d+$", "", spec.id).lower(): spec.id for spec in specs}
+    same_name = newest.get(re.sub(r"-v\d+$", "", name.lower()))
+    return f" (use '{same_name}')" if same_name else suggestion(name, newest.values())
+
+
+def _check_arguments(config: EnvConfig, creator: Any, kwargs: dict[str, Any]) -> None:
+    signature = inspect.signature(creator)
+    try:
+        signature.bind(**kwargs)
+    except TypeError as error:
+        unknown = next((key for key in kwargs if key not in signature.parameters), "")
+        hint = suggestion(unknown, signature.parameters)
+        raise SettingError("env.kwargs", f"env.kwargs: {config.name}: {error}{hint}") from None

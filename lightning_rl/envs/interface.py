@@ -1,0 +1,58 @@
+"""What an environment takes and gives, found by trying one copy before any work starts."""
+
+from dataclasses import dataclass
+
+import gymnasium as gym
+import numpy as np
+
+from lightning_rl.envs.actions import ActionCodec
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.factory import make_env
+from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.errors import InputError
+
+
+@dataclass(frozen=True)
+class EnvInterface:
+    """`reward_shape` is `()`, or `(objectives,)` for an env with a `reward_space`."""
+
+    name: str
+    observation_space: gym.Space
+    action_space: gym.Space
+    first_observation: np.ndarray  # encoded
+    reward_shape: tuple[int, ...] = ()
+    has_action_mask: bool = False
+    time_limit: int | None = None
+
+
+def inspect_env(config: EnvConfig) -> EnvInterface:
+    """Build and reset one env, and refuse it if it cannot be trained on."""
+    with make_env(config) as env:
+        try:
+            return _inspect(env, config)
+        except InputError as error:
+            raise InputError(f"{config.name}: {error}") from None
+
+
+def _inspect(env: gym.Env, config: EnvConfig) -> EnvInterface:
+    for field in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, field, None), gym.Space):
+            raise InputError(f"{field} must be a Gymnasium space")
+    observations, actions = (
+        ObservationCodec(env.observation_space),
+        ActionCodec.of(env.action_space),
+    )
+    result = env.reset(seed=0)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise InputError("reset() must return (observation, info), as in Gymnasium")
+    observation, info = result
+    first = observations.encode(observation)
+    masked = config.use_action_mask and "action_mask" in info
+    if masked:
+        actions.encode_mask(info["action_mask"])
+    has_objectives = env.has_wrapper_attr("reward_space")
+    reward_shape = env.get_wrapper_attr("reward_space").shape if has_objectives else ()
+    has_limit = env.has_wrapper_attr("_max_episode_steps")
+    limit = env.get_wrapper_attr("_max_episode_steps") if has_limit else None
+    spaces = (env.observation_space, env.action_space)
+    return EnvInterface(config.name, *spaces, first, reward_shape, masked, limit)

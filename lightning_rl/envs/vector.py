@@ -1,0 +1,143 @@
+"""Stepping several environments as one.
+
+Gymnasium's own vector envs reset by themselves, merge every `info`, and step all their members or
+none. A collector instead needs the true last observation of each episode, a seed of its choosing
+for each reset, and envs that sit idle while others finish an episode or replay one after a resume.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
+
+from lightning_rl.envs.actions import ActionCodec
+from lightning_rl.envs.interface import EnvInterface
+from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.errors import InputError
+
+
+class Seen(NamedTuple):
+    """What each env shows now; the arrays are `[env, ...]` and are never written to again."""
+
+    observation: np.ndarray
+    action_mask: np.ndarray | None
+
+
+class Step(NamedTuple):
+    """The result of one action in each env. An idle env repeats what it showed, with no reward."""
+
+    seen: Seen
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    episode_metrics: dict[int, dict[str, float]]  # by env, from the `info` that ended an episode
+
+
+class VectorEnv(Protocol):
+    """Environments that never reset by themselves."""
+
+    num_envs: int
+
+    def reset(self, seeds: Mapping[int, int]) -> Seen:
+        """Reset the envs whose indices are the keys of `seeds`; the first call resets them all."""
+
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
+        """Step every env, or only those where `active` is True."""
+
+    def close(self) -> None: ...
+
+
+class InProcessEnvs:
+    """Steps its environments one after another."""
+
+    def __init__(self, envs: Sequence[gym.Env], interface: EnvInterface) -> None:
+        self.num_envs = len(envs)
+        self._envs = envs
+        self._interface = interface
+        self._codec = ObservationCodec(interface.observation_space)
+        self._actions = ActionCodec.of(interface.action_space)
+        self._observations: list[Any] = [None] * len(envs)
+        self._masks: list[Any] = [None] * len(envs)
+
+    def reset(self, seeds: Mapping[int, int]) -> Seen:
+        for index, seed in seeds.items():
+            self._see(index, *self._envs[index].reset(seed=seed))
+        return self._seen()
+
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
+        rewards = np.zeros((self.num_envs, *self._interface.reward_shape))
+        terminated, truncated = np.zeros((2, self.num_envs), dtype=bool)
+        metrics = {}
+        is_scalar = isinstance(self._interface.action_space, gym.spaces.Discrete)
+        rows = actions.tolist() if is_scalar else actions
+        for index in range(self.num_envs) if active is None else np.flatnonzero(active).tolist():
+            result = self._envs[index].step(rows[index])
+            if len(result) != 5:
+                raise self._misuse("step() must return five values, as in Gymnasium")
+            observation, reward, terminated[index], truncated[index], info = result
+            rewards[index] = reward if isinstance(reward, float) else self._as_reward(reward)
+            self._see(index, observation, info)
+            if "episode_metrics" in info:
+                metrics[index] = {key: float(x) for key, x in info["episode_metrics"].items()}
+        return Step(self._seen(), rewards, terminated, truncated, metrics)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _see(self, index: int, observation: Any, info: dict[str, Any]) -> None:
+        self._observations[index] = self._codec.encode(observation)
+        if self._interface.has_action_mask:
+            if "action_mask" not in info:
+                raise self._misuse("info has an action_mask after reset() but not after step()")
+            self._masks[index] = self._actions.encode_mask(info["action_mask"])
+
+    def _seen(self) -> Seen:
+        masks = np.array(self._masks) if self._interface.has_action_mask else None
+        return Seen(np.array(self._observations), masks)
+
+    def _as_reward(self, reward: Any) -> np.ndarray:
+        try:
+            return np.asarray(reward, dtype=np.float64).reshape(self._interface.reward_shape)
+        except (TypeError, ValueError):
+            raise self._misuse(
+                f"the reward {reward!r} is neither one number nor a member of its reward_space"
+            ) from None
+
+    def _misuse(self, cause: str) -> InputError:
+        return InputError(f"{self._interface.name}: {cause}")
+
+
+class NativeCartPoles:
+    """Gymnasium's array implementation of CartPole, with its own resets switched off."""
+
+    def __init__(self, num_envs: int, max_episode_steps: int) -> None:
+        self.num_envs = num_envs
+        self._env: Any = CartPoleVectorEnv(num_envs, max_episode_steps)
+        self._env.reset(seed=0)
+
+    def reset(self, seeds: Mapping[int, int]) -> Seen:
+        env = self._env
+        for index, seed in seeds.items():
+            env.state[:, index] = np.random.default_rng(seed).uniform(env.low, env.high, 4)
+            env.steps[index] = 0
+        return self._seen()
+
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
+        env = self._env
+        before = env.state
+        _, reward, terminated, truncated, _ = env.step(actions)
+        env.prev_done[:] = False
+        if active is not None:
+            env.state = np.where(active, env.state, before)
+            env.steps -= ~active
+            reward, terminated, truncated = reward * active, terminated & active, truncated & active
+        return Step(self._seen(), reward, terminated, truncated, {})
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _seen(self) -> Seen:
+        return Seen(self._env.state.T.astype(np.float32, order="C"), None)

@@ -1,0 +1,112 @@
+"""Stepping environments in subprocesses, for those slow enough to repay the messages."""
+
+import atexit
+import contextlib
+import multiprocessing
+import signal
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+from gymnasium.vector.utils import CloudpickleWrapper
+
+from lightning_rl.envs.vector import Seen, Step, VectorEnv
+from lightning_rl.errors import InputError, RunError
+
+_SECONDS_TO_CLOSE = 2.0
+
+
+class SubprocessEnvs:
+    """Deals `num_envs` environments to `workers` processes; `make(count)` builds one's share."""
+
+    def __init__(self, make: Callable[[int], VectorEnv], num_envs: int, workers: int) -> None:
+        self.num_envs = num_envs
+        shares = np.array_split(np.arange(num_envs), min(workers, num_envs))
+        self._workers = [_Worker(make, range(share[0], share[-1] + 1)) for share in shares]
+        atexit.register(self.close)
+
+    def reset(self, seeds: Mapping[int, int]) -> Seen:
+        for worker in self._workers:
+            own = worker.indices
+            worker.send("reset", {i - own.start: seed for i, seed in seeds.items() if i in own})
+        return _join([worker.receive() for worker in self._workers])
+
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
+        for worker in self._workers:
+            own = worker.indices
+            worker.send("step", actions[own], None if active is None else active[own])
+        seen, *arrays, metrics = zip(*(worker.receive() for worker in self._workers), strict=True)
+        reward, terminated, truncated = map(np.concatenate, arrays)
+        by_env = {
+            worker.indices[index]: values
+            for worker, own in zip(self._workers, metrics, strict=True)
+            for index, values in own.items()
+        }
+        return Step(_join(seen), reward, terminated, truncated, by_env)
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        while self._workers:
+            self._workers.pop().close()
+
+
+def _join(parts: Sequence[Seen]) -> Seen:
+    observations, masks = zip(*parts, strict=True)
+    return Seen(np.concatenate(observations), None if masks[0] is None else np.concatenate(masks))
+
+
+class _Worker:
+    def __init__(self, make: Callable[[int], VectorEnv], indices: range) -> None:
+        self.indices = indices
+        self._pipe, far_end = multiprocessing.Pipe()
+        build = CloudpickleWrapper(lambda: make(len(indices)))  # type: ignore[arg-type, return-value]
+        self._process = multiprocessing.Process(
+            target=_serve, args=(build, far_end, self._pipe), daemon=True
+        )
+        self._process.start()
+        far_end.close()
+
+    def send(self, method: str, *args: Any) -> None:
+        with contextlib.suppress(OSError):  # `receive` says why the worker has gone
+            self._pipe.send((method, args))
+
+    def receive(self) -> Any:
+        name = f"the worker for envs {self.indices[0]} to {self.indices[-1]}"
+        try:
+            reply = self._pipe.recv()
+        except (EOFError, OSError):
+            self._process.join(_SECONDS_TO_CLOSE)
+            raise RunError(f"{name} died with exit status {self._process.exitcode}") from None
+        if isinstance(reply, InputError):
+            raise reply
+        if isinstance(reply, str):
+            raise RunError(f"{name} failed:\n{reply}")
+        return reply
+
+    def close(self) -> None:
+        self.send("close")
+        self._pipe.close()
+        self._process.join(_SECONDS_TO_CLOSE)
+        self._process.kill()
+        self._process.join()
+
+
+def _serve(build: Callable[[], VectorEnv], pipe: Connection, parents_end: Connection) -> None:
+    parents_end.close()  # or the pipe would stay open after the parent is killed
+    # These reach the whole process group, and the parent needs its envs until it has saved.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with contextlib.suppress(EOFError, OSError):
+        envs, method = None, ""
+        while method != "close":
+            method, args = pipe.recv()
+            try:
+                envs = envs or build()
+                reply = getattr(envs, method)(*args)
+            except InputError as error:
+                reply = error
+            except Exception:
+                reply = traceback.format_exc()
+            pipe.send(reply)

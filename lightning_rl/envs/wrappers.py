@@ -1,0 +1,32 @@
+"""Wrappers that config keys switch on."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.errors import InputError
+
+
+class ObservationNoise(gym.ObservationWrapper):
+    """Adds N(0, `sigma`^2) to each component, from a stream apart from the env's own."""
+
+    def __init__(self, env: gym.Env, sigma: float) -> None:
+        super().__init__(env)
+        space = env.observation_space
+        if not (isinstance(space, gym.spaces.Box) and space.low.dtype.kind == "f"):
+            raise InputError(f"observation_noise needs a Box of floats, not {space}")
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, space.shape, np.float32)
+        self._sigma = sigma
+        self._noise = np.random.default_rng()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        if seed is not None:
+            self._noise = np.random.default_rng(derive_seed(seed, "observation noise"))
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        return self._noise.normal(observation, self._sigma).astype(np.float32)

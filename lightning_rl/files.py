@@ -1,0 +1,46 @@
+"""Writing files so that nobody ever sees half of one."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lightning_rl.errors import InputError
+
+_SCRATCH = ".partial-"
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """A scratch path beside `target`, which is flushed to disk and then takes its place."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f"{_SCRATCH}{uuid.uuid4().hex}{target.suffix}")
+    try:
+        yield scratch
+        with scratch.open("rb") as file:
+            os.fsync(file.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def copy_whole(source: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        shutil.copyfile(source, scratch)
+
+
+def remove_scratch_files(folder: Path) -> None:
+    """Delete what `replacing` left in `folder` when its process was killed."""
+    for scratch in folder.glob(f"{_SCRATCH}*"):
+        scratch.unlink(missing_ok=True)
+
+
+def check_output(path: Path, *suffixes: str) -> None:
+    """Refuse, before any work, an output file of the wrong kind or in an unwritable place."""
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise InputError(f"{path} must end in {' or '.join(suffixes)}")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"cannot write a file at {path}")
