@@ -1,0 +1,1 @@
+"""Experience: collecting it and keeping it."""

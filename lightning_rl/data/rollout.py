@@ -1,0 +1,45 @@
+"""One stretch of experience."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Consecutive steps of several envs; every tensor is `[time, env, ...]`.
+
+    `next_observation` and `next_state` are what the step really led to, even where the episode
+    ended and the following row starts another.
+    """
+
+    observation: Tensor
+    state: Tensor  # the policy's, before it saw `observation`
+    action: Tensor  # as the policy gave it, before scaling and clipping for the env
+    reward: Tensor  # raw; with a last axis of objectives if the env has them
+    terminated: Tensor
+    truncated: Tensor
+    next_observation: Tensor
+    next_state: Tensor
+    episode_step: Tensor  # how many steps of its episode came before this one
+    valid: Tensor | None = None  # for whole episodes: False on the padding after each one's end
+    action_mask: Tensor | None = None
+    next_action_mask: Tensor | None = None
+    extras: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def done(self) -> Tensor:
+        return self.terminated | self.truncated
+
+    @property
+    def starts(self) -> Tensor:
+        return self.episode_step == 0
+
+    @property
+    def num_steps(self) -> int:
+        """Environment steps taken, not counting padding."""
+        return self.terminated.numel() if self.valid is None else int(self.valid.sum())
+
+    def flatten(self, tensor: Tensor) -> Tensor:
+        """`[time, env, ...]` as `[step, ...]`, without the padding."""
+        return tensor.flatten(0, 1) if self.valid is None else tensor[self.valid]

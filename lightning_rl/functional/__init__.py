@@ -1,0 +1,1 @@
+"""Pure tensor maths, batched, with no state."""

@@ -1,0 +1,36 @@
+"""Actor-critic losses. Each gives one value a sample, and the caller takes the weighted mean."""
+
+import torch
+from torch import Tensor
+
+from lightning_rl.functional.shapes import check_same_shape
+
+
+def policy_gradient_loss(log_prob: Tensor, advantage: Tensor) -> Tensor:
+    """`-log pi(a) * A`."""
+    check_same_shape(log_prob, advantage)
+    return -log_prob * advantage
+
+
+def clipped_surrogate_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """PPO's pessimistic bound (Schulman et al., 2017) on the ratio of new to old probability."""
+    check_same_shape(ratio, advantage)
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def value_loss(value: Tensor, target: Tensor) -> Tensor:
+    """`(R - V)^2`, with no factor of a half."""
+    check_same_shape(value, target)
+    return (value - target).square()
+
+
+def clipped_value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: float) -> Tensor:
+    """The worse of the value loss and that of a value kept within `clip` of `old_value`."""
+    check_same_shape(value, old_value)
+    kept_near = old_value + (value - old_value).clamp(-clip, clip)
+    return torch.maximum(value_loss(value, target), value_loss(kept_near, target))
+
+
+def approximate_kl(log_ratio: Tensor) -> Tensor:
+    """An unbiased, non-negative estimate of KL(old || new) from `log(new / old)`."""
+    return log_ratio.expm1() - log_ratio

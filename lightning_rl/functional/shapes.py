@@ -1,0 +1,10 @@
+"""Guards against silent broadcasting."""
+
+from torch import Tensor
+
+
+def check_same_shape(first: Tensor, *others: Tensor) -> None:
+    """Refuse tensors whose shapes differ: `[B, 1] + [B]` would silently become `[B, B]`."""
+    for other in others:
+        if other.shape != first.shape:
+            raise ValueError(f"shapes differ: {list(first.shape)} and {list(other.shape)}")

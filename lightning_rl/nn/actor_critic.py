@@ -1,0 +1,119 @@
+"""The policy that A2C and PPO train."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from lightning_rl.nn.bodies import Body, build_body, linear
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.distributions import CategoricalHead, GaussianHead, Head
+from lightning_rl.nn.encoders import build_encoder, image_parts
+from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.stack import Stack
+
+
+class Scores(NamedTuple):
+    """What the policy now makes of stored steps; each field has one value a step."""
+
+    log_prob: Tensor
+    entropy: Tensor
+    value: Tensor
+
+
+class ActorCriticPolicy(Policy):
+    """A shared trunk, which may be empty, feeding an actor and a critic."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        network: NetworkConfig,
+        sigma: float | Literal["learned", "state"] = "learned",
+        initial_sigma: float = 1.0,
+        tanh_mean: bool = False,
+    ) -> None:
+        gaussian = {"sigma": sigma, "initial_sigma": initial_sigma, "tanh_mean": tanh_mean}
+        super().__init__(observation_space, action_space, network, **gaussian)
+        choices = self.actions.choices
+        self.head: Head = (
+            CategoricalHead(choices)
+            if choices
+            else GaussianHead(self.actions.size, sigma, initial_sigma, tanh_mean)
+        )
+        has_images = bool(image_parts(self.observations, network))
+        shared = network.shared
+        if shared is None:
+            shared = has_images and network.critic_hidden is None
+        if shared:
+            trunk = self._features(network.hidden)
+            actor = critic = Body([], trunk.size)
+        else:
+            trunk, actor = Body([], 0), self._features(network.hidden)
+            own_widths = network.critic_hidden
+            critic = self._features(network.hidden if own_widths is None else own_widths)
+        self.trunk = Stack(trunk.layers)
+        # Small first outputs start the policy near uniform, or near a mean of zero.
+        self.actor = Stack([*actor.layers, linear(actor.size, self.head.size, gain=0.01)])
+        self.critic = Stack([*critic.layers, linear(critic.size, 1, gain=1.0)])
+        self._state_sizes = [self.trunk.state_size, self.actor.state_size, self.critic.state_size]
+        self.state_size = sum(self._state_sizes)
+
+    def _features(self, hidden: list[int]) -> Body:
+        encoder, size = build_encoder(self.observations, self.network)
+        body = build_body(size, hidden, self.network)
+        return Body(encoder + body.layers, body.size)
+
+    def forward(
+        self,
+        observation: Tensor,
+        state: Tensor,
+        mask: Tensor | None = None,
+        noise: torch.Generator | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        outputs, state = self.actor_outputs(observation, state)
+        return self.head.act(outputs, mask, noise), state
+
+    def actor_outputs(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of the networks: what the head reads, and the new state."""
+        trunk_state, actor_state, critic_state = self._split(state)
+        features, trunk_state = self.trunk(self.prepare(observation), trunk_state)
+        outputs, actor_state = self.actor(features, actor_state)
+        if self._state_sizes[2]:  # a critic with a memory has to see every step too
+            _, critic_state = self.critic(features, critic_state)
+        if self.state_size:
+            state = torch.cat([trunk_state, actor_state, critic_state], -1)
+        return outputs, state
+
+    def value(self, observation: Tensor, state: Tensor) -> Tensor:
+        """The critic's estimate, `[env]`. The state does not advance."""
+        trunk_state, _, critic_state = self._split(state)
+        features, _ = self.trunk(self.prepare(observation), trunk_state)
+        return self.critic(features, critic_state)[0].squeeze(-1).float()
+
+    def score(
+        self,
+        observation: Tensor,
+        action: Tensor,
+        mask: Tensor | None,
+        state: Tensor,
+        starts: Tensor,
+    ) -> Scores:
+        """Replay stored steps `[time, env, ...]`, from the `state` before the first of them."""
+        trunk_state, actor_state, critic_state = self._split(state)
+        features = self.trunk.unroll(self.prepare(observation), trunk_state, starts)
+        outputs = self.actor.unroll(features, actor_state, starts)
+        value = self.critic.unroll(features, critic_state, starts).squeeze(-1).float()
+        return Scores(*self.head.score(outputs, mask, action), value)
+
+    def actor_parameters(self) -> list[nn.Parameter]:
+        """Every trainable parameter that the critic does not have to itself."""
+        parts = (self.trunk, self.actor, self.head)
+        return [p for part in parts for p in part.parameters() if p.requires_grad]
+
+    def critic_parameters(self) -> list[nn.Parameter]:
+        return [p for p in self.critic.parameters() if p.requires_grad]
+
+    def _split(self, state: Tensor) -> tuple[Tensor, ...]:
+        return state.split(self._state_sizes, -1) if self.state_size else (state, state, state)

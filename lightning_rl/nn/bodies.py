@@ -1,0 +1,53 @@
+"""Bodies: the hidden layers between an encoder and a readout."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.stack import Stack
+from lightning_rl.plugins import Plugin
+
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
+
+
+class Body(NamedTuple):
+    """Layers, some of which may be stateful, and the number of features they give."""
+
+    layers: list[nn.Module]
+    size: int
+
+
+def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
+    """A linear layer with orthogonal weights of the given gain and no initial bias."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def dense_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
+    layers: list[nn.Module] = []
+    for width in hidden:
+        layers.append(linear(inputs, width))
+        if config.layer_norm:
+            layers.append(nn.LayerNorm(width))
+        layers.append(ACTIVATIONS[config.activation]())
+        inputs = width
+    return Body(layers, inputs)
+
+
+BODIES: dict[str, Callable[[int, Sequence[int], NetworkConfig], Body]] = {"mlp": dense_body}
+
+
+def build_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
+    """The body of `config.kind`, or the user's `class_path(inputs, **init_args)`."""
+    if config.class_path is None:
+        return BODIES[config.kind](inputs, hidden, config)
+    layer = Plugin(class_path=config.class_path, init_args=config.init_args).build(inputs)
+    stack = Stack([layer])
+    with torch.no_grad():
+        features, _ = stack(torch.zeros(2, inputs), torch.zeros(2, stack.state_size))
+    return Body([layer], features.shape[-1])

@@ -1,0 +1,104 @@
+"""Encoders: from flat observations, `[..., observation size]`, to features `[..., size]`."""
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.envs.observations import ObservationCodec, Part
+from lightning_rl.errors import SettingError
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.plugins import Plugin
+
+_SMALLEST_NATURE_IMAGE = 36
+
+
+def build_encoder(codec: ObservationCodec, config: NetworkConfig) -> tuple[list[nn.Module], int]:
+    """The encoder's layers (none for plain vectors), and the number of features they give."""
+    if isinstance(config.encoder, Plugin):
+        encoder: nn.Module = Reshaped(config.encoder.build(codec.space), codec.shape)
+    elif images := image_parts(codec, config):
+        encoder = PartsEncoder(codec.parts, images)
+    else:
+        return [], codec.size
+    return [encoder], output_size(encoder, codec.size)
+
+
+def image_parts(codec: ObservationCodec, config: NetworkConfig) -> list[Part]:
+    """The parts of the observation that go through a convolutional network."""
+    if config.encoder != "cnn":
+        return [part for part in codec.parts if part.is_image and config.encoder == "auto"]
+    grids = [part for part in codec.parts if len(part.space.shape or ()) in (2, 3)]
+    if not grids:
+        raise SettingError(
+            "network.encoder", f"network.encoder=cnn needs an image, and {codec.space} has none"
+        )
+    return grids
+
+
+def output_size(module: nn.Module, input_size: int) -> int:
+    with torch.no_grad():
+        return int(module(torch.zeros(2, input_size)).shape[-1])
+
+
+class Reshaped(nn.Module):
+    """Gives `module` its input as `[batch, *shape]`, however many leading axes there are."""
+
+    def __init__(self, module: nn.Module, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.module = module
+        self.shape = shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = self.module(x.reshape(-1, *self.shape)).flatten(1)
+        return features.reshape(*x.shape[:-1], features.shape[-1])
+
+
+class ConvEncoder(nn.Module):
+    """The Nature CNN (Mnih et al., 2015), or two 3x3 convolutions for an image too small for it.
+
+    The channels are whichever of the first and last axes is shorter.
+    """
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.shape = shape if len(shape) == 3 else (1, *shape)
+        self.channels_last = self.shape[2] < self.shape[0]
+        channels, *sides = (self.shape[2], *self.shape[:2]) if self.channels_last else self.shape
+        if min(sides) >= _SMALLEST_NATURE_IMAGE:
+            convolutions = [nn.Conv2d(channels, 32, 8, 4), nn.Conv2d(32, 64, 4, 2)]
+            convolutions.append(nn.Conv2d(64, 64, 3))
+            features = 512
+        else:
+            convolutions = [nn.Conv2d(channels, 16, 3, 1, 1), nn.Conv2d(16, 32, 3, 2, 1)]
+            features = 128
+        self.convolutions = nn.ModuleList(convolutions)
+        with torch.no_grad():
+            flat_size = self._convolve(torch.zeros(1, *self.shape)).shape[1]
+        self.linear = nn.Linear(flat_size, features)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.linear(self._convolve(images)).relu()
+
+    def _convolve(self, images: Tensor) -> Tensor:
+        x = images.reshape(-1, *self.shape)
+        x = x.permute(0, 3, 1, 2) if self.channels_last else x
+        x = x.contiguous(memory_format=torch.channels_last)  # the fast layout, on CPUs too
+        for convolution in self.convolutions:
+            x = convolution(x).relu_()
+        return x.flatten(1)
+
+
+class PartsEncoder(nn.Module):
+    """Sends each of `images` through a CNN of its own, and passes the other parts along."""
+
+    def __init__(self, parts: list[Part], images: list[Part]) -> None:
+        super().__init__()
+        self.columns = [part.columns for part in parts]
+        self.parts = nn.ModuleList()
+        for part in parts:
+            shape = part.space.shape or ()
+            is_image = any(part is image for image in images)
+            self.parts.append(Reshaped(ConvEncoder(shape), shape) if is_image else nn.Identity())
+
+    def forward(self, x: Tensor) -> Tensor:
+        pairs = zip(self.parts, self.columns, strict=True)
+        return torch.cat([encoder(x[..., columns]) for encoder, columns in pairs], -1)

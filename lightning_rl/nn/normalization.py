@@ -1,0 +1,45 @@
+"""Running statistics for observations and rewards."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+SumOverRanks = Callable[[Tensor], Tensor]
+
+
+class RunningNormalizer(nn.Module):
+    """Standardises by the mean and variance of all it was shown; only `update` changes those."""
+
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+    limit = 10.0  # in standard deviations
+    epsilon = 1e-8
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.ones(size))
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.rescale(x - self.mean)
+
+    def rescale(self, x: Tensor) -> Tensor:
+        """`x` in units of the standard deviation, not centred."""
+        return (x * (self.variance + self.epsilon).rsqrt()).clamp(-self.limit, self.limit)
+
+    @torch.no_grad()
+    def update(self, x: Tensor, sum_over_ranks: SumOverRanks = lambda sums: sums) -> None:
+        """Take in `[batch, size]` samples from every rank, so that all ranks stay equal."""
+        # Sums about the old mean, in double precision, lose nothing to a large offset.
+        centred = x.double() - self.mean
+        sums = torch.stack([torch.ones_like(centred), centred, centred.square()]).sum(1)
+        added, total, squares = sum_over_ranks(sums)
+        count = (self.count + added).clamp(min=1)
+        shift = total / count
+        variance = (self.variance.double() * self.count + squares) / count - shift.square()
+        self.mean.add_(shift)
+        self.variance.copy_(variance.clamp(min=0))
+        self.count.add_(added[0].long())
