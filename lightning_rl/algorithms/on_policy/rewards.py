@@ -1,0 +1,32 @@
+"""Reward normalisation."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_rl.data.rollout import Rollout
+
+
+class DiscountedReturns:
+    """Each env's discounted sum of rewards so far, whose spread is the scale that rewards get."""
+
+    def __init__(self, gamma: float, num_envs: int) -> None:
+        self._gamma = gamma
+        self._returns = torch.zeros(num_envs)
+
+    def advance(self, rollout: Rollout, reward: Tensor) -> Tensor:
+        """The running return after each step, `[time, env]`."""
+        returns, carried = [], self._returns.to(reward.device)
+        for reward_t, decay in zip(reward, self._gamma * ~rollout.done, strict=True):
+            returns.append(carried + reward_t)
+            carried = returns[-1] * decay
+        self._returns = carried
+        return torch.stack(returns)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"returns": self._returns.cpu()}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        if saved["returns"].shape == self._returns.shape:  # or else the envs have changed
+            self._returns = saved["returns"]

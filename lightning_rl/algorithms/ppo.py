@@ -1,0 +1,90 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from lightning_rl.algorithms.on_policy.base import OnPolicy
+from lightning_rl.algorithms.on_policy.batch import Batch, balance
+from lightning_rl.algorithms.on_policy.settings import OnPolicySettings, Schedule, scheduled
+from lightning_rl.algorithms.ranks import Ranks
+from lightning_rl.functional.losses import (
+    approximate_kl,
+    clipped_surrogate_loss,
+    clipped_value_loss,
+    value_loss,
+)
+from lightning_rl.schema import Positive, PositiveInt
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOSettings(OnPolicySettings):
+    epochs: PositiveInt = 4
+    batch_size: PositiveInt | None = 256  # None: the whole rollout
+    clip: Positive = 0.2
+    clip_schedule: Schedule = "constant"
+    value_clip: Positive | None = None
+    max_kl: Positive | None = None
+
+
+class PPO(OnPolicy):
+    """Several epochs of minibatch steps on each rollout, with the ratio clipped."""
+
+    Settings = PPOSettings
+    settings: PPOSettings
+
+    def check(self, ranks: Ranks) -> None:
+        super().check(ranks)
+        if self.settings.batch_size is not None:
+            ranks.share("algorithm.batch_size", self.settings.batch_size)
+
+    def start(self) -> None:
+        super().start()
+        self._order = self.local.generator("minibatches")
+
+    def update(self, batch: Batch) -> None:
+        settings = self.settings
+        clip = scheduled(settings.clip, settings.clip_schedule, self.progress)
+        with torch.no_grad():  # in one batch, which is cheaper than step by step while acting
+            batch = batch._replace(log_prob=self.score(batch).log_prob)
+
+        for minibatch in self._minibatches(batch):
+            log_prob, entropy, value = self.score(minibatch)
+            log_ratio = log_prob - minibatch.log_prob
+            ratio = log_ratio.exp()
+
+            if settings.max_kl is not None or self.is_reporting:
+                kl = minibatch.mean(approximate_kl(log_ratio.detach()))
+                clipped = (ratio.detach() - 1).abs() > clip
+                self.metrics.add("policy/approx_kl", kl)
+                self.metrics.add("policy/clip_fraction", minibatch.mean(clipped.float()))
+                if settings.max_kl and self.ranks.sum(kl) / self.ranks.size > settings.max_kl:
+                    return
+
+            if settings.value_clip is None:
+                value_error = value_loss(value, minibatch.target)
+            else:
+                value_error = clipped_value_loss(
+                    value, minibatch.value, minibatch.target, settings.value_clip
+                )
+            self.step(
+                policy_loss=minibatch.mean(
+                    clipped_surrogate_loss(ratio, minibatch.advantage, clip)
+                ),
+                value_loss=minibatch.mean(value_error),
+                entropy=minibatch.mean(entropy),
+            )
+
+    def _minibatches(self, batch: Batch) -> Iterator[Batch]:
+        """Every epoch's minibatches; each rank makes the same number, however many steps it has."""
+        settings = self.settings
+        count = math.ceil(self.rollout_size / (settings.batch_size or self.rollout_size))
+        if self.policy.state_size:  # sequences are not cut
+            count = min(count, batch.weight.shape[1])
+        for epoch in range(settings.epochs):
+            if count > 1 or epoch == 0:
+                parts = batch.split(count, self._order)
+                minibatches = balance(parts, self.ranks, settings.normalize_advantages)
+            yield from minibatches

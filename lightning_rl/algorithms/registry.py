@@ -1,0 +1,21 @@
+"""The algorithms that `algorithm.name` can choose."""
+
+from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.errors import SettingError, suggestion
+from lightning_rl.plugins import import_object
+
+_CLASSES = {
+    "a2c": "a2c:A2C",
+    "ppo": "ppo:PPO",
+}
+
+
+def algorithm_names() -> list[str]:
+    return list(_CLASSES)
+
+
+def find_algorithm(name: str) -> type[Algorithm]:
+    if name.lower() not in _CLASSES:
+        hint = suggestion(name, _CLASSES) or f"; choose from {', '.join(_CLASSES)}"
+        raise SettingError("algorithm.name", f"unknown algorithm.name '{name}'{hint}")
+    return import_object(f"{__package__}.{_CLASSES[name.lower()]}")
