@@ -1,8 +1,31 @@
 """Reinforcement-learning experiments on PyTorch Lightning."""
 
+import importlib
 import os
+from typing import Any
 
 __version__ = "0.1.0"
 
 # MLflow reads this when it is imported. A user who wants telemetry sets it to "false".
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+
+# Imported on first use, so that `--help` does not wait for torch.
+_HOMES = {
+    "Agent": "experiment.agent",
+    "EvalResult": "experiment.evaluating",
+    "FitResult": "experiment.fitting",
+    "InputError": "errors",
+    "Interrupted": "experiment.fitting",
+    "RunError": "errors",
+    "evaluate": "experiment.evaluating",
+    "fit": "experiment.fitting",
+    "load": "experiment.agent",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

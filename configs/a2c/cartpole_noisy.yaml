@@ -1,0 +1,3 @@
+# Balance a pole through noisy sensors.
+extends: a2c/cartpole
+env: {observation_noise: 0.05}

@@ -1,0 +1,66 @@
+"""Train an agent, or continue a run."""
+
+import argparse
+import dataclasses
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from lightning_rl.cli._output import command_line
+from lightning_rl.errors import InputError
+from lightning_rl.experiment.config import read_config, to_yaml
+
+TAKES_OVERRIDES = True
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        "-c",
+        action="append",
+        default=[],
+        metavar="FILE_OR_PRESET",
+        help="a YAML file, or a preset such as ppo/cartpole; may repeat, and the last wins",
+    )
+    parser.add_argument(
+        "--resume", "--ckpt_path", metavar="CKPT", help="a checkpoint, or an MLflow run id"
+    )
+    parser.add_argument(
+        "--print_config", action="store_true", help="print the complete config, and do not train"
+    )
+
+
+def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
+    if not (args.config or args.resume or args.overrides):
+        raise InputError(f"nothing to train; try {command_line('fit', '--config', 'ppo/cartpole')}")
+    read_config(args.config, args.overrides)  # a syntax error need not wait for torch
+
+    from lightning_rl.experiment import fitting
+
+    config, saved = fitting.prepare(args.config, args.overrides, args.resume)
+    if args.print_config:
+        return {"config": config.stored}
+    try:
+        result = fitting.run(config, saved)
+    except fitting.Interrupted as stop:
+        result, args.exit_status = stop.result, stop.code
+        if result.last_checkpoint:
+            resume = command_line("fit", "--resume", result.last_checkpoint)
+            print(f"Stopped and saved. To go on:\n  {resume}", file=sys.stderr)
+    # Under torchrun every rank comes here, and only the one that saved has anything to say.
+    return dataclasses.asdict(result) if result.last_checkpoint else None
+
+
+def describe(result: Mapping[str, Any]) -> str:
+    if "config" in result:
+        return to_yaml(result["config"]).rstrip()
+    lines = [f"Trained {result['env_steps']:,} steps in {result['train_seconds']:.1f} s."]
+    if result["eval_return_mean"] is not None:
+        lines[0] += f" Last evaluation: mean return {result['eval_return_mean']:.5g}."
+    if result["run_id"]:
+        lines.append(f"MLflow run: {result['run_id']}")
+    checkpoint = result["best_checkpoint"] or result["last_checkpoint"]
+    lines += ["Next:", f"  {command_line('evaluate', '--checkpoint', checkpoint)}"]
+    if result["run_id"]:
+        lines.append(f"  {command_line('ui')}")
+    return "\n".join(lines)

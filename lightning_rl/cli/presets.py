@@ -1,0 +1,20 @@
+"""List the ready-made configs."""
+
+import argparse
+from collections.abc import Mapping
+from typing import Any
+
+from lightning_rl.experiment.config import list_presets
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """There are none."""
+
+
+def run(args: argparse.Namespace) -> Mapping[str, Any]:
+    return {"presets": list_presets()}
+
+
+def describe(result: Mapping[str, Any]) -> str:
+    width = max(map(len, result["presets"]))
+    return "\n".join(f"{name:<{width}}  {text}" for name, text in result["presets"].items())

@@ -1,0 +1,25 @@
+"""The program that `fit` starts for each further rank on its machine."""
+
+import sys
+from pathlib import Path
+
+from lightning_rl.errors import InputError, RunError
+from lightning_rl.experiment.config import read_config
+from lightning_rl.experiment.fitting import Interrupted, run
+from lightning_rl.experiment.saved import open_saved
+from lightning_rl.training.launcher import receive_job
+
+
+def main() -> None:
+    job = receive_job()
+    saved = open_saved(Path(job["resume"])) if job["resume"] else None
+    try:
+        run(read_config([], base=job["config"]).resolve(), saved)
+    except Interrupted:
+        pass  # rank 0 reports it
+    except (InputError, RunError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

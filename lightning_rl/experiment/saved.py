@@ -1,0 +1,29 @@
+"""Opening what an earlier run stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from lightning_rl.data.checkpoint import SECTION, read_checkpoint
+from lightning_rl.experiment.config import read_config
+from lightning_rl.training.tracking import find_checkpoint
+
+
+@dataclass
+class SavedRun:
+    path: Path
+    checkpoint: dict[str, Any]
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.checkpoint[SECTION]["config"]
+
+
+def open_saved(
+    reference: str | Path, overrides: Sequence[str] = (), prefer: Literal["last", "best"] = "best"
+) -> SavedRun:
+    """A checkpoint file or folder, or that of an MLflow run in the store that `overrides` name."""
+    uri = read_config([], overrides).layers.values.get("tracking", {}).get("uri")
+    path = find_checkpoint(reference, uri and str(uri), prefer).resolve()
+    return SavedRun(path, read_checkpoint(path))

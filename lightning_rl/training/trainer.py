@@ -1,0 +1,143 @@
+"""A Lightning `Trainer` with the settings that reinforcement learning needs."""
+
+import contextlib
+import inspect
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.plugins.environments import TorchElasticEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from torch.nn.parallel import DistributedDataParallel
+
+from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.errors import SettingError
+from lightning_rl.plugins import Plugin
+from lightning_rl.schema.convert import convert
+from lightning_rl.training.launcher import OwnLaunch, is_launched_externally
+from lightning_rl.training.progress import EnvStepProgress
+
+# Trainer arguments that would be ignored or would break the run, and what to use instead.
+_REPLACED = {
+    "max_steps": "total_steps",
+    "max_epochs": "total_steps",
+    "min_steps": "total_steps",
+    "min_epochs": "total_steps",
+    "limit_train_batches": "total_steps",
+    "overfit_batches": "total_steps",
+    "val_check_interval": "eval.every_steps",
+    "check_val_every_n_epoch": "eval.every_steps",
+    "limit_val_batches": "eval.episodes",
+    "log_every_n_steps": "tracking.log_every_steps",
+    "logger": "the tracking section",
+    "enable_checkpointing": "the checkpoint section",
+    "default_root_dir": "checkpoint.dir",
+    "gradient_clip_val": "algorithm.max_grad_norm",
+    "accumulate_grad_batches": "algorithm.batch_size",
+}
+_STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
+_PRECISIONS = ("32", "32-true", "bf16", "bf16-mixed")
+_PARAMETERS_WORTH_THREADS = 500_000
+
+
+def make_trainer(
+    arguments: dict[str, Any],
+    algorithm: Algorithm,
+    logger: Any,
+    callbacks: list[pl.Callback],
+    plugins: list[Any],
+) -> pl.Trainer:
+    """`arguments` are the `trainer` section of a config."""
+    arguments = _checked(arguments)
+    callbacks = [*_build(arguments, "callbacks"), *callbacks]
+    plugins = [*_build(arguments, "plugins"), *plugins]
+    if arguments.pop("enable_progress_bar", True) is not False:
+        callbacks.append(EnvStepProgress())
+    if arguments["accelerator"] == "auto":  # Apple's MPS has no doubles, which statistics need
+        arguments["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+    strategy = arguments.pop("strategy", "auto")
+    if strategy != "auto" or arguments["devices"] != 1 or arguments.get("num_nodes", 1) != 1:
+        strategy = _ddp(algorithm.has_partial_losses or strategy.endswith("true"))
+    defaults = {"enable_model_summary": False, "num_sanity_val_steps": 0}
+    try:
+        trainer = pl.Trainer(
+            **defaults | arguments,
+            strategy=strategy,
+            logger=logger,
+            callbacks=callbacks,
+            plugins=plugins,
+            max_epochs=-1,
+            enable_progress_bar=False,
+        )
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise SettingError("trainer", f"trainer: {error}") from None
+    if TorchElasticEnvironment.detect() and int(os.environ["WORLD_SIZE"]) != trainer.world_size:
+        raise SettingError(
+            "trainer.devices",
+            f"torchrun started {os.environ['WORLD_SIZE']} processes, but trainer.devices x "
+            f"trainer.num_nodes is {trainer.world_size}; set them to --nproc-per-node and --nnodes",
+        )
+    return trainer
+
+
+def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
+    for name in arguments.keys() & _REPLACED.keys():
+        raise SettingError(f"trainer.{name}", f"trainer.{name} is not used; set {_REPLACED[name]}")
+    for name, choices in (("strategy", _STRATEGIES), ("precision", _PRECISIONS)):
+        if str(arguments.get(name, choices[0])) not in choices:
+            raise SettingError(
+                f"trainer.{name}",
+                f"trainer.{name}={arguments[name]} is not supported; use {', '.join(choices)}",
+            )
+    return dict(arguments)
+
+
+def _build(arguments: dict[str, Any], name: str) -> list[Any]:
+    plugins = convert(list[Plugin], arguments.pop(name, None) or [], f"trainer.{name}")
+    return [plugin.build() for plugin in plugins]
+
+
+def _ddp(find_unused_parameters: bool) -> DDPStrategy:
+    # DDP would overwrite each rank's buffers with rank 0's. Torch 2.13 renamed the switch.
+    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    keep_buffers: Any = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+    return DDPStrategy(
+        cluster_environment=None if is_launched_externally() else OwnLaunch(),
+        find_unused_parameters=find_unused_parameters,
+        **keep_buffers,
+    )
+
+
+@contextlib.contextmanager
+def torch_threads(threads: int | None, algorithm: Algorithm, local_ranks: int) -> Iterator[None]:
+    """Use `threads`; by default one for a small network, which more threads only slow down."""
+    before = torch.get_num_threads()
+    if threads is None:
+        is_large = sum(p.numel() for p in algorithm.policy.parameters()) > _PARAMETERS_WORTH_THREADS
+        threads = max(before // local_ranks, 1) if is_large else 1
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hide Lightning's banners and its advice, which is meant for supervised learning."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric|torchmetrics")
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
