@@ -1,0 +1,21 @@
+from tests.support.cases import Case
+from tests.support.envs import ACTION_SPACES
+
+SMALL = {"hidden": [16]}
+FAST = {"lr": 0.02, "lr_schedule": "linear", "rollout_steps": 8}
+PPO = {"name": "ppo", "batch_size": 16, "epochs": 2, **FAST}
+
+CASES = [
+    Case(
+        "a2c",
+        {"algorithm": {"name": "a2c", **FAST}, "network": SMALL},
+        actions=tuple(ACTION_SPACES),
+        learning={"algorithm": {"lr": 0.05, "rollout_steps": 4}},
+    ),
+    Case("ppo", {"algorithm": PPO, "network": SMALL}, actions=tuple(ACTION_SPACES)),
+    Case(
+        "ppo-whole-episodes",
+        {"algorithm": {**PPO, "whole_episodes": True, "weighting": "episodes"}, "network": SMALL},
+        is_variant=True,
+    ),
+]

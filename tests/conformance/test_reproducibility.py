@@ -1,0 +1,94 @@
+"""Seeds, checkpoints and ranks: every algorithm gives the same run when it should."""
+
+import numpy as np
+import pytest
+import torch
+
+import lightning_rl
+from lightning_rl.experiment.agent import Agent
+from tests.support.cases import every_algorithm, every_case
+from tests.support.envs import Drift
+from tests.support.processes import Child
+from tests.support.runs import differing, train, train_on
+
+NORMALIZED = {"normalize_observations": True}
+REAL_ENVS = {"CartPole-v1": "discrete", "LunarLanderContinuous-v3": "box", "Hopper-v5": "box"}
+
+
+def actions_on(agent, observations):
+    agent.reset()
+    return np.array([agent.act(observation) for observation in observations])
+
+
+def assert_resumes_exactly(devices, case, config, caplog, **sections):
+    whole = train_on(devices, config, sections)
+    stopped = train_on(devices, config, sections, stop_at=case.short_steps // 2)[0]
+    assert stopped.result.env_steps < whole[0].result.env_steps
+    resumed = train_on(devices, resume=stopped.result.last_checkpoint)
+    for rank in range(devices):
+        assert differing(resumed[rank].weights, whole[rank].weights) == []
+    assert "fresh episodes" not in caplog.text
+    return whole
+
+
+@every_case()
+def test_every_trainable_weight_of_the_policy_moves(case):
+    run = train(case.on(Drift))
+    trainable = {id(p) for p in run.algorithm.policy.parameters() if p.requires_grad}
+    names = {name for name, p in run.algorithm.named_parameters() if id(p) in trainable}
+    assert names
+    assert names <= set(differing(run.weights, run.initial))
+
+
+@every_case()
+def test_a_seed_repeats_exactly_whether_or_not_it_is_evaluated(case):
+    config = case.on(Drift)
+    plain = train(config)
+    evaluated = train(config, eval={"episodes": 2, "every_steps": case.short_steps // 3})
+    assert len(evaluated.logged("eval/return_mean")) > 1
+    assert differing(plain.weights, evaluated.weights) == []
+    assert differing(plain.weights, train(config, seed=1).weights)
+
+
+@every_case()
+def test_an_agent_loaded_in_a_new_process_acts_the_same(case):
+    run = train(case.on(Drift, offset=1000.0), network=NORMALIZED)
+    observations = np.random.default_rng(0).normal(1000, 3, (50, 2)).astype(np.float32)
+    path = run.result.last_checkpoint
+    loaded = Child(lambda: actions_on(lightning_rl.load(path), observations)).result()
+    assert np.array_equal(loaded, actions_on(Agent(run.algorithm.policy), observations))
+    assert run.agent.policy.normalizer.mean == pytest.approx(1000, abs=5)
+
+
+@every_case()
+def test_a_stopped_run_resumes_exactly(case, caplog):
+    assert_resumes_exactly(1, case, case.on(Drift), caplog, network=NORMALIZED)
+
+
+@every_case()
+def test_two_ranks_see_different_data_end_equal_and_resume_exactly(case, caplog):
+    first, second = assert_resumes_exactly(2, case, case.on(Drift), caplog, network=NORMALIZED)
+    assert first.result.env_steps == second.result.env_steps >= case.short_steps
+    starts = [getattr(run.rollouts[0], "rollouts", run.rollouts)[0] for run in (first, second)]
+    assert not np.isin(starts[0].observation[0], starts[1].observation[0]).any()
+    assert differing(first.weights, first.initial)
+    assert [x for x in differing(first.weights, second.weights) if not case.is_local(x)] == []
+
+
+@every_algorithm()
+@pytest.mark.parametrize("devices", [1, 2])
+def test_real_envs_resume_exactly_in_mid_episode(case, devices, caplog):
+    for env, actions in REAL_ENVS.items():
+        if actions in case.actions:
+            assert_resumes_exactly(devices, case, case.on(env), caplog)
+    if "box" not in case.actions:
+        assert_resumes_exactly(devices, case, case.on("LunarLander-v3"), caplog)
+
+
+@pytest.mark.gpu
+@every_case()
+def test_cuda_trains_and_its_agent_loads_on_the_cpu(case):
+    run = train(case.on(Drift), network=NORMALIZED, trainer={"accelerator": "cuda"})
+    assert differing(run.weights, run.initial)
+    assert all(torch.isfinite(tensor).all() for tensor in run.weights.values())
+    assert run.agent.policy.actions.space.contains(run.agent.act(np.zeros(2, np.float32)))

@@ -1,0 +1,68 @@
+"""The configurations that the conformance suite runs.
+
+Each module in tests/conformance/cases lists its `CASES`. A registered algorithm with none is run
+with its default settings, so it joins the suite by existing.
+"""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+import torch
+
+from lightning_rl.algorithms.registry import algorithm_names
+
+NOT_ON_GYMNASIUM = {"pico"}  # keeps the same promises on its own world, in its own tests
+
+
+def state_value(agent, observation):
+    return agent.policy.value(torch.tensor([observation]), agent.policy.initial_state(1)).item()
+
+
+@dataclass(frozen=True)
+class Case:
+    """`config` is small and quick: it must update within `short_steps`, with four envs."""
+
+    id: str
+    config: dict
+    actions: tuple[str, ...] = ("discrete", "box")  # keys of ACTION_SPACES; the others are refused
+    short_steps: int = 256
+    learning_steps: int = 3000  # enough for the probe tasks, with `learning` laid over `config`
+    learning: dict = field(default_factory=dict)
+    value: Callable = state_value  # of (agent, observation), for the first objective
+    objectives: int = 0  # if set, every env pays a vector of this many rewards
+    is_variant: bool = False  # a variant skips what its algorithm's main case shows for the core
+    is_local: Callable = lambda name: False  # which weights may differ between ranks
+
+    def on(self, env, actions=None, **kwargs):
+        """A config for a short run on a Gymnasium id or on a class from tests.support.envs."""
+        section = {"id": env, "num_envs": 4, "kwargs": kwargs}
+        if not isinstance(env, str):
+            kwargs["actions"] = actions or self.actions[0]
+            section["id"] = f"{env.__module__}:{env.__name__}"
+        if self.objectives:
+            wrapper = "tests.support.envs:Objectives"
+            section["wrappers"] = [{"class_path": wrapper, "init_args": {"count": self.objectives}}]
+        own = self.config.get("env", {})
+        return {**self.config, "total_steps": self.short_steps, "env": section | own}
+
+
+def _all_cases():
+    files = sorted((Path(__file__).parents[1] / "conformance" / "cases").glob("*.py"))
+    modules = [importlib.import_module(f"tests.conformance.cases.{file.stem}") for file in files]
+    cases = [case for module in modules for case in module.CASES]
+    covered = {case.config["algorithm"]["name"] for case in cases} | NOT_ON_GYMNASIUM
+    missing = [name for name in algorithm_names() if name not in covered]
+    return cases + [Case(name, {"algorithm": {"name": name}}) for name in missing]
+
+
+def every_case(keep=lambda case: True):
+    """Parametrise a test over `case`."""
+    return pytest.mark.parametrize("case", list(filter(keep, _all_cases())), ids=lambda c: c.id)
+
+
+def every_algorithm(keep=lambda case: True):
+    """As `every_case`, without the variants."""
+    return every_case(lambda case: not case.is_variant and keep(case))

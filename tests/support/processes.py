@@ -1,0 +1,75 @@
+"""Real processes that start in milliseconds, forked from a server that has imported torch."""
+
+import multiprocessing
+import os
+import socket
+import sys
+import traceback
+from pathlib import Path
+
+import cloudpickle
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    [
+        "lightning_rl.experiment.fitting",
+        "torch._dynamo",
+        "gymnasium.envs.box2d",
+        "gymnasium.envs.mujoco.hopper_v5",
+        "pytest",
+    ]
+)
+PATIENCE = 300
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Child:
+    """`function()` running in a new process, in the current folder."""
+
+    def __init__(self, function, variables=None):
+        self._pipe, far_end = _context.Pipe(duplex=False)
+        environment = os.environ | (variables or {})
+        job = (cloudpickle.dumps(function), environment, Path.cwd(), far_end)
+        self.process = _context.Process(target=_serve, args=job)
+        self.process.start()
+        far_end.close()
+
+    def result(self):
+        try:
+            assert self._pipe.poll(PATIENCE), "the process hangs"
+            value, failure = cloudpickle.loads(self._pipe.recv_bytes())
+            assert failure is None, failure
+            return value
+        finally:
+            self.stop()
+
+    def stop(self):
+        self.process.kill()
+        self.process.join()
+
+
+def _serve(pickled, environment, folder, pipe):
+    os.environ.update(environment)
+    os.chdir(folder)
+    try:
+        reply = cloudpickle.loads(pickled)(), None
+    except BaseException:
+        reply = None, traceback.format_exc()
+    sys.stderr.flush()
+    pipe.send_bytes(cloudpickle.dumps(reply))
+
+
+def on_two_ranks(function):
+    """Each rank's `function()`, in two processes set up as torchrun would; fit with devices=2."""
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GROUP_RANK": "0"}
+    shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "test"}
+    ranks = [Child(function, shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
+    try:
+        return [rank.result() for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.stop()
