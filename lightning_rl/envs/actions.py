@@ -1,6 +1,7 @@
 """Actions of any supported space, as one row of numbers."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ class ActionCodec:
     choices: tuple[int, ...] | None
     scale: np.ndarray
     offset: np.ndarray
+    is_bounded: bool = True  # in every dimension
 
     @classmethod
     def of(cls, space: spaces.Space) -> "ActionCodec":
@@ -29,7 +31,7 @@ class ActionCodec:
             # Some envs spell "unbounded" as the largest float.
             bounded = np.maximum(np.abs(low), np.abs(high)) < 1e30
             low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
-            return cls(space, None, (high - low) / 2, (high + low) / 2)
+            return cls(space, None, (high - low) / 2, (high + low) / 2, bool(bounded.all()))
         if isinstance(space, spaces.Discrete):
             choices, start = np.ravel(space.n), np.ravel(space.start)
         elif isinstance(space, spaces.MultiDiscrete):
@@ -58,18 +60,52 @@ class ActionCodec:
             values = np.minimum(np.maximum(values, space.low), space.high)
         return values.astype(space.dtype, copy=False)
 
-    def encode_mask(self, mask: Any) -> np.ndarray:
+    def encode_mask(self, mask: Any, has_ended: bool = False) -> np.ndarray:
         """An env's `action_mask` as booleans `[size, max(choices)]`, True where allowed.
 
-        The mask has one entry for each choice: flat, or as one array for each dimension.
+        The mask is one that `space.sample` would take, or one flat entry for each choice. A
+        dimension with no allowed choice is an error, unless the episode `has_ended`: targets may
+        still take a maximum there, so it then allows them all.
         """
-        if self.choices is None:
-            raise InputError(f"an action mask cannot apply to the continuous space {self.space}")
-        flat = np.concatenate([np.ravel(row) for row in mask]) if self.size > 1 else np.ravel(mask)
-        if len(flat) != sum(self.choices):
-            raise InputError(
-                f"action_mask has {len(flat)} entries, but {self.space} needs {sum(self.choices)}"
-            )
-        allowed = np.arange(max(self.choices)) < np.array(self.choices)[:, None]
-        allowed[allowed.copy()] = flat != 0
+        allowed = self._exists.copy()
+        allowed[self._exists] = self._mask_entries(mask)
+        is_open = allowed.any(1)
+        if not is_open.all():
+            if not has_ended:
+                where = f" in dimension {is_open.argmin()}" if self.size > 1 else ""
+                raise InputError(f"action_mask allows no action{where}, and the episode goes on")
+            allowed[~is_open] = self._exists[~is_open]
         return allowed
+
+    @cached_property
+    def _exists(self) -> np.ndarray:
+        """Which places of an encoded mask are choices, and not padding."""
+        if self.choices is None:
+            raise InputError(
+                f"an action mask cannot apply to the continuous space {self.space}; "
+                "env.use_action_mask=false ignores it"
+            )
+        return np.arange(max(self.choices)) < np.array(self.choices)[:, None]
+
+    def _mask_entries(self, mask: Any) -> np.ndarray:
+        rows, choices = _rows(mask), self.choices or ()
+        entries, lengths = np.concatenate(rows), tuple(map(len, rows))
+        if isinstance(self.space, spaces.MultiBinary) and len(entries) == self.size:
+            # As in Gymnasium: 0 and 1 force that value, and 2 leaves it free.
+            return np.stack([entries != 1, entries != 0], 1).ravel()
+        if lengths not in (choices, (sum(choices),)):
+            raise InputError(
+                f"action_mask has {' + '.join(map(str, lengths))} entries, but {self.space} needs "
+                f"{' + '.join(map(str, choices))}"
+            )
+        allowed = entries == 1
+        if not (allowed | (entries == 0)).all():  # 0 and -inf, say, would be read the wrong way
+            raise InputError(f"action_mask must be 1 where allowed and 0 elsewhere, not {mask}")
+        return allowed
+
+
+def _rows(mask: Any) -> list[np.ndarray]:
+    """The innermost lists or arrays of a mask, each made flat."""
+    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
+        return [row for part in mask for row in _rows(part)]
+    return [np.ravel(mask)]

@@ -23,6 +23,7 @@ class EnvInterface:
     reward_shape: tuple[int, ...] = ()
     has_action_mask: bool = False
     time_limit: int | None = None
+    forbids_action_mask: bool = False  # masks are wanted, so a late one must not pass unnoticed
 
 
 def inspect_env(config: EnvConfig) -> EnvInterface:
@@ -55,4 +56,5 @@ def _inspect(env: gym.Env, config: EnvConfig) -> EnvInterface:
     has_limit = env.has_wrapper_attr("_max_episode_steps")
     limit = env.get_wrapper_attr("_max_episode_steps") if has_limit else None
     spaces = (env.observation_space, env.action_space)
-    return EnvInterface(config.name, *spaces, first, reward_shape, masked, limit)
+    forbidden = config.use_action_mask and not masked
+    return EnvInterface(config.name, *spaces, first, reward_shape, masked, limit, forbidden)

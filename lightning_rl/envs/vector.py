@@ -78,7 +78,7 @@ class InProcessEnvs:
                 raise self._misuse("step() must return five values, as in Gymnasium")
             observation, reward, terminated[index], truncated[index], info = result
             rewards[index] = reward if isinstance(reward, float) else self._as_reward(reward)
-            self._see(index, observation, info)
+            self._see(index, observation, info, terminated[index] or truncated[index])
             if "episode_metrics" in info:
                 metrics[index] = {key: float(x) for key, x in info["episode_metrics"].items()}
         return Step(self._seen(), rewards, terminated, truncated, metrics)
@@ -87,12 +87,25 @@ class InProcessEnvs:
         for env in self._envs:
             env.close()
 
-    def _see(self, index: int, observation: Any, info: dict[str, Any]) -> None:
+    def _see(self, index: int, observation: Any, info: dict[str, Any], ended: bool = False) -> None:
         self._observations[index] = self._codec.encode(observation)
         if self._interface.has_action_mask:
-            if "action_mask" not in info:
-                raise self._misuse("info has an action_mask after reset() but not after step()")
-            self._masks[index] = self._actions.encode_mask(info["action_mask"])
+            self._masks[index] = self._mask(info.get("action_mask"), ended)
+        elif self._interface.forbids_action_mask and "action_mask" in info:
+            raise self._misuse(
+                "info has an action_mask now but had none after reset(); give one there too, or "
+                "set env.use_action_mask=false"
+            )
+
+    def _mask(self, given: Any, ended: bool) -> np.ndarray:
+        if given is None and not ended:
+            raise self._misuse("info had an action_mask after reset() but has none now")
+        if given is None:
+            given = np.ones(sum(self._actions.choices or ()))
+        try:
+            return self._actions.encode_mask(given, ended)
+        except InputError as error:
+            raise self._misuse(str(error)) from None
 
     def _seen(self) -> Seen:
         masks = np.array(self._masks) if self._interface.has_action_mask else None
