@@ -1,4 +1,4 @@
-"""Wrappers that config keys switch on."""
+"""Wrappers that config keys switch on, or that presets name."""
 
 from typing import Any
 
@@ -30,3 +30,23 @@ class ObservationNoise(gym.ObservationWrapper):
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
         return self._noise.normal(observation, self._sigma).astype(np.float32)
+
+
+class KeepComponents(gym.ObservationWrapper):
+    """Shows only the given `indices` of a vector, which makes a task partly observed."""
+
+    def __init__(self, env: gym.Env, indices: list[int]) -> None:
+        super().__init__(env)
+        space = env.observation_space
+        if not (isinstance(space, gym.spaces.Box) and len(space.shape) == 1):
+            raise InputError(f"KeepComponents needs a Box with one axis, not {space}")
+        size = space.shape[0]
+        kept = self._kept = np.ravel(indices)
+        if kept.dtype.kind != "i" or not np.isin(kept, range(size)).all():
+            raise InputError(f"KeepComponents needs indices from 0 to {size - 1}, not {indices}")
+        self.observation_space = gym.spaces.Box(
+            space.low[kept], space.high[kept], dtype=space.low.dtype.type
+        )
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        return np.asarray(observation)[self._kept]
