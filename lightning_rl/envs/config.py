@@ -1,11 +1,27 @@
 """The `env` section of a config."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from lightning_rl.errors import SettingError
 from lightning_rl.plugins import Plugin
-from lightning_rl.schema import NonNegative, PositiveInt
+from lightning_rl.schema import NonNegative, PositiveInt, Range
+
+
+@dataclass(frozen=True, kw_only=True)
+class PixelsConfig:
+    """The `env.pixels` section: how a game's screen becomes a stack of small frames."""
+
+    skip: PositiveInt = 4
+    grey: bool = True
+    size: Annotated[int, Range(8, 1024)] = 84
+    stack: Annotated[int, Range(1, 64)] = 4
+    sticky: Annotated[float, Range(ge=0, lt=1)] | None = None  # None is the game's own
+
+    @property
+    def channels(self) -> int:
+        """Of one frame."""
+        return 1 if self.grey else 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +32,7 @@ class EnvConfig:
     num_envs: PositiveInt = 8
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[Plugin] = field(default_factory=list)
+    pixels: PixelsConfig | None = None
     max_episode_steps: PositiveInt | None = None
     observation_noise: NonNegative = 0.0
     use_action_mask: bool = True

@@ -1,5 +1,6 @@
 """One environment from its config."""
 
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -10,7 +11,10 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
+from lightning_rl.envs import mario
+from lightning_rl.envs.atari import PLAIN_EMULATOR, QuickReseed, atari_pixels, is_atari
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.pixels import add_pixel_pipeline
 from lightning_rl.envs.wrappers import ObservationNoise
 from lightning_rl.errors import SettingError, require_extra, suggestion
 from lightning_rl.plugins import import_module, import_object
@@ -25,9 +29,24 @@ _REGISTERING_PACKAGES = ("ale_py", "mo_gymnasium")
 
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
-    """The env named by `config.id`, inside its time limit, wrappers and observation noise."""
+    """The env named by `config.id`, inside its time limit, wrappers, pixel pipeline and noise."""
     kwargs = {**config.kwargs, **({"render_mode": render_mode} if render_mode else {})}
-    source = find_env(config)
+    source, pixels, limit = find_env(config), config.pixels, config.max_episode_steps
+    if pixels and limit:
+        limit *= pixels.skip  # the config counts the agent's steps, and the limit counts frames
+    if pixels and is_atari(source):
+        pixels = atari_pixels(pixels, source, kwargs)
+        env: gym.Env = QuickReseed(_create(config, source, kwargs | PLAIN_EMULATOR, limit))
+    else:
+        env = _create(config, source, kwargs, limit)
+    for wrapper in config.wrappers:
+        env = wrapper.build(env)
+    if pixels:
+        env = add_pixel_pipeline(env, pixels, flickers=is_atari(source))
+    return ObservationNoise(env, config.observation_noise) if config.observation_noise else env
+
+
+def _create(config: EnvConfig, source: Any, kwargs: dict[str, Any], limit: int | None) -> gym.Env:
     if callable(source):
         _check_arguments(config, source, kwargs)
         env = source(**kwargs)
@@ -35,18 +54,13 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
             raise SettingError(
                 "env.id", f"env.id '{config.name}' gave a {type(env).__name__}, not a gymnasium.Env"
             )
-        if config.max_episode_steps:
-            env = gym.wrappers.TimeLimit(env, config.max_episode_steps)
-    else:
-        entry = source.entry_point
-        creator = load_env_creator(entry) if isinstance(entry, str) else entry
-        kwargs = {"max_episode_steps": config.max_episode_steps, **kwargs}
-        own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
-        _check_arguments(config, creator, {**source.kwargs, **own})
-        env = gym.make(source.id, **{"disable_env_checker": True, **kwargs})
-    for wrapper in config.wrappers:
-        env = wrapper.build(env)
-    return ObservationNoise(env, config.observation_noise) if config.observation_noise else env
+        return gym.wrappers.TimeLimit(env, limit) if limit else env
+    entry = source.entry_point
+    creator = load_env_creator(entry) if isinstance(entry, str) else entry
+    kwargs = {"max_episode_steps": limit, **kwargs}
+    own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
+    _check_arguments(config, creator, {**source.kwargs, **own})
+    return gym.make(source.id, **{"disable_env_checker": True, **kwargs})
 
 
 def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[..., Any]:
@@ -58,6 +72,10 @@ def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[...,
         defined = hasattr(import_module(module), name.partition(".")[0])
         if defined or (name.isidentifier() and name not in gym.registry):
             return import_object(config.id)
+    if name not in gym.registry and name.startswith("SuperMarioBros"):
+        mario.register_mario(name)
+    if name not in gym.registry and re.search(r"^ALE/|NoFrameskip-v\d$", name):
+        require_extra("atari", "ale_py", name)
     for package in _REGISTERING_PACKAGES:
         if name not in gym.registry and importlib.util.find_spec(package):
             importlib.import_module(package)
@@ -68,6 +86,8 @@ def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[...,
     for prefix, dependency, extra in _FAMILIES:
         if str(spec.entry_point).startswith(prefix):
             require_extra(extra, dependency, name)
+    if str(spec.entry_point).startswith(mario.PACKAGE):
+        return functools.partial(mario.make_mario, name)
     return spec
 
 

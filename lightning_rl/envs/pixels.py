@@ -1,0 +1,95 @@
+"""The pixel pipeline: skip, grey, resize and stack."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lightning_rl.envs.config import PixelsConfig
+from lightning_rl.errors import SettingError, require_extra
+
+_SKIPPING_WRAPPERS = (gym.wrappers.AtariPreprocessing, gym.wrappers.MaxAndSkipObservation)
+
+
+def add_pixel_pipeline(env: gym.Env, config: PixelsConfig, flickers: bool = False) -> gym.Env:
+    """`env` seen as bytes `[stack * channels, size, size]`, the oldest frame first.
+
+    A game that `flickers` draws some objects only every other frame.
+    """
+    require_extra("atari", "cv2", "env.pixels")
+    _check_shows_frames(env)
+    if config.sticky:
+        env = gym.wrappers.StickyAction(env, config.sticky)
+    env = SmallFrames(SkipFrames(env, config.skip, flickers), config.size, config.grey)
+    env = gym.wrappers.FrameStackObservation(env, config.stack)
+    shape = (config.stack * config.channels, config.size, config.size)
+    return gym.wrappers.ReshapeObservation(env, shape)
+
+
+def _check_shows_frames(env: gym.Env) -> None:
+    layer = env
+    while isinstance(layer, gym.Wrapper):
+        if isinstance(layer, _SKIPPING_WRAPPERS):
+            raise SettingError(
+                "env.pixels",
+                f"env.pixels and {type(layer).__name__} would both skip frames; drop one of them",
+            )
+        layer = layer.env
+    space = env.observation_space
+    shape = space.shape or ()
+    if not (space.dtype == np.uint8 and len(shape) >= 2 and shape[2:] in ((), (1,), (3,))):
+        raise SettingError(
+            "env.pixels",
+            f"env.pixels needs a grey or RGB image of bytes, [height, width, 3], not {space}; "
+            "gymnasium.wrappers.AddRenderObservation in env.wrappers makes one",
+        )
+
+
+class SkipFrames(gym.Wrapper):
+    """Holds an action for `skip` frames and sums their rewards.
+
+    Shows the last frame, or with `pool` the brighter of the last two. Gymnasium's wrappers for this
+    show an older frame when an episode ends early, even one from the episode before.
+    """
+
+    def __init__(self, env: gym.Env, skip: int, pool: bool) -> None:
+        super().__init__(env)
+        self._skip, self._pool = skip, pool
+        if fps := env.metadata.get("render_fps"):  # keeps videos at the game's own speed
+            self.metadata = {**env.metadata, "render_fps": fps / skip}
+
+    def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
+        total: Any = 0.0
+        frame: Any = None
+        for _ in range(self._skip):
+            before = frame
+            frame, reward, terminated, truncated, info = self.env.step(action)
+            total = total + reward
+            if terminated or truncated:
+                break
+        if self._pool and before is not None:
+            frame = np.maximum(before, frame)
+        return frame, total, terminated, truncated, info
+
+
+class SmallFrames(gym.ObservationWrapper):
+    """Frames as `[channels, size, size]`.
+
+    Gymnasium's grey-scale wrapper works in doubles, and takes longer than emulating an NES frame.
+    """
+
+    def __init__(self, env: gym.Env, size: int, grey: bool) -> None:
+        super().__init__(env)
+        self._size, self._grey = size, grey
+        self.observation_space = gym.spaces.Box(0, 255, (1 if grey else 3, size, size), np.uint8)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        import cv2
+
+        frame = observation
+        if self._grey and frame.shape[2:] == (3,):
+            frame = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+        frame = cv2.resize(frame, (self._size, self._size), interpolation=cv2.INTER_AREA)
+        if frame.ndim == 3:
+            return frame.transpose(2, 0, 1)
+        return np.broadcast_to(frame, self.observation_space.shape or ())
