@@ -1,16 +1,18 @@
 """The policy that A2C and PPO train."""
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lightning_rl.nn.bodies import Body, build_body, linear
+from lightning_rl.nn.bodies import Body, build_body, with_readout
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.distributions import CategoricalHead, GaussianHead, Head
 from lightning_rl.nn.encoders import build_encoder, image_parts
 from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.spiking.config import ReadoutConfig
 from lightning_rl.nn.stack import Stack
 
 
@@ -45,24 +47,24 @@ class ActorCriticPolicy(Policy):
         has_images = bool(image_parts(self.observations, network))
         shared = network.shared
         if shared is None:
-            shared = has_images and network.critic_hidden is None
+            shared = has_images and network.critic_hidden is None and not network.dense_critic
+        critic_network = network if shared else _separate_critic(network)
         if shared:
-            trunk = self._features(network.hidden)
+            trunk = self._features(network)
             actor = critic = Body([], trunk.size)
         else:
-            trunk, actor = Body([], 0), self._features(network.hidden)
-            own_widths = network.critic_hidden
-            critic = self._features(network.hidden if own_widths is None else own_widths)
+            trunk, actor = Body([], 0), self._features(network)
+            critic = self._features(critic_network)
         self.trunk = Stack(trunk.layers)
         # Small first outputs start the policy near uniform, or near a mean of zero.
-        self.actor = Stack([*actor.layers, linear(actor.size, self.head.size, gain=0.01)])
-        self.critic = Stack([*critic.layers, linear(critic.size, 1, gain=1.0)])
+        self.actor = with_readout(actor, self.head.size, 0.01, network)
+        self.critic = with_readout(critic, 1, 1.0, critic_network)
         self._state_sizes = [self.trunk.state_size, self.actor.state_size, self.critic.state_size]
         self.state_size = sum(self._state_sizes)
 
-    def _features(self, hidden: list[int]) -> Body:
-        encoder, size = build_encoder(self.observations, self.network)
-        body = build_body(size, hidden, self.network)
+    def _features(self, network: NetworkConfig) -> Body:
+        encoder, size = build_encoder(self.observations, network)
+        body = build_body(size, network.hidden, network)
         return Body(encoder + body.layers, body.size)
 
     def forward(
@@ -117,3 +119,15 @@ class ActorCriticPolicy(Policy):
 
     def _split(self, state: Tensor) -> tuple[Tensor, ...]:
         return state.split(self._state_sizes, -1) if self.state_size else (state, state, state)
+
+
+def _separate_critic(network: NetworkConfig) -> NetworkConfig:
+    """The network of a critic that shares no layers with the actor."""
+    dense = network.kind == "spiking" if network.dense_critic is None else network.dense_critic
+    if dense:
+        network = replace(network, kind="mlp", readout=ReadoutConfig())
+    if network.critic_hidden is None:
+        return network
+    return replace(
+        network, hidden=network.critic_hidden, kind=network.kind if network.critic_hidden else "mlp"
+    )

@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.spiking.body import SpikingBody
+from lightning_rl.nn.spiking.neurons import LeakyIntegrator
 from lightning_rl.nn.stack import Stack
 from lightning_rl.plugins import Plugin
 
@@ -39,7 +41,14 @@ def dense_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Bod
     return Body(layers, inputs)
 
 
-BODIES: dict[str, Callable[[int, Sequence[int], NetworkConfig], Body]] = {"mlp": dense_body}
+def spiking_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
+    return Body([SpikingBody(inputs, hidden, config.spiking)], hidden[-1])
+
+
+BODIES: dict[str, Callable[[int, Sequence[int], NetworkConfig], Body]] = {
+    "mlp": dense_body,
+    "spiking": spiking_body,
+}
 
 
 def build_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
@@ -51,3 +60,11 @@ def build_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Bod
     with torch.no_grad():
         features, _ = stack(torch.zeros(2, inputs), torch.zeros(2, stack.state_size))
     return Body([layer], features.shape[-1])
+
+
+def with_readout(body: Body, outputs: int, gain: float, config: NetworkConfig) -> Stack:
+    """`body`, then a linear layer, then leaky integrators if the readout is leaky."""
+    layers, readout = [*body.layers, linear(body.size, outputs, gain)], config.readout
+    if readout.kind == "leaky":
+        layers.append(LeakyIntegrator(outputs, readout.beta, readout.leak))
+    return Stack(layers)

@@ -4,25 +4,50 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from lightning_rl.errors import SettingError
+from lightning_rl.nn.spiking.config import ReadoutConfig, SpikingConfig
 from lightning_rl.plugins import Plugin
 from lightning_rl.schema import PositiveInt
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputRange:
+    """Observations enter as `(x - low) / (high - low)`; one number stands for all components."""
+
+    low: list[float]
+    high: list[float]
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig:
     """A network is an encoder, a body of hidden layers and a readout."""
 
-    kind: Literal["mlp"] = "mlp"
+    kind: Literal["mlp", "spiking"] = "mlp"
     hidden: list[PositiveInt] = field(default_factory=lambda: [64, 64])
     critic_hidden: list[PositiveInt] | None = None
     activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = "tanh"
     layer_norm: bool = False
     encoder: Literal["auto", "mlp", "cnn"] | Plugin = "auto"
     shared: bool | None = None
+    dense_critic: bool | None = None  # None: only beside a spiking actor that shares no layers
+    readout: ReadoutConfig = field(default_factory=ReadoutConfig)
+    spiking: SpikingConfig = field(default_factory=SpikingConfig)
     normalize_observations: bool = False
+    input_range: InputRange | None = None
     class_path: str | None = None
     init_args: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.init_args and not self.class_path:
             raise SettingError("network.init_args", "network.init_args needs network.class_path")
+        if self.input_range and self.normalize_observations:
+            raise _conflict("input_range", "normalize_observations=true")
+        if self.dense_critic and self.shared:
+            raise _conflict("dense_critic", "shared=true")
+        if self.kind == "spiking" and self.layer_norm:
+            raise _conflict("layer_norm", "kind=spiking")
+        if self.kind == "spiking" and not self.hidden:
+            raise SettingError("network.hidden", "network.hidden needs a layer of spiking neurons")
+
+
+def _conflict(key: str, other: str) -> SettingError:
+    return SettingError(f"network.{key}", f"network.{key} cannot be used with network.{other}")

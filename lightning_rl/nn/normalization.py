@@ -1,11 +1,37 @@
-"""Running statistics for observations and rewards."""
+"""Scaling observations and rewards."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.errors import SettingError
+from lightning_rl.nn.config import InputRange
+
 SumOverRanks = Callable[[Tensor], Tensor]
+
+
+class RangeScaler(nn.Module):
+    """Maps a fixed range to [0, 1], without clipping what lies outside it."""
+
+    low: Tensor
+    span: Tensor
+
+    def __init__(self, bounds: InputRange, size: int) -> None:
+        super().__init__()
+        key = "network.input_range"
+        if not {len(bounds.low), len(bounds.high)} <= {1, size}:
+            raise SettingError(
+                key, f"{key} needs one low and high, or one for each of the {size} observed numbers"
+            )
+        low, high = torch.tensor(bounds.low), torch.tensor(bounds.high)
+        if not (high > low).all():
+            raise SettingError(key, f"{key}.high must be above {key}.low in every component")
+        self.register_buffer("low", low.expand(size).clone(), persistent=False)
+        self.register_buffer("span", (high - low).expand(size).clone(), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.low) / self.span
 
 
 class RunningNormalizer(nn.Module):

@@ -11,7 +11,7 @@ from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.spaces import space_from_plain, space_to_plain
 from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.normalization import RunningNormalizer
+from lightning_rl.nn.normalization import RangeScaler, RunningNormalizer
 from lightning_rl.plugins import import_object
 from lightning_rl.schema import parse, to_plain
 
@@ -41,6 +41,7 @@ class Policy(nn.Module):
         self.options = options
         size = self.observations.size
         self.normalizer = RunningNormalizer(size) if network.normalize_observations else None
+        self.scaler = network.input_range and RangeScaler(network.input_range, size)
         scale = torch.ones(size)
         for part in self.observations.parts:
             scale[part.columns] = 1 / 255 if part.is_bytes else 1
@@ -72,10 +73,12 @@ class Policy(nn.Module):
         return observation.flatten(-len(self.observations.shape)).float()
 
     def prepare(self, observation: Tensor) -> Tensor:
-        """What the network reads: flat, and normalised if configured, or else bytes in [0, 1]."""
+        """What the network reads: flat, and scaled as configured, or else bytes in [0, 1]."""
         x = self.flatten(observation)
         if self.normalizer is not None:
             return self.normalizer(x)
+        if self.scaler is not None:
+            return self.scaler(x)
         return x if self.byte_scale is None else x * self.byte_scale
 
     def blueprint(self) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional.returns import episode_weights, generalized_advantages
 from lightning_rl.nn.actor_critic import ActorCriticPolicy, Scores
 from lightning_rl.nn.normalization import RunningNormalizer
+from lightning_rl.nn.spiking.body import firing_rates
+from lightning_rl.nn.spiking.neurons import unrolled_spikes
 
 
 class OnPolicy(Algorithm):
@@ -22,6 +24,7 @@ class OnPolicy(Algorithm):
     settings: OnPolicySettings
     policy: ActorCriticPolicy
     probe: Tensor
+    _rates: Tensor | None = None  # of a spiking actor's neurons, from `score` to the next `step`
 
     def build(self) -> None:
         settings, interface = self.settings, self.interface
@@ -137,9 +140,13 @@ class OnPolicy(Algorithm):
 
     def score(self, batch: Batch) -> Scores:
         """The current policy's log-probabilities, entropies and values for `batch`."""
-        return self.policy.score(
-            batch.observation, batch.action, batch.action_mask, batch.state[0], batch.starts
-        )
+        steps = batch.observation, batch.action, batch.action_mask, batch.state[0], batch.starts
+        if self.network.kind != "spiking":
+            return self.policy.score(*steps)
+        with unrolled_spikes(self.policy.trunk, self.policy.actor) as spikes:
+            scores = self.policy.score(*steps)
+        self._rates = firing_rates(spikes, batch.weight) if spikes else None
+        return scores
 
     def step(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> None:
         """One gradient step on `policy_loss + c_V * value_loss - c_H * entropy`."""
@@ -150,11 +157,23 @@ class OnPolicy(Algorithm):
         loss = policy_loss.add(value_loss, alpha=settings.value_weight)
         if settings.entropy_weight:
             loss = loss.sub(entropy, alpha=settings.entropy_weight)
+        if self._rates is not None:
+            loss = loss + self._rate_penalty(self._rates)
+            self._rates = None
         limits = (
             settings.max_grad_value,
             settings.critic_max_grad_value or settings.max_grad_value,
         )
         self.descend(loss, max_norm=settings.max_grad_norm, max_values=limits)
+
+    def _rate_penalty(self, rates: Tensor) -> Tensor | float:
+        spiking = self.network.spiking
+        self.metrics.add("policy/firing_rate", rates.mean())
+        if not spiking.rate_weight:
+            return 0.0
+        distance = (rates - spiking.target_rate).abs().mean()
+        self.metrics.add("loss/firing_rate", distance)
+        return spiking.rate_weight * distance
 
     def _diagnose(self, rollout: Rollout, batch: Batch) -> None:
         metrics = diagnostics.health(self.policy, batch, self.probe)

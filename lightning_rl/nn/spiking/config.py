@@ -1,0 +1,36 @@
+"""The `network.spiking` and `network.readout` sections of a config."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from lightning_rl.schema import Fraction, NonNegative, Positive, PositiveInt, Range, parse
+
+Beta = Annotated[float, Range(gt=0, lt=1)]
+LearnBeta = Literal["fixed", "per_layer", "per_neuron"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpikingConfig:
+    """The hidden neurons of `kind: spiking`."""
+
+    beta: Beta = 0.5  # the share of its potential that a membrane keeps from step to step
+    leak: LearnBeta = "per_layer"
+    reset: Literal["zero", "subtract"] = "zero"
+    surrogate: Literal["fast_sigmoid", "arctan"] = "fast_sigmoid"
+    slope: Positive | None = None  # None: 25 for the fast sigmoid, 2 for the arctangent
+    passes: PositiveInt = 1
+    rate_weight: NonNegative = 0.0
+    target_rate: Fraction = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadoutConfig:
+    """The last layer: linear, or linear into leaky integrators."""
+
+    kind: Literal["linear", "leaky"] = "linear"
+    beta: Beta = 0.25
+    leak: LearnBeta = "per_neuron"
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> "ReadoutConfig":
+        return parse(cls, {"kind": value}, "network.readout")

@@ -1,0 +1,106 @@
+"""Layers of leaky neurons. Their conventions are those of snnTorch's `Leaky`."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.nn.spiking.config import LearnBeta, SpikingConfig
+from lightning_rl.nn.stack import StatefulLayer
+
+THRESHOLD = 1.0
+_DEFAULT_SLOPES = {"fast_sigmoid": 25.0, "arctan": 2.0}
+
+
+class LeakyIntegrator(StatefulLayer):
+    """`U[t] = beta * U[t-1] + I[t]`. The membrane `U` is both the state and the output."""
+
+    beta_logit: Tensor  # a beta clamped to [0, 1] instead would stick at the edge
+
+    def __init__(self, size: int, beta: float, leak: LearnBeta) -> None:
+        super().__init__()
+        self.state_size = size
+        logit = torch.full([size if leak == "per_neuron" else 1], math.log(beta / (1 - beta)))
+        self.beta_logit = nn.Parameter(logit, requires_grad=leak != "fixed")
+
+    @property
+    def beta(self) -> Tensor:
+        return self.beta_logit.sigmoid()
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        membrane = self.beta * state + x
+        return membrane, membrane
+
+    def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+        if x.device.type != "cpu":
+            return super().unroll(x, state, starts)
+        return self.fused(x, state, starts)[0]
+
+    def fused(self, x: Tensor, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+        """Outputs and (without gradients) membranes for a whole sequence, on the CPU."""
+        from lightning_rl.nn.spiking.fused import Recurrence  # acting never needs Numba
+
+        beta = self.beta.expand(self.state_size)
+        return Recurrence.apply(x.to(beta.dtype), beta, state.to(beta.dtype), starts, self._firing)
+
+    @property
+    def _firing(self) -> tuple[float, bool, bool, float] | None:
+        return None
+
+
+class LIF(LeakyIntegrator):
+    """Leaky integrate-and-fire neurons: `S[t] = U[t] > 1`, and the spikes `S` are the output.
+
+    The reset lands one step after the spike, so the membrane alone is the state. It either
+    subtracts the threshold or clears the membrane, and it carries no gradient.
+    """
+
+    def __init__(self, size: int, config: SpikingConfig) -> None:
+        super().__init__(size, config.beta, config.leak)
+        self.resets_to_zero = config.reset == "zero"
+        self.is_arctan = config.surrogate == "arctan"
+        self.slope = config.slope or _DEFAULT_SLOPES[config.surrogate]
+        self.unrolled: list[Tensor] | None = None
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        fired = state > THRESHOLD
+        if self.resets_to_zero:
+            membrane = self.beta * state.masked_fill(fired, 0) + x
+        else:
+            membrane = self.beta * state + x - THRESHOLD * fired
+        spikes = (membrane > THRESHOLD).to(membrane.dtype)
+        if membrane.requires_grad:
+            smooth = self._smooth_step(membrane - THRESHOLD)
+            spikes = spikes + (smooth - smooth.detach())  # adds zero, and the surrogate gradient
+        return spikes, membrane
+
+    def _smooth_step(self, excess: Tensor) -> Tensor:
+        if self.is_arctan:
+            return (math.pi / 2 * self.slope * excess).atan() / math.pi
+        return excess / (1 + self.slope * excess.abs())
+
+    def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+        spikes = super().unroll(x, state, starts)
+        if self.unrolled is not None:
+            self.unrolled.append(spikes)
+        return spikes
+
+    @property
+    def _firing(self) -> tuple[float, bool, bool, float]:
+        return THRESHOLD, self.resets_to_zero, self.is_arctan, self.slope
+
+
+@contextmanager
+def unrolled_spikes(*networks: nn.Module) -> Iterator[list[Tensor]]:
+    """A list that gains each spiking layer's output, `[time * passes, env, neuron]`, as it runs."""
+    spikes: list[Tensor] = []
+    layers = [layer for network in networks for layer in network.modules() if isinstance(layer, LIF)]
+    for layer in layers:
+        layer.unrolled = spikes
+    try:
+        yield spikes
+    finally:
+        for layer in layers:
+            layer.unrolled = None
