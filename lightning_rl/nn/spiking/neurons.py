@@ -96,7 +96,9 @@ class LIF(LeakyIntegrator):
 def unrolled_spikes(*networks: nn.Module) -> Iterator[list[Tensor]]:
     """A list that gains each spiking layer's output, `[time * passes, env, neuron]`, as it runs."""
     spikes: list[Tensor] = []
-    layers = [layer for network in networks for layer in network.modules() if isinstance(layer, LIF)]
+    layers = [
+        layer for network in networks for layer in network.modules() if isinstance(layer, LIF)
+    ]
     for layer in layers:
         layer.unrolled = spikes
     try:
