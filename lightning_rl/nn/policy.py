@@ -41,7 +41,7 @@ class Policy(nn.Module):
         self.options = options
         size = self.observations.size
         self.normalizer = RunningNormalizer(size) if network.normalize_observations else None
-        self.scaler = network.input_range and RangeScaler(network.input_range, size)
+        self.scaler = RangeScaler(network.input_range, size) if network.input_range else None
         scale = torch.ones(size)
         for part in self.observations.parts:
             scale[part.columns] = 1 / 255 if part.is_bytes else 1

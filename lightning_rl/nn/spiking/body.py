@@ -18,7 +18,7 @@ class SpikingBody(Stack):
         for width in hidden:
             synapses = nn.Linear(inputs, width)
             with torch.no_grad():  # the current that holds a membrane at the threshold
-                synapses.bias += (1 - config.beta) * THRESHOLD
+                synapses.bias.add_((1 - config.beta) * THRESHOLD)
             layers += [synapses, LIF(width, config)]
             inputs = width
         super().__init__(layers)

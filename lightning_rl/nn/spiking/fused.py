@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 # NumPy's error model drops the test for division by zero, which would stop loops vectorising.
-_kernel = numba.njit(cache=True, error_model="numpy")
+_kernel: Any = numba.njit(cache=True, error_model="numpy")
 _NEVER_FIRES = (math.inf, True, False, 0.0)
 
 
