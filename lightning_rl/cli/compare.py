@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError
+from lightning_rl.files import check_output, replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Mapping[str, Any]:
-    if args.out and args.out.suffix.lower() not in (".html", ".htm", ".json", ".csv"):
-        raise InputError(f"--out {args.out} must end in .html, .json or .csv")
+    if args.out:
+        check_output(args.out, ".html", ".json", ".csv")
+    if args.csv:
+        check_output(args.csv)
+    if args.figures:
+        check_output(args.figures / "figure.svg")
 
     from lightning_rl.experiment.comparison import Question, compare, log_comparison, tables
     from lightning_rl.training.tracking.config import DEFAULT_EXPERIMENT
@@ -56,7 +61,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
     if args.csv:
         files[args.csv] = documents[".csv"]
     if args.out:
-        files[args.out] = documents.get(args.out.suffix.lower(), documents[".html"])
+        files[args.out] = documents[args.out.suffix.lower()]
     for path, data in files.items():
         _write(path, data)
     artifacts = {f"report{suffix}": data for suffix, data in documents.items()} | images
@@ -65,8 +70,6 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
 
 
 def _write(path: Path, data: bytes) -> None:
-    from lightning_rl.training.tracking.files import replacing
-
     try:
         with replacing(path.expanduser().resolve()) as scratch:
             scratch.write_bytes(data)

@@ -9,7 +9,7 @@ from lightning_rl.experiment.comparison.runs import Curve, LeftOut
 # Settings that change what a return means.
 _TASK = ("env.id", "env.kwargs", "env.wrappers", "env.max_episode_steps", "env.observation_noise")
 # Settings that cannot change a result.
-_IGNORED = ("tracking", "checkpoint", "trainer.enable_progress_bar", "trainer.default_root_dir")
+_IGNORED = ("tracking", "checkpoint", "threads", "trainer.enable_progress_bar")
 _UNSET = "unset"
 _LABEL_KEYS = 3
 

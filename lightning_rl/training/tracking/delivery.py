@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import yaml
@@ -97,12 +98,12 @@ class Delivery:
                 self.client.set_terminated(self.run.info.run_id, *self.envelope.end)
 
     def _send_events(self) -> bool:
-        from mlflow.entities import Metric
+        from mlflow.entities import Metric, RunTag
 
         events, offset = self.outbox.read()
         if offset == self.envelope.offset:
             return False
-        metrics = []
+        metrics, tags = [], {}
         for event in events:
             match event:
                 case ["metrics", time, step, values]:
@@ -110,13 +111,16 @@ class Delivery:
                         key = record.safe_key(key)
                         if key not in self._reached or step > self._reached[key]:
                             metrics.append(Metric(key, value, time, step))
+                case ["tags", new]:
+                    tags |= {key: RunTag(key, value) for key, value in new.items()}
                 case ["file", name, path]:
                     self.envelope.files[name] = path
                 case ["end", status, time]:
                     self.envelope.end = (status, time)
-        if metrics:
+        if metrics or tags:
             # A batch sent twice does no harm: MLflow ignores a point equal in value, step and time.
-            self.client.log_batch(self.run.info.run_id, metrics, synchronous=True)
+            run_id = self.run.info.run_id
+            self.client.log_batch(run_id, metrics, tags=list(tags.values()), synchronous=True)
         self.envelope.offset = offset
         self.outbox.save()
         return True
@@ -139,6 +143,14 @@ def deliver_abandoned(outbox: Outbox, client: MlflowClient) -> None:
             envelope.end = ("KILLED", int((outbox.folder / "journal").stat().st_mtime * 1000))
         Delivery(outbox, client).send()
     outbox.discard()
+
+
+def deliver_for(client: MlflowClient) -> None:
+    """Deliver what ended runs owe this one store. What it does not take goes on waiting."""
+    for outbox in Outbox.abandoned(outboxes_folder()):
+        if outbox.envelope.store == address(client.tracking_uri):
+            with suppress(Exception):
+                deliver_abandoned(outbox, client)
 
 
 def deliver_pending(uri: str | None = None) -> int:

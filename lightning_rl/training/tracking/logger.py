@@ -11,12 +11,12 @@ from typing import Any, Literal
 from pytorch_lightning.loggers import Logger
 
 from lightning_rl.errors import InputError
+from lightning_rl.files import replacing
 from lightning_rl.training.tracking import record
 from lightning_rl.training.tracking.config import DEFAULT_EXPERIMENT, TrackingConfig
 from lightning_rl.training.tracking.courier import Courier
-from lightning_rl.training.tracking.files import replacing, runs_folder
 from lightning_rl.training.tracking.outbox import Envelope, Outbox
-from lightning_rl.training.tracking.uri import address, tracking_uri
+from lightning_rl.training.tracking.uri import address, runs_folder, tracking_uri
 
 
 class RunLogger(Logger):
@@ -101,6 +101,11 @@ class RunLogger(Logger):
             self._step = self._step if step is None else int(step)
             values = {str(key): float(value) for key, value in metrics.items()}
             self._append("metrics", _now(), self._step, values)
+
+    def set_tag(self, key: str, value: str) -> None:
+        """Have a tag set on the run."""
+        if self._live:
+            self._append("tags", record.flatten({key: value}))
 
     def log_file(self, path: str | Path, folder: str | None = None) -> None:
         """Have the file sent as an artifact. If it is replaced first, only the new one is."""

@@ -7,8 +7,12 @@ from typing import Literal
 
 from lightning_rl.errors import InputError
 from lightning_rl.training.tracking import record, store
-from lightning_rl.training.tracking.files import runs_folder
-from lightning_rl.training.tracking.uri import address, tracking_uri
+from lightning_rl.training.tracking.outbox import has_outbox
+from lightning_rl.training.tracking.uri import address, runs_folder, tracking_uri
+
+
+class NoCheckpointError(InputError):
+    """The store answered, and the run has saved nothing."""
 
 
 def find_checkpoint(
@@ -44,7 +48,7 @@ def _from_run(run_id: str, uri: str, names: list[str]) -> Path:
                 raise InputError(f"it is not in {address(uri)}; set tracking.uri to its store")
             # A run that was killed may have left a newer checkpoint here than it delivered.
             key = run.data.tags.get(record.KEY_TAG, "")
-            undelivered = key.isalnum() and any(runs_folder().glob(f"pending/*-{key}"))
+            undelivered = has_outbox(key)
             local = runs_folder() / "local" / key / "checkpoints"
             found = _first(local, names) if undelivered else None
             if folder := store.artifact_folder(client, run):
@@ -61,5 +65,5 @@ def _from_run(run_id: str, uri: str, names: list[str]) -> Path:
     except (InputError, OSError) as error:
         raise InputError(f"cannot get the checkpoint of run {run_id}: {error}") from error
     if found is None:
-        raise InputError(f"run {run_id} has no checkpoint in {address(uri)}")
+        raise NoCheckpointError(f"run {run_id} has no checkpoint in {address(uri)}")
     return found

@@ -9,7 +9,8 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from lightning_rl.training.tracking.files import replacing, runs_folder
+from lightning_rl.files import replacing
+from lightning_rl.training.tracking.uri import runs_folder
 
 
 @dataclass
@@ -107,3 +108,8 @@ class Outbox:
 
 def outboxes_folder() -> Path:
     return runs_folder() / "pending"
+
+
+def has_outbox(key: str) -> bool:
+    """Whether the run with this key is going on in this folder, or has something to deliver."""
+    return key.isalnum() and any(outboxes_folder().glob(f"*-{key}/envelope.json"))

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from filelock import FileLock
 
 from lightning_rl.errors import InputError
-from lightning_rl.training.tracking.files import copy_whole
+from lightning_rl.files import copy_whole
 from lightning_rl.training.tracking.uri import sqlite_uri
 
 log = logging.getLogger(__name__)

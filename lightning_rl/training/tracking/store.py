@@ -14,10 +14,11 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from lightning_rl.errors import InputError
+from lightning_rl.files import copy_whole
 from lightning_rl.training.tracking import sqlite
-from lightning_rl.training.tracking.files import copy_whole, runs_folder
 from lightning_rl.training.tracking.uri import (
     is_server,
+    runs_folder,
     sqlite_file,
     tracking_uri,
     without_credentials,

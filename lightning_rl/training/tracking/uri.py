@@ -12,6 +12,11 @@ _SQLITE = "sqlite:///"
 _EXAMPLES = "use sqlite:///FILE or the address of a server, such as http://localhost:5000"
 
 
+def runs_folder() -> Path:
+    """`./mlruns`, which holds artifacts, checkpoints and whatever awaits delivery."""
+    return Path.cwd() / "mlruns"
+
+
 def tracking_uri(configured: str | None) -> str:
     """The store to use: `configured`, else `MLFLOW_TRACKING_URI`, else `./mlflow.db`.
 

@@ -1,0 +1,85 @@
+"""What MLflow knows of a sweep: its parent run, and how far each point has got."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from lightning_rl.errors import RunError
+from lightning_rl.experiment.sweeping.points import Outcome
+from lightning_rl.training.tracking import find_checkpoint, open_client, record, store
+from lightning_rl.training.tracking.delivery import deliver_for
+from lightning_rl.training.tracking.lookup import NoCheckpointError
+from lightning_rl.training.tracking.outbox import has_outbox
+
+log = logging.getLogger(__name__)
+
+POINT_TAG = "lightning_rl.point"
+_SWEEP_TAG = "lightning_rl.sweep"
+
+
+class Ledger:
+    """The experiment's runs as they stood when the sweep began."""
+
+    def __init__(self, uri: str, experiment: str, key: str, about: Mapping[str, str]) -> None:
+        self._uri = uri
+        self._runs = defaultdict(list)
+        open_client(uri)
+        with store.reading(uri) as client:
+            self._client = client
+            deliver_for(client)
+            self._experiment = store.experiment_id(client, experiment)
+            parent = None
+            for run in store.search_runs(client, self._experiment):
+                self._runs[run.data.tags.get(POINT_TAG)].append(run)
+                if run.data.tags.get(_SWEEP_TAG) == key:
+                    parent = run
+            tags = {_SWEEP_TAG: key, record.KIND_TAG: "sweep"}
+            name = f"sweep of {about['configs']}"[:250]
+            parent = parent or client.create_run(self._experiment, tags=tags, run_name=name)
+            self.parent_id: str = parent.info.run_id
+            client.update_run(self.parent_id, status="RUNNING")
+            for tag, value in record.flatten(record.public(about), "sweep.").items():
+                client.set_tag(self.parent_id, tag, value)
+
+    def tags(self, point: str) -> dict[str, str]:
+        return {"mlflow.parentRunId": self.parent_id, POINT_TAG: point}
+
+    def done(self, point: str, *, or_pruned: bool) -> Outcome | None:
+        """The point's outcome, if an earlier sweep took it to its end."""
+        for run in self._runs[point]:
+            pruned = record.PRUNED_TAG in run.data.tags
+            if or_pruned if pruned else run.info.status == "FINISHED":
+                return Outcome(
+                    status="pruned" if pruned else "finished",
+                    run_id=run.info.run_id,
+                    eval_return_mean=run.data.metrics.get("eval/return_mean"),
+                    skipped=True,
+                )
+        return None
+
+    def checkpoint(self, point: str) -> Path | None:
+        """Where the point can go on from. A run killed before it saved anything is deleted."""
+        for run in self._runs[point]:
+            if record.PRUNED_TAG in run.data.tags:
+                continue
+            if has_outbox(run.data.tags.get(record.KEY_TAG, "")):
+                raise RunError(f"run {run.info.run_id} is still going on, or awaits `sync`")
+            try:
+                return find_checkpoint(run.info.run_id, self._uri, "last")
+            except NoCheckpointError:
+                if run.info.status == "KILLED":
+                    with suppress(Exception):  # only tidiness is at stake
+                        self._client.delete_run(run.info.run_id)
+        return None
+
+    def close(self, status: str) -> None:
+        try:
+            deliver_for(self._client)
+            self._client.set_terminated(self.parent_id, status)
+        except Exception as error:  # the runs themselves are safe on disk
+            log.warning(
+                "MLflow did not take the end of the sweep (%s); run the same command again",
+                store.brief(error),
+            )

@@ -1,0 +1,108 @@
+"""One run of a sweep: checking it and training it, both of which happen in a worker."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from lightning_rl.errors import InputError, SettingError
+from lightning_rl.experiment.config import read_config
+from lightning_rl.training.tracking import TrackingConfig
+
+Variant = tuple[str, dict[str, str]]  # a config, and a value for each swept key
+
+_NOT_PART_OF_A_POINT = ("tracking", "checkpoint", "threads")
+
+
+@dataclass(frozen=True)
+class Point:
+    """A checked config, as it stood when the sweep began."""
+
+    key: str  # equal for equal experiments, however they were spelt
+    name: str
+    source: str
+    choices: dict[str, str]
+    stored: dict[str, Any]
+    tracking: TrackingConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """How a point ended."""
+
+    status: Literal["finished", "pruned", "failed", "stopped"]
+    run_id: str | None = None
+    eval_return_mean: float | None = None
+    skipped: bool = False  # an earlier sweep did it
+    error: str | None = None
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def check(
+    variants: Sequence[Variant],
+    overrides: Sequence[str],
+    seeds: Sequence[int],
+) -> list[Point]:
+    """The points of each config and choice of values, seed by seed; or an `InputError`.
+
+    Each variant's env, networks and trainer are built once, as `fit` would build them.
+    """
+    from lightning_rl.algorithms.ranks import Ranks
+    from lightning_rl.experiment.fitting import build_algorithm
+    from lightning_rl.training.trainer import make_trainer, quiet_lightning
+
+    points: dict[str, Point] = {}
+    for index, seeding in enumerate([[f"seed={seed}"] for seed in seeds] or [[]]):
+        for source, choices in variants:
+            chosen = [f"{key}={value}" for key, value in choices.items()]
+            config = read_config([source], [*overrides, *chosen, *seeding]).resolve()
+            if index == 0:
+                try:
+                    with quiet_lightning():
+                        algorithm = build_algorithm(config)
+                        trainer = make_trainer(config.trainer, algorithm, False, [], [])
+                    algorithm.check(Ranks(0, trainer.world_size))
+                except SettingError as error:
+                    raise config.blame(error) from None
+                except InputError as error:
+                    raise InputError(f"{' '.join([source, *chosen])}: {error}") from None
+            key = digest({k: v for k, v in config.stored.items() if k not in _NOT_PART_OF_A_POINT})
+            words = [source, *(text.removeprefix("algorithm.") for text in chosen)]
+            name = " ".join([*words, f"seed={config.seed}"]).replace("${", "{")[-250:]
+            point = Point(key, name, source, dict(choices), config.stored, config.tracking)
+            points.setdefault(key, point)
+    return list(points.values())
+
+
+def train(
+    point: Point,
+    tags: Mapping[str, str],
+    resume: Path | None,
+    make_pruner: Callable[[], Any] | None,
+) -> Outcome:
+    """Train the point, under the sweep's `tags`."""
+    from lightning_rl.experiment.fitting import Interrupted, fit
+
+    tracking, checkpoint = point.stored["tracking"], point.stored["checkpoint"]
+    name = f"{tracking['run_name']} {point.name}" if tracking["run_name"] else point.name
+    folder = checkpoint["dir"] and f"{checkpoint['dir']}/{point.key}"
+    config = point.stored | {
+        "tracking": tracking | {"run_name": name, "tags": tracking["tags"] | dict(tags)},
+        "checkpoint": checkpoint | {"dir": folder},
+    }
+    pruners = [make_pruner()] if make_pruner else []
+    status: Literal["finished", "stopped"] = "finished"
+    try:
+        result = fit(config, resume=resume, callbacks=pruners)
+    except Interrupted as stop:
+        result, status = stop.result, "stopped"
+    return Outcome(
+        status="pruned" if any(pruner.pruned for pruner in pruners) else status,
+        run_id=result.run_id,
+        eval_return_mean=result.eval_return_mean,
+    )

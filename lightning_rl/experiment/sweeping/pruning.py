@@ -1,0 +1,29 @@
+"""Stop a search's run early when its evaluations lag behind the other trials'."""
+
+import signal
+from typing import Any
+
+import pytorch_lightning as pl
+from optuna.trial import Trial
+
+from lightning_rl.training.tracking import RunLogger, record
+
+_GRACE = 0.25  # of total_steps: the earliest returns say little about the last
+
+
+class Pruner(pl.Callback):
+    def __init__(self, trial: Trial) -> None:
+        self.pruned = False
+        self._trial = trial
+
+    def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
+        if trainer.sanity_checking or module.evaluated_at != module.env_steps or self.pruned:
+            return
+        # Trials are matched by the evaluation's number, as their rollouts may differ in size.
+        evaluation = module.env_steps // module.eval_config.every_steps
+        self._trial.report(module.latest["eval/return_mean"], evaluation)
+        if _GRACE <= module.env_steps / module.total_steps < 1 and self._trial.should_prune():
+            self.pruned = True
+            if isinstance(trainer.logger, RunLogger):
+                trainer.logger.set_tag(record.PRUNED_TAG, str(module.env_steps))
+            signal.raise_signal(signal.SIGTERM)  # the one request that every rank will follow

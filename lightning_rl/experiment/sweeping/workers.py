@@ -1,0 +1,166 @@
+"""Run each point of a sweep in a process of its own, a few at a time."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import connection, forkserver, resource_tracker
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from lightning_rl.errors import InputError, RunError
+
+# Imported once, by the server that forks the workers. They take longer than a short run trains.
+_PRELOADED = [
+    "lightning_rl.experiment.fitting",
+    "mlflow.store.tracking.sqlalchemy_store",
+    "torch._dynamo",
+]
+_SAVING_SECONDS = 180
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers:
+    """Processes that each call one function, and that save and end if this process dies."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.signal: int | None = None  # that asked the sweep to stop
+        self._running: dict[Any, tuple[str, Any]] = {}
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload(_PRELOADED)
+        resource_tracker.ensure_running()
+        # The server inherits the mask, so Ctrl-C during its imports prints no traceback.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        forkserver.ensure_running()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    @contextmanager
+    def supervised(self) -> Iterator[None]:
+        """Pass signals on to the workers, and leave none of them behind."""
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
+        previous = {number: signal.signal(number, self._stop) for number in numbers}
+        try:
+            yield
+        finally:
+            for _, process in self._running.values():
+                process.terminate()
+            for _, process in self._running.values():
+                _reap(process)
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _stop(self, number: int, frame: object) -> None:
+        insisting = self.signal == number == signal.SIGINT
+        self.signal = number
+        for _, process in list(self._running.values()):
+            if insisting:
+                process.kill()
+            else:
+                process.terminate()
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        """Call `function` in a new process and wait, so that this one need never import torch."""
+        answer = _receive(*self._spawn(function, None))
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def start(self, job: str, function: Callable[[], Any], log: Path) -> None:
+        """Call `function` in a new process, which writes to `log` and holds `busy_lock(log)`."""
+        receiver, process = self._spawn(function, log)
+        self._running[receiver] = job, process
+        if self.signal:
+            process.terminate()
+
+    def wait(self) -> tuple[str, Any]:
+        """The next job to end, and what its function returned, or else an exception."""
+        ends = {process.sentinel: end for end, (_, process) in self._running.items()}
+        ready = connection.wait([*self._running, *ends])[0]
+        receiver = ends.get(ready, ready)
+        job, process = self._running.pop(receiver)
+        return job, _receive(receiver, process)
+
+    def _spawn(self, function: Callable[[], Any], log: Path | None) -> tuple[Any, Any]:
+        receiver, sender = self._context.Pipe(duplex=False)
+        threads = str(max(cores() // self.size, 1))
+        environment = dict.fromkeys(_THREAD_VARIABLES, threads) | dict(os.environ)
+        process = self._context.Process(target=_work, args=(function, log, environment, sender))
+        process.start()
+        sender.close()
+        return receiver, process
+
+
+def busy_lock(log: Path) -> FileLock:
+    """Held for as long as a worker writes to `log`."""
+    return FileLock(log.with_suffix(".lock"))
+
+
+def _receive(receiver: Any, process: Any) -> Any:
+    answers = []
+    try:
+        with receiver, suppress(EOFError):
+            # A dead worker's own children may still hold the pipe open.
+            if receiver in connection.wait([receiver, process.sentinel]):
+                answers.append(receiver.recv())
+    except KeyboardInterrupt:
+        process.kill()
+        raise
+    _reap(process)
+    return answers[0] if answers else RunError(f"its process ended with status {process.exitcode}")
+
+
+def _reap(process: Any) -> None:
+    process.join(_SAVING_SECONDS)
+    process.kill()
+
+
+def _work(
+    function: Callable[[], Any], log: Path | None, environment: dict[str, str], sender: Any
+) -> None:
+    import torch
+
+    os.environ.clear()  # the fork server keeps the environment that it was started with
+    os.environ.update(environment)
+    with suppress(ValueError):
+        torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with ExitStack() as stack:
+        if log is not None:
+            stack.enter_context(busy_lock(log))
+            file = stack.enter_context(log.open("ab"))
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+        try:
+            answer = function()
+        except (InputError, RunError) as error:
+            answer = (InputError if isinstance(error, InputError) else RunError)(str(error))
+        except Exception as error:
+            traceback.print_exc()
+            answer = RunError(f"{type(error).__name__}: {error}")
+    with suppress(OSError):
+        sender.send(answer)
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(_SAVING_SECONDS)
+    os._exit(1)

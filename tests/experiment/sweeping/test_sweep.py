@@ -1,0 +1,202 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from multiprocessing import forkserver, resource_tracker
+from pathlib import Path
+
+import pytest
+
+import lightning_rl
+from lightning_rl.cli import main
+from lightning_rl.experiment.comparison import compare
+from lightning_rl.training.tracking import open_client, record
+
+ENV = '''
+import os, time
+from pathlib import Path
+import gymnasium as gym
+import numpy as np
+
+class Pays(gym.Env):
+    """Episodes of one step. After 100 steps, it does what files in the current folder say."""
+
+    observation_space = gym.spaces.Box(0, 1, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, pay=1):
+        self.pay, self.steps = pay, 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 100:
+            if Path(f"crash-{self.pay}").exists():
+                raise ZeroDivisionError("the env broke")
+            if (order := Path(f"signal-{self.pay}")).exists():
+                os.kill(int(order.read_text()), 15)
+                order.unlink()
+                time.sleep(2)
+            while Path(f"hold-{self.pay}").exists():
+                Path(f"held-{os.getpid()}").touch()
+                time.sleep(0.05)
+        return np.zeros(1, np.float32), float(self.pay), True, False, {}
+'''
+CONFIG = """
+total_steps: 160
+algorithm: {name: a2c, rollout_steps: 20}
+network: {hidden: [4]}
+env: {id: "pays.py:Pays", num_envs: 1}
+eval: {every_steps: 40, episodes: 1}
+tracking: {log_every_steps: 40}
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_fork_server():
+    yield
+    forkserver._forkserver._stop()
+    resource_tracker._resource_tracker._stop()
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(Path(lightning_rl.__file__).parents[1]))
+    Path("pays.py").write_text(ENV)
+    Path("my.yaml").write_text(CONFIG)
+
+
+@pytest.fixture
+def sweep(capfd):
+    def sweep(*arguments):
+        status = main(["sweep", "--config", "my.yaml", "--json", *arguments])
+        out, err = capfd.readouterr()
+        return status, json.loads(out) if out else err
+
+    return sweep
+
+
+def stored_runs(experiment="lightning_rl"):
+    client = open_client(None)
+    runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+    return [run for run in runs if record.KIND_TAG not in run.data.tags]
+
+
+def evaluated_steps(run):
+    history = open_client(None).get_metric_history(run.info.run_id, "eval/return_mean")
+    return sorted(point.step for point in history)
+
+
+def test_a_failure_stops_no_other_run_and_the_same_command_mends_it(sweep):
+    arguments = ["--seeds", "3,4", "--grid", "env.kwargs.pay=1,2", "--jobs", "2"]
+    arguments += ["--experiment", "it's: 1", "checkpoint.dir=saved"]
+    Path("crash-1").touch()
+    status, result = sweep(*arguments)
+    assert status == 1
+    assert [(run["seed"], run["status"], run["eval_return_mean"]) for run in result["runs"]] == [
+        (3, "failed", None),
+        (3, "finished", 2),
+        (4, "failed", None),
+        (4, "finished", 2),
+    ]
+    assert "the env broke" in result["runs"][0]["error"]
+    assert "pays.py" in Path(result["runs"][0]["log"]).read_text()
+
+    Path("crash-1").unlink()
+    status, again = sweep(*arguments)
+    assert (status, [run["skipped"] for run in again["runs"]]) == (0, [False, True, False, True])
+    runs = stored_runs("it's: 1")
+    assert [run.info.status for run in runs] == ["FINISHED"] * 4
+    assert {run.data.tags["mlflow.parentRunId"] for run in runs} == {result["parent_run_id"]}
+    assert open_client(None).get_run(again["parent_run_id"]).info.status == "FINISHED"
+    assert len(list(Path("saved").glob("*/last.ckpt"))) == 4
+    assert [group.n for group in compare("it's: 1").groups[:2]] == [2, 2]
+
+
+def test_a_sweep_killed_half_way_ends_with_one_finished_run_a_point(sweep):
+    arguments = ["--grid", "env.kwargs.pay=1,2,3,4", "--jobs", "2"]
+    holds = [Path("hold-2"), Path("hold-3")]
+    for hold in holds:
+        hold.touch()
+    command = [sys.executable, "-m", "lightning_rl", "sweep", "-c", "my.yaml", *arguments]
+    first = subprocess.Popen(command)
+    try:
+        while len(held := list(Path().glob("held-*"))) < 2:
+            assert first.poll() is None
+            time.sleep(0.1)
+        assert "already running" in sweep(*arguments)[1]
+        # One worker dies with the sweep. The other is orphaned, and must not be run twice.
+        first.kill()
+        os.kill(int(held[0].name.removeprefix("held-")), signal.SIGKILL)
+    finally:
+        first.kill()
+        first.wait()
+        for hold in holds:
+            hold.unlink()
+    begun = {run.info.run_id for run in stored_runs()}
+
+    status, result = sweep(*arguments)
+    runs = stored_runs()
+    assert (status, result["runs"][0]["skipped"]) == (0, True)
+    assert sorted((run.data.params["env.kwargs.pay"], run.info.status) for run in runs) == [
+        (pay, "FINISHED") for pay in "1234"
+    ]
+    assert len(begun & {run.info.run_id for run in runs}) == 3
+    assert [evaluated_steps(run) for run in runs] == [[40, 80, 120, 160]] * 4
+
+
+def test_a_search_prunes_poor_trials_and_goes_on_after_a_signal(sweep):
+    arguments = ["--search", "env.kwargs.pay=0:10", "--seeds", "0,1", "--trials"]
+    _, result = sweep(*arguments, "1")
+    pay = result["runs"][0]["values"]["env.kwargs.pay"]
+    assert result["best"] == {
+        "overrides": [f"env.kwargs.pay={pay}"],
+        "eval_return_mean": pytest.approx(float(pay)),
+    }
+
+    # The sampler repeats itself in another experiment, so the first trial can be made to signal.
+    Path(f"signal-{pay}").write_text(str(os.getpid()))
+    arguments = ["--experiment", "second", *arguments, "8"]
+    assert sweep(*arguments)[0] == 143
+    status, result = sweep(*arguments)
+    assert (status, result["runs"][0]["values"]) == (0, {"env.kwargs.pay": pay})
+    runs = stored_runs("second")
+    pays = Counter(float(run.data.params["env.kwargs.pay"]) for run in runs)
+    pruned = [run for run in runs if record.PRUNED_TAG in run.data.tags]
+    assert len(pays) == 8
+    assert result["best"]["eval_return_mean"] == pytest.approx(max(pays))
+    assert pruned
+    for run in pruned:
+        assert evaluated_steps(run) == [40]
+        assert pays[float(run.data.params["env.kwargs.pay"])] == 1  # its other seed never ran
+    assert len(runs) == 16 - len(pruned)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--grid", "algorithm.gamma=0.9,7"], "algorithm.gamma"),
+        (["--grid", "algorithm.gama=0.9"], "did you mean"),
+        (["--grid", "env.id=CartPole-v1,Cartpole-v1"], "Cartpole-v1"),
+        (["--grid", "trainer.devices=1,2", "trainer.accelerator=cpu"], "env.num_envs"),
+        (["--config", "absent.yaml"], "absent.yaml"),
+        (["--search", "algorithm.gamma=0.5:2"], "algorithm.gamma"),
+        (["--search", "algorithm.gamma=0:1", "eval.episodes=0"], "eval.episodes"),
+        (["--seeds", "0,1", "seed=2"], "both swept and set"),
+        (["tracking.enabled=false"], "tracking.enabled"),
+        (["--jobs", "0"], "--jobs"),
+    ],
+)
+def test_every_config_is_checked_before_any_run_starts(sweep, arguments, message):
+    status, error = sweep(*arguments)
+    assert (status, error.count("\n")) == (2, 1)
+    assert message in error
+    assert not Path("mlflow.db").exists()
