@@ -6,6 +6,7 @@ from lightning_rl.plugins import import_object
 
 _CLASSES = {
     "a2c": "a2c:A2C",
+    "dqn": "dqn:DQN",
     "ppo": "ppo:PPO",
 }
 

@@ -1,0 +1,112 @@
+"""Deep Q-learning by one learner, which may be spread over ranks."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.algorithms.dqn.settings import QSettings
+from lightning_rl.algorithms.dqn.variants import VARIANTS
+from lightning_rl.algorithms.off_policy.base import OffPolicy
+from lightning_rl.algorithms.off_policy.targets import Follower, frozen_copy
+from lightning_rl.algorithms.on_policy.settings import scheduled
+from lightning_rl.data.replay import ReplayBatch
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.functional.q_learning import action_value
+from lightning_rl.functional.returns import td_target
+from lightning_rl.nn.q_policy import QPolicy
+
+_LOSSES: dict[str, Any] = {"huber": nn.functional.huber_loss, "squared": nn.functional.mse_loss}
+
+
+class QLearning(OffPolicy):
+    """Fits Q to bootstrapped targets. How it explores, and from what, is up to its `variant`."""
+
+    Settings: ClassVar[type] = QSettings
+    defaults: ClassVar[dict[str, Any]] = {"network": {"activation": "relu"}}
+    settings: QSettings
+    policy: QPolicy
+
+    def build(self) -> None:
+        settings = self.settings
+        self.variant = VARIANTS[settings.variant](settings)
+        wanted = settings.epsilon_greedy
+        self.uses_epsilon = self.variant.uses_epsilon if wanted is None else wanted
+        self.policy = self.make_policy(
+            epsilon=settings.epsilon_end if self.uses_epsilon else 0.0,
+            dueling=settings.dueling,
+            **self.variant.policy_options(),
+        )
+        self.target = frozen_copy(self.policy)
+        self.target.normalizer = self.policy.normalizer
+        self.variant.attach(self.policy)
+
+    def make_policy(self, **options: Any) -> QPolicy:
+        spaces = self.interface.observation_space, self.interface.action_space
+        return self.variant.policy_class(*spaces, self.network, **options)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.variant.optimizer([p for p in self.policy.parameters() if p.requires_grad])
+
+    def start(self) -> None:
+        super().start()
+        self.optimizer = self.own_optimizer()
+        self.variant.start(self.local, self.optimizer)
+        self._follower = Follower(self.target, self.policy)
+
+    def own_optimizer(self) -> torch.optim.Optimizer:
+        return self.trainer.optimizers[0]
+
+    def epsilon(self) -> float:
+        """The chance of a random action in the next rollout."""
+        settings = self.settings
+        if self.is_warming_up or not self.uses_epsilon:
+            return float(self.is_warming_up)
+        done = min(self.env_steps / settings.epsilon_steps, 1) if settings.epsilon_steps else 1
+        return settings.epsilon_start + done * (settings.epsilon_end - settings.epsilon_start)
+
+    def behaviour(self) -> QPolicy:
+        self.policy.epsilon = self.epsilon()
+        return self.policy
+
+    def extras(self, rollout: Rollout) -> dict[str, Tensor]:
+        return self.variant.extras(rollout)
+
+    def learn(self) -> None:
+        settings = self.settings
+        if self.crossed(settings.target_every_steps):
+            self._follower.step(settings.tau)
+        lr = scheduled(settings.lr, settings.lr_schedule, self.progress)
+        self.optimizer.param_groups[0]["lr"] = lr
+        for _ in range(self.variant.steps_per_update):
+            super().learn()
+        if self.is_reporting:
+            self.metrics.add("schedule/lr", lr)
+            self.metrics.add("schedule/epsilon", self.policy.epsilon)
+
+    def update(self, batch: ReplayBatch) -> Tensor:
+        with torch.no_grad():
+            target = self.targets(batch)
+        value = self.predictions(batch)
+        errors = _LOSSES[self.settings.loss](value, target, reduction="none")
+        loss = self.variant.loss(errors, batch, self.policy)
+        self.metrics.add("loss/q", loss)
+        self.descend(loss, max_norm=self.settings.max_grad_norm)
+        value = value.detach()
+        if self.is_reporting:
+            self.metrics.add("value/q_mean", value.mean())
+            self.metrics.add("value/td_error", (target - value).abs().mean())
+            if len(value) > 1:
+                self.metrics.add("value/member_std", value.std(0).mean())
+        return (target - value).abs().mean(0)
+
+    def predictions(self, batch: ReplayBatch) -> Tensor:
+        """Q of the actions taken, `[member, batch]`."""
+        values = self.policy.values(batch.observation, self.variant.noise)
+        return action_value(values, self.policy.to_choice(batch.action))
+
+    def targets(self, batch: ReplayBatch) -> Tensor:
+        """What `predictions` are fitted to."""
+        next_value = self.variant.next_value(self.policy, self.target, batch)
+        reward, discount = self.variant.reward(batch), batch.discount
+        return td_target(reward.expand_as(next_value), discount.expand_as(next_value), next_value)

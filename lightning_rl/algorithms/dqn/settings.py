@@ -1,0 +1,40 @@
+"""The `algorithm` section of the DQN family."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lightning_rl.algorithms.off_policy.settings import OffPolicySettings
+from lightning_rl.algorithms.on_policy.settings import Schedule
+from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt
+
+
+@dataclass(frozen=True, kw_only=True)
+class QSettings(OffPolicySettings):
+    """A variant ignores the keys of the others, so that `variant` alone switches between them."""
+
+    variant: Literal["plain", "double", "noisy", "bootstrapped", "phe", "langevin"] = "double"
+    dueling: bool = False
+    loss: Literal["huber", "squared"] = "huber"
+    lr_schedule: Schedule = "constant"
+    max_grad_norm: Positive | None = 10.0
+    target_every_steps: PositiveInt = 250
+    tau: Fraction = 1.0
+
+    epsilon_greedy: bool | None = None  # by default, for plain and double only
+    epsilon_start: Fraction = 1.0
+    epsilon_end: Fraction = 0.05
+    epsilon_steps: NonNegativeInt = 10_000
+
+    noisy_sigma: Positive = 0.4
+
+    members: PositiveInt = 10  # bootstrapped and phe
+    prior_scale: NonNegative = 3.0
+    mask_probability: Fraction = 0.5
+
+    reward_noise: NonNegative = 0.01
+    weight_noise: NonNegative = 0.01
+    weight_penalty: NonNegative = 1e-5
+
+    sgld_steps: PositiveInt = 4
+    sgld_a: NonNegative = 1.0
+    sgld_s: NonNegative = 1e-4

@@ -1,0 +1,153 @@
+"""The six ways to explore. Each changes only what sets it apart from the one that it extends."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.algorithms.dqn.settings import QSettings
+from lightning_rl.algorithms.resumable import LocalState
+from lightning_rl.data.replay import ReplayBatch
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.functional.q_learning import best_value, double_value
+from lightning_rl.nn.q_policy import OptimisticQPolicy, QPolicy, SampledQPolicy
+from lightning_rl.nn.sgld import AdamSGLD
+
+
+class Plain(nn.Module):
+    """DQN (Mnih et al., 2015): epsilon-greedy, and the target network's best next value."""
+
+    policy_class: ClassVar[type[QPolicy]] = QPolicy
+    uses_epsilon: ClassVar[bool] = True
+    noise: torch.Generator | None = None
+
+    def __init__(self, settings: QSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.steps_per_update = 1
+
+    def policy_options(self) -> dict[str, Any]:
+        return {}
+
+    def attach(self, policy: QPolicy) -> None:
+        """Make whatever depends on the policy's shape, and is saved with the weights."""
+
+    def optimizer(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.Adam(weights, self.settings.lr, fused=True)
+
+    def start(self, local: LocalState, optimizer: Any) -> None:
+        self.noise = local.generator("variant")
+
+    def extras(self, rollout: Rollout) -> dict[str, Tensor]:
+        """What is drawn once for each transition, as it is stored."""
+        return {}
+
+    def reward(self, batch: ReplayBatch) -> Tensor:
+        """`[batch]`, or `[member, batch]`."""
+        return batch.reward
+
+    def next_value(self, online: QPolicy, target: QPolicy, batch: ReplayBatch) -> Tensor:
+        """`[member, batch]`."""
+        allowed = online.allowed(batch.next_action_mask)
+        return best_value(target.values(batch.next_observation), allowed)
+
+    def loss(self, errors: Tensor, batch: ReplayBatch, online: QPolicy) -> Tensor:
+        """The number to minimise, from the loss on each TD error, `[member, batch]`."""
+        return batch.mean(errors)
+
+    def _for_each_member(self, rollout: Rollout) -> Tensor:
+        return rollout.reward.new_empty(*rollout.terminated.shape, self.settings.members)
+
+
+class Double(Plain):
+    """The online network picks the next action, and the target network values it."""
+
+    def next_value(self, online: QPolicy, target: QPolicy, batch: ReplayBatch) -> Tensor:
+        values = (policy.values(batch.next_observation, self.noise) for policy in (online, target))
+        return double_value(next(values), next(values), online.allowed(batch.next_action_mask))
+
+
+class Noisy(Double):
+    """Greedy under weight noise whose size is learned (Fortunato et al., 2018)."""
+
+    uses_epsilon = False
+
+    def policy_options(self) -> dict[str, Any]:
+        return {"noisy_sigma": self.settings.noisy_sigma}
+
+
+class Bootstrapped(Plain):
+    """Each member has its own prior, target and share of the data (Osband et al., 2018)."""
+
+    policy_class = SampledQPolicy
+    uses_epsilon = False
+
+    def policy_options(self) -> dict[str, Any]:
+        return {"members": self.settings.members, "prior_scale": self.settings.prior_scale}
+
+    def extras(self, rollout: Rollout) -> dict[str, Tensor]:
+        draws = self._for_each_member(rollout).uniform_(generator=self.noise)
+        return {"mask": draws < self.settings.mask_probability}
+
+    def loss(self, errors: Tensor, batch: ReplayBatch, online: QPolicy) -> Tensor:
+        return batch.mean(errors * batch.extras["mask"].T)
+
+
+class PerturbedHistory(Plain):
+    """Members fit perturbed rewards, and the most hopeful one leads (Hsu et al., 2024).
+
+    Both kinds of noise are drawn once. Drawn for each minibatch, they would average away.
+    """
+
+    policy_class = OptimisticQPolicy
+    uses_epsilon = False
+    xi: Tensor
+
+    def policy_options(self) -> dict[str, Any]:
+        return {"members": self.settings.members}
+
+    def attach(self, policy: QPolicy) -> None:
+        count = sum(weight.numel() for weight in policy.q.parameters())
+        self.register_buffer("xi", self.settings.weight_noise * torch.randn(count))
+
+    def extras(self, rollout: Rollout) -> dict[str, Tensor]:
+        draws = self._for_each_member(rollout).normal_(generator=self.noise)
+        return {"reward_noise": self.settings.reward_noise * draws}
+
+    def reward(self, batch: ReplayBatch) -> Tensor:
+        return batch.reward + batch.extras["reward_noise"].T
+
+    def next_value(self, online: QPolicy, target: QPolicy, batch: ReplayBatch) -> Tensor:
+        values = super().next_value(online, target, batch)
+        return values.amax(0).expand_as(values)
+
+    def loss(self, errors: Tensor, batch: ReplayBatch, online: QPolicy) -> Tensor:
+        perturbed = torch.cat([weight.flatten() for weight in online.q.parameters()]) + self.xi
+        penalty = self.settings.weight_penalty * perturbed.dot(perturbed)
+        return batch.mean(errors) + penalty / self.settings.members
+
+
+class Langevin(Double):
+    """Noisy gradient steps keep the weights a sample of their posterior (Ishfaq et al., 2024)."""
+
+    uses_epsilon = False
+
+    def __init__(self, settings: QSettings) -> None:
+        super().__init__(settings)
+        self.steps_per_update = settings.sgld_steps
+
+    def optimizer(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
+        return AdamSGLD(weights, self.settings.lr, self.settings.sgld_a, self.settings.sgld_s)
+
+    def start(self, local: LocalState, optimizer: Any) -> None:
+        optimizer.generator = local.generator("langevin", same_on_all_ranks=True)
+
+
+VARIANTS: dict[str, type[Plain]] = {
+    "plain": Plain,
+    "double": Double,
+    "noisy": Noisy,
+    "bootstrapped": Bootstrapped,
+    "phe": PerturbedHistory,
+    "langevin": Langevin,
+}

@@ -1,0 +1,1 @@
+"""What DQN, SAC and TD3 have in common."""

@@ -1,0 +1,30 @@
+"""Target networks."""
+
+import copy
+from typing import Generic, TypeVar
+
+import torch
+from torch import nn
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def frozen_copy(online: M) -> M:
+    """A target network: no gradient reaches it, and DDP leaves it alone."""
+    return copy.deepcopy(online).requires_grad_(False)
+
+
+class Follower(Generic[M]):
+    """Moves `target` towards `online`. Make it in `start`, once both are on their device."""
+
+    def __init__(self, target: M, online: M) -> None:
+        pairs = zip(target.parameters(), online.parameters(), strict=True)
+        trained = [(old, new.detach()) for old, new in pairs if new.requires_grad]
+        self._targets, self._weights = (list(side) for side in zip(*trained, strict=True))
+        self._buffers = list(zip(target.buffers(), online.buffers(), strict=True))
+
+    def step(self, tau: float = 1.0) -> None:
+        """`target += tau * (online - target)`. Buffers, such as running statistics, are copied."""
+        torch._foreach_lerp_(self._targets, self._weights, tau)
+        for old, new in self._buffers:
+            old.copy_(new)

@@ -1,0 +1,113 @@
+"""The arrays behind a replay buffer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_rl.data.replay.frames import FramePool, holds_frames
+
+_OBSERVATIONS = ("observation", "next_observation")
+
+
+class Ring:
+    """Named fields for the last `rows` steps of `num_envs` envs, allocated at the first write.
+
+    A transition's slot is `row * num_envs + env`, so its successor is `num_envs` slots on.
+    """
+
+    def __init__(self, rows: int, num_envs: int) -> None:
+        self.num_envs = num_envs
+        self.capacity = rows * num_envs
+        self.written = 0
+        self.fields: dict[str, np.ndarray] = {}
+        self._frames: FramePool | None = None
+        self._observation_shape: tuple[int, ...] = ()
+
+    def __len__(self) -> int:
+        return min(self.written, self.capacity)
+
+    @property
+    def nbytes(self) -> int:
+        frames = self._frames.nbytes if self._frames else 0
+        return frames + sum(array.nbytes for array in self.fields.values())
+
+    def write(self, steps: dict[str, np.ndarray]) -> None:
+        """Append `[time, env, ...]` arrays, overwriting the oldest rows."""
+        if not self.written and holds_frames(first := steps["observation"][0, 0]):
+            self._observation_shape = first.shape
+            self._frames = FramePool(first.shape, self.capacity)
+        if self._frames is None:
+            self._write(steps)
+            return
+        for t in range(len(steps["observation"])):
+            numbers = {x: self._frames.add(steps[x][t], len(self))[None] for x in _OBSERVATIONS}
+            self._write({name: array[t : t + 1] for name, array in steps.items()} | numbers)
+            oldest = self.fields["observation"][self.oldest_slot :][: self.num_envs]
+            self._frames.release(int(oldest.min()))
+
+    def _write(self, steps: dict[str, np.ndarray]) -> None:
+        count = len(steps["observation"]) * self.num_envs
+        first = self.written % self.capacity
+        slots: Any = slice(first, first + count)
+        if first + count > self.capacity:
+            slots = np.arange(first, first + count) % self.capacity
+        for name, array in steps.items():
+            if name not in self.fields:
+                self.fields[name] = np.zeros((self.capacity, *array.shape[2:]), array.dtype)
+            self.fields[name][slots] = array.reshape(count, *array.shape[2:])
+        self.written += count
+
+    @property
+    def oldest_slot(self) -> int:
+        return (self.written - len(self)) % self.capacity
+
+    def read(self, name: str, slots: np.ndarray) -> np.ndarray:
+        values = self.fields[name].take(slots, axis=0)
+        return self._frames.gather(values) if self._frames and name in _OBSERVATIONS else values
+
+    def refill(self, sources: Sequence["Ring"], part: int, parts: int) -> None:
+        """Take share number `part` of the transitions in rings of another shape.
+
+        Their envs' histories are laid end to end, and cut into one stretch for each new env.
+        """
+        rows, width = len(sources[0]) // sources[0].num_envs, sources[0].num_envs
+        length = rows * width * len(sources) // (self.num_envs * parts)
+        starts = (part * self.num_envs + np.arange(self.num_envs)) * length
+        for step in range(max(length - self.capacity // self.num_envs, 0), length):
+            columns, ages = divmod(starts + step, rows)
+            transitions = [
+                sources[column // width].transition(column % width, age)
+                for column, age in zip(columns, ages, strict=True)
+            ]
+            row = {x: np.stack([one[x] for one in transitions], 1) for x in transitions[0]}
+            row["starts"] |= ages == 0
+            self.write(row)
+
+    def transition(self, env: int, age: int) -> dict[str, np.ndarray]:
+        """Every field, `[1, ...]`, of one env's transition that is `age` rows after its oldest."""
+        slot = np.array([self.oldest_slot + age * self.num_envs + env]) % self.capacity
+        return {name: self.read(name, slot) for name in self.fields}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "shape": (self.capacity // self.num_envs, self.num_envs),
+            "written": self.written,
+            "fields": {name: torch.from_numpy(x[: len(self)]) for name, x in self.fields.items()},
+            "observation_shape": self._observation_shape,
+            "frames": self._frames and self._frames.state_dict(),
+        }
+
+    @classmethod
+    def from_state_dict(cls, saved: dict[str, Any]) -> "Ring":
+        ring = cls(*saved["shape"])
+        ring.written, ring._observation_shape = saved["written"], saved["observation_shape"]
+        for name, tensor in saved["fields"].items():
+            filled = tensor.numpy()
+            ring.fields[name] = np.zeros((ring.capacity, *filled.shape[1:]), filled.dtype)
+            ring.fields[name][: len(filled)] = filled
+        if saved["frames"]:
+            ring._frames = FramePool(ring._observation_shape, ring.capacity)
+            ring._frames.load_state_dict(saved["frames"])
+        return ring

@@ -1,0 +1,44 @@
+"""Several networks of one shape, run as one batched operation."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.nn.bodies import ACTIVATIONS, Body
+from lightning_rl.nn.config import NetworkConfig
+
+
+class EnsembleLinear(nn.Module):
+    """Independent linear layers, each initialised as `nn.Linear` is.
+
+    Takes `[member, batch, inputs]`, or `[batch, inputs]` for all members alike, and gives
+    `[member, batch, outputs]`.
+    """
+
+    def __init__(self, members: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
+        return torch.baddbmm(self.bias, x.expand(len(weight), -1, -1), weight)
+
+
+def layered_body(
+    make_linear: Callable[[int, int], nn.Module],
+    inputs: int,
+    hidden: Sequence[int],
+    config: NetworkConfig,
+) -> Body:
+    """Hidden layers of any kind of linear layer, such as `partial(EnsembleLinear, members)`."""
+    layers: list[nn.Module] = []
+    for width in hidden:
+        layers.append(make_linear(inputs, width))
+        if config.layer_norm:  # with no parameters, which members would share
+            layers.append(nn.LayerNorm(width, elementwise_affine=False))
+        layers.append(ACTIVATIONS[config.activation]())
+        inputs = width
+    return Body(layers, inputs)

@@ -1,0 +1,72 @@
+"""The network that gives action values."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.errors import SettingError
+from lightning_rl.nn.bodies import build_body
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.encoders import build_encoder
+from lightning_rl.nn.ensemble import EnsembleLinear, layered_body
+from lightning_rl.nn.noisy import NoisyLinear
+from lightning_rl.nn.stack import Stack
+
+
+class QNetwork(nn.Module):
+    """Prepared observations `[batch, size]` in, values `[member, batch, *shape]` out.
+
+    `shape` ends in `(dimension, choice)`. Members share the encoder, and a user's own body.
+    A dueling readout (Wang et al., 2016) adds one state value to each dimension's centred outputs.
+    """
+
+    def __init__(
+        self,
+        observations: ObservationCodec,
+        config: NetworkConfig,
+        shape: tuple[int, ...],
+        *,
+        members: int = 1,
+        dueling: bool = False,
+        noisy_sigma: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.members, self.shape = members, shape
+        make_linear: Callable[[int, int], nn.Module] = nn.Linear
+        if members > 1:
+            make_linear = partial(EnsembleLinear, members)
+        elif noisy_sigma is not None:
+            make_linear = partial(NoisyLinear, sigma=noisy_sigma)
+        encoder, size = build_encoder(observations, config)
+        if config.kind == "mlp" and config.class_path is None:
+            body = layered_body(make_linear, size, config.hidden, config)
+        else:
+            body = build_body(size, config.hidden, config)
+        if Stack(body.layers).state_size:
+            key = "network.class_path" if config.class_path else "network.kind"
+            raise SettingError(
+                key, f"{key} gives a network with a memory, which replay cannot train; use ppo"
+            )
+        self.encoder = nn.Sequential(*encoder)
+        self.body = nn.Sequential(*body.layers)
+        self.readout = make_linear(body.size, math.prod(shape))
+        self.value = make_linear(body.size, math.prod(shape[:-2])) if dueling else None
+        self._hidden = (*encoder, *body.layers)  # looking modules up costs as much as running them
+
+    def forward(self, x: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        """Noisy layers draw from `noise`, and without it use their mean weights."""
+        for layer in self._hidden:
+            x = _apply(layer, x, noise)
+        values = _apply(self.readout, x, noise).view(self.members, -1, *self.shape).float()
+        if self.value is None:
+            return values
+        state_value = _apply(self.value, x, noise).view(*values.shape[:-2], 1, 1)
+        return values + (state_value - values.mean(-1, keepdim=True))
+
+
+def _apply(layer: nn.Module, x: Tensor, noise: torch.Generator | None) -> Tensor:
+    return layer(x, noise) if isinstance(layer, NoisyLinear) else layer(x)

@@ -1,0 +1,129 @@
+"""Policies that act on action values."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from lightning_rl.errors import InputError
+from lightning_rl.functional.q_learning import best_actions, random_actions
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.q_network import QNetwork
+
+
+class QPolicy(Policy):
+    """Takes the best choice in each dimension; exploring, a random one `epsilon` of the time.
+
+    With a `prior_scale`, each member's values have those of a frozen random network added to them
+    (Osband et al., 2018). A subclass's own `options` are in `self.options` by the time that
+    `action_choices` and `value_shape` are called.
+    """
+
+    exists: Tensor | None
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        network: NetworkConfig,
+        *,
+        epsilon: float = 0.0,
+        dueling: bool = False,
+        members: int = 1,
+        prior_scale: float = 0.0,
+        noisy_sigma: float | None = None,
+        **options: Any,
+    ) -> None:
+        layers: Any = {"dueling": dueling, "members": members, "noisy_sigma": noisy_sigma}
+        options |= {"epsilon": epsilon, "prior_scale": prior_scale, **layers}
+        super().__init__(observation_space, action_space, network, **options)
+        self.epsilon, self.prior_scale = epsilon, prior_scale
+        self.choices = self.action_choices()
+        exists = torch.arange(max(self.choices)) < torch.tensor(self.choices).unsqueeze(1)
+        self.register_buffer("exists", None if exists.all() else exists, persistent=False)
+        self.q = QNetwork(self.observations, network, self.value_shape(), **layers)
+        self.prior: QNetwork | None = None
+        if prior_scale:
+            prior = QNetwork(self.observations, network, self.value_shape(), members=members)
+            self.prior = prior.requires_grad_(False)
+
+    def action_choices(self) -> tuple[int, ...]:
+        """How many choices each action dimension has."""
+        if self.actions.choices is None:
+            raise InputError(
+                f"dqn needs discrete actions, not {self.actions.space}; use sac, td3, ppo or "
+                "branching_dqn"
+            )
+        return self.actions.choices
+
+    def value_shape(self) -> tuple[int, ...]:
+        return (len(self.choices), max(self.choices))
+
+    def to_action(self, choice: Tensor) -> Tensor:
+        """The action that the policy gives, and replay keeps, for choices `[..., dimension]`."""
+        return choice
+
+    def to_choice(self, action: Tensor) -> Tensor:
+        """The inverse of `to_action`."""
+        return action
+
+    def values(self, observation: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        """Q for encoded observations, `[member, batch, dimension, choice]`."""
+        x = self.prepare(observation)
+        values = self.q(x, noise)
+        return values if self.prior is None else values.add(self.prior(x), alpha=self.prior_scale)
+
+    def allowed(self, mask: Tensor | None) -> Tensor | None:
+        """An env's action mask, or else the choices that exist; None if every one is allowed."""
+        return self.exists if mask is None else mask
+
+    def forward(
+        self,
+        observation: Tensor,
+        state: Tensor,
+        mask: Tensor | None = None,
+        noise: torch.Generator | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        allowed = self.allowed(mask)
+        choice, state = self.choose(self.values(observation, noise), state, allowed, noise)
+        if noise is not None and self.epsilon:
+            explores = torch.rand(choice.shape, generator=noise, device=noise.device) < self.epsilon
+            shape = (*choice.shape, max(self.choices))
+            choice = torch.where(explores, random_actions(shape, allowed, noise), choice)
+        return self.to_action(choice), state
+
+    def choose(
+        self, values: Tensor, state: Tensor, allowed: Tensor | None, noise: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        """Choices `[env, dimension]` before epsilon has its say, and the new state."""
+        return best_actions(values.mean(0) if len(values) > 1 else values[0], allowed), state
+
+
+class OptimisticQPolicy(QPolicy):
+    """Explores by the highest of its members' values. Its greedy action follows their mean."""
+
+    def choose(
+        self, values: Tensor, state: Tensor, allowed: Tensor | None, noise: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        return best_actions(values.mean(0) if noise is None else values.amax(0), allowed), state
+
+
+class SampledQPolicy(QPolicy):
+    """Explores by following one member for a whole episode. Its greedy action follows their mean.
+
+    The state is that member's number, counted from one.
+    """
+
+    state_size = 1
+
+    def choose(
+        self, values: Tensor, state: Tensor, allowed: Tensor | None, noise: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        if noise is None:
+            return super().choose(values, state, allowed, noise)
+        drawn = torch.empty_like(state).random_(1, len(values) + 1, generator=noise)
+        state = torch.where(state > 0, state, drawn)
+        envs = torch.arange(len(state), device=state.device)
+        return best_actions(values[state[:, 0].long() - 1, envs], allowed), state

@@ -1,0 +1,65 @@
+"""Adam SGLD, the optimiser of Langevin Monte Carlo DQN (Ishfaq et al., 2024)."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+
+class AdamSGLD(torch.optim.Optimizer):
+    """Stochastic gradient Langevin dynamics with an Adam-like drift, and no bias correction.
+
+        m = b1 m + (1 - b1) g        v = b2 v + (1 - b2) g^2
+        w = w - lr (g + a m / (sqrt(v) + eps)) + s sqrt(2 lr) N(0, I)
+
+    With `a = s = 0` it is SGD. The noise comes from `generator`, or else from torch's global one.
+    Under DDP every rank's generator must have the same seed, or the ranks' weights part.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-4,
+        a: float = 0.1,
+        s: float = 0.01,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        for name, value in {"lr": lr, "a": a, "s": s, "eps": eps}.items():
+            if not 0 <= value < math.inf:
+                raise ValueError(f"{name} must be finite and at least 0, not {value}")
+        if not all(0 <= beta < 1 for beta in betas):
+            raise ValueError(f"betas must be at least 0 and below 1, not {betas}")
+        super().__init__(params, {"lr": lr, "a": a, "s": s, "betas": betas, "eps": eps})
+        self.generator = generator
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "generator": self.generator}
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        with torch.no_grad():
+            for group in self.param_groups:
+                if weights := [p for p in group["params"] if p.grad is not None]:
+                    self._move(weights, group)
+        return loss
+
+    def _move(self, weights: list[Any], group: dict[str, Any]) -> None:
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight].update(m=torch.zeros_like(weight), v=torch.zeros_like(weight))
+        g = [weight.grad for weight in weights]
+        m, v = ([self.state[weight][name] for weight in weights] for name in "mv")
+        lr, (b1, b2) = group["lr"], group["betas"]
+        torch._foreach_lerp_(m, g, 1 - b1)
+        torch._foreach_mul_(v, b2)
+        torch._foreach_addcmul_(v, g, g, 1 - b2)
+        scratch = torch._foreach_sqrt(v)
+        torch._foreach_add_(scratch, group["eps"])
+        torch._foreach_addcdiv_(weights, m, scratch, -lr * group["a"])
+        torch._foreach_add_(weights, g, alpha=-lr)
+        if group["s"]:
+            noise = [tensor.normal_(generator=self.generator) for tensor in scratch]
+            torch._foreach_add_(weights, noise, alpha=group["s"] * math.sqrt(2 * lr))

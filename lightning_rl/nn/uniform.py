@@ -1,0 +1,25 @@
+"""Acting at random."""
+
+import torch
+from torch import Tensor
+
+from lightning_rl.functional.q_learning import random_actions
+from lightning_rl.nn.policy import Policy
+
+
+class UniformPolicy(Policy):
+    """Any allowed action with equal chance; a continuous one from [-1, 1] in each dimension."""
+
+    def forward(
+        self,
+        observation: Tensor,
+        state: Tensor,
+        mask: Tensor | None = None,
+        noise: torch.Generator | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        shape, choices, device = (len(state), self.actions.size), self.actions.choices, state.device
+        if choices is None:
+            return torch.empty(shape, device=device).uniform_(-1, 1, generator=noise), state
+        if mask is None:
+            mask = (torch.arange(max(choices)) < torch.tensor(choices).unsqueeze(1)).to(device)
+        return random_actions((*shape, max(choices)), mask, noise), state

@@ -1,0 +1,47 @@
+import torch
+
+from tests.support.cases import Case
+
+DQN = {
+    "name": "dqn",
+    "lr": 0.02,
+    "lr_schedule": "linear",
+    "batch_size": 32,
+    "rollout_steps": 4,
+    "updates_per_rollout": 2,
+    "learning_starts": 32,
+    "buffer_size": 100,
+    "target_every_steps": 16,
+    "epsilon_steps": 200,
+    "members": 3,
+}
+VARIANTS = {
+    "double": {},
+    "plain": {"dueling": True},
+    "noisy": {"n_step": 2},
+    "bootstrapped": {"prior_scale": 1.0, "prioritized": True},
+    "phe": {"dueling": True, "n_step": 3, "prioritized": True},
+    "langevin": {"sgld_steps": 2},
+}
+
+
+def best_q(agent, observation):
+    return agent.policy.values(torch.tensor([observation])).mean(0).max().item()
+
+
+def case(variant):
+    return Case(
+        f"dqn-{variant}",
+        {
+            "algorithm": {**DQN, "variant": variant, **VARIANTS[variant]},
+            "network": {"hidden": [16]},
+        },
+        actions=("discrete", "multi_discrete", "multi_binary"),
+        learning_steps=1600,
+        learning={"algorithm": {"learning_starts": 100, "buffer_size": 1000}},
+        value=best_q,
+        is_variant=variant != "double",
+    )
+
+
+CASES = [case(variant) for variant in VARIANTS]
