@@ -82,6 +82,7 @@ class Algorithm(EnvStepModule):
             self.interface = self.inspect()
         with seeded_globals(derive_seed(self.seed, "initial weights")):
             self.build()
+        self.policy.expects_mask = self.interface.has_action_mask
 
     def _section(self, schema: type, key: str, given: Any) -> Any:
         if given is None or isinstance(given, Mapping):

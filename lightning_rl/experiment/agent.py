@@ -1,5 +1,6 @@
 """A trained policy, ready to drive an environment."""
 
+import logging
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from lightning_rl.experiment.saved import open_saved
 from lightning_rl.nn.policy import Policy
 from lightning_rl.plugins import only_imports
 
+logger = logging.getLogger(__name__)
+
 
 class Agent:
     """Takes one env's raw observations and gives actions for its `step`."""
@@ -19,6 +22,7 @@ class Agent:
         self.policy = policy.eval()
         self._noise = torch.Generator(policy.device)
         self._noise.seed()
+        self._warns_of_no_mask = policy.expects_mask
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
@@ -33,6 +37,12 @@ class Agent:
         policy, mask = self.policy, None
         if action_mask is not None:
             mask = self._batch_of_one(policy.actions.encode_mask(action_mask))
+        elif self._warns_of_no_mask:
+            self._warns_of_no_mask = False
+            logger.warning(
+                "this agent was trained with action masks and was given none, so it may choose "
+                "a forbidden action; call act(observation, action_mask=info['action_mask'])"
+            )
         encoded = self._batch_of_one(policy.observations.encode(observation))
         action, self._state = policy(encoded, self._state, mask, None if greedy else self._noise)
         return policy.actions.decode(action.cpu().numpy())[0]

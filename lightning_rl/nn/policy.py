@@ -25,6 +25,7 @@ class Policy(nn.Module):
     """
 
     state_size: int = 0
+    expects_mask: bool = False  # it was trained with action masks
     byte_scale: Tensor | None
 
     def __init__(
@@ -89,6 +90,7 @@ class Policy(nn.Module):
             "action_space": space_to_plain(self.actions.space),
             "network": to_plain(self.network),
             "options": to_plain(self.options),
+            "expects_mask": self.expects_mask,
         }
 
     @staticmethod
@@ -97,9 +99,11 @@ class Policy(nn.Module):
         if not (isinstance(policy_class, type) and issubclass(policy_class, Policy)):
             raise InputError(f"'{blueprint['class_path']}' is not a Policy")
         with torch.random.fork_rng(devices=[]):  # initial weights must not use the caller's stream
-            return policy_class(
+            policy = policy_class(
                 space_from_plain(blueprint["observation_space"]),
                 space_from_plain(blueprint["action_space"]),
                 parse(NetworkConfig, blueprint["network"], "network"),
                 **blueprint["options"],
             )
+        policy.expects_mask = blueprint.get("expects_mask", False)
+        return policy
