@@ -1,12 +1,14 @@
 """Bodies: the hidden layers between an encoder and a readout."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
+from lightning_rl.errors import SettingError
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.recurrent import GRU, LSTM
 from lightning_rl.nn.spiking.body import SpikingBody
 from lightning_rl.nn.spiking.neurons import LeakyIntegrator
 from lightning_rl.nn.stack import Stack
@@ -41,12 +43,21 @@ def dense_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Bod
     return Body(layers, inputs)
 
 
+def recurrent_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
+    """Dense layers, then a recurrent one of the last width."""
+    dense = dense_body(inputs, hidden[:-1], config)
+    memory = {"lstm": LSTM, "gru": GRU}[config.kind](dense.size, hidden[-1])
+    return Body([*dense.layers, memory], hidden[-1])
+
+
 def spiking_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
     return Body([SpikingBody(inputs, hidden, config.spiking)], hidden[-1])
 
 
 BODIES: dict[str, Callable[[int, Sequence[int], NetworkConfig], Body]] = {
     "mlp": dense_body,
+    "lstm": recurrent_body,
+    "gru": recurrent_body,
     "spiking": spiking_body,
 }
 
@@ -68,3 +79,13 @@ def with_readout(body: Body, outputs: int, gain: float, config: NetworkConfig) -
     if readout.kind == "leaky":
         layers.append(LeakyIntegrator(outputs, readout.beta, readout.leak))
     return Stack(layers)
+
+
+def check_has_no_memory(layers: Iterable[nn.Module], config: NetworkConfig) -> None:
+    """Replay draws single steps, and keeps no state to go with them."""
+    if Stack(layers).state_size:
+        part = "class_path" if config.class_path else "readout" if config.kind == "mlp" else "kind"
+        key = f"network.{part}"
+        raise SettingError(
+            key, f"{key} gives a network with a memory, which replay cannot train; use ppo"
+        )

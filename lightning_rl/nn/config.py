@@ -21,7 +21,7 @@ class InputRange:
 class NetworkConfig:
     """A network is an encoder, a body of hidden layers and a readout."""
 
-    kind: Literal["mlp", "spiking"] = "mlp"
+    kind: Literal["mlp", "lstm", "gru", "spiking"] = "mlp"
     hidden: list[PositiveInt] = field(default_factory=lambda: [64, 64])
     critic_hidden: list[PositiveInt] | None = None
     activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = "tanh"
@@ -45,8 +45,10 @@ class NetworkConfig:
             raise _conflict("dense_critic", "shared=true")
         if self.kind == "spiking" and self.layer_norm:
             raise _conflict("layer_norm", "kind=spiking")
-        if self.kind == "spiking" and not self.hidden:
-            raise SettingError("network.hidden", "network.hidden needs a layer of spiking neurons")
+        if self.kind != "mlp" and not self.hidden:
+            raise SettingError(
+                "network.hidden", f"network.hidden needs a layer for network.kind={self.kind}"
+            )
 
 
 def _conflict(key: str, other: str) -> SettingError:

@@ -8,13 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.envs.observations import ObservationCodec
-from lightning_rl.errors import SettingError
-from lightning_rl.nn.bodies import build_body
+from lightning_rl.nn.bodies import build_body, check_has_no_memory
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import build_encoder
 from lightning_rl.nn.ensemble import EnsembleLinear, layered_body
 from lightning_rl.nn.noisy import NoisyLinear
-from lightning_rl.nn.stack import Stack
 
 
 class QNetwork(nn.Module):
@@ -46,11 +44,7 @@ class QNetwork(nn.Module):
             body = layered_body(make_linear, size, config.hidden, config)
         else:
             body = build_body(size, config.hidden, config)
-        if Stack(body.layers).state_size:
-            key = "network.class_path" if config.class_path else "network.kind"
-            raise SettingError(
-                key, f"{key} gives a network with a memory, which replay cannot train; use ppo"
-            )
+        check_has_no_memory(body.layers, config)
         self.encoder = nn.Sequential(*encoder)
         self.body = nn.Sequential(*body.layers)
         self.readout = make_linear(body.size, math.prod(shape))

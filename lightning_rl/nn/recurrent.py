@@ -1,0 +1,87 @@
+"""LSTM and GRU layers."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.nn.stack import StatefulLayer
+
+
+class RecurrentLayer(StatefulLayer):
+    """One of torch's recurrent modules, which steps while acting and takes whole sequences after.
+
+    Torch's fused kernels cannot clear the state midway, so `unroll` cuts each env's steps where an
+    episode starts, and gives them the stretches as separate sequences.
+    """
+
+    def __init__(self, rnn: nn.RNNBase, state_size: int) -> None:
+        super().__init__()
+        self.rnn = rnn
+        self.state_size = state_size
+        for name, parameter in rnn.named_parameters():
+            (nn.init.zeros_ if name.startswith("bias") else nn.init.orthogonal_)(parameter)
+
+    def run(self, x: Tensor, state: Tensor) -> Tensor:
+        """Outputs for `[time, sequence, features]` with no episode starts in it."""
+        raise NotImplementedError
+
+    def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+        steps, envs = starts.shape
+        rows = x.flatten(0, 1)
+        outputs, places = [], []
+        for time, env, length in _stretches(starts):
+            offset = torch.arange(int(length.max()), device=x.device).unsqueeze(1)
+            # Padding repeats real steps. It comes last, so it changes no output that is kept.
+            index = (time + offset).clamp(max=steps - 1) * envs + env
+            padded = rows.index_select(0, index.flatten()).unflatten(0, index.shape)
+            carried = ~starts[time, env].unsqueeze(1)
+            outputs.append(self.run(padded, state[env] * carried).flatten(0, 1))
+            places.append(index.masked_fill(offset >= length, len(rows)).flatten())
+        in_order = torch.cat(places).argsort()[: len(rows)]
+        return torch.cat(outputs).index_select(0, in_order).unflatten(0, (steps, envs))
+
+
+class LSTM(RecurrentLayer):
+    """Long short-term memory (Hochreiter and Schmidhuber, 1997); the state is output, then cell."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__(nn.LSTM(inputs, width), state_size=2 * width)
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        output, cell = torch.lstm_cell(x, state.chunk(2, -1), *self.rnn.all_weights[0])
+        return output, torch.cat([output, cell], -1).to(state.dtype)
+
+    def run(self, x: Tensor, state: Tensor) -> Tensor:
+        output, cell = (half.contiguous() for half in state.unsqueeze(0).chunk(2, -1))
+        return self.rnn(x, (output, cell))[0]
+
+
+class GRU(RecurrentLayer):
+    """A gated recurrent unit (Cho et al., 2014); the state is its last output."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__(nn.GRU(inputs, width), state_size=width)
+
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        output = torch.gru_cell(x, state, *self.rnn.all_weights[0])
+        return output, output.to(state.dtype)
+
+    def run(self, x: Tensor, state: Tensor) -> Tensor:
+        return self.rnn(x, state.unsqueeze(0).contiguous())[0]
+
+
+def _stretches(starts: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """The first step, env and length of each stretch of one episode, in groups of like length.
+
+    Lengths in a group differ by less than a factor of four, so that one long episode among many
+    short ones does not multiply the work. Packed sequences would miss the CPU's fused LSTM.
+    """
+    steps = len(starts)
+    begins = starts.T.clone()
+    begins[:, 0] = True
+    env, time = begins.nonzero().unbind(1)
+    length = (time.roll(-1) - time - 1) % steps + 1  # an env's last stretch is followed by a 0
+    group = (length.max() / length).log2() // 2
+    for members in group == group.unique().unsqueeze(1):
+        yield time[members], env[members], length[members]
