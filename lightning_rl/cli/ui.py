@@ -29,8 +29,12 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
     if is_server(uri):
         return {"url": without_credentials(uri), "served": False}
     port = _free_port(args.port)
-    open_client(uri)
-    url = f"http://{_HOST}:{port}"
+    client = open_client(uri)
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    newest = client.search_runs(experiments, max_results=1) if experiments else []
+    page = f"experiments/{newest[0].info.experiment_id}/runs" if newest else "experiments"
+    # A browser that has not been told otherwise opens MLflow's view for language-model traces.
+    url = f"http://{_HOST}:{port}/#/{page}?workflowType=machine_learning"
     _serve(uri, port, f"MLflow's UI is at {url} (Ctrl-C stops it)")
     return {"url": url, "served": True}
 

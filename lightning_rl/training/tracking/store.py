@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PAGE_SIZE = 1000
-# Without this tag MLflow's UI opens an experiment in its view for language-model traces.
+# For those versions of MLflow's UI that choose their view by the kind of experiment.
 _TRAINING_EXPERIMENT = {"mlflow.experimentKind": "custom_model_development"}
 
 
