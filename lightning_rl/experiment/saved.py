@@ -1,10 +1,12 @@
 """Opening what an earlier run stored."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from lightning_rl.algorithms.federation.saved import client_checkpoint
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
 from lightning_rl.experiment.config import read_config
 from lightning_rl.training.tracking import find_checkpoint
@@ -23,7 +25,14 @@ class SavedRun:
 def open_saved(
     reference: str | Path, overrides: Sequence[str] = (), prefer: Literal["last", "best"] = "best"
 ) -> SavedRun:
-    """A checkpoint file or folder, or that of an MLflow run in the store that `overrides` name."""
+    """A checkpoint file or folder, or that of an MLflow run in the store that `overrides` name.
+
+    With `@client_N` after it, that client's policy and env out of a federation's checkpoint.
+    """
+    client = re.fullmatch(r"(.+)@client_([0-9]{1,9})", str(reference))
+    if client and not Path(reference).exists():
+        whole = open_saved(client[1], overrides, prefer)
+        return SavedRun(whole.path, client_checkpoint(whole.checkpoint, int(client[2]), whole.path))
     uri = read_config([], overrides).layers.values.get("tracking", {}).get("uri")
     path = find_checkpoint(reference, uri and str(uri), prefer).resolve()
     return SavedRun(path, read_checkpoint(path))

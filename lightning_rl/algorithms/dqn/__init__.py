@@ -1,5 +1,5 @@
 """Deep Q-learning, its ways to explore, and federation."""
 
-from lightning_rl.algorithms.dqn.learner import QLearning as DQN
+from lightning_rl.algorithms.dqn.federated import DQN
 
 __all__ = ["DQN"]

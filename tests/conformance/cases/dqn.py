@@ -1,3 +1,5 @@
+import dataclasses
+
 import torch
 
 from tests.support.cases import Case
@@ -20,7 +22,7 @@ VARIANTS = {
     "plain": {"dueling": True},
     "noisy": {"n_step": 2},
     "bootstrapped": {"prior_scale": 1.0, "prioritized": True},
-    "phe": {"dueling": True, "n_step": 3, "prioritized": True},
+    "phe": {"dueling": True, "n_step": 3, "lr": 0.01},
     "langevin": {"sgld_steps": 2},
 }
 
@@ -44,4 +46,24 @@ def case(variant):
     )
 
 
+def federated(alone, **federation):
+    algorithm = {**alone.config["algorithm"], "federation": {"clients": 2, **federation}}
+    return dataclasses.replace(
+        alone,
+        id=f"{alone.id}-federated",
+        config={**alone.config, "algorithm": algorithm},
+        learning_steps=2 * alone.learning_steps,
+        is_variant=True,
+    )
+
+
+FEDERATIONS = {
+    "double": {"every_steps": 48},
+    "plain": {"every_steps": 16, "sync": "exponential"},
+    "noisy": {"every_steps": 48, "weighting": "samples"},
+    "bootstrapped": {"every_episodes": 4, "weighting": "score"},
+    "phe": {"every_steps": 48, "personal": ["readout"]},
+    "langevin": {"every_episodes": 4},
+}
 CASES = [case(variant) for variant in VARIANTS]
+CASES += [federated(case(variant), **FEDERATIONS[variant]) for variant in VARIANTS]

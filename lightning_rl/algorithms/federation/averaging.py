@@ -1,0 +1,61 @@
+"""What is averaged, and with what weights."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.algorithms.federation.settings import KEY, FederationSettings
+from lightning_rl.algorithms.ranks import Ranks
+from lightning_rl.errors import SettingError, suggestion
+
+
+def split_layers(policy: nn.Module, settings: FederationSettings) -> tuple[list[str], list[str]]:
+    """The names of the shared tensors that change in training, and of the personal ones.
+
+    Frozen parameters, such as priors, are neither: every client starts with the same.
+    """
+    frozen = {name for name, weight in policy.named_parameters() if not weight.requires_grad}
+    tensors = policy.state_dict().items()
+    names = [name for name, x in tensors if x.is_floating_point() and name not in frozen]
+    personal = set(names if settings.sync == "never" else ())
+    for part in settings.personal:
+        matches = [name for name in names if f".{part}." in f".{name}."]
+        if not matches:
+            layers = list(dict.fromkeys(name.rpartition(".")[0] for name in names))
+            hint = suggestion(part, layers) or f"; the layers are {', '.join(layers)}"
+            raise SettingError(f"{KEY}.personal", f"{KEY}.personal: no layer is '{part}'{hint}")
+        personal.update(matches)
+    return [x for x in names if x not in personal], [x for x in names if x in personal]
+
+
+def client_weights(weighting: str, steps: Sequence[int], scores: Sequence[float]) -> np.ndarray:
+    """Each client's share of an average. A score is NaN until a client has ended an episode.
+
+    Returns may be negative and of any scale, so scores are standardised and then softmaxed.
+    """
+    weights = np.ones(len(steps))
+    known = [score for score in scores if not np.isnan(score)]
+    if weighting == "samples" and any(steps):
+        weights = np.array(steps, float)
+    elif weighting == "score" and len(set(known)) > 1:
+        weights = np.exp(np.nan_to_num((np.array(scores) - np.mean(known)) / np.std(known)))
+    return weights / weights.sum()
+
+
+def weighted_sum(
+    models: Sequence[list[Tensor]], weights: Sequence[float], ranks: Ranks
+) -> list[Tensor]:
+    """Tensor by tensor, the sum over every rank's `models`; an ensemble's members stay apart.
+
+    In double precision, so that the result does not depend on how clients are dealt to ranks.
+    """
+    sizes = [tensor.numel() for tensor in models[0]]
+    total = torch.zeros(sum(sizes), dtype=torch.float64, device=ranks.device)
+    parts = total.split(sizes)
+    for model, weight in zip(models, weights, strict=True):
+        for part, tensor in zip(parts, model, strict=True):
+            part.add_(tensor.flatten(), alpha=weight)
+    parts = ranks.sum(total).split(sizes)
+    return [part.view_as(like) for part, like in zip(parts, models[0], strict=True)]

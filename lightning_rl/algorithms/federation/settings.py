@@ -1,0 +1,59 @@
+"""The `algorithm.federation` section of a config."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.errors import SettingError
+from lightning_rl.schema import PositiveInt, Range, parse, to_plain
+from lightning_rl.schema.convert import field_values
+
+KEY = "algorithm.federation"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FederationSettings:
+    """`env` and the rest of `algorithm` describe each client, and the intervals count for one."""
+
+    enabled: bool = True
+    clients: Annotated[int, Range(1, 10_000)] | list[dict[str, Any]] = 4  # or what each overrides
+    sync: Literal["periodic", "exponential", "never"] = "periodic"
+    every_steps: PositiveInt = 1_000
+    every_episodes: PositiveInt | None = None  # if set, in place of `every_steps`
+    base: Annotated[float, Range(gt=1)] = 1.6
+    weighting: Literal["uniform", "samples", "score"] = "uniform"
+    personal: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not self.clients:
+            raise SettingError(f"{KEY}.clients", f"{KEY}.clients must not be empty")
+
+    def envs(self, inherited: EnvConfig) -> list[EnvConfig]:
+        """Each client's env."""
+        if isinstance(self.clients, int):
+            return [inherited] * self.clients
+        base = field_values(inherited) | {"pixels": to_plain(inherited.pixels)}
+        return [
+            parse(EnvConfig, overlay(base, own), f"{KEY}.clients.{number}")
+            for number, own in enumerate(self.clients)
+        ]
+
+    def times_reached(self, steps: float, episodes: float) -> int:
+        """How many times for a round have come, after this many steps and episodes a client."""
+        intervals = (
+            episodes / self.every_episodes if self.every_episodes else steps / self.every_steps
+        )
+        if self.sync == "never" or intervals < 1:
+            return 0
+        if self.sync == "periodic":
+            return math.floor(intervals)
+        return 1 + math.floor(math.log(intervals, self.base) + 1e-9)
+
+
+def overlay(base: Any, own: Any) -> Any:
+    """A client's `own` keys over the `base` env section; mappings merge, all else replaces."""
+    if not (isinstance(base, Mapping) and isinstance(own, Mapping)):
+        return own
+    return {**base, **{key: overlay(base.get(key), value) for key, value in own.items()}}
