@@ -1,0 +1,114 @@
+"""`solve`: from a map, starts and goals to paths."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lightning_rl.errors import InputError, suggestion
+from lightning_rl.mapf.instance import checked_instance
+from lightning_rl.mapf.lacam import SEARCH_BUDGET, lacam
+from lightning_rl.mapf.play import Driver, Outcome, Pibt, Replay, play
+from lightning_rl.mapf.task import MAX_STEPS
+from lightning_rl.mapf.world import COSTS, World
+from lightning_rl.schema import NonNegativeInt, PositiveInt
+from lightning_rl.schema.convert import convert
+
+if TYPE_CHECKING:
+    from lightning_rl.mapf.policy import PicoPolicy
+
+SOLVERS = ("policy", "lacam", "pibt")
+DEFAULT_POLICY = Path(__file__).with_name("default_policy.ckpt")
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """`paths` is `[T + 1, N, 2]`, as (row, column), and obeys the rules even when not `solved`.
+
+    A collision is a move that the world refused, leaving its agent in place.
+    """
+
+    solved: bool
+    paths: np.ndarray
+    makespan: int
+    sum_of_costs: int
+    moves: int
+    agent_collisions: int
+    obstacle_collisions: int
+
+
+def solve(
+    grid: ArrayLike,
+    starts: ArrayLike,
+    goals: ArrayLike,
+    solver: Any = "policy",
+    shield: bool = True,
+    max_steps: int | None = None,
+    *,
+    seed: int = 0,
+    diagonal: bool = False,
+    search_budget: int = SEARCH_BUDGET,
+) -> Plan:
+    """Paths on a bool `[H, W]` grid, where True is blocked, between (row, column) cells.
+
+    `solver` is "policy" (the one shipped), "lacam", "pibt", or an agent from `lightning_rl.load`.
+    `shield` applies to policies, and `search_budget` to LaCAM. `max_steps` is by default four times
+    the longest trip, and at least 256.
+    """
+    max_steps = convert(PositiveInt | None, max_steps, "max_steps")
+    search_budget = convert(PositiveInt, search_budget, "search_budget")
+    streams = [np.random.default_rng(convert(NonNegativeInt, seed, "seed"))]
+    world = World.of([checked_instance(grid, starts, goals)], diagonal)
+    max_steps = max_steps or max(MAX_STEPS, 4 * int(world.distance_left().max()))
+    (outcome,) = solve_worlds(world, streams, solver, shield, max_steps, search_budget)
+    costs = {name: int(outcome.metrics[name]) for name in COSTS}
+    return Plan(bool(outcome.metrics["success"]), outcome.paths, **costs)
+
+
+def solve_worlds(
+    world: World,
+    streams: Sequence[np.random.Generator],
+    solver: Any,
+    shield: bool,
+    max_steps: int,
+    search_budget: int = SEARCH_BUDGET,
+) -> list[Outcome]:
+    """Solve a batch of fresh worlds, each with a random stream of its own."""
+    driver: Driver
+    if solver == "lacam":
+        found = [lacam(world, i, rng, max_steps, search_budget) for i, rng in enumerate(streams)]
+        plans = [world.cells[[i]] if plan is None else plan for i, plan in enumerate(found)]
+        driver, max_steps = Replay(plans), max(map(len, plans)) - 1
+    elif solver == "pibt":
+        driver = Pibt(streams)
+    else:
+        from lightning_rl.mapf.pilot import Pilot  # the planners need no torch
+
+        driver = Pilot(_find_policy(solver, world.diagonal), streams, shield)
+    return play(world, driver, max_steps)
+
+
+def _find_policy(solver: Any, diagonal: bool) -> "PicoPolicy":
+    from lightning_rl.mapf.policy import PicoPolicy
+
+    if isinstance(solver, str) and solver != "policy":
+        hint = suggestion(solver, SOLVERS) or f"; choose from {', '.join(SOLVERS)}"
+        raise InputError(f"unknown solver '{solver}'{hint}")
+    policy = _default_policy() if solver == "policy" else getattr(solver, "policy", solver)
+    if not isinstance(policy, PicoPolicy):
+        raise InputError(f"solve needs an agent trained by pico, not a {type(policy).__name__}")
+    if policy.diagonal != diagonal:
+        trained = "with" if policy.diagonal else "without"
+        raise InputError(f"this policy was trained {trained} diagonal moves; solve {trained} them")
+    return policy
+
+
+@functools.cache
+def _default_policy() -> Any:
+    from lightning_rl.data.checkpoint import read_checkpoint, restore_policy
+
+    return restore_policy(read_checkpoint(DEFAULT_POLICY))

@@ -1,0 +1,56 @@
+"""A check of finished plans that shares no code with the world or the planners."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Point = tuple[int, int]
+
+
+def find_faults(
+    grid: ArrayLike, starts: ArrayLike, goals: ArrayLike, paths: ArrayLike, diagonal: bool = False
+) -> list[str]:
+    """Every way in which `paths`, `[T + 1, N, 2]`, break the rules; empty for a valid solution."""
+    free = set(_points(np.argwhere(~np.asarray(grid, bool))))
+    steps = [_points(step) for step in np.asarray(paths)]
+    faults = []
+    if not steps or steps[0] != _points(starts):
+        faults.append("the paths do not begin at the starts")
+    if not steps or steps[-1] != _points(goals):
+        faults.append("the paths do not end at the goals")
+    for time, points in enumerate(steps):
+        faults += [f"step {time}: {fault}" for fault in _bad_places(free, points)]
+    for time, (before, after) in enumerate(pairwise(steps), start=1):
+        faults += [f"step {time}: {fault}" for fault in _bad_moves(free, before, after, diagonal)]
+    return faults
+
+
+def _points(pairs: ArrayLike) -> list[Point]:
+    return [(row, column) for row, column in np.asarray(pairs).tolist()]
+
+
+def _bad_places(free: set[Point], points: list[Point]) -> Iterator[str]:
+    first_at: dict[Point, int] = {}
+    for agent, point in enumerate(points):
+        if point not in free:
+            yield f"agent {agent} is on a wall or off the map"
+        if (other := first_at.setdefault(point, agent)) != agent:
+            yield f"agents {other} and {agent} share a cell"
+
+
+def _bad_moves(
+    free: set[Point], before: list[Point], after: list[Point], diagonal: bool
+) -> Iterator[str]:
+    first_through: dict[Point, int] = {}  # moves that swap or cross have the same midpoint
+    for agent, ((row, column), (to_row, to_column)) in enumerate(zip(before, after, strict=True)):
+        rows, columns = abs(to_row - row), abs(to_column - column)
+        if (max(rows, columns) if diagonal else rows + columns) > 1:
+            yield f"agent {agent} jumps"
+        elif rows and columns and not {(row, to_column), (to_row, column)} <= free:
+            yield f"agent {agent} cuts the corner of a wall"
+        elif (
+            other := first_through.setdefault((row + to_row, column + to_column), agent)
+        ) != agent:
+            yield f"agents {other} and {agent} pass through each other"
