@@ -1,5 +1,5 @@
 # Land on the moon with four discrete actions (extra: box2d).
-total_steps: 1_000_000
+total_steps: 999_000
 env: {id: LunarLander-v3, num_envs: 32}
 algorithm:
   name: ppo
