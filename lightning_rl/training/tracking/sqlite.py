@@ -74,8 +74,9 @@ def check(database: Path, *, write: bool) -> None:
 
 
 def metric_history(database: Path, run_id: str, key: str) -> list[tuple[int, int, float]]:
-    """Read directly, since MLflow's object mapper takes 10 s over 200,000 points."""
-    query = "SELECT step, timestamp, value, is_nan FROM metrics WHERE run_uuid = ? AND key = ?"
+    """Read directly, since MLflow's own call takes 10 s over 200,000 points."""
+    # The plus sign keeps SQLite off the primary key, by which it would scan every run's points.
+    query = "SELECT step, timestamp, value, is_nan FROM metrics WHERE run_uuid = ? AND +key = ?"
     with closing(sqlite3.connect(database, timeout=_BUSY_SECONDS)) as connection:
         rows = connection.execute(query, (run_id, key)).fetchall()
     return [(step, time, math.nan if is_nan else value) for step, time, value, is_nan in rows]
