@@ -22,6 +22,7 @@ from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
+from lightning_rl.envs.rewards import summed
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vectorize import make_vector_env
 from lightning_rl.errors import InputError
@@ -93,10 +94,11 @@ class Algorithm(EnvStepModule):
         """What the env takes and gives, or an `InputError` if this algorithm cannot train on it."""
         interface = inspect_env(self.env)
         if interface.reward_shape and not self.takes_vector_rewards:
+            count = interface.reward_shape[0]
             raise InputError(
-                f"{interface.name} pays a vector of {interface.reward_shape[0]} rewards, and "
-                f"{type(self).__name__} needs one number; scalarise it with a wrapper in "
-                "env.wrappers"
+                f"{interface.name} pays a vector of {count} rewards, and {type(self).__name__} "
+                "needs one number; scalarise it with weights, such as env.reward: "
+                f"{summed(self.env.reward, count)}, or rank them with lexicographic_dqn"
             )
         self.evaluator = Evaluator(self.env, interface, self.eval_config)
         return interface

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+from lightning_rl.envs.rewards import Objective
 from lightning_rl.errors import SettingError
 from lightning_rl.plugins import Plugin
 from lightning_rl.schema import NonNegative, PositiveInt, Range
@@ -33,6 +34,7 @@ class EnvConfig:
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[Plugin] = field(default_factory=list)
     pixels: PixelsConfig | None = None
+    reward: list[Objective] = field(default_factory=list)  # most important first
     max_episode_steps: PositiveInt | None = None
     observation_noise: NonNegative = 0.0
     use_action_mask: bool = True
@@ -45,6 +47,11 @@ class EnvConfig:
                 "env.id",
                 "env.id must be a Gymnasium id such as CartPole-v1, or a function that returns "
                 f"an env, not {self.id!r}",
+            )
+        if not all(self.reward):
+            raise SettingError(
+                "env.reward",
+                "env.reward has an objective with no terms; [] is the env's own reward",
             )
 
     @classmethod

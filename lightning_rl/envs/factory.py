@@ -15,6 +15,7 @@ from lightning_rl.envs import mario
 from lightning_rl.envs.atari import PLAIN_EMULATOR, QuickReseed, atari_pixels, is_atari
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.pixels import add_pixel_pipeline
+from lightning_rl.envs.rewards import MujocoMetrics, WeightedReward, is_mujoco
 from lightning_rl.envs.wrappers import ObservationNoise
 from lightning_rl.errors import SettingError, require_extra, suggestion
 from lightning_rl.plugins import import_module, import_object
@@ -29,7 +30,7 @@ _REGISTERING_PACKAGES = ("ale_py", "mo_gymnasium")
 
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
-    """The env named by `config.id`, inside its time limit, wrappers, pixel pipeline and noise."""
+    """The env named by `config.id`, inside its time limit, wrappers, pixels, reward and noise."""
     kwargs = {**config.kwargs, **({"render_mode": render_mode} if render_mode else {})}
     source, pixels, limit = find_env(config), config.pixels, config.max_episode_steps
     if pixels and limit:
@@ -41,8 +42,12 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
         env = _create(config, source, kwargs, limit)
     for wrapper in config.wrappers:
         env = wrapper.build(env)
+    if is_mujoco(env):
+        env = MujocoMetrics(env)
     if pixels:
         env = add_pixel_pipeline(env, pixels, flickers=is_atari(source))
+    if config.reward:
+        env = WeightedReward(env, config.reward)
     return ObservationNoise(env, config.observation_noise) if config.observation_noise else env
 
 

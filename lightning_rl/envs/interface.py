@@ -1,6 +1,7 @@
 """What an environment takes and gives, found by trying one copy before any work starts."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -35,6 +36,15 @@ def inspect_env(config: EnvConfig) -> EnvInterface:
             raise InputError(f"{config.name}: {error}") from None
 
 
+def step_once(env: gym.Env, info: dict[str, Any]) -> tuple[Any, ...]:
+    """Take the middle or first action, of those that the last `info` allows."""
+    actions = ActionCodec.of(env.action_space)
+    action = np.zeros(actions.size, dtype=np.int64)
+    if actions.choices and "action_mask" in info:
+        action = actions.encode_mask(info["action_mask"]).argmax(1)
+    return env.step(actions.decode(action[None])[0])
+
+
 def _inspect(env: gym.Env, config: EnvConfig) -> EnvInterface:
     for field in ("observation_space", "action_space"):
         if not isinstance(getattr(env, field, None), gym.Space):
@@ -51,8 +61,11 @@ def _inspect(env: gym.Env, config: EnvConfig) -> EnvInterface:
     masked = config.use_action_mask and "action_mask" in info
     if masked:
         actions.encode_mask(info["action_mask"])
-    has_objectives = env.has_wrapper_attr("reward_space")
-    reward_shape = env.get_wrapper_attr("reward_space").shape if has_objectives else ()
+    reward_shape: tuple[int, ...] = ()
+    if env.has_wrapper_attr("reward_space"):
+        # A wrapper that scalarises leaves the space as it was. The step also tries `env.reward`.
+        count = np.size(step_once(env, info if masked else {})[1])
+        reward_shape = (count,) if count > 1 else ()
     has_limit = env.has_wrapper_attr("_max_episode_steps")
     limit = env.get_wrapper_attr("_max_episode_steps") if has_limit else None
     spaces = (env.observation_space, env.action_space)
