@@ -7,6 +7,8 @@ from lightning_rl.plugins import import_object
 _CLASSES = {
     "a2c": "a2c:A2C",
     "dqn": "dqn:DQN",
+    "branching_dqn": "branching_dqn:BranchingDQN",
+    "lexicographic_dqn": "lexicographic_dqn:LexicographicDQN",
     "ppo": "ppo:PPO",
 }
 

@@ -16,7 +16,7 @@ from lightning_rl.functional.q_learning import action_value
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.q_policy import QPolicy
 
-_LOSSES: dict[str, Any] = {"huber": nn.functional.huber_loss, "squared": nn.functional.mse_loss}
+LOSSES: dict[str, Any] = {"huber": nn.functional.huber_loss, "squared": nn.functional.mse_loss}
 
 
 class QLearning(OffPolicy):
@@ -88,7 +88,7 @@ class QLearning(OffPolicy):
         with torch.no_grad():
             target = self.targets(batch)
         value = self.predictions(batch)
-        errors = _LOSSES[self.settings.loss](value, target, reduction="none")
+        errors = LOSSES[self.settings.loss](value, target, reduction="none")
         loss = self.variant.loss(errors, batch, self.policy)
         self.metrics.add("loss/q", loss)
         self.descend(loss, max_norm=self.settings.max_grad_norm)

@@ -1,0 +1,150 @@
+"""Lexicographic DQN (Skalse et al., 2022): objectives in order of priority, with no weights."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.algorithms.branching_dqn import BranchingDQN, BranchingSettings
+from lightning_rl.algorithms.dqn.learner import LOSSES
+from lightning_rl.algorithms.dqn.variants import Double
+from lightning_rl.data.replay import ReplayBatch
+from lightning_rl.errors import SettingError
+from lightning_rl.functional.q_learning import action_value
+from lightning_rl.functional.returns import td_target
+from lightning_rl.nn.lexicographic import LexicographicPolicy
+from lightning_rl.nn.q_policy import QPolicy
+from lightning_rl.schema import Fraction, NonNegative, Positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class LexicographicSettings(BranchingSettings):
+    """A list has an entry for each objective, and one number stands for them all."""
+
+    variant: Literal["plain", "double", "noisy", "langevin"] = "double"
+    gamma: Fraction | list[Fraction] = 0.99  # type: ignore[assignment]
+    slack: NonNegative | list[NonNegative] = 0.1
+    relative_slack: NonNegative | list[NonNegative] = 0.0
+    loss_gate: Positive | list[Positive] | None = None  # the last objective needs no entry
+
+
+class LexicographicDQN(BranchingDQN):
+    """Learns a Q for each objective, bootstrapping from the actions that those above it accept."""
+
+    Settings: ClassVar[type] = LexicographicSettings
+    takes_vector_rewards = True
+    settings: LexicographicSettings
+    policy: LexicographicPolicy
+
+    def build(self) -> None:
+        self.objectives = math.prod(self.interface.reward_shape)
+        self.gammas = self._for_each("gamma", self.objectives)
+        super().build()
+        if len(self.policy.choices) > 1 and any(self.policy.options["relative_slack"]):
+            raise SettingError(
+                "algorithm.relative_slack",
+                "algorithm.relative_slack needs actions of one dimension, since with several the "
+                "level of each one's values is arbitrary; use algorithm.slack",
+            )
+        self.gate: LossGate | None = None
+        if self.settings.loss_gate is not None:
+            self.gate = LossGate(self._for_each("loss_gate", self.objectives - 1))
+
+    def policy_class(self) -> type[QPolicy]:
+        return LexicographicPolicy
+
+    def make_policy(self, **options: Any) -> QPolicy:
+        slack = self._for_each("slack", self.objectives)
+        return super().make_policy(
+            slack=[self.settings.reward_scale * each for each in slack],
+            relative_slack=self._for_each("relative_slack", self.objectives),
+            **options,
+        )
+
+    def _for_each(self, name: str, count: int) -> list[float]:
+        given = getattr(self.settings, name)
+        if not isinstance(given, list):
+            return [given] * count
+        if len(given) not in (count, self.objectives):
+            raise SettingError(
+                f"algorithm.{name}",
+                f"algorithm.{name} lists {len(given)} values, and {self.interface.name} has "
+                f"{self.objectives} objectives; give one for each, or one number for all",
+            )
+        return given[:count]
+
+    def discounts(self) -> float | list[float]:
+        return self.gammas if self.interface.reward_shape else self.gammas[0]
+
+    def update(self, batch: ReplayBatch) -> Tensor:
+        with torch.no_grad():
+            target = self.targets(batch)
+        value = self.predictions(batch)
+        errors = LOSSES[self.settings.loss](value, target, reduction="none")
+        losses = torch.stack([batch.mean(own) for own in errors])
+        td_errors = (target - value.detach()).abs()
+        for objective, loss in enumerate(losses):
+            self.metrics.add(f"loss/q_{objective}", loss)
+            if self.is_reporting:
+                self.metrics.add(f"value/q_mean_{objective}", value[objective].mean())
+
+        if self.gate is not None:
+            is_open = self.gate(self.ranks.sum(losses.detach()) / self.ranks.size)
+            losses, td_errors = losses * is_open, td_errors * is_open.unsqueeze(1)
+            self.metrics.add("schedule/objectives_trained", is_open.sum())
+        loss = losses.mean()
+        self.metrics.add("loss/q", loss)
+        self.descend(loss, max_norm=self.settings.max_grad_norm)
+        return td_errors.mean(0)
+
+    def predictions(self, batch: ReplayBatch) -> Tensor:
+        """Each objective's Q of the actions taken, `[objective, batch]`."""
+        values = self.policy.values(batch.observation, self.variant.noise)[0]
+        return action_value(values, self.policy.to_choice(batch.action).unsqueeze(1)).T
+
+    def targets(self, batch: ReplayBatch) -> Tensor:
+        observation, noise = batch.next_observation, self.variant.noise
+        values = self.target.values(observation, noise)
+        is_double = isinstance(self.variant, Double)
+        choosing = self.policy.values(observation, noise) if is_double else values
+        best, _ = self.policy.select(choosing, self.policy.allowed(batch.next_action_mask))
+        next_value = action_value(values[0], best)
+        reward, discount = (x.view_as(next_value) for x in (batch.reward, batch.discount))
+        return td_target(reward, discount, next_value).T
+
+    def is_better(self, new: dict[str, float], best: dict[str, float]) -> bool:
+        """Mean returns are compared in order of priority: a later one only breaks a tie."""
+        names = ["eval/return_mean", *(f"eval/return_{i}" for i in range(1, self.objectives))]
+        return [new[name] for name in names] >= [best[name] for name in names]
+
+
+class LossGate(nn.Module):
+    """Lets an objective train, for good, once the loss of the one above is under its threshold.
+
+    Losses are averaged over `window` updates, as one minibatch may hold no reward at all.
+    """
+
+    window = 100
+    thresholds: Tensor
+    is_open: Tensor
+    total: Tensor
+    count: Tensor
+
+    def __init__(self, thresholds: list[float]) -> None:
+        super().__init__()
+        self.register_buffer("thresholds", torch.tensor(thresholds), persistent=False)
+        self.register_buffer("is_open", torch.arange(len(thresholds) + 1) == 0)
+        self.register_buffer("total", torch.zeros(len(thresholds)))
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, losses: Tensor) -> Tensor:
+        """Take in each objective's loss, and say which ones train now."""
+        self.total += losses[:-1]
+        self.count += 1
+        is_due = self.count % self.window == 0
+        has_settled = self.is_open[:-1] & (self.total / self.window < self.thresholds)
+        self.is_open[1:] |= is_due & has_settled
+        self.total *= ~is_due
+        return self.is_open

@@ -1,0 +1,103 @@
+"""A plot of the x-y paths that an agent walks."""
+
+import dataclasses
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import pytorch_lightning as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lightning_rl.algorithms.evaluation import EvalConfig, Evaluator
+from lightning_rl.data.episodes import Episode
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.factory import make_env
+from lightning_rl.envs.interface import inspect_env, step_once
+from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.errors import InputError
+from lightning_rl.nn.policy import Policy
+from lightning_rl.plugins import Plugin
+from lightning_rl.schema import PositiveInt, to_plain
+from lightning_rl.schema.convert import convert
+from lightning_rl.training.tracking import RunLogger
+
+_KEYS = ("x_position", "y_position")
+
+
+@dataclasses.dataclass(frozen=True)
+class Walk:
+    points: np.ndarray  # [step, 2]
+    terminated: bool
+
+
+class PathPlot(pl.Callback):
+    """When training ends, stores `paths.png`: the first `episodes` of the last evaluation."""
+
+    def __init__(self, episodes: int = 5) -> None:
+        self._episodes = convert(PositiveInt, episodes, "PathPlot's episodes")
+
+    def setup(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
+        with _Recorder(make_env(module.env), []) as env:  # a missing key is refused before training
+            step_once(env, env.reset(seed=0)[1])
+
+    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
+        count = min(self._episodes, module.eval_config.episodes)
+        run = trainer.logger
+        if (
+            count
+            and trainer.is_global_zero
+            and isinstance(run, RunLogger)
+            and not module.interrupted
+        ):
+            seed = derive_seed(module.seed, "evaluation")
+            _, walks = record_walks(module.policy, module.env, module.eval_config, seed, count)
+            figure, image = Figure(figsize=(6, 4), layout="constrained"), io.BytesIO()
+            draw_walks(figure.subplots(), walks, f"After {module.env_steps:,} steps")
+            figure.savefig(image, format="png")
+            run.log_artifact_bytes("paths.png", image.getvalue())
+
+
+def record_walks(
+    policy: Policy, env: EnvConfig, config: EvalConfig, seed: int, count: int
+) -> tuple[list[Episode], list[Walk]]:
+    """Evaluate for `count` episodes, and keep their paths in the order that they end."""
+    walks: list[Walk] = []
+    interface = inspect_env(config.env_config(env))
+    wrappers = [*env.wrappers, Plugin(to_plain(_Recorder), {"walks": walks})]
+    recorded = dataclasses.replace(env, wrappers=wrappers, vectorization="in_process")
+    return Evaluator(recorded, interface, config).play(policy, seed, range(count)), walks
+
+
+def draw_walks(axes: Axes, walks: Sequence[Walk], title: str) -> None:
+    """Each path ends in a cross if its episode terminated, and in a dot if time ran out."""
+    for walk in walks:
+        marker = "x" if walk.terminated else "o"
+        axes.plot(*walk.points.T, linewidth=1, marker=marker, markersize=5, markevery=[-1])
+    axes.set(title=title, xlabel="x", ylabel="y")
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.grid(alpha=0.3)
+
+
+class _Recorder(gym.Wrapper):
+    def __init__(self, env: gym.Env, walks: list[Walk]) -> None:
+        super().__init__(env)
+        self._walks = walks
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self._points: list[list[float]] = []
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        _, _, terminated, truncated, info = result = self.env.step(action)
+        if not all(key in info for key in _KEYS):
+            raise InputError(
+                f"PathPlot needs {' and '.join(_KEYS)} in info, and the env offers "
+                f"{', '.join(map(str, info)) or 'nothing'}; remove it from trainer.callbacks"
+            )
+        self._points.append([info[key] for key in _KEYS])
+        if terminated or truncated:
+            self._walks.append(Walk(np.array(self._points), bool(terminated)))
+        return result
