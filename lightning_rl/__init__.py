@@ -17,10 +17,12 @@ _HOMES = {
     "FitResult": "experiment.fitting",
     "InputError": "errors",
     "Interrupted": "experiment.fitting",
+    "PruneResult": "experiment.pruning",
     "RunError": "errors",
     "evaluate": "experiment.evaluating",
     "fit": "experiment.fitting",
     "load": "experiment.agent",
+    "prune": "experiment.pruning",
 }
 __all__ = list(_HOMES)
 

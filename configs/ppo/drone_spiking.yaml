@@ -3,21 +3,22 @@ total_steps: 600_000
 env:
   id: lightning_rl/DroneLanding-v0
   num_envs: 64
-  kwargs: {start_height: [0.101, 2.0]}
+  max_episode_steps: 500
+  kwargs: {start_height: [0.101, 2.0], graded_landings: true}
 algorithm:
   name: ppo
-  gamma: 0.995
+  gamma: 0.998
   gae_lambda: 0.95
   reward_scale: 0.02
   rollout_steps: 64
   epochs: 4
   batch_size: 1024
-  lr: 3e-3
+  lr: 4e-3
   lr_schedule: linear
 network:
   kind: spiking
   hidden: [64]
   critic_hidden: [64, 64]
-  input_range: {low: 0, high: [0.5, 0.25]}
+  input_range: {low: [0.1, 0], high: [0.3, 0.25]}
   spiking: {slope: 5}
-eval: {every_steps: 100_000}
+eval: {every_steps: 75_000, max_episode_steps: 1000}

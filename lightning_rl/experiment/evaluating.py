@@ -1,21 +1,30 @@
 """`evaluate`: scoring a saved agent on fresh episodes."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
+import torch
 
 from lightning_rl.algorithms.evaluation import Evaluator
 from lightning_rl.data.checkpoint import restore_policy
+from lightning_rl.data.collector import Transition
 from lightning_rl.data.episodes import evaluation_statistics
 from lightning_rl.envs.interface import EnvInterface, inspect_env
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
+from lightning_rl.experiment import plots
 from lightning_rl.experiment.agent import Agent
 from lightning_rl.experiment.config import Config, read_config
-from lightning_rl.experiment.saved import open_saved
+from lightning_rl.experiment.saved import SavedRun, open_saved
 from lightning_rl.experiment.video import record_video
+from lightning_rl.files import check_output
+from lightning_rl.nn.cost import CostMeter
 from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.spiking.actor import SpikingActor
 
 _DEFAULT_EPISODES = 20
 
@@ -29,6 +38,7 @@ class EvalResult:
     return_std: float
     length_mean: float
     metrics: dict[str, float]
+    noise_sweep: list[dict[str, float]] = field(default_factory=list)
 
 
 def evaluate(
@@ -37,30 +47,56 @@ def evaluate(
     *,
     episodes: int | None = None,
     video: str | Path | None = None,
+    noise: Sequence[float] = (),
+    plot: str | Path | None = None,
+    raster: str | Path | None = None,
 ) -> EvalResult:
     """Score a checkpoint, or an MLflow run's best, in the env of its stored config.
+
+    It plays the same episodes again at each level of observation `noise`, and `plot` draws their
+    returns. `raster` draws the spikes of the first episode.
 
     The episodes are not those by which training chose the best checkpoint. Like a config file, the
     stored config may name code to import, so evaluate only checkpoints that you trust.
     """
-    if episodes is not None and episodes < 1:
-        raise InputError(f"the number of episodes must be at least 1, not {episodes}")
+    check_episodes(episodes)
+    _check_figures(noise, plot, raster)
     policy, config = open_policy(checkpoint, overrides)
-    count = episodes or config.eval.episodes or _DEFAULT_EPISODES
+    count, seed = episodes or config.eval.episodes or _DEFAULT_EPISODES, fresh_seed(config)
     evaluator = make_evaluator(policy, config)
-    seed = derive_seed(config.seed, "fresh episodes")
+    noisy = [make_evaluator(policy, _with_noise(config, level)) for level in noise]
+    if raster is not None:
+        _draw_raster(SpikingActor.of(policy, "a spike raster"), evaluator, seed, Path(raster))
     if video is not None:
         env = config.eval.env_config(config.env)
         record_video(Agent(policy), env, Path(video), derive_seed(seed, 0, 0), config.eval.greedy)
-    played = evaluator.play(policy, seed, range(count))
-    statistics = evaluation_statistics(played)
-    headline = [statistics.pop(name) for name in ("return_mean", "return_std", "length_mean")]
-    return EvalResult(count, *headline, metrics=statistics)
+    statistics = _score(evaluator, policy, seed, count)
+    sweep = [
+        {"noise": level} | evaluation_statistics(own.play(policy, seed, range(count)))
+        for level, own in zip(noise, noisy, strict=True)
+    ]
+    if plot is not None:
+        _draw_sweep(sweep, Path(plot))
+    mean, std, length = (statistics.pop(x) for x in ("return_mean", "return_std", "length_mean"))
+    return EvalResult(count, mean, std, length, statistics, sweep)
+
+
+def check_episodes(episodes: int | None) -> None:
+    if episodes is not None and episodes < 1:
+        raise InputError(f"the number of episodes must be at least 1, not {episodes}")
+
+
+def fresh_seed(config: Config) -> int:
+    """The seed of episodes that no other part of an experiment plays."""
+    return derive_seed(config.seed, "fresh episodes")
 
 
 def open_policy(checkpoint: str | Path, overrides: Sequence[str]) -> tuple[Policy, Config]:
     """A saved policy, and its stored config with `overrides` applied."""
-    saved = open_saved(checkpoint, overrides)
+    return restore(open_saved(checkpoint, overrides), overrides)
+
+
+def restore(saved: SavedRun, overrides: Sequence[str]) -> tuple[Policy, Config]:
     stored = {key: value for key, value in saved.config.items() if key != "tracking"}
     return restore_policy(saved.checkpoint), read_config([], overrides, base=stored).resolve()
 
@@ -69,6 +105,50 @@ def make_evaluator(policy: Policy, config: Config) -> Evaluator:
     interface = inspect_env(config.eval.env_config(config.env))
     _check_fits(policy, interface)
     return Evaluator(config.env, interface, config.eval)
+
+
+def _check_figures(
+    noise: Sequence[float], plot: str | Path | None, raster: str | Path | None
+) -> None:
+    for level in noise:
+        if not 0 <= level < math.inf:
+            raise InputError(f"a level of observation noise must be zero or more, not {level}")
+    if plot is not None and not noise:
+        raise InputError("a plot of return against noise needs the levels, as in --noise 0,0.1,0.2")
+    for path in (plot, raster):
+        if path is not None:
+            check_output(Path(path), *plots.SUFFIXES)
+
+
+def _score(evaluator: Evaluator, policy: Policy, seed: int, count: int) -> dict[str, float]:
+    """The statistics of `count` episodes, and what it cost to act in them."""
+    meter = CostMeter(policy)
+
+    def watch(transition: Transition) -> None:
+        observation = torch.from_numpy(transition.seen.observation[transition.active])
+        meter.measure(observation, transition.state[transition.active])
+
+    played = evaluator.play(policy, seed, range(count), watch)
+    return meter.results() | evaluation_statistics(played)
+
+
+def _with_noise(config: Config, level: float) -> Config:
+    return replace(config, eval=replace(config.eval, observation_noise=level))
+
+
+def _draw_raster(actor: SpikingActor, evaluator: Evaluator, seed: int, path: Path) -> None:
+    with actor.recording() as spikes:
+        evaluator.play(actor.policy, seed, [0])
+    layers = [torch.cat(updates).numpy() for updates in spikes]
+    plots.plot_raster(layers, actor.policy.network.spiking.passes, path)
+
+
+def _draw_sweep(sweep: list[dict[str, float]], path: Path) -> None:
+    noise, mean, spread = (
+        np.array([row[name] for row in sweep]) for name in ("noise", "return_mean", "return_std")
+    )
+    curve = np.stack([mean, mean - spread, mean + spread])
+    plots.plot_noise(noise.tolist(), {"agent": curve}, "one standard deviation", path)
 
 
 def _check_fits(policy: Policy, env: EnvInterface) -> None:

@@ -13,7 +13,6 @@ TOUCHDOWN, CEILING = 0.1, 2.2  # m
 SOFT_SPEED = 0.1  # m/s
 _LEAST_THRUST, _MOST_THRUST = -15.0, 12.0  # m/s^2 beyond hovering
 _PRIZE = 100.0
-_CRASH_COST = 10.0  # for each m/s
 _FRAME = (240, 160)
 
 
@@ -25,8 +24,8 @@ class DroneLanding(gym.Env):
     The observation is height and velocity, or height alone, which takes memory.
 
     A step costs `(|height| + |velocity|) dt`. A soft landing ends the episode with +100; a hard
-    one, or rising above 2.2 m, with -100. With `graded_crashes` a hard landing costs 10 for each
-    m/s instead, which tells a learner that slower is better before it has ever landed softly.
+    one, or rising above 2.2 m, with -100. Learners then tend to hover, having met only hard
+    landings. With `graded_landings` those pay `50 (1 - |velocity|)` instead, and -100 at worst.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 100}  # noqa: RUF012
@@ -37,14 +36,14 @@ class DroneLanding(gym.Env):
         continuous: bool = False,
         observe_velocity: bool = True,
         start_height: float | Sequence[float] = 2.0,
-        graded_crashes: bool = False,
+        graded_landings: bool = False,
         render_mode: str | None = None,
     ) -> None:
         self.dt = real_number("dt", dt, above=0, most=1)
         self.continuous = flag("continuous", continuous)
         self._observed = 2 if flag("observe_velocity", observe_velocity) else 1
         self._start_heights = _height_range(start_height)
-        self._graded_crashes = flag("graded_crashes", graded_crashes)
+        self._graded_landings = flag("graded_landings", graded_landings)
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": round(1 / self.dt)}
         # Generous enough for the step that overshoots the ground or the ceiling.
@@ -77,8 +76,8 @@ class DroneLanding(gym.Env):
         reward = -(abs(self.height) + abs(self.velocity)) * self.dt
         if softly:
             reward += _PRIZE
-        elif landed and self._graded_crashes:
-            reward -= min(_PRIZE, _CRASH_COST * abs(self.velocity))
+        elif landed and self._graded_landings:
+            reward += max(-_PRIZE, _PRIZE / 2 * (1 - abs(self.velocity)))
         elif ended:
             reward -= _PRIZE
         # On every step, since a time limit may make any step the last.

@@ -1,0 +1,98 @@
+"""`prune`: a smaller spiking agent that does what the trained one did."""
+
+import bisect
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from lightning_rl.algorithms.evaluation import Evaluator
+from lightning_rl.data.checkpoint import policy_checkpoint, write_checkpoint
+from lightning_rl.data.collector import Transition
+from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.errors import InputError
+from lightning_rl.experiment.evaluating import check_episodes, fresh_seed, make_evaluator, restore
+from lightning_rl.experiment.saved import open_saved
+from lightning_rl.files import check_output
+from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.spiking.actor import SpikingActor
+from lightning_rl.nn.spiking.pruning import Activity, constant_neurons, removal_order, without
+from lightning_rl.schema import to_plain
+
+
+@dataclass(frozen=True)
+class PruneResult:
+    """The fields of `prune --json`. The returns are from episodes that chose no neuron."""
+
+    checkpoint: str
+    neurons_before: list[int]
+    neurons_after: list[int]
+    return_before: float
+    return_after: float
+
+
+def prune(
+    checkpoint: str | Path,
+    out: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    episodes: int = 100,
+    max_loss: float | None = None,
+) -> PruneResult:
+    """Write the agent without the neurons that never or always fire over `episodes` episodes.
+
+    With `max_loss`, near-silent and redundant neurons go too, as long as the mean return on those
+    episodes falls by no more than that.
+    """
+    out = Path(out)
+    check_episodes(episodes)
+    if max_loss is not None and not 0 <= max_loss < math.inf:
+        raise InputError(f"the loss of return to allow must be zero or more, not {max_loss}")
+    check_output(out, ".ckpt")
+    saved = open_saved(checkpoint, overrides)
+    if out.exists() and out.samefile(saved.path):
+        raise InputError(f"{out} is the checkpoint being pruned; write to another file")
+    policy, config = restore(saved, overrides)
+    actor = SpikingActor.of(policy, "pruning")
+    evaluator, seed = make_evaluator(policy, config), derive_seed(config.seed, "pruning")
+
+    def score(candidate: Policy, seed: int) -> float:
+        return statistics.fmean(x.total for x in evaluator.play(candidate, seed, range(episodes)))
+
+    activities, recorded_return = record(actor, evaluator, seed, episodes)
+    removed = constant_neurons(activities)
+    if max_loss is not None:
+        order = removal_order(actor, activities)
+
+        def loses_too_much(count: int) -> bool:
+            candidate = without(actor, activities, removed + order[:count])
+            return score(candidate, seed) < recorded_return - max_loss
+
+        # Return need not fall steadily, but bisection ends on a count that it saw pass, or on none.
+        count = bisect.bisect_left(range(1, len(order) + 1), True, key=loses_too_much)
+        removed += order[:count]
+    pruned = without(actor, activities, removed)
+    before, after = (score(x, fresh_seed(config)) for x in (policy, pruned))
+    stored = saved.config | {"network": to_plain(pruned.network)}
+    write_checkpoint(policy_checkpoint(pruned, stored), out)
+    return PruneResult(str(out), actor.widths, pruned.network.hidden, before, after)
+
+
+def record(
+    actor: SpikingActor, evaluator: Evaluator, seed: int, episodes: int
+) -> tuple[list[Activity], float]:
+    """How each layer fires over some episodes, and their mean return."""
+    activities = [Activity(width) for width in actor.widths]
+    with actor.recording() as spikes:
+
+        def watch(transition: Transition) -> None:
+            del spikes[-1][:-1]  # the readout sees only the last pass
+            for activity, passes in zip(activities, spikes, strict=True):
+                activity.add(torch.stack(passes)[:, transition.active].flatten(0, 1))
+                passes.clear()
+
+        played = evaluator.play(actor.policy, seed, range(episodes), watch)
+    return activities, statistics.fmean(episode.total for episode in played)

@@ -1,0 +1,119 @@
+"""What a policy costs to run, by NeuroBench's definitions (Yik et al., 2025)."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from lightning_rl.nn.actor_critic import ActorCriticPolicy
+from lightning_rl.nn.bodies import ACTIVATIONS
+from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.spiking.neurons import LIF
+
+Product = Callable[[Tensor, Tensor], Tensor]  # of inputs and weights, with no bias
+
+
+class CostMeter(TorchFunctionMode):
+    """Counts the work of acting on the steps that it is shown; a critic is no part of that.
+
+    It watches torch's functions rather than modules, and so sees inside layers of any class.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self._policy = policy
+        self._critic = policy.critic if isinstance(policy, ActorCriticPolicy) else nn.Module()
+        self._neurons = [x for x in policy.modules() if isinstance(x, (LIF, *ACTIVATIONS.values()))]
+        self._counts: Counter[str] = Counter()
+        self._connected: dict[Tensor, Tensor] = {}  # each weight in use: 1 where it is not zero
+        self._in_critic = False
+
+    @torch.no_grad()
+    def measure(self, observation: Tensor, state: Tensor) -> None:
+        """Take in one step of several envs."""
+        with ExitStack() as hooks:
+            hooks.enter_context(self._critic.register_forward_pre_hook(self._switch))
+            hooks.enter_context(self._critic.register_forward_hook(self._switch))
+            for layer in self._neurons:
+                hooks.enter_context(layer.register_forward_hook(self._on_neurons))
+            with self:
+                self._policy(observation, state)
+        self._counts["steps"] += len(observation)
+
+    def results(self) -> dict[str, float]:
+        """Operations are per step of one env. A share of nothing is left out."""
+        counts, policy, critic = self._counts, self._policy, self._critic
+        names = ("dense_operations", "effective_accumulates", "effective_multiply_accumulates")
+        results = {name: counts[name] / counts["steps"] for name in names}
+        if counts["outputs"]:
+            results["activation_sparsity"] = 1 - counts["active"] / counts["outputs"]
+        if weights := sum(x.numel() for x in self._connected.values()):
+            connected = sum(int(x.count_nonzero()) for x in self._connected.values())
+            results["connection_sparsity"] = 1 - connected / weights
+        return results | {"footprint_bytes": _bytes(policy) - _bytes(critic)}
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not self._in_critic:
+            for product, x, weight in _products(func, args, kwargs or {}):
+                self._count_operations(product, x, weight, 3 if func is torch.conv2d else 1)
+            if func in (Tensor.relu, Tensor.relu_, torch.lstm_cell, torch.gru_cell):
+                self._count_outputs(result)  # of neurons that are not modules
+        return result
+
+    def _switch(self, *_: Any) -> None:
+        self._in_critic = not self._in_critic
+
+    def _on_neurons(self, layer: nn.Module, inputs: Any, outputs: Any) -> None:
+        if not self._in_critic:
+            self._count_outputs(outputs)
+
+    def _count_outputs(self, result: Tensor | tuple[Tensor, ...]) -> None:
+        outputs = result if isinstance(result, Tensor) else result[0]
+        self._counts["outputs"] += outputs.numel()
+        self._counts["active"] += int(outputs.count_nonzero())
+
+    def _count_operations(self, product: Product, x: Tensor, weight: Tensor, axes: int) -> None:
+        """The last `axes` axes of `x` are one sample's input."""
+        if not isinstance(weight, nn.Parameter):
+            return
+        if weight not in self._connected:
+            self._connected[weight] = (weight != 0).to(x.dtype)
+        active = (x != 0).to(x.dtype)
+        is_spikes = (x.abs() == active).all(tuple(range(-axes, 0)), keepdim=True)
+        for name, inputs, weights in (
+            ("dense_operations", torch.ones_like(x), torch.ones_like(weight)),
+            ("effective_accumulates", active * is_spikes, self._connected[weight]),
+            ("effective_multiply_accumulates", active * ~is_spikes, self._connected[weight]),
+        ):
+            if inputs.any():
+                self._counts[name] += int(product(inputs, weights).sum(dtype=torch.float64))
+
+
+def _products(
+    func: Any, args: Any, kwargs: dict[str, Any]
+) -> Iterator[tuple[Product, Tensor, Tensor]]:
+    """The products of inputs with weights within one call of a torch function."""
+    linear = nn.functional.linear
+    if func is linear and len(args) > 1:
+        yield linear, args[0], args[1]
+    elif func is torch.conv2d and len(args) > 1:
+        geometry = {key: value for key, value in kwargs.items() if key != "bias"}
+        yield (lambda x, weight: func(x, weight, None, *args[3:], **geometry)), args[0], args[1]
+    elif func is torch.baddbmm and len(args) > 2:
+        yield torch.bmm, args[1], args[2]
+    elif func in (torch.lstm_cell, torch.gru_cell):
+        x, state, from_input, from_state = args[:4]
+        yield linear, x, from_input
+        yield linear, state if isinstance(state, Tensor) else state[0], from_state
+
+
+def _bytes(module: nn.Module) -> int:
+    return sum(x.nbytes for x in itertools.chain(module.parameters(), module.buffers()))

@@ -1,0 +1,119 @@
+"""Removing neurons from a spiking actor, given how they fired.
+
+What a removed neuron gave the next layer is replaced by its least-squares prediction from the
+neurons that stay. For one that never or always fired that is a constant, added to the next bias,
+and nothing changes. The order of removal is Optimal Brain Surgeon's (Hassibi and Stork, 1993).
+"""
+
+import dataclasses
+import heapq
+from collections.abc import Collection, Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.spiking.actor import SpikingActor
+from lightning_rl.schema import to_plain
+
+Neuron = tuple[int, int]  # a layer, and an index in it
+_RIDGE = 1e-6  # makes a covariance invertible when two neurons always fire together
+
+
+class Activity:
+    """How often one layer's neurons fired, alone and in pairs."""
+
+    def __init__(self, width: int) -> None:
+        self._updates = 0
+        self._together = torch.zeros(width, width, dtype=torch.float64)
+
+    def add(self, spikes: Tensor) -> None:
+        """Take in `[update, neuron]` spikes."""
+        self._updates += len(spikes)
+        self._together += spikes.T.float() @ spikes.float()
+
+    @property
+    def rate(self) -> Tensor:
+        return self._together.diagonal() / self._updates
+
+    @property
+    def covariance(self) -> Tensor:
+        return self._together / self._updates - self.rate.outer(self.rate)
+
+
+def constant_neurons(activities: Sequence[Activity]) -> list[Neuron]:
+    """Those that never or always fired; a layer with no others keeps one."""
+    neurons = []
+    for layer, activity in enumerate(activities):
+        is_constant = (activity.rate == 0) | (activity.rate == 1)
+        is_constant[0] &= ~is_constant.all()
+        neurons += [(layer, index) for index in is_constant.nonzero().flatten().tolist()]
+    return neurons
+
+
+def removal_order(actor: SpikingActor, activities: Sequence[Activity]) -> list[Neuron]:
+    """The neurons that are not constant, the least missed first, down to one in each layer."""
+    layers = [
+        _removals(layer, activity, actor.synapses[layer + 1].weight.detach().double())
+        for layer, activity in enumerate(activities)
+    ]
+    return [neuron for _, neuron in heapq.merge(*layers)]
+
+
+def _removals(layer: int, activity: Activity, outgoing: Tensor) -> Iterator[tuple[float, Neuron]]:
+    """Neurons in turn, each with the share of the next layer's input variance lost so far."""
+    left = (activity.rate > 0) & (activity.rate < 1)
+    covariance, lost = activity.covariance, 0.0
+    precision = _ridged(covariance).inverse()
+    variance = float((outgoing @ covariance * outgoing).sum()) or 1.0
+    while left.sum() > 1:
+        errors = (outgoing.square().sum(0) / precision.diagonal()).masked_fill(~left, torch.inf)
+        index = int(errors.argmin())
+        lost += float(errors[index]) / variance
+        yield lost, (layer, index)
+        stand_ins = precision[index] / precision[index, index]
+        outgoing = outgoing - outgoing[:, index].outer(stand_ins)
+        precision = precision - precision[:, index].outer(stand_ins)
+        left[index] = False
+
+
+@torch.no_grad()
+def without(
+    actor: SpikingActor, activities: Sequence[Activity], removed: Collection[Neuron]
+) -> Policy:
+    """A new, narrower policy."""
+    policy = actor.policy
+    is_shared = len(policy.trunk.layers) > 0
+    names: dict[Tensor, str] = {x: name for name, x in policy.named_parameters()}
+    weights, widths = policy.state_dict(), []
+    for layer, activity in enumerate(activities):
+        kept = torch.ones(actor.widths[layer], dtype=torch.bool)
+        kept[[index for own, index in removed if own == layer]] = False
+        widths.append(int(kept.sum()))
+        for parameter in (*actor.synapses[layer].parameters(), actor.neurons[layer].beta_logit):
+            if len(parameter) == len(kept):  # a leak may be one for the whole layer
+                weights[names[parameter]] = weights[names[parameter]][kept]
+        readers: list[nn.Module] = [actor.synapses[layer + 1]]
+        if is_shared and layer == len(activities) - 1:
+            readers.append(policy.critic.layers[0])
+        for reader in readers:
+            weight, bias = (names[parameter] for parameter in reader.parameters())
+            weights[weight], weights[bias] = _refit(weights[weight], weights[bias], activity, kept)
+    network = dataclasses.replace(policy.network, hidden=widths)
+    if not is_shared and network.critic_hidden is None:
+        network = dataclasses.replace(network, critic_hidden=policy.network.hidden)
+    pruned = Policy.from_blueprint(policy.blueprint() | {"network": to_plain(network)})
+    pruned.load_state_dict(weights)
+    return pruned.eval()
+
+
+def _refit(weight: Tensor, bias: Tensor, activity: Activity, kept: Tensor) -> tuple[Tensor, Tensor]:
+    """The linear layer that best imitates this one from the `kept` inputs alone."""
+    rate, covariance, orphaned = activity.rate, activity.covariance[kept], weight[:, ~kept].double()
+    slopes = torch.linalg.solve(_ridged(covariance[:, kept]), covariance[:, ~kept]).T
+    intercepts = rate[~kept] - slopes @ rate[kept]
+    return (weight[:, kept] + orphaned @ slopes).float(), (bias + orphaned @ intercepts).float()
+
+
+def _ridged(covariance: Tensor) -> Tensor:
+    return covariance + _RIDGE * torch.eye(len(covariance))

@@ -1,0 +1,34 @@
+from tests.support.cases import Case
+
+FAST = {"lr": 0.02, "lr_schedule": "linear", "rollout_steps": 8}
+
+CASES = [
+    Case(
+        "a2c-spiking",
+        {
+            "algorithm": {"name": "a2c", **FAST},
+            "network": {"kind": "spiking", "hidden": [16], "spiking": {"slope": 5}},
+        },
+        learning={"algorithm": {"lr": 0.05, "rollout_steps": 4}},
+        is_variant=True,
+    ),
+    Case(
+        "ppo-spiking-critic",
+        {
+            "algorithm": {"name": "ppo", "batch_size": 16, "epochs": 2, **FAST},
+            "network": {
+                "kind": "spiking",
+                "hidden": [16],
+                "dense_critic": False,
+                "readout": "leaky",
+                "spiking": {"slope": 5, "passes": 2, "reset": "subtract", "rate_weight": 0.001},
+            },
+        },
+        # A critic's memory reaches states after a time limit that it never trains on, and its
+        # guess for those would blur the exact values that the probe tasks ask for.
+        learning={
+            "network": {"readout": {"kind": "leaky", "beta": 0.01}, "spiking": {"beta": 0.01}}
+        },
+        is_variant=True,
+    ),
+]
