@@ -52,6 +52,7 @@ class Algorithm(EnvStepModule):
     defaults: ClassVar[dict[str, Any]] = {}  # for the other sections of the config
     takes_vector_rewards: ClassVar[bool] = False
     has_partial_losses: ClassVar[bool] = False  # some backward pass skips trainable parameters
+    OwnEvaluator: ClassVar[type | None] = None  # plays and films, if the env is not Gymnasium's
     policy: Policy
 
     def __init__(

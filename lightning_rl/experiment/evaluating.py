@@ -63,6 +63,13 @@ def evaluate(
     _check_figures(noise, plot, raster)
     policy, config = open_policy(checkpoint, overrides)
     count, seed = episodes or config.eval.episodes or _DEFAULT_EPISODES, fresh_seed(config)
+    if own_class := config.algorithm_class.OwnEvaluator:
+        if noise or raster is not None:
+            raise InputError("a noise sweep or a raster needs an agent trained on a Gymnasium env")
+        evaluator = own_class(config.env, config.eval)
+        if video is not None:
+            evaluator.film(policy, seed, Path(video))
+        return _result(count, evaluation_statistics(evaluator.play(policy, seed, range(count))), [])
     evaluator = make_evaluator(policy, config)
     noisy = [make_evaluator(policy, _with_noise(config, level)) for level in noise]
     if raster is not None:
@@ -77,6 +84,10 @@ def evaluate(
     ]
     if plot is not None:
         _draw_sweep(sweep, Path(plot))
+    return _result(count, statistics, sweep)
+
+
+def _result(count: int, statistics: dict[str, float], sweep: list[dict[str, float]]) -> EvalResult:
     mean, std, length = (statistics.pop(x) for x in ("return_mean", "return_std", "length_mean"))
     return EvalResult(count, mean, std, length, statistics, sweep)
 

@@ -1,0 +1,182 @@
+"""PICO (Li et al., "Multi-Agent Path Finding with Prioritized Communication Learning", 2022)."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.pico.collector import FleetCollector, FleetRollout
+from lightning_rl.algorithms.pico.evaluation import FleetEvaluator
+from lightning_rl.algorithms.pico.settings import ENV_ID, PicoSettings, read_task, refuse_changes
+from lightning_rl.algorithms.ranks import Ranks
+from lightning_rl.data.episodes import evaluation_statistics, training_statistics
+from lightning_rl.data.memory import check_fits_in_memory
+from lightning_rl.envs.interface import EnvInterface
+from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.functional.losses import policy_gradient_loss, value_loss
+from lightning_rl.functional.returns import generalized_advantages
+from lightning_rl.mapf.grid import count_actions
+from lightning_rl.mapf.network import Heads
+from lightning_rl.mapf.policy import PicoPolicy
+from lightning_rl.mapf.render import gif
+from lightning_rl.mapf.spaces import agent_observation_space
+from lightning_rl.mapf.task import MAX_STEPS
+from lightning_rl.nn.config import NetworkConfig
+
+_NETWORK_KEYS = ("channels", "convolutions", "width", "message_size", "communication")
+
+
+class PICO(Algorithm):
+    """One gradient step on each rollout: all demonstrations at first, then a mix with RL.
+
+    An environment step is one step of one world, however many agents it holds.
+    """
+
+    Settings = PicoSettings
+    OwnEvaluator = FleetEvaluator
+    defaults: ClassVar[dict[str, Any]] = {
+        "env": {"id": ENV_ID, "num_envs": 16},
+        # Sampling is what breaks the symmetry between two agents in each other's way.
+        "eval": {"greedy": False, "every_steps": 50_000, "episodes": 50, "num_envs": 50},
+    }
+    has_partial_losses = True  # RL leaves the priority head alone
+    policy: PicoPolicy
+
+    def __init__(self, env: Any = None, total_steps: int = 100_000, **options: Any) -> None:
+        super().__init__(env or {}, total_steps, **options)
+
+    def inspect(self) -> EnvInterface:
+        refuse_changes("network", self.network, NetworkConfig())
+        self.task = read_task(self.env)
+        self.fleet_evaluator = FleetEvaluator(self.env, self.eval_config)
+        actions = count_actions(self.task.diagonal)
+        space = agent_observation_space(actions)
+        return EnvInterface(
+            ENV_ID, space, spaces.Discrete(actions), np.zeros(spaces.flatdim(space))
+        )
+
+    def build(self) -> None:
+        options = {key: getattr(self.settings, key) for key in _NETWORK_KEYS}
+        both_spaces = self.interface.observation_space, self.interface.action_space
+        self.policy = PicoPolicy(*both_spaces, self.network, diagonal=self.task.diagonal, **options)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        settings = self.settings
+        return torch.optim.NAdam(self.parameters(), settings.lr, settings.betas, foreach=True)
+
+    def check(self, ranks: Ranks) -> None:
+        agents = ranks.share("env.num_envs", self.env.num_envs) * self.task.agents
+        step_bytes = 8 * self.policy.observations.size + 16 * self.task.agents
+        size = agents * (self.settings.rollout_steps * step_bytes + 4 * max(self.task.size) ** 2)
+        check_fits_in_memory("env.num_envs", "one rollout", size)
+
+    def start(self) -> None:
+        collector = FleetCollector(
+            self.policy,
+            self.task,
+            self.settings,
+            worlds=self.ranks.share("env.num_envs", self.env.num_envs),
+            max_steps=self.env.max_episode_steps or MAX_STEPS,
+            seed=derive_seed(self.local.seed, "worlds", self.ranks.index),
+            noise=self.local.generator("actions"),
+        )
+        self.fleet = self.local.keep("fleet", collector)
+        self._coin = self.local.generator("imitation", same_on_all_ranks=True)
+
+    def fewest_steps_per_rollout(self) -> int:
+        return self.env.num_envs
+
+    def collect(self) -> FleetRollout:
+        draw = torch.rand((), generator=self._coin, device=self._coin.device).item()
+        is_priming = self.env_steps < self.settings.priming_steps
+        return self.fleet.collect(is_priming or draw < self.settings.imitation_probability)
+
+    def training_step(self, rollout: FleetRollout) -> None:
+        heads, memory = self.policy.net(*rollout.observation, rollout.memory)
+        heads = Heads(*(head.float() for head in heads))
+        self.fleet.carry_on(memory)
+        self.metrics.add("imitation/share", float(rollout.is_demonstration))
+        if rollout.is_demonstration:
+            loss = self.imitation_loss(heads, rollout)
+        elif self.settings.rl_weight > 0:
+            loss = self.settings.rl_weight * self.reinforcement_loss(heads, rollout)
+        else:
+            return
+        lr = self.settings.lr_at(self.progress * self.total_steps, self.progress)
+        self.trainer.optimizers[0].param_groups[0]["lr"] = lr
+        self.metrics.add("train/lr", lr)
+        self.descend(loss, max_norm=self.settings.max_grad_norm)
+
+    def imitation_loss(self, heads: Heads, rollout: FleetRollout) -> Tensor:
+        mean = self._averager(rollout)
+        log_prob = heads.policy.log_softmax(-1).gather(-1, rollout.action[..., None]).squeeze(-1)
+        imitation = mean("loss/imitation", -log_prob)
+        priority = mean("loss/priority", _cross_entropy(heads.priority, rollout.advanced))
+        mean("imitation/action_accuracy", heads.policy.argmax(-1) == rollout.action)
+        mean("imitation/priority_accuracy", (heads.priority > 0) == rollout.advanced)
+        mean("imitation/priority_label_mean", rollout.advanced)
+        return imitation + self.settings.priority_weight * priority
+
+    def reinforcement_loss(self, heads: Heads, rollout: FleetRollout) -> Tensor:
+        settings, mean = self.settings, self._averager(rollout)
+        assert rollout.next_value is not None
+        value = heads.value.detach()
+        advantage = generalized_advantages(
+            settings.reward_scale * rollout.reward,
+            value,
+            rollout.next_value,
+            rollout.terminated,
+            rollout.truncated,
+            settings.gamma,
+            settings.gae_lambda,
+        )
+        log_probs = heads.policy.log_softmax(-1)  # masked, as it was when the action was drawn
+        log_prob = log_probs.gather(-1, rollout.action[..., None]).squeeze(-1)
+        gradient = policy_gradient_loss(log_prob, advantage / settings.reward_scale)
+        _, _, valid, _ = rollout.observation
+        terms = {
+            "policy": (1.0, gradient),
+            "value": (settings.value_weight, value_loss(heads.value, value + advantage)),
+            "entropy": (-settings.entropy_weight, -(log_probs.exp() * log_probs).sum(-1)),
+            "valid": (settings.valid_weight, _cross_entropy(heads.unmasked, valid).mean(-1)),
+            "blocking": (settings.blocking_weight, _cross_entropy(heads.blocking, rollout.blocked)),
+            "on_goal": (settings.on_goal_weight, _cross_entropy(heads.on_goal, rollout.on_goal)),
+        }
+        return torch.stack([w * mean(f"loss/{name}", x) for name, (w, x) in terms.items()]).sum()
+
+    def _averager(self, rollout: FleetRollout) -> Any:
+        """A function that averages `[T, B, N]` values over the live steps, and logs the result."""
+        weight = rollout.live / rollout.live.sum()
+
+        def mean(name: str, values: Tensor) -> Tensor:
+            result = (weight * values).sum()
+            self.metrics.add(name, result)
+            return result
+
+        return mean
+
+    def take_training_statistics(self) -> dict[str, float]:
+        failures = {"expert_failures": float(self.ranks.total(self.fleet.expert_failures))}
+        return training_statistics(self.from_all_ranks(self.fleet.take_episodes())) | failures
+
+    def evaluate(self) -> dict[str, float]:
+        seed = derive_seed(self.seed, "evaluation")
+        numbers = range(self.ranks.index, self.eval_config.episodes, self.ranks.size)
+        episodes = self.fleet_evaluator.play(self.policy, seed, numbers)
+        if self.ranks.index == 0 and (store := getattr(self.logger, "log_artifact_bytes", None)):
+            ((instance, outcome),) = self.fleet_evaluator.run(self.policy, seed, [0])
+            store(f"episodes/{self.env_steps:010}.gif", gif(instance, outcome.paths))
+        return evaluation_statistics(self.from_all_ranks(episodes))
+
+    def is_better(self, new: dict[str, float], best: dict[str, float]) -> bool:
+        keys = "eval/success", "eval/return_mean"
+        return [new[key] for key in keys] >= [best[key] for key in keys]
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Refuses `[T]` labels for `[T, 1]` logits, which would teach only the mean label."""
+    return binary_cross_entropy_with_logits(logits, labels.float(), reduction="none")

@@ -1,0 +1,151 @@
+"""PICO keeps the promises of the conformance suite, on a world that is no Gymnasium env."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+import torch
+from PIL import Image
+
+import lightning_rl
+from lightning_rl.algorithms import PICO
+from lightning_rl.errors import InputError, RunError
+from lightning_rl.experiment.agent import Agent
+from lightning_rl.mapf import GridEnv, find_faults, solve
+from lightning_rl.mapf.grid import MOVES
+from lightning_rl.mapf.solving import DEFAULT_POLICY
+from lightning_rl.training.tracking import open_client
+from tests.support.processes import Child
+from tests.support.runs import differing, train, train_on
+
+TASK = {"agents": 4, "size": [5, 6], "density": 0.15}
+SETTINGS = {"channels": 4, "width": 32, "message_size": 4, "rollout_steps": 4, "priming_steps": 40}
+TINY = {
+    "total_steps": 240,
+    "env": {"num_envs": 4, "kwargs": TASK, "max_episode_steps": 14},
+    "algorithm": {"name": "pico", **SETTINGS},
+}
+
+
+def actions_of(agent, agents=4):
+    env, history = GridEnv(agents=agents, max_steps=12), []
+    observations, _ = env.reset(seed=0)
+    agent.reset()
+    while env.agents:
+        history.append(agent.act(observations))
+        observations, *_ = env.step(history[-1])
+    return history
+
+
+def test_every_weight_moves_and_a_seed_repeats_whether_or_not_it_is_evaluated():
+    plain, evaluated = train(TINY), train(TINY, eval={"episodes": 2, "every_steps": 80})
+    assert differing(plain.weights, plain.initial) == list(plain.weights)
+    assert len(evaluated.logged("eval/success")) == 3
+    assert differing(plain.weights, evaluated.weights) == []
+    assert differing(plain.weights, train(TINY, seed=1).weights)
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_stopped_run_resumes_exactly_and_ranks_end_equal(devices):
+    whole = train_on(devices, TINY)
+    stopped = train_on(devices, TINY, stop_at=120)[0]
+    assert stopped.result.env_steps < whole[0].result.env_steps
+    for resumed in train_on(devices, resume=stopped.result.last_checkpoint):
+        assert differing(resumed.weights, whole[-1].weights) == []
+    first_views = {run.rollouts[0].observation[0].numpy().tobytes() for run in whole}
+    assert len(first_views) == devices
+
+
+def test_an_agent_loaded_in_a_new_process_acts_the_same_for_a_fleet_of_any_size():
+    run = train(TINY)
+    path = run.result.last_checkpoint
+    loaded = Child(lambda: actions_of(lightning_rl.load(path), agents=7)).result()
+    assert loaded == actions_of(Agent(run.algorithm.policy), agents=7)
+
+
+def test_an_agent_drives_the_pettingzoo_env_as_evaluation_would():
+    agent, env = lightning_rl.load(DEFAULT_POLICY), GridEnv(agents=12, size=8, max_steps=20)
+    observations, _ = env.reset(seed=0)
+    memory = agent.policy.net.initial_memory(1, 12)
+    while env.agents:
+        heads, memory = agent.policy.look(env._world.observe(), memory)
+        actions = agent.act(observations)
+        assert list(actions.values()) == heads.policy[0].argmax(-1).tolist()
+        observations, *_ = env.step(actions)
+    assert find_faults(*env.instance, solve(*env.instance, agent).paths) == []
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_priming_comes_first_and_demonstrations_are_legal_and_labelled(diagonal):
+    rollouts = train(TINY, env={"kwargs": {"diagonal": diagonal}}).rollouts
+    kinds = [rollout.is_demonstration for rollout in rollouts]
+    assert kinds[:3] == [True] * 3
+    assert set(kinds[4:]) == {True, False}
+    for rollout in rollouts:
+        window, _, valid, points = rollout.observation
+        assert valid.gather(-1, rollout.action[..., None]).all()
+        if rollout.is_demonstration:
+            moves = torch.tensor(MOVES)[rollout.action]
+            assert torch.equal(points[1:], (points + moves)[:-1])
+            target = ((5 + moves[..., 0]) * 11 + 5 + moves[..., 1])[..., None]
+            nearer = window[..., 4].flatten(-2).gather(-1, target)[..., 0] < 0
+            rested = (rollout.action == 0) & (window[..., 5, 5, 1] == 1)
+            assert torch.equal(rollout.advanced, nearer | rested)
+
+
+@pytest.mark.parametrize("teacher", ["expert", "reward"])
+def test_it_learns_from_the_expert_alone_and_from_reward_alone(teacher):
+    mix = {"priming_steps": 0, "imitation_probability": float(teacher == "expert"), "lr": 0.01}
+    env = {"num_envs": 16, "kwargs": {"agents": 2}}
+    evaluation = {"episodes": 40, "every_steps": 10**6}
+    run = train(TINY, total_steps=4000, env=env, algorithm=mix, eval=evaluation)
+    assert run.logged("eval/success")[-1][1] > 0.7  # a random walk scores about 0.01
+
+
+def test_a_run_is_tracked_with_animations_and_can_be_evaluated_on_another_task():
+    run = train(TINY, tracking={"enabled": True}, eval={"episodes": 3})
+    client, run_id = open_client(None), run.result.run_id
+    wanted = {"eval/success", "eval/blocking_accuracy", "loss/priority", "loss/value"}
+    assert wanted | {"train/expert_failures"} <= set(client.get_run(run_id).data.metrics)
+    assert [Path(file.path).suffix for file in client.list_artifacts(run_id, "episodes")] == [
+        ".gif"
+    ]
+    overrides = ["env.kwargs.size=9", "env.kwargs.agents=20", "eval.max_episode_steps=3"]
+    result = lightning_rl.evaluate(run_id, overrides, episodes=2, video="fleet.gif")
+    assert (result.length_mean, result.metrics["success"]) == (3, 0)
+    with Image.open("fleet.gif") as film:
+        assert film.size == (9 * 24, 9 * 24)
+
+
+def test_a_stock_trainer_is_enough():
+    algorithm = PICO({"kwargs": TASK}, total_steps=100, eval={"episodes": 2}, **SETTINGS)
+    pl.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False).fit(algorithm)
+    assert algorithm.env_steps >= 100
+    assert np.isfinite(algorithm.latest["eval/return_mean"])
+
+
+def test_the_learning_rate_decays_as_an_inverse_square_root_and_then_to_zero():
+    settings = PICO.Settings(lr=1.0, lr_decay_steps=100, anneal_fraction=0.5)
+    assert settings.lr_at(300, progress=0.25) == pytest.approx(1 / 2)
+    assert settings.lr_at(1500, progress=0.75) == pytest.approx(1 / 4 / 2)
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ({"env": {"id": "CartPole-v1"}}, "pico trains only on"),
+        ({"env": {"kwargs": {"agents": 26}}}, "a cell for each of 26 agents"),
+        ({"env": {"kwargs": {"density": [0.3, 0.1, 0.2]}}}, "low, mode, high"),
+        ({"env": {"observation_noise": 0.1}}, "env.observation_noise does not apply"),
+        ({"network": {"hidden": 8}}, "network.hidden does not apply"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(section, message):
+    with pytest.raises(InputError, match=message):
+        train(TINY, section)
+
+
+def test_an_expert_that_always_fails_stops_the_run():
+    with pytest.raises(RunError, match="expert_max_steps"):
+        train(TINY, env={"kwargs": {"agents": 12}}, algorithm={"expert_max_steps": 1})
