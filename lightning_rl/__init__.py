@@ -20,6 +20,7 @@ _HOMES = {
     "PruneResult": "experiment.pruning",
     "RunError": "errors",
     "evaluate": "experiment.evaluating",
+    "export": "experiment.export",
     "fit": "experiment.fitting",
     "load": "experiment.agent",
     "prune": "experiment.pruning",

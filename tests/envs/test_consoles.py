@@ -18,6 +18,7 @@ from lightning_rl.errors import InputError
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.schema import parse
+from tests.support.runs import differing, train
 
 MARIO = "SuperMarioBros-1-1-v0"
 RUN_RIGHT = 3  # in SIMPLE_MOVEMENT
@@ -86,6 +87,20 @@ def test_new_emulators_go_on_exactly_where_the_saved_ones_were(name, caplog):
     assert rollouts[0].done.any()
     for field in ("next_observation", "reward", "truncated"):
         assert torch.equal(*(getattr(rollout, field) for rollout in rollouts))
+
+
+@pytest.mark.parametrize(
+    "preset", ["dqn/pong", pytest.param("dqn/mario_federated", marks=needs_mario)]
+)
+def test_preset_trains_on_the_real_game_and_resumes_exactly(preset):
+    small = {"learning_starts": 16, "buffer_size": 500, "save_buffer": True, "batch_size": 4}
+    small |= {"rollout_steps": 16, "updates_per_rollout": 1}
+    brief = {"total_steps": 192, "algorithm": small, "env": {"num_envs": 1, "pixels": {"size": 36}}}
+    brief["eval"] = {"episodes": 0}
+    whole = train(preset, brief)
+    resumed = train(resume=train(preset, brief, stop_at=64).result.last_checkpoint)
+    assert differing(whole.weights, whole.initial)
+    assert not differing(whole.weights, resumed.weights)
 
 
 def test_missing_atari_extra_is_reported_with_its_command():

@@ -16,7 +16,6 @@ from lightning_rl.data.checkpoint import (
     read_checkpoint,
     write_checkpoint,
 )
-from lightning_rl.experiment.export import export
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.stack import StatefulLayer
@@ -47,7 +46,7 @@ def untrained(observations, actions, masked=False, **network):
 
 
 def exported(checkpoint):
-    path = export(checkpoint, "policy.onnx")["path"]
+    path = lightning_rl.export(checkpoint, "policy.onnx")["path"]
     onnx.checker.check_model(path, full_check=True)
     return onnxruntime.InferenceSession(path)
 
@@ -153,5 +152,5 @@ def test_network_that_branches_on_its_input_is_refused_and_an_older_file_is_kept
     checkpoint = untrained(space, space, class_path="own.py:Branching")
     Path("policy.onnx").write_text("older")
     with pytest.raises(InputError, match=r"cannot be exported to ONNX: .*data-dependent"):
-        export(checkpoint, "policy.onnx")
+        lightning_rl.export(checkpoint, "policy.onnx")
     assert Path("policy.onnx").read_text() == "older"
