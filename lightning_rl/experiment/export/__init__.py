@@ -11,6 +11,7 @@ from lightning_rl.errors import InputError, RunError, require_extra, suggestion
 # `check_target(path)` and `write(policy, stored_config, path)`, which returns more JSON fields.
 FORMATS = {
     "onnx": ("onnx", "onnxscript"),
+    "nir": ("nir",),
     "mlflow": ("onnx", "onnxscript", "onnxruntime"),
 }
 

@@ -1,0 +1,119 @@
+"""NIR files, read back with the `nir` package and run by a simulator that knows only NIR."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import lightning_rl
+from lightning_rl import InputError
+from lightning_rl.cli import main
+from lightning_rl.experiment.export import export
+from lightning_rl.nn.actor_critic import ActorCriticPolicy
+from lightning_rl.nn.config import NetworkConfig
+from tests.support.runs import train
+from tests.support.spiking import ORDER_ONE, random_policy, saved
+
+nir = pytest.importorskip("nir")
+
+
+class Simulator:
+    """Euler steps of the equations in NIR's specification, along the edges of a chain."""
+
+    def __init__(self, path):
+        self.graph = nir.read(path)
+        self.voltages = {}
+
+    def step(self, x):
+        successor, name = dict(self.graph.edges), "input"
+        while (name := successor[name]) != "output":
+            node = self.graph.nodes[name]
+            if isinstance(node, nir.Affine):
+                x = node.weight @ x + node.bias
+                continue
+            v = self.voltages.get(name, 0)
+            x = v = v + self.graph.metadata["dt"] / node.tau * (node.v_leak - v + node.r * x)
+            if isinstance(node, nir.LIF):
+                x = v > node.v_threshold
+                v = np.where(x, node.v_reset, v)
+            self.voltages[name] = v
+        return x
+
+    def act(self, observation):
+        about = self.graph.metadata
+        if "input_low" in about:
+            observation = observation.clip(about["input_low"], about["input_high"])
+        output = self.step(observation.astype(np.float64))
+        if about["output"] == "logits":
+            return about["action_offset"][0] + output.argmax()
+        mean = np.tanh(output) if about["output"] == "mean_before_tanh" else output
+        return about["action_offset"] + about["action_scale"] * mean.clip(-1, 1)
+
+
+def assert_same_actions(checkpoint, env_id, steps=300):
+    assert (
+        main(["export", "--checkpoint", str(checkpoint), "--format", "nir", "--out", "a.nir"]) == 0
+    )
+    agent, simulator, env = lightning_rl.load(checkpoint), Simulator("a.nir"), gym.make(env_id)
+    observation, _ = env.reset(seed=0)
+    expected, simulated = [], []
+    for _ in range(steps):
+        expected.append(agent.act(observation))
+        simulated.append(simulator.act(observation))
+        observation, _, terminated, truncated, _ = env.step(expected[-1])
+        if terminated or truncated:
+            observation, _ = env.reset()
+            agent.reset()
+            simulator.voltages.clear()
+    assert np.std(expected) > 0.1
+    np.testing.assert_allclose(simulated, expected, atol=1e-4)
+    return simulator.graph
+
+
+def test_a_trained_and_pruned_controller_picks_the_same_actions():
+    network = {"hidden": [24], "spiking": {"leak": "per_neuron"}}
+    run = train("ppo/cartpole_spiking", network=network, total_steps=8192, eval={"episodes": 0})
+    pruned = lightning_rl.prune(run.result.last_checkpoint, "small.ckpt", episodes=2)
+    graph = assert_same_actions(pruned.checkpoint, "CartPole-v1")
+    kinds = sorted(type(node).__name__ for node in graph.nodes.values())
+    assert kinds == ["Affine", "Affine", "Input", "LI", "LIF", "Output"]
+
+
+@pytest.mark.parametrize(
+    ("options", "network"),
+    [
+        ({}, {"hidden": [20]}),
+        ({}, {"hidden": [20, 10], "shared": True, "input_range": {"low": [-1, -1, -8], "high": 2}}),
+        ({"sigma": "state", "tanh_mean": True}, {"hidden": [20], "readout": "leaky"}),
+        ({}, {"hidden": [20], "normalize_observations": True}),
+    ],
+    ids=str,
+)
+def test_continuous_actions_are_the_same(options, network):
+    policy = random_policy("Pendulum-v1", options, **network)
+    if policy.normalizer is not None:  # narrow enough that it often clips
+        policy.normalizer.update(0.5 + 0.1 * torch.randn(50, 3))
+    policy.actor.layers[-2 if "readout" in network else -1].weight.data *= 0.5
+    assert_same_actions(saved(policy, "Pendulum-v1"), "Pendulum-v1")
+
+
+@pytest.mark.parametrize(
+    ("network", "message"),
+    [
+        ({"spiking": {"reset": "subtract"}}, "cannot subtract"),
+        ({"spiking": {"passes": 2}}, "2 passes"),
+        ({"kind": "mlp"}, "kind=spiking"),
+    ],
+)
+def test_what_nir_cannot_express_is_refused(network, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        export(saved(random_policy(input_range=ORDER_ONE, **network)), "a.nir", "nir")
+    assert not (tmp_path / "a.nir").exists()
+
+
+def test_a_convolutional_encoder_is_refused():
+    image = spaces.Box(0, 255, (8, 8, 1), np.uint8)
+    network = NetworkConfig(kind="spiking", encoder="cnn")
+    with pytest.raises(InputError, match="encoder"):
+        export(saved(ActorCriticPolicy(image, spaces.Discrete(2), network)), "a.nir", "nir")
