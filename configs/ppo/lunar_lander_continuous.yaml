@@ -1,4 +1,3 @@
 # Land on the moon with two throttles (extra: box2d).
 extends: ppo/lunar_lander
 env: {id: LunarLanderContinuous-v3}
-algorithm: {entropy_weight: 0.0}

@@ -50,12 +50,12 @@ class PPO(OnPolicy):
         with torch.no_grad():  # in one batch, which is cheaper than step by step while acting
             batch = batch._replace(log_prob=self.score(batch).log_prob)
 
-        for minibatch in self._minibatches(batch):
+        for epoch, minibatch in self._minibatches(batch):
             log_prob, entropy, value = self.score(minibatch)
             log_ratio = log_prob - minibatch.log_prob
             ratio = log_ratio.exp()
 
-            if settings.max_kl is not None or self.is_reporting:
+            if settings.max_kl or (epoch == settings.epochs - 1 and self.is_reporting):
                 kl = minibatch.mean(approximate_kl(log_ratio.detach()))
                 clipped = (ratio.detach() - 1).abs() > clip
                 self.metrics.add("policy/approx_kl", kl)
@@ -77,14 +77,14 @@ class PPO(OnPolicy):
                 entropy=minibatch.mean(entropy),
             )
 
-    def _minibatches(self, batch: Batch) -> Iterator[Batch]:
+    def _minibatches(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         """Every epoch's minibatches; each rank makes the same number, however many steps it has."""
         settings = self.settings
         count = math.ceil(self.rollout_size / (settings.batch_size or self.rollout_size))
         if self.policy.state_size:  # sequences are not cut
-            count = min(count, batch.weight.shape[1])
+            count = min(count, len(batch.state))
         for epoch in range(settings.epochs):
             if count > 1 or epoch == 0:
                 parts = batch.split(count, self._order)
                 minibatches = balance(parts, self.ranks, settings.normalize_advantages)
-            yield from minibatches
+            yield from ((epoch, minibatch) for minibatch in minibatches)

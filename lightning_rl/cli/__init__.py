@@ -6,6 +6,8 @@ Commands import torch and MLflow inside `run`, so that `--help` answers at once.
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import logging
 import pkgutil
@@ -21,6 +23,9 @@ from lightning_rl.errors import InputError, RunError
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     args = _parse(argv)
+    # Importing torch and MLflow makes a million objects, and little garbage to look for.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     messages = logging.StreamHandler()
     messages.setFormatter(logging.Formatter("warning: %(message)s"))
     package_logger = logging.getLogger("lightning_rl")

@@ -15,7 +15,7 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vector import Seen, Step, VectorEnv
 from lightning_rl.errors import RunError
-from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.policy import NumpyActor, Policy
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +68,10 @@ class Collector:
     def collect(self, steps: int) -> Rollout:
         """The next `steps` steps of every env."""
         with torch.no_grad():
-            return self._stack([self._step(None) for _ in range(steps)])
+            actor = None
+            if self._noise is not None and self._seen.action_mask is None:
+                actor = self.policy.numpy_actor(steps, self.envs.num_envs, self._noise)
+            return self._stack([self._step(None, actor) for _ in range(steps)])
 
     def collect_episodes(self) -> Rollout:
         """One whole episode from each env, padded to the longest."""
@@ -97,13 +100,17 @@ class Collector:
         episodes, self._finished = self._finished, []
         return episodes
 
-    def _step(self, active: np.ndarray | None) -> Transition:
+    def _act(self) -> tuple[np.ndarray, Tensor]:
+        observation, allowed = self._seen
+        mask = None if allowed is None else self._tensor(allowed)
+        action, state = self.policy(self._tensor(observation), self._state, mask, self._noise)
+        return action.cpu().numpy(), state
+
+    def _step(self, active: np.ndarray | None, actor: NumpyActor | None = None) -> Transition:
         seen, state = self._seen, self._state
-        mask = None if seen.action_mask is None else self._tensor(seen.action_mask)
-        output, next_state = self.policy(self._tensor(seen.observation), state, mask, self._noise)
-        action = output.cpu().numpy()
+        action, next_state = (actor(seen.observation), state) if actor else self._act()
         self._steps += 1
-        if action.dtype.kind == "f" and not np.isfinite(action).all():
+        if not _is_finite(action):
             raise RunError(f"the policy's action is not finite at step {self._steps}")
         step = self.envs.step(self.policy.actions.decode(action), active)
         self._check_finite(step.seen.observation, step.reward)
@@ -115,12 +122,12 @@ class Collector:
         if active is not None and self.policy.state_size:
             self._state = torch.where(self._tensor(active).unsqueeze(1), next_state, state)
         done = step.terminated | step.truncated
-        if done.any():
+        if np.count_nonzero(done):
             self._end_episodes(done, step.episode_metrics)
         return Transition(seen, state, action, step, next_state, episode_step, active)
 
     def _end_episodes(self, done: np.ndarray, metrics: dict[int, dict[str, float]]) -> None:
-        ended = np.flatnonzero(done).tolist()
+        ended = done.nonzero()[0].tolist()
         for i in ended:
             reward, length = tuple(self._returns[i].ravel().tolist()), int(self._lengths[i])
             self._finished.append(Episode(self.indices[i], reward, length, metrics.get(i, {})))
@@ -147,10 +154,10 @@ class Collector:
         self._check_finite(self._seen.observation)
 
     def _check_finite(self, observation: np.ndarray, reward: np.ndarray | None = None) -> None:
-        if reward is not None and not np.isfinite(reward).all():
+        if reward is not None and not _is_finite(reward):
             i = np.argwhere(~np.isfinite(reward))[0, 0]
             field = f"reward = {reward[i]}"
-        elif observation.dtype.kind == "f" and not np.isfinite(observation).all():
+        elif not _is_finite(observation):
             i = np.argwhere(~np.isfinite(observation))[0, 0]
             field = self.policy.observations.describe_non_finite(observation[i])
         else:
@@ -161,7 +168,8 @@ class Collector:
         )
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        tensor = torch.from_numpy(array)
+        return tensor if self._device.type == "cpu" else tensor.to(self._device)
 
     def _stack(self, transitions: list[Transition]) -> Rollout:
         def stack(arrays: Iterable[Any], dtype: Any = None) -> Any:
@@ -229,3 +237,8 @@ class Collector:
         self._actions.extend(actions)
         self._state = saved["policy_state"].to(self._device)
         return ""
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    # On a small array `count_nonzero` takes a fraction of the time of `all`.
+    return array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size

@@ -130,6 +130,8 @@ class NativeCartPoles:
         self.num_envs = num_envs
         self._env: Any = CartPoleVectorEnv(num_envs, max_episode_steps)
         self._env.reset(seed=0)
+        # Decoded actions are always members, and checking that costs a fifth of each step.
+        self._env.action_space.contains = lambda actions: True
 
     def reset(self, seeds: Mapping[int, int]) -> Seen:
         env = self._env

@@ -21,7 +21,7 @@ from lightning_rl.training.launcher import OwnLaunch, leave_process_group, other
 from lightning_rl.training.signals import StopSignals
 from lightning_rl.training.tracking import RunLogger
 from lightning_rl.training.tracking.record import public
-from lightning_rl.training.trainer import make_trainer, quiet_lightning, torch_threads
+from lightning_rl.training.trainer import frozen_heap, make_trainer, quiet_lightning, torch_threads
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,7 @@ def _run(
                 other_ranks(others, cluster, worker, job, lambda: logger.finish("FAILED"))
             )
         stack.enter_context(torch_threads(config.threads, algorithm, trainer.num_devices))
+        stack.enter_context(frozen_heap())
         stack.callback(algorithm.teardown, "fit")  # which Lightning skips after an exception
         if cluster is not None:
             stack.callback(leave_process_group)

@@ -11,7 +11,8 @@ from lightning_rl.nn.bodies import Body, build_body, with_readout
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.distributions import CategoricalHead, GaussianHead, Head
 from lightning_rl.nn.encoders import build_encoder, image_parts
-from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.numpy_actor import numpy_network
+from lightning_rl.nn.policy import NumpyActor, Policy
 from lightning_rl.nn.spiking.config import ReadoutConfig
 from lightning_rl.nn.stack import Stack
 
@@ -77,6 +78,16 @@ class ActorCriticPolicy(Policy):
         outputs, state = self.actor_outputs(observation, state)
         return self.head.act(outputs, mask, noise), state
 
+    def numpy_actor(self, steps: int, num_envs: int, noise: torch.Generator) -> NumpyActor | None:
+        is_plain = not self.state_size and self.scaler is None and self.byte_scale is None
+        if not is_plain or noise.device.type != "cpu":
+            return None
+        first = [] if self.normalizer is None else [self.normalizer]
+        network = numpy_network([*first, *self.trunk.layers, *self.actor.layers])
+        if network is None or not (sample := self.head.numpy_sampler(steps, num_envs, noise)):
+            return None
+        return lambda observation: sample(network(observation.reshape(num_envs, -1)))
+
     def actor_outputs(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step of the networks: what the head reads, and the new state."""
         trunk_state, actor_state, critic_state = self._split(state)
@@ -102,7 +113,10 @@ class ActorCriticPolicy(Policy):
         state: Tensor,
         starts: Tensor,
     ) -> Scores:
-        """Replay stored steps `[time, env, ...]`, from the `state` before the first of them."""
+        """Replay stored steps `[time, env, ...]`, from the `state` before the first of them.
+
+        A policy with no memory takes steps in any shape.
+        """
         trunk_state, actor_state, critic_state = self._split(state)
         features = self.trunk.unroll(self.prepare(observation), trunk_state, starts)
         outputs = self.actor.unroll(features, actor_state, starts)

@@ -5,13 +5,17 @@ than the network, and it cannot draw from a given generator.
 """
 
 import math
+from collections.abc import Callable
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 _LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _FORBIDDEN = -1e9  # finite, so that an impossible action adds 0 to the entropy rather than NaN
+
+Sampler = Callable[[np.ndarray], np.ndarray]
 
 
 class Head(nn.Module):
@@ -26,6 +30,10 @@ class Head(nn.Module):
     def score(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `action` and the entropy, each summed over dimensions."""
         raise NotImplementedError
+
+    def numpy_sampler(self, steps: int, num_envs: int, noise: torch.Generator) -> Sampler | None:
+        """`act` for NumPy outputs, to call `steps` times; all its noise is drawn now."""
+        return None
 
 
 class CategoricalHead(Head):
@@ -55,6 +63,11 @@ class CategoricalHead(Head):
         log_probs = self.logits(outputs, mask).log_softmax(-1)
         chosen = log_probs.gather(-1, action.unsqueeze(-1))
         return chosen.sum((-2, -1)), -(log_probs.exp() * log_probs).sum((-2, -1))
+
+    def numpy_sampler(self, steps: int, num_envs: int, noise: torch.Generator) -> Sampler:
+        gumbel = -torch.empty(steps, num_envs, self.size).exponential_(generator=noise).log_()
+        draws = iter(self.logits(gumbel, None).numpy())
+        return lambda outputs: (outputs.reshape(num_envs, *self.shape) + next(draws)).argmax(-1)
 
 
 class GaussianHead(Head):
@@ -95,3 +108,10 @@ class GaussianHead(Head):
         log_scale = log_sigma.sum(-1) + self.dimensions * _LOG_SQRT_TWO_PI
         log_prob = -0.5 * ((action - mean) / log_sigma.exp()).square().sum(-1) - log_scale
         return log_prob, (log_scale + 0.5 * self.dimensions).expand_as(log_prob)
+
+    def numpy_sampler(self, steps: int, num_envs: int, noise: torch.Generator) -> Sampler | None:
+        if self.log_sigma is None:
+            return None
+        normal = torch.randn(steps, num_envs, self.dimensions, generator=noise)
+        draws = iter((normal * self.log_sigma.detach().exp()).numpy())
+        return lambda outputs: (np.tanh(outputs) if self.tanh_mean else outputs) + next(draws)

@@ -54,7 +54,11 @@ class RunningNormalizer(nn.Module):
 
     def rescale(self, x: Tensor) -> Tensor:
         """`x` in units of the standard deviation, not centred."""
-        return (x * (self.variance + self.epsilon).rsqrt()).clamp(-self.limit, self.limit)
+        return (x * self.scale).clamp(-self.limit, self.limit)
+
+    @property
+    def scale(self) -> Tensor:
+        return (self.variance + self.epsilon).rsqrt()
 
     @torch.no_grad()
     def update(self, x: Tensor, sum_over_ranks: SumOverRanks = lambda sums: sums) -> None:

@@ -1,7 +1,9 @@
 """The base of everything that acts."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -14,6 +16,8 @@ from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.normalization import RangeScaler, RunningNormalizer
 from lightning_rl.plugins import import_object
 from lightning_rl.schema import parse, to_plain
+
+NumpyActor = Callable[[np.ndarray], np.ndarray]  # encoded observations to actions
 
 
 class Policy(nn.Module):
@@ -61,6 +65,10 @@ class Policy(nn.Module):
         choice]`, is True for the actions allowed.
         """
         raise NotImplementedError
+
+    def numpy_actor(self, steps: int, num_envs: int, noise: torch.Generator) -> NumpyActor | None:
+        """A faster way to explore for the next `steps` steps with no mask, if there is one."""
+        return None
 
     def initial_state(self, num_envs: int) -> Tensor:
         return torch.zeros(num_envs, self.state_size, device=self.device)

@@ -1,6 +1,7 @@
 """A Lightning `Trainer` with the settings that reinforcement learning needs."""
 
 import contextlib
+import gc
 import inspect
 import logging
 import os
@@ -125,6 +126,16 @@ def torch_threads(threads: int | None, algorithm: Algorithm, local_ranks: int) -
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def frozen_heap() -> Iterator[None]:
+    """Keep the garbage collector off the libraries' objects, which take 0.3 s a pass."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextlib.contextmanager

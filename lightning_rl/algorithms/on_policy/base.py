@@ -115,8 +115,8 @@ class OnPolicy(Algorithm):
             weight=episode_weights(counted, per_episode=settings.weighting == "episodes"),
         )
         if self.policy.state_size:
-            return batch._replace(state=rollout.state[:1])
-        return Batch(*(x if x is None else rollout.flatten(x).unsqueeze(0) for x in batch))
+            return batch._replace(state=rollout.state[0])
+        return Batch(*(x if x is None else rollout.flatten(x) for x in batch))
 
     def _values(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """The value of each observation, and of the one that it really led to."""
@@ -140,7 +140,7 @@ class OnPolicy(Algorithm):
 
     def score(self, batch: Batch) -> Scores:
         """The current policy's log-probabilities, entropies and values for `batch`."""
-        steps = batch.observation, batch.action, batch.action_mask, batch.state[0], batch.starts
+        steps = batch.observation, batch.action, batch.action_mask, batch.state, batch.starts
         if self.network.kind != "spiking":
             return self.policy.score(*steps)
         with unrolled_spikes(self.policy.trunk, self.policy.actor) as spikes:

@@ -9,12 +9,12 @@ from lightning_rl.algorithms.ranks import Ranks
 
 
 class Batch(NamedTuple):
-    """Sequences `[time, sequence, ...]`. With a memoryless policy each step is a sequence."""
+    """Single steps `[step, ...]`, or for a policy with a memory, sequences `[time, env, ...]`."""
 
     observation: Tensor
     action: Tensor
     action_mask: Tensor | None
-    state: Tensor  # only the first row, the state before each sequence
+    state: Tensor  # the state before each sequence, with no time axis
     starts: Tensor
     value: Tensor
     advantage: Tensor
@@ -27,14 +27,18 @@ class Batch(NamedTuple):
         return torch.dot(self.weight.flatten(), per_step.flatten())
 
     def split(self, count: int, order: torch.Generator) -> list["Batch"]:
-        """Deal the sequences at random into `count` minibatches."""
+        """Deal the steps or sequences at random into `count` minibatches."""
         if count == 1:
             return [self]
-        shuffled = torch.randperm(self.weight.shape[1], generator=order, device=order.device)
-        columns = [
-            [None] * count if x is None else x.index_select(1, shuffled).tensor_split(count, 1)
-            for x in self
-        ]
+        shuffled = torch.randperm(len(self.state), generator=order, device=order.device)
+        columns = []
+        for x in self:
+            axis = 0 if x is self.state else self.weight.ndim - 1
+            columns.append(
+                [None] * count
+                if x is None
+                else x.index_select(axis, shuffled).tensor_split(count, axis)
+            )
         return [Batch(*fields) for fields in zip(*columns, strict=True)]
 
 
@@ -59,4 +63,4 @@ def balance(batches: list[Batch], ranks: Ranks, normalize_advantages: bool) -> l
 
 def _moments(weight: Tensor, x: Tensor) -> Tensor:
     weighted = weight * x
-    return torch.stack([weight.double(), weighted, weighted * x]).sum((1, 2))
+    return torch.stack([weight.double(), weighted, weighted * x]).flatten(1).sum(1)
