@@ -38,6 +38,25 @@ class Doors(Probe):
         return {"action_mask": tuple(self.mask)}
 
 
+class Bait(Probe):
+    """Two steps that look alike. The high action pays 1, and is allowed only on the first."""
+
+    def __init__(self, actions="discrete"):
+        super().__init__(actions, length=2)
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"action_mask": [1, 1]}
+
+    def step(self, action):
+        return *super().step(action)[:4], {"action_mask": [1, 0]}
+
+    def observe(self):
+        return np.float32([1])
+
+    def pay(self, action):
+        return float(self.is_high(action))
+
+
 class Inconsistent(Probe):
     def __init__(self, actions="discrete", at_reset=None, at_step=None):
         super().__init__(actions)
@@ -87,6 +106,12 @@ def test_a_forced_action_has_no_entropy_and_teaches_the_actor_nothing(name):
     run = train(config(Doors, name, last_mask="missing"), algorithm={"entropy_weight": 0.1})
     assert {entropy for _, entropy in run.logged("policy/entropy")} == {0}
     assert {key.split(".")[1] for key in differing(run.weights, run.initial)} == {"critic"}
+
+
+@every_case(lambda case: case.id in ("dqn-plain", "dqn-double"))
+def test_dqn_does_not_bootstrap_from_a_masked_action(case):
+    run = train(on(case, Bait), algorithm={"gamma": 0.9}, total_steps=800)
+    assert case.value(run.agent, [1.0]) == pytest.approx(1, abs=0.1)  # with no mask, towards 10
 
 
 def test_probability_is_shared_among_the_allowed_actions_alone():

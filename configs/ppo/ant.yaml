@@ -1,0 +1,5 @@
+# Make a four-legged ant walk (extra: mujoco).
+extends: ppo/half_cheetah
+total_steps: 700_000
+env: {id: Ant-v5}
+algorithm: {initial_sigma: 0.3, gae_lambda: 0.85, epochs: 5, lr: 6e-4}
