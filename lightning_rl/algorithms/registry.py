@@ -11,6 +11,8 @@ _CLASSES = {
     "lexicographic_dqn": "lexicographic_dqn:LexicographicDQN",
     "pico": "pico:PICO",
     "ppo": "ppo:PPO",
+    "sac": "sac:SAC",
+    "td3": "td3:TD3",
 }
 
 

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.bodies import ACTIVATIONS
+from lightning_rl.nn.continuous import SquashedPolicy
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.neurons import LIF
 
@@ -27,7 +28,7 @@ class CostMeter(TorchFunctionMode):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self._policy = policy
-        self._critic = policy.critic if isinstance(policy, ActorCriticPolicy) else nn.Module()
+        self._critic = _critic(policy)
         self._neurons = [x for x in policy.modules() if isinstance(x, (LIF, *ACTIVATIONS.values()))]
         self._counts: Counter[str] = Counter()
         self._connected: dict[Tensor, Tensor] = {}  # each weight in use: 1 where it is not zero
@@ -113,6 +114,12 @@ def _products(
         x, state, from_input, from_state = args[:4]
         yield linear, x, from_input
         yield linear, state if isinstance(state, Tensor) else state[0], from_state
+
+
+def _critic(policy: Policy) -> nn.Module:
+    if isinstance(policy, SquashedPolicy):
+        return policy.critics
+    return policy.critic if isinstance(policy, ActorCriticPolicy) else nn.Module()
 
 
 def _bytes(module: nn.Module) -> int:

@@ -1,0 +1,18 @@
+# Swing a pendulum up and hold it, from few steps.
+total_steps: 20_000
+env: {id: Pendulum-v1, num_envs: 8}
+algorithm:
+  name: td3
+  gamma: 0.98
+  reward_scale: 0.1
+  exploration_noise: 0.2
+  n_step: 3
+  rollout_steps: 4
+  updates_per_rollout: 12
+  batch_size: 128
+  tau: 0.03
+  lr: 1e-3
+  critic_lr: 3e-3
+  lr_schedule: linear
+network: {hidden: [64, 64]}
+eval: {every_steps: 4_000}

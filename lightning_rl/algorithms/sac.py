@@ -1,0 +1,59 @@
+"""Soft actor-critic, with a learned temperature (Haarnoja et al., 2018)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.algorithms.off_policy.critics import CriticSettings, QActorCritic
+from lightning_rl.data.replay import ReplayBatch
+from lightning_rl.nn.continuous import SquashedGaussianPolicy
+from lightning_rl.schema import Positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACSettings(CriticSettings):
+    initial_temperature: Positive = 1.0
+    learn_temperature: bool = True
+    target_entropy: float | None = None  # None: minus the number of action dimensions
+
+
+class SAC(QActorCritic):
+    """Maximises return plus entropy, at the temperature that keeps the entropy on target."""
+
+    Settings = SACSettings
+    settings: SACSettings
+    policy: SquashedGaussianPolicy
+
+    def build(self) -> None:
+        settings, interface = self.settings, self.interface
+        spaces = interface.observation_space, interface.action_space
+        self.policy = SquashedGaussianPolicy(*spaces, self.network, settings.critics)
+        super().build()
+        start = torch.tensor(math.log(settings.initial_temperature))
+        self.log_temperature = nn.Parameter(start, settings.learn_temperature)
+        wanted = settings.target_entropy
+        self.target_entropy = -self.policy.actions.size if wanted is None else wanted
+
+    def update(self, batch: ReplayBatch) -> Tensor:
+        policy, temperature = self.policy, self.log_temperature.detach().exp()
+        x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
+
+        with torch.no_grad():
+            next_action, next_log_prob = policy.sample(next_x, self.noise)
+            next_q = self.target_critics(next_x, next_action).amin(0)
+        critic_loss, errors = self.critic_loss(x, batch, next_q - temperature * next_log_prob)
+
+        action, log_prob = policy.sample(x, self.noise)
+        actor_loss = batch.mean(temperature * log_prob - self.judge(x, action).amin(0))
+
+        entropy = -log_prob.detach().mean()
+        temperature_loss = self.log_temperature * (entropy - self.target_entropy)
+
+        self.metrics.add("loss/policy", actor_loss)
+        self.metrics.add("policy/entropy", entropy)
+        self.metrics.add("policy/temperature", temperature)
+        self.descend(critic_loss + actor_loss + temperature_loss)
+        self.move_targets()
+        return errors

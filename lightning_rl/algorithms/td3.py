@@ -1,0 +1,72 @@
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lightning_rl.algorithms.off_policy.critics import CriticSettings, QActorCritic
+from lightning_rl.algorithms.off_policy.targets import Follower, frozen_copy
+from lightning_rl.data.replay import ReplayBatch
+from lightning_rl.functional.squashing import smoothed_action
+from lightning_rl.nn.continuous import DeterministicPolicy
+from lightning_rl.schema import NonNegative, PositiveInt
+
+
+@dataclass(frozen=True, kw_only=True)
+class TD3Settings(CriticSettings):
+    """Noise is in units of half an action's range."""
+
+    exploration_noise: NonNegative = 0.1
+    target_noise: NonNegative = 0.2
+    target_noise_clip: NonNegative = 0.5
+    policy_delay: PositiveInt = 2
+
+
+class TD3(QActorCritic):
+    """Fits the critics to the least of their smoothed targets, and moves the actor less often."""
+
+    Settings = TD3Settings
+    has_partial_losses = True
+    settings: TD3Settings
+    policy: DeterministicPolicy
+
+    def build(self) -> None:
+        spaces = self.interface.observation_space, self.interface.action_space
+        critics, sigma = self.settings.critics, self.settings.exploration_noise
+        self.policy = DeterministicPolicy(*spaces, self.network, critics, sigma=sigma)
+        super().build()
+        self.target_actor = frozen_copy(self.policy.actor)
+        self.updates = 0
+
+    def start(self) -> None:
+        super().start()
+        self.followers.append(Follower(self.target_actor, self.policy.actor))
+
+    def update(self, batch: ReplayBatch) -> Tensor:
+        settings, policy = self.settings, self.policy
+        x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
+
+        with torch.no_grad():
+            aim = self.target_actor(next_x).float().tanh()
+            noise = settings.target_noise * torch.empty_like(aim).normal_(generator=self.noise)
+            next_action = smoothed_action(aim, noise, settings.target_noise_clip)
+            next_q = self.target_critics(next_x, next_action).amin(0)
+        critic_loss, errors = self.critic_loss(x, batch, next_q)
+
+        self.updates += 1
+        if self.updates % settings.policy_delay:
+            self.descend(critic_loss)
+        else:
+            actor_loss = -batch.mean(self.judge(x, policy.actor(x).tanh())[0])
+            self.metrics.add("loss/policy", actor_loss)
+            self.descend(critic_loss + actor_loss)
+            self.move_targets()
+        return errors
+
+    def get_extra_state(self) -> Tensor:
+        """The count of updates is saved with the weights, so that a resumed delay keeps time."""
+        return torch.tensor(self.updates)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.updates = int(state)

@@ -1,0 +1,117 @@
+"""The actors and critics that SAC and TD3 train. Actions span [-1, 1] in each dimension."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.errors import InputError, SettingError
+from lightning_rl.functional.squashing import squashed_gaussian
+from lightning_rl.nn.bodies import build_body, check_has_no_memory, with_readout
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.encoders import build_encoder
+from lightning_rl.nn.ensemble import EnsembleLinear, layered_body
+from lightning_rl.nn.policy import Policy
+
+_LOG_SIGMA_RANGE = (-20.0, 2.0)
+
+
+class SquashedPolicy(Policy):
+    """Keeps its actions in range with a tanh. `actor` and `critics` read prepared observations."""
+
+    outputs_per_action: ClassVar[int] = 1
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        network: NetworkConfig,
+        critics: int = 2,
+        **options: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, network, critics=critics, **options)
+        if self.actions.choices is not None:
+            raise InputError(
+                f"sac and td3 need a Box of actions, not {action_space}; use dqn or ppo"
+            )
+        if not self.actions.is_bounded:
+            raise InputError(
+                f"sac and td3 need finite bounds on every action, and {action_space} lacks some; "
+                "give it bounds, or use ppo"
+            )
+        encoder, size = build_encoder(self.observations, network)
+        body = build_body(size, network.hidden, network)
+        stack = with_readout(body, self.outputs_per_action * self.actions.size, 0.01, network)
+        check_has_no_memory(stack.layers, network)
+        self.actor = nn.Sequential(*encoder, *stack.layers)
+        self.critics = Critics(self.observations, self.actions.size, network, critics)
+
+    def value(self, observation: Tensor, state: Tensor) -> Tensor:
+        """The lowest of the critics' estimates for the greedy action, `[env]`."""
+        return self.critics(self.prepare(observation), self(observation, state)[0]).amin(0)
+
+
+class SquashedGaussianPolicy(SquashedPolicy):
+    """The tanh of a Gaussian sample whose mean and sigma depend on the observation."""
+
+    outputs_per_action = 2
+
+    def forward(
+        self,
+        observation: Tensor,
+        state: Tensor,
+        mask: Tensor | None = None,
+        noise: torch.Generator | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        x = self.prepare(observation)
+        if noise is None:
+            return self.actor(x)[..., : self.actions.size].float().tanh(), state
+        return self.sample(x, noise)[0], state
+
+    def sample(self, x: Tensor, noise: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Actions for prepared observations, and their log-densities; both carry gradients."""
+        mean, log_sigma = self.actor(x).float().chunk(2, -1)
+        draw = torch.empty_like(mean).normal_(generator=noise)
+        return squashed_gaussian(mean, log_sigma.clamp(*_LOG_SIGMA_RANGE), draw)
+
+
+class DeterministicPolicy(SquashedPolicy):
+    """One action for each observation; it explores by adding noise, of the option `sigma`."""
+
+    def forward(
+        self,
+        observation: Tensor,
+        state: Tensor,
+        mask: Tensor | None = None,
+        noise: torch.Generator | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        action = self.actor(self.prepare(observation)).float().tanh()
+        if noise is not None:
+            draw = torch.empty_like(action).normal_(generator=noise)
+            action = action.add(draw, alpha=self.options["sigma"]).clamp(-1, 1)
+        return action, state
+
+
+class Critics(nn.Module):
+    """Dense Q networks, run as one batched operation. They share only their encoder."""
+
+    def __init__(
+        self, observations: ObservationCodec, actions: int, config: NetworkConfig, members: int
+    ) -> None:
+        super().__init__()
+        if config.shared:
+            raise SettingError(
+                "network.shared", "network.shared=true is for a2c and ppo, not for sac or td3"
+            )
+        encoder, size = build_encoder(observations, config)
+        hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
+        body = layered_body(partial(EnsembleLinear, members), size + actions, hidden, config)
+        self.encoder = nn.Sequential(*encoder)
+        self.members = nn.Sequential(*body.layers, EnsembleLinear(members, body.size, 1))
+
+    def forward(self, x: Tensor, action: Tensor) -> Tensor:
+        """Q, `[member, batch]`, for prepared observations and actions `[batch, ...]`."""
+        return self.members(torch.cat([self.encoder(x), action], -1)).squeeze(-1).float()
