@@ -28,7 +28,7 @@ class RecurrentLayer(StatefulLayer):
 
     def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         steps, envs = starts.shape
-        rows = x.flatten(0, 1)
+        rows = x.flatten(0, 1).to(state.dtype)
         outputs, places = [], []
         for time, env, length in _stretches(starts):
             offset = torch.arange(int(length.max()), device=x.device).unsqueeze(1)
@@ -36,7 +36,8 @@ class RecurrentLayer(StatefulLayer):
             index = (time + offset).clamp(max=steps - 1) * envs + env
             padded = rows.index_select(0, index.flatten()).unflatten(0, index.shape)
             carried = ~starts[time, env].unsqueeze(1)
-            outputs.append(self.run(padded, state[env] * carried).flatten(0, 1))
+            with torch.autocast(x.device.type, enabled=False):  # many CPUs have no 16-bit LSTM
+                outputs.append(self.run(padded, state[env] * carried).flatten(0, 1))
             places.append(index.masked_fill(offset >= length, len(rows)).flatten())
         in_order = torch.cat(places).argsort()[: len(rows)]
         return torch.cat(outputs).index_select(0, in_order).unflatten(0, (steps, envs))

@@ -41,6 +41,16 @@ def test_unrolling_gives_the_outputs_and_gradients_of_stepping(
     torch.testing.assert_close(results(layer_class.unroll), expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("layer_class", [LSTM, GRU])
+def test_mixed_precision_unrolls_in_full_precision(layer_class):
+    layer = layer_class(3, 4)
+    x, state = torch.randn(5, 2, 3).bfloat16(), torch.zeros(2, layer.state_size)
+    starts = torch.zeros(5, 2, dtype=torch.bool)
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = layer.unroll(x, state, starts)
+    assert torch.equal(outputs, layer.unroll(x.float(), state, starts))
+
+
 def test_one_long_episode_does_not_pad_all_the_short_ones():
     layer, sizes = GRU(1, 1), []
     layer.rnn.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].numel()))
