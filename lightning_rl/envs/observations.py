@@ -1,8 +1,10 @@
 """Observations of any supported space, as one array."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,20 @@ from lightning_rl.errors import InputError
 
 LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _SMALLEST_PLAIN_IMAGE = 32
+Path = tuple[str | int, ...]  # the keys and indices that lead to a leaf
 
 
 @dataclass(frozen=True)
 class Part:
     """One leaf of an observation space, and where it lies in the flattened observation."""
 
-    name: str
+    path: Path
     space: spaces.Space
     columns: slice
+
+    @property
+    def name(self) -> str:
+        return _name(self.path)
 
     @property
     def is_bytes(self) -> bool:
@@ -48,9 +55,9 @@ class ObservationCodec:
         self.space = space
         self.parts: list[Part] = []
         self.size = 0
-        for name, leaf in _leaves(space, "observation"):
+        for path, leaf in _leaves(space):
             start, self.size = self.size, self.size + spaces.flatdim(leaf)
-            self.parts.append(Part(name, leaf, slice(start, self.size)))
+            self.parts.append(Part(path, leaf, slice(start, self.size)))
         if not self.size:
             raise InputError(f"the observation space {space} is empty")
         self._is_box = isinstance(space, spaces.Box)
@@ -60,14 +67,19 @@ class ObservationCodec:
     def encode(self, observation: Any) -> np.ndarray:
         """A copy of `observation` with this codec's shape and dtype."""
         try:
-            flat = observation if self._is_box else spaces.flatten(self.space, observation)
-            array = np.array(flat, dtype=self.dtype)
-            if array.shape == self.shape or array.size == max(array.shape, default=1) == self.size:
-                return array.reshape(self.shape)
-            cause = f"its shape is {array.shape}"
+            if self._is_box:
+                return _encode_leaf(self.space, observation, self.dtype).reshape(self.shape)
+            leaves = [
+                _encode_leaf(
+                    part.space, functools.reduce(getitem, part.path, observation), self.dtype
+                )
+                for part in self.parts
+            ]
+            return np.concatenate(leaves, axis=None)
         except (ValueError, TypeError, KeyError, IndexError) as error:
-            cause = f"{type(error).__name__}: {error}"
-        raise InputError(f"an observation does not fit its space {self.space}: {cause}")
+            raise InputError(
+                f"an observation does not fit its space {self.space}: {error!r}"
+            ) from None
 
     def describe_non_finite(self, encoded: np.ndarray) -> str:
         """Which field of one encoded observation is NaN or infinite, and its value."""
@@ -77,15 +89,38 @@ class ObservationCodec:
         return f"{part.name}[{column - part.columns.start}] = {flat[column]}"
 
 
-def _leaves(space: spaces.Space, name: str) -> Iterator[tuple[str, spaces.Space]]:
+def _encode_leaf(space: spaces.Space, value: Any, dtype: Any) -> np.ndarray:
+    """Gymnasium's `flatten`, which alone would read a stray index or shape as something else."""
+    array = np.asarray(value)
+    if array.shape != space.shape:
+        if not array.size == max(array.shape, default=1) == math.prod(space.shape or ()):
+            raise ValueError(f"shape {array.shape} where {space.shape} was expected")
+        array = array.reshape(space.shape or ())
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        whole = array.astype(np.int64)
+        if np.any((whole != array) | (whole < space.start) | (whole >= space.start + count)):
+            raise ValueError(f"{value} is not in {space}")
+        array = np.asarray(spaces.flatten(space, whole))
+    encoded = array.astype(dtype)
+    if dtype == np.uint8 != array.dtype and not np.array_equal(encoded, array):
+        raise ValueError("values that are not whole numbers from 0 to 255")
+    return encoded
+
+
+def _leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
         for key, child in children:
-            yield from _leaves(child, f"{name}[{key!r}]")
+            yield from _leaves(child, (*path, key))
     elif isinstance(space, LEAF_SPACES):
-        yield name, space
+        yield path, space
     else:
         raise InputError(
-            f"{name} has the unsupported space {space}; use Box, Discrete, MultiDiscrete or "
+            f"{_name(path)} has the unsupported space {space}; use Box, Discrete, MultiDiscrete or "
             "MultiBinary, or a Dict or Tuple of them"
         )
+
+
+def _name(path: Path) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)

@@ -18,8 +18,8 @@ def space_to_plain(space: spaces.Space) -> dict[str, Any]:
         case spaces.MultiDiscrete(nvec=nvec, start=start):
             counts = {"nvec": nvec.tolist(), "start": start.tolist()}
             return {"type": "MultiDiscrete", "dtype": dtype, **counts}
-        case spaces.MultiBinary():
-            return {"type": "MultiBinary", "shape": list(space.shape)}
+        case spaces.MultiBinary(n=n):
+            return {"type": "MultiBinary", "n": np.asarray(n).tolist()}
         case spaces.Tuple():
             return {"type": "Tuple", "spaces": [space_to_plain(child) for child in space]}
         case spaces.Dict():
@@ -40,7 +40,7 @@ def space_from_plain(plain: dict[str, Any]) -> spaces.Space:
         case "MultiDiscrete":
             return spaces.MultiDiscrete(plain["nvec"], plain["dtype"], start=plain["start"])
         case "MultiBinary":
-            return spaces.MultiBinary(plain["shape"])
+            return spaces.MultiBinary(plain["n"])
         case "Tuple":
             return spaces.Tuple(map(space_from_plain, plain["spaces"]))
         case "Dict":
