@@ -1,12 +1,22 @@
 """The `network.spiking` and `network.readout` sections of a config."""
 
+import math
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from lightning_rl.schema import Fraction, NonNegative, Positive, PositiveInt, Range, parse
 
 Beta = Annotated[float, Range(gt=0, lt=1)]
 LearnBeta = Literal["fixed", "per_layer", "per_neuron"]
+
+
+class Firing(NamedTuple):
+    """How a layer's neurons spike, in a form that Numba takes. By default they never do."""
+
+    threshold: float = math.inf
+    resets_to_zero: bool = False
+    is_arctan: bool = False
+    slope: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

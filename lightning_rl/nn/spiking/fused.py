@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rl.nn.spiking.config import Firing
+
 # NumPy's error model drops the test for division by zero, which would stop loops vectorising.
 _kernel: Any = numba.njit(cache=True, error_model="numpy")
-_NEVER_FIRES = (math.inf, True, False, 0.0)
 
 
 @_kernel
@@ -23,114 +24,89 @@ def _forward(
     beta: np.ndarray,
     initial: np.ndarray,
     starts: np.ndarray,
-    threshold: float,
-    to_zero: bool,
+    firing: Firing,
     membrane: np.ndarray,
+    output: np.ndarray,
 ) -> None:
+    """Fills `membrane` and `output`."""
     steps, envs, neurons = current.shape
-    cleared, zero = np.zeros_like(beta), beta.dtype.type(0)
+    real = beta.dtype.type
+    threshold, zero, fires = real(firing.threshold), real(0), math.isfinite(firing.threshold)
+    kept, subtracted = (zero, zero) if firing.resets_to_zero else (real(1), threshold)
+    state = initial.copy()
     for t in range(steps):
         for e in range(envs):
-            before = cleared if starts[t, e] else membrane[t - 1, e] if t else initial[e]
-            inflow, after = current[t, e], membrane[t, e]
+            if starts[t, e]:
+                state[e] = 0
             for n in range(neurons):
-                fired = before[n] > threshold
-                kept = zero if fired & to_zero else before[n]
-                subtracted = threshold if fired & (not to_zero) else zero
-                after[n] = beta[n] * kept + inflow[n] - subtracted
+                u = state[e, n]
+                if u > threshold:
+                    u = beta[n] * (kept * u) + current[t, e, n] - subtracted
+                else:
+                    u = beta[n] * u + current[t, e, n]
+                state[e, n] = membrane[t, e, n] = u
+                output[t, e, n] = real(u > threshold) if fires else u
 
 
 @_kernel
-def _through_spikes(
-    d_spikes: np.ndarray,
-    membrane: np.ndarray,
-    threshold: float,
-    is_arctan: bool,
-    slope: float,
-    d_membrane: np.ndarray,
-) -> None:
-    """The surrogate gradient; all arrays are flat."""
-    real = membrane.dtype.type
-    one, height, width = real(1), real(slope / 2), real(math.pi / 2 * slope)
-    if is_arctan:
-        for i in range(len(membrane)):
-            x = width * (membrane[i] - threshold)
-            d_membrane[i] = d_spikes[i] * height / (one + x * x)
-    else:
-        for i in range(len(membrane)):
-            x = one + slope * abs(membrane[i] - threshold)
-            d_membrane[i] = d_spikes[i] / (x * x)
-
-
-@_kernel
-def _through_time(
-    d_membrane: np.ndarray,
+def _backward(
+    d_output: np.ndarray,
     membrane: np.ndarray,
     beta: np.ndarray,
     initial: np.ndarray,
     starts: np.ndarray,
-    threshold: float,
-    to_zero: bool,
+    firing: Firing,
+    d_current: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Adds to `d_membrane` what flows back from later steps; gives d_beta and d_initial."""
+    """Fills `d_current`, which is also the membrane's gradient; gives d_beta and d_initial."""
     steps, envs, neurons = membrane.shape
-    d_beta, d_initial, zero = np.zeros_like(beta), np.zeros_like(initial), beta.dtype.type(0)
+    real = beta.dtype.type
+    threshold, zero, fires = real(firing.threshold), real(0), math.isfinite(firing.threshold)
+    one, slope, is_arctan = real(1), real(firing.slope), firing.is_arctan
+    kept = zero if firing.resets_to_zero else one
+    height, width = real(slope / 2), real(math.pi / 2 * slope)
+    d_beta, d_state = np.zeros_like(beta), np.zeros_like(initial)
     for t in range(steps - 1, -1, -1):
+        before = membrane[t - 1] if t else initial
         for e in range(envs):
-            if starts[t, e]:
-                continue
-            before = membrane[t - 1, e] if t else initial[e]
-            d_before = d_membrane[t - 1, e] if t else d_initial[e]
-            d_after = d_membrane[t, e]
             for n in range(neurons):
-                flowing = zero if (before[n] > threshold) & to_zero else d_after[n]
-                d_beta[n] += flowing * before[n]
-                d_before[n] += flowing * beta[n]
-    return d_beta, d_initial
+                excess, d_own = abs(membrane[t, e, n] - threshold), d_output[t, e, n]
+                if fires and is_arctan:
+                    d_own *= height / (one + (width * excess) ** 2)
+                elif fires:
+                    d_own /= (one + slope * excess) ** 2
+                d_current[t, e, n] = d_own + d_state[e, n]
+            if starts[t, e]:
+                d_state[e] = 0
+                continue
+            for n in range(neurons):
+                flowing = d_current[t, e, n] * (kept if before[e, n] > threshold else one)
+                d_beta[n] += flowing * before[e, n]
+                d_state[e, n] = flowing * beta[n]
+    return d_beta, d_state
 
 
 class Recurrence(torch.autograd.Function):
-    """Outputs and membranes `[time, env, neuron]` from input currents of the same shape.
-
-    `firing` is (threshold, whether the reset is to zero, whether the surrogate is the arctangent,
-    its slope). With None the neurons never fire, and their outputs are their membranes.
-    """
+    """Outputs and membranes `[time, env, neuron]` from input currents of the same shape."""
 
     @staticmethod
     def forward(
-        ctx: Any,
-        current: Tensor,
-        beta: Tensor,
-        initial: Tensor,
-        starts: Tensor,
-        firing: tuple[float, bool, bool, float] | None,
+        ctx: Any, current: Tensor, beta: Tensor, initial: Tensor, starts: Tensor, firing: Firing
     ) -> tuple[Tensor, Tensor]:
-        threshold, to_zero, _, _ = firing or _NEVER_FIRES
-        membrane = current.new_empty(current.shape)
-        inputs = _arrays(current, beta, initial, starts)
-        _forward(*inputs, inputs[0].dtype.type(threshold), to_zero, membrane.numpy())
+        membrane, output = current.new_empty(current.shape), current.new_empty(current.shape)
+        _forward(*_arrays(current, beta, initial, starts), firing, *_arrays(membrane, output))
         ctx.save_for_backward(membrane, beta, initial, starts)
         ctx.mark_non_differentiable(membrane)
         ctx.set_materialize_grads(False)
         ctx.firing = firing
-        if firing is None:
-            return membrane.clone(), membrane
-        return torch.gt(membrane, threshold, out=torch.empty_like(membrane)), membrane
+        return output, membrane
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_output: Tensor, _: None) -> tuple[Tensor | None, ...]:
-        threshold, to_zero, is_arctan, slope = ctx.firing or _NEVER_FIRES
-        d_out, membrane, *rest = _arrays(d_output, *ctx.saved_tensors)
-        threshold, slope = membrane.dtype.type(threshold), membrane.dtype.type(slope)
-        d_current = d_output.new_empty(d_output.shape)  # equal to the membrane's gradient
-        d_membrane = d_current.numpy()
-        if ctx.firing is None:
-            d_membrane[:] = d_out
-        else:
-            flat = d_out.ravel(), membrane.ravel()
-            _through_spikes(*flat, threshold, is_arctan, slope, d_membrane.ravel())
-        d_beta, d_initial = _through_time(d_membrane, membrane, *rest, threshold, to_zero)
+        d_current = d_output.new_empty(d_output.shape)
+        inputs = _arrays(d_output, *ctx.saved_tensors)
+        d_beta, d_initial = _backward(*inputs, ctx.firing, d_current.numpy())
         return d_current, torch.from_numpy(d_beta), torch.from_numpy(d_initial), None, None
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.nn.spiking.config import LearnBeta, SpikingConfig
+from lightning_rl.nn.spiking.config import Firing, LearnBeta, SpikingConfig
 from lightning_rl.nn.stack import StatefulLayer
 
 THRESHOLD = 1.0
@@ -18,6 +18,7 @@ class LeakyIntegrator(StatefulLayer):
     """`U[t] = beta * U[t-1] + I[t]`. The membrane `U` is both the state and the output."""
 
     beta_logit: Tensor  # a beta clamped to [0, 1] instead would stick at the edge
+    firing = Firing()
 
     def __init__(self, size: int, beta: float, leak: LearnBeta) -> None:
         super().__init__()
@@ -43,11 +44,7 @@ class LeakyIntegrator(StatefulLayer):
         from lightning_rl.nn.spiking.fused import Recurrence  # acting never needs Numba
 
         beta = self.beta.expand(self.state_size)
-        return Recurrence.apply(x.to(beta.dtype), beta, state.to(beta.dtype), starts, self._firing)
-
-    @property
-    def _firing(self) -> tuple[float, bool, bool, float] | None:
-        return None
+        return Recurrence.apply(x.to(beta.dtype), beta, state.to(beta.dtype), starts, self.firing)
 
 
 class LIF(LeakyIntegrator):
@@ -59,14 +56,13 @@ class LIF(LeakyIntegrator):
 
     def __init__(self, size: int, config: SpikingConfig) -> None:
         super().__init__(size, config.beta, config.leak)
-        self.resets_to_zero = config.reset == "zero"
-        self.is_arctan = config.surrogate == "arctan"
-        self.slope = config.slope or _DEFAULT_SLOPES[config.surrogate]
+        slope = float(config.slope or _DEFAULT_SLOPES[config.surrogate])
+        self.firing = Firing(THRESHOLD, config.reset == "zero", config.surrogate == "arctan", slope)
         self.unrolled: list[Tensor] | None = None
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         fired = state > THRESHOLD
-        if self.resets_to_zero:
+        if self.firing.resets_to_zero:
             membrane = self.beta * state.masked_fill(fired, 0) + x
         else:
             membrane = self.beta * state + x - THRESHOLD * fired
@@ -77,19 +73,15 @@ class LIF(LeakyIntegrator):
         return spikes, membrane
 
     def _smooth_step(self, excess: Tensor) -> Tensor:
-        if self.is_arctan:
-            return (math.pi / 2 * self.slope * excess).atan() / math.pi
-        return excess / (1 + self.slope * excess.abs())
+        if self.firing.is_arctan:
+            return (math.pi / 2 * self.firing.slope * excess).atan() / math.pi
+        return excess / (1 + self.firing.slope * excess.abs())
 
     def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         spikes = super().unroll(x, state, starts)
         if self.unrolled is not None:
             self.unrolled.append(spikes)
         return spikes
-
-    @property
-    def _firing(self) -> tuple[float, bool, bool, float]:
-        return THRESHOLD, self.resets_to_zero, self.is_arctan, self.slope
 
 
 @contextmanager
