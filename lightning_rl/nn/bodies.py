@@ -83,7 +83,7 @@ def with_readout(body: Body, outputs: int, gain: float, config: NetworkConfig) -
 
 def check_has_no_memory(layers: Iterable[nn.Module], config: NetworkConfig) -> None:
     """Replay draws single steps, and keeps no state to go with them."""
-    if Stack(layers).state_size:
+    if Stack(layers).state_size or config.readout.kind == "leaky":
         part = "class_path" if config.class_path else "readout" if config.kind == "mlp" else "kind"
         key = f"network.{part}"
         raise SettingError(
