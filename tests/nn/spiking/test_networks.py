@@ -88,6 +88,12 @@ def test_a_network_that_makes_no_sense_is_refused(network, message):
         random_policy(**network)
 
 
+@pytest.mark.parametrize(("key", "value"), [("kind", "spiking"), ("readout", "leaky")])
+def test_replay_refuses_membranes(key, value):
+    with pytest.raises(InputError, match=f"network.{key} gives a network with a memory"):
+        train(algorithm={"name": "dqn"}, env={"id": "CartPole-v1"}, network={key: value})
+
+
 def test_firing_rates_leave_out_padding_and_count_every_pass():
     spikes = torch.tensor([1.0, 0, 1, 1]).reshape(4, 1, 1)  # two steps of two passes
     assert firing_rates([spikes], torch.tensor([[1.0], [0]])).tolist() == [0.5]
