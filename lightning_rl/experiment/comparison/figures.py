@@ -109,7 +109,8 @@ def _draw_scores(axes: Axes, groups: list[Group], looks: list[int]) -> None:
             axes.barh(row, iqm.high - iqm.low, 0.5, left=iqm.low, color=colour, alpha=0.3)
         axes.plot(np.array([iqm.value] * 2), [row - 0.3, row + 0.3], color=colour, linewidth=2)
         scores = [run["score"] for run in group.runs]
-        axes.plot(scores, [row] * len(scores), "o", color=colour, markersize=3)
+        spread = np.linspace(-0.25, 0.25, len(scores) + 2)[1:-1]  # so that equal scores all show
+        axes.plot(scores, row + spread, "o", color=colour, markersize=3)
     axes.use_sticky_edges = False
     axes.set_yticks(range(len(groups)), [_wrapped(group.label, 45) for group in groups])
     axes.invert_yaxis()

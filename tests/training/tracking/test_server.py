@@ -3,6 +3,7 @@ import uuid
 
 import pytest
 
+from lightning_rl.cli import main
 from lightning_rl.experiment.comparison import Question, compare, log_comparison
 from lightning_rl.training.tracking import (
     courier,
@@ -68,10 +69,10 @@ def test_a_run_that_never_saw_the_server_is_delivered_later_and_keeps_no_passwor
     (warning,) = warnings()
     written = [path.read_text() for path in project.rglob("*") if path.is_file()]
     assert "hunter2" not in str([warning, logger.identity(), written])
-    assert deliver_pending() == 0
+    assert main(["sync"]) == 1
 
     line.state = "up"
-    assert deliver_pending() == 1
+    assert main(["sync"]) == 0
     (run,) = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
     assert (run.info.status, steps(client, run.info.run_id)) == ("FINISHED", [7])
     artifacts = {file.path for file in client.list_artifacts(run.info.run_id)}
