@@ -16,6 +16,8 @@ from lightning_rl.nn.policy import Policy
 class PicoPolicy(Policy):
     """Drives a fleet of any size. The spaces are one agent's, and `options` the network's."""
 
+    drives_a_fleet = True
+
     def __init__(
         self,
         observation_space: spaces.Space,

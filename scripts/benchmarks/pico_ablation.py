@@ -1,6 +1,6 @@
 """What communication and the RL phase each add to PICO, on equal numbers of environment steps.
 
-python scripts/benchmarks/pico_ablation.py [--preset pico/quick] [--seeds 0,1,2]
+python scripts/benchmarks/pico_ablation.py [--preset pico/quick] [--seeds 0,1,2] [--set k=v ...]
 """
 
 import argparse
@@ -28,12 +28,13 @@ def main() -> None:
     parser.add_argument("--preset", default="pico/quick")
     parser.add_argument("--seeds", default="0,1,2")
     parser.add_argument("--instances", type=int, default=50, help="in each of three cells")
+    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     results = defaultdict(list)
     for seed in args.seeds.split(","):
         for name, overrides in VARIANTS.items():
             with tempfile.TemporaryDirectory() as folder:
-                own = [f"seed={seed}", f"checkpoint.dir={folder}", *overrides]
+                own = [f"seed={seed}", f"checkpoint.dir={folder}", *args.set, *overrides]
                 run = lightning_rl.fit(args.preset, QUIET + own)
                 agent = lightning_rl.load(run.last_checkpoint)
             rows = [score(agent, False, *cell, args.instances, "ablation") for cell in CELLS]

@@ -12,6 +12,7 @@ import lightning_rl
 from lightning_rl.algorithms import PICO
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.experiment.agent import Agent
+from lightning_rl.experiment.export import export
 from lightning_rl.mapf import GridEnv, find_faults, solve
 from lightning_rl.mapf.grid import MOVES
 from lightning_rl.mapf.solving import DEFAULT_POLICY
@@ -149,3 +150,8 @@ def test_settings_that_cannot_work_are_refused(section, message):
 def test_an_expert_that_always_fails_stops_the_run():
     with pytest.raises(RunError, match="expert_max_steps"):
         train(TINY, env={"kwargs": {"agents": 12}}, algorithm={"expert_max_steps": 1})
+
+
+def test_export_is_refused_by_name():
+    with pytest.raises(InputError, match="pico policy cannot be exported"):
+        export(DEFAULT_POLICY, format="mlflow", out="model")

@@ -45,6 +45,8 @@ def export(
     writer.check_target(path)
     saved = open_saved(checkpoint, overrides)
     policy = restore_policy(saved.checkpoint)
+    if getattr(policy, "drives_a_fleet", False):
+        raise InputError("a pico policy cannot be exported; run it with solve or lightning_rl.load")
     try:
         return {"format": format, "path": str(path), **writer.write(policy, saved.config, path)}
     except OSError as error:
