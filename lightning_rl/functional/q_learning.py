@@ -29,6 +29,8 @@ def action_value(values: Tensor, choice: Tensor) -> Tensor:
 
 def best_value(values: Tensor, allowed: Tensor | None = None) -> Tensor:
     """The value of the best action. Finite even at an episode's end, where none is allowed."""
+    if allowed is None and values.shape[-2] == 1:
+        return values.amax((-2, -1))
     return action_value(values, best_actions(values, allowed))
 
 

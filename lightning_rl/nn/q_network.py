@@ -49,11 +49,11 @@ class QNetwork(nn.Module):
         self.body = nn.Sequential(*body.layers)
         self.readout = make_linear(body.size, math.prod(shape))
         self.value = make_linear(body.size, math.prod(shape[:-2])) if dueling else None
-        self._hidden = (*encoder, *body.layers)  # looking modules up costs as much as running them
+        self.hidden = (*encoder, *body.layers)  # looking modules up costs as much as running them
 
     def forward(self, x: Tensor, noise: torch.Generator | None = None) -> Tensor:
         """Noisy layers draw from `noise`, and without it use their mean weights."""
-        for layer in self._hidden:
+        for layer in self.hidden:
             x = _apply(layer, x, noise)
         values = _apply(self.readout, x, noise).view(self.members, -1, *self.shape).float()
         if self.value is None:
@@ -63,4 +63,4 @@ class QNetwork(nn.Module):
 
 
 def _apply(layer: nn.Module, x: Tensor, noise: torch.Generator | None) -> Tensor:
-    return layer(x, noise) if isinstance(layer, NoisyLinear) else layer(x)
+    return layer(x, noise) if type(layer) is NoisyLinear else layer(x)

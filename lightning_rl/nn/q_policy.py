@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
@@ -9,7 +10,8 @@ from torch import Tensor
 from lightning_rl.errors import InputError
 from lightning_rl.functional.q_learning import best_actions, random_actions
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.numpy_actor import numpy_network
+from lightning_rl.nn.policy import NumpyActor, Policy
 from lightning_rl.nn.q_network import QNetwork
 
 
@@ -90,15 +92,35 @@ class QPolicy(Policy):
         choice, state = self.choose(self.values(observation, noise), state, allowed, noise)
         if noise is not None and self.epsilon:
             explores = torch.rand(choice.shape, generator=noise, device=noise.device) < self.epsilon
-            shape = (*choice.shape, max(self.choices))
-            choice = torch.where(explores, random_actions(shape, allowed, noise), choice)
+            if explores.any():
+                shape = (*choice.shape, max(self.choices))
+                choice = torch.where(explores, random_actions(shape, allowed, noise), choice)
         return self.to_action(choice), state
+
+    def numpy_actor(self, steps: int, num_envs: int, noise: torch.Generator) -> NumpyActor | None:
+        is_plain = all(x is None for x in (self.prior, self.exists, self.scaler, self.byte_scale))
+        if type(self) is not QPolicy or noise.device.type != "cpu" or not is_plain:
+            return None
+        first = [] if self.normalizer is None else [self.normalizer]
+        # A dueling head's state value is the same for every choice, so it is left out.
+        if (network := numpy_network([*first, *self.q.hidden, self.q.readout])) is None:
+            return None
+        shape = (num_envs, len(self.choices), self.choices[0])
+        draws = torch.rand(2, steps, *shape[:2], generator=noise).numpy()
+        plan = zip(draws[0] < self.epsilon, (draws[1] * shape[2]).astype(np.int64), strict=True)
+
+        def act(observation: np.ndarray) -> np.ndarray:
+            explores, random = next(plan)
+            best = network(observation.reshape(num_envs, -1)).reshape(shape).argmax(-1)
+            return np.where(explores, random, best)
+
+        return act
 
     def choose(
         self, values: Tensor, state: Tensor, allowed: Tensor | None, noise: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """Choices `[env, dimension]` before epsilon has its say, and the new state."""
-        return best_actions(values.mean(0) if len(values) > 1 else values[0], allowed), state
+        return best_actions(values.mean(0) if values.shape[0] > 1 else values[0], allowed), state
 
 
 class OptimisticQPolicy(QPolicy):

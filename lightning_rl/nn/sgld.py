@@ -13,8 +13,11 @@ class AdamSGLD(torch.optim.Optimizer):
         m = b1 m + (1 - b1) g        v = b2 v + (1 - b2) g^2
         w = w - lr (g + a m / (sqrt(v) + eps)) + s sqrt(2 lr) N(0, I)
 
-    With `a = s = 0` it is SGD. The noise comes from `generator`, or else from torch's global one.
-    Under DDP every rank's generator must have the same seed, or the ranks' weights part.
+    With `a = s = 0` it is SGD. `weight_decay` adds that multiple of `w` to `g`: a Gaussian prior,
+    without which a weight that no data pins down wanders off and keeps its sign for ages.
+
+    The noise comes from `generator`, or else from torch's global one. Under DDP every rank's
+    generator must have the same seed, or the ranks' weights part.
     """
 
     def __init__(
@@ -25,14 +28,16 @@ class AdamSGLD(torch.optim.Optimizer):
         s: float = 0.01,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
+        weight_decay: float = 0.0,
         generator: torch.Generator | None = None,
     ) -> None:
-        for name, value in {"lr": lr, "a": a, "s": s, "eps": eps}.items():
+        numbers = {"lr": lr, "a": a, "s": s, "eps": eps, "weight_decay": weight_decay}
+        for name, value in numbers.items():
             if not 0 <= value < math.inf:
                 raise ValueError(f"{name} must be finite and at least 0, not {value}")
         if not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"betas must be at least 0 and below 1, not {betas}")
-        super().__init__(params, {"lr": lr, "a": a, "s": s, "betas": betas, "eps": eps})
+        super().__init__(params, {**numbers, "betas": betas})
         self.generator = generator
 
     def __getstate__(self) -> dict[str, Any]:
@@ -51,6 +56,8 @@ class AdamSGLD(torch.optim.Optimizer):
             if not self.state[weight]:
                 self.state[weight].update(m=torch.zeros_like(weight), v=torch.zeros_like(weight))
         g = [weight.grad for weight in weights]
+        if group["weight_decay"]:
+            g = list(torch._foreach_add(g, weights, alpha=group["weight_decay"]))
         m, v = ([self.state[weight][name] for weight in weights] for name in "mv")
         lr, (b1, b2) = group["lr"], group["betas"]
         torch._foreach_lerp_(m, g, 1 - b1)

@@ -69,6 +69,10 @@ class QLearning(OffPolicy):
         self.policy.epsilon = self.epsilon()
         return self.policy
 
+    def evaluate(self) -> dict[str, float]:
+        self.policy.epsilon = self.policy.options["epsilon"]  # as the saved policy will have it
+        return super().evaluate()
+
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
         return self.variant.extras(rollout)
 
@@ -93,12 +97,13 @@ class QLearning(OffPolicy):
         self.metrics.add("loss/q", loss)
         self.descend(loss, max_norm=self.settings.max_grad_norm)
         value = value.detach()
+        sizes = (target - value).abs_().mean(0)
         if self.is_reporting:
             self.metrics.add("value/q_mean", value.mean())
-            self.metrics.add("value/td_error", (target - value).abs().mean())
+            self.metrics.add("value/td_error", sizes.mean())
             if len(value) > 1:
                 self.metrics.add("value/member_std", value.std(0).mean())
-        return (target - value).abs().mean(0)
+        return sizes
 
     def predictions(self, batch: ReplayBatch) -> Tensor:
         """Q of the actions taken, `[member, batch]`."""

@@ -38,3 +38,4 @@ class QSettings(OffPolicySettings):
     sgld_steps: PositiveInt = 4
     sgld_a: NonNegative = 1.0
     sgld_s: NonNegative = 1e-4
+    sgld_decay: NonNegative = 0.0

@@ -137,7 +137,9 @@ class Langevin(Double):
         self.steps_per_update = settings.sgld_steps
 
     def optimizer(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return AdamSGLD(weights, self.settings.lr, self.settings.sgld_a, self.settings.sgld_s)
+        settings = self.settings
+        a, s, decay = settings.sgld_a, settings.sgld_s, settings.sgld_decay
+        return AdamSGLD(weights, settings.lr, a, s, weight_decay=decay)
 
     def start(self, local: LocalState, optimizer: Any) -> None:
         optimizer.generator = local.generator("langevin", same_on_all_ranks=True)
