@@ -3,10 +3,10 @@ total_steps: 80_000
 env: {id: CartPole-v1, num_envs: 16}
 algorithm:
   name: ppo
-  gamma: 0.98
-  gae_lambda: 0.8
-  rollout_steps: 32
-  epochs: 10
+  normalize_rewards: true
+  rollout_steps: 64
+  epochs: 6
   batch_size: 256
-  lr: 1e-3
+  lr: 2e-3
   lr_schedule: linear
+  clip_schedule: linear
