@@ -14,6 +14,7 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional.returns import episode_weights, generalized_advantages
 from lightning_rl.nn.actor_critic import ActorCriticPolicy, Scores
 from lightning_rl.nn.normalization import RunningNormalizer
+from lightning_rl.nn.optimizers import Adam
 from lightning_rl.nn.spiking.body import firing_rates
 from lightning_rl.nn.spiking.neurons import unrolled_spikes
 
@@ -55,7 +56,7 @@ class OnPolicy(Algorithm):
     def _optimizer(self, parameters: list[Any], lr: float) -> torch.optim.Optimizer:
         match self.settings.optimizer:
             case "adam":
-                return torch.optim.Adam(parameters, lr, self.settings.betas, eps=1e-5, fused=True)
+                return Adam(parameters, lr, betas=self.settings.betas, eps=1e-5)
             case "rmsprop":
                 return torch.optim.RMSprop(parameters, lr, eps=1e-5, foreach=True)
             case "sgd":
