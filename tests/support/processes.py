@@ -55,6 +55,7 @@ class Child:
 def _serve(pickled, environment, folder, pipe):
     os.environ.update(environment)
     os.chdir(folder)
+    multiprocessing.set_start_method(None, force=True)  # the platform's, as in a user's process
     try:
         reply = cloudpickle.loads(pickled)(), None
     except BaseException:

@@ -1,0 +1,41 @@
+"""The manual's example works, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import lightning_rl
+from tests.support.envs import DelayedCue
+from tests.support.runs import differing, train_on
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_algorithm_written_in_one_outside_file_learns_on_two_ranks():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    Path("reinforce.py").write_text(re.search(r"(?s)# reinforce\.py\n(.*?)```", page)[1])
+    config = {
+        "total_steps": 1000,
+        "algorithm": {"class_path": "reinforce.py:Reinforce", "rollout_steps": 8},
+        "env": f"{DelayedCue.__module__}:DelayedCue",
+    }
+    first, second = train_on(2, config)
+    assert differing(first.weights, second.weights) == []
+    assert lightning_rl.evaluate(first.result.last_checkpoint).return_mean == 1
+    assert first.agent.act([1.0, 0.0]) == 11
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_links_lead_to_files_and_headings_that_exist(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
