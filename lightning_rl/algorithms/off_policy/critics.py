@@ -13,6 +13,7 @@ from lightning_rl.algorithms.on_policy.settings import Schedule, scheduled
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.continuous import SquashedPolicy
+from lightning_rl.nn.optimizers import Adam
 from lightning_rl.schema import Positive, PositiveInt, Range
 
 
@@ -46,7 +47,7 @@ class QActorCritic(OffPolicy):
         others = [p for p in self.parameters() if p.requires_grad and p not in set(critics)]
         rates = (others, settings.lr), (critics, settings.critic_lr or settings.lr)
         groups = [{"params": weights, "lr": lr, "initial_lr": lr} for weights, lr in rates]
-        return torch.optim.Adam(groups, fused=True)
+        return Adam(groups)
 
     def start(self) -> None:
         super().start()
