@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from lightning_rl.nn.bodies import ACTIVATIONS, Body
 from lightning_rl.nn.config import NetworkConfig
 
+_NARROW = 8  # outputs; up to here, one wide product is several times faster than many thin ones
+
 
 class EnsembleLinear(nn.Module):
     """Independent linear layers, each initialised as `nn.Linear` is.
@@ -24,7 +26,11 @@ class EnsembleLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight
-        return torch.baddbmm(self.bias, x.expand(len(weight), -1, -1), weight)
+        members, _, outputs = weight.shape
+        if x.dim() == 2 and outputs <= _NARROW:
+            joined = x.mm(weight.transpose(0, 1).flatten(1)).view(-1, members, outputs)
+            return self.bias + joined.transpose(0, 1).contiguous()
+        return torch.baddbmm(self.bias, x.expand(members, -1, -1), weight)
 
 
 def layered_body(

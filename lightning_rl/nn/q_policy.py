@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_rl.errors import InputError
 from lightning_rl.functional.q_learning import best_actions, random_actions
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.numpy_actor import numpy_network
+from lightning_rl.nn.numpy_actor import Function, numpy_network
 from lightning_rl.nn.policy import NumpyActor, Policy
 from lightning_rl.nn.q_network import QNetwork
 
@@ -24,6 +24,7 @@ class QPolicy(Policy):
     """
 
     exists: Tensor | None
+    _views: tuple[Any, Function | None] = (None, None)
 
     def __init__(
         self,
@@ -101,9 +102,7 @@ class QPolicy(Policy):
         is_plain = all(x is None for x in (self.prior, self.exists, self.scaler, self.byte_scale))
         if type(self) is not QPolicy or noise.device.type != "cpu" or not is_plain:
             return None
-        first = [] if self.normalizer is None else [self.normalizer]
-        # A dueling head's state value is the same for every choice, so it is left out.
-        if (network := numpy_network([*first, *self.q.hidden, self.q.readout])) is None:
+        if (network := self._numpy_network()) is None:
             return None
         shape = (num_envs, len(self.choices), self.choices[0])
         draws = torch.rand(2, steps, *shape[:2], generator=noise).numpy()
@@ -115,6 +114,19 @@ class QPolicy(Policy):
             return np.where(explores, random, best)
 
         return act
+
+    def _numpy_network(self) -> Function | None:
+        """Kept between rollouts while its views hold: making them costs as much as four steps."""
+        readout = self.q.readout
+        place = readout.weight.data_ptr() if type(readout) is nn.Linear else 0
+        if self._views[0] != place or self.normalizer is not None:
+            first = [] if self.normalizer is None else [self.normalizer]
+            # A dueling head's state value is the same for every choice, so it is left out.
+            self._views = place, numpy_network([*first, *self.q.hidden, readout])
+        return self._views[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_views"}
 
     def choose(
         self, values: Tensor, state: Tensor, allowed: Tensor | None, noise: torch.Generator | None

@@ -52,21 +52,27 @@ class AdamSGLD(torch.optim.Optimizer):
         return loss
 
     def _move(self, weights: list[Any], group: dict[str, Any]) -> None:
+        lr, g = group["lr"], [weight.grad for weight in weights]
+        if group["weight_decay"]:
+            g = list(torch._foreach_add(g, weights, alpha=group["weight_decay"]))
+        torch._foreach_add_(weights, g, alpha=-lr)
+        if group["a"]:
+            m, scale = self._drift(weights, g, group)
+            torch._foreach_addcdiv_(weights, m, scale, -lr * group["a"])
+        if group["s"]:
+            noise = [torch.empty_like(w).normal_(generator=self.generator) for w in weights]
+            torch._foreach_add_(weights, noise, alpha=group["s"] * math.sqrt(2 * lr))
+
+    def _drift(self, weights: list[Any], g: list[Any], group: dict[str, Any]) -> tuple[Any, Any]:
+        """Take in the gradients `g`, and give `m` and `sqrt(v) + eps`."""
         for weight in weights:
             if not self.state[weight]:
                 self.state[weight].update(m=torch.zeros_like(weight), v=torch.zeros_like(weight))
-        g = [weight.grad for weight in weights]
-        if group["weight_decay"]:
-            g = list(torch._foreach_add(g, weights, alpha=group["weight_decay"]))
         m, v = ([self.state[weight][name] for weight in weights] for name in "mv")
-        lr, (b1, b2) = group["lr"], group["betas"]
+        b1, b2 = group["betas"]
         torch._foreach_lerp_(m, g, 1 - b1)
         torch._foreach_mul_(v, b2)
         torch._foreach_addcmul_(v, g, g, 1 - b2)
-        scratch = torch._foreach_sqrt(v)
-        torch._foreach_add_(scratch, group["eps"])
-        torch._foreach_addcdiv_(weights, m, scratch, -lr * group["a"])
-        torch._foreach_add_(weights, g, alpha=-lr)
-        if group["s"]:
-            noise = [tensor.normal_(generator=self.generator) for tensor in scratch]
-            torch._foreach_add_(weights, noise, alpha=group["s"] * math.sqrt(2 * lr))
+        scale = torch._foreach_sqrt(v)
+        torch._foreach_add_(scale, group["eps"])
+        return m, scale

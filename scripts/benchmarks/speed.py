@@ -70,6 +70,21 @@ WORKLOADS = {
         theirs={"batch_size": 32, "train_freq": 4, "gradient_steps": 1, "learning_starts": 100},
         network={"hidden": [64, 64], "activation": "relu"},
     ),
+    "dqn-cartpole-bursts": Workload(
+        "dqn",
+        "CartPole-v1",
+        1,
+        16_000,
+        ours={
+            "variant": "plain",
+            "batch_size": 32,
+            "rollout_steps": 32,
+            "updates_per_rollout": 8,
+            "learning_starts": 100,
+        },
+        theirs={"batch_size": 32, "train_freq": 32, "gradient_steps": 8, "learning_starts": 100},
+        network={"hidden": [64, 64], "activation": "relu"},
+    ),
     "sac-pendulum": Workload(
         "sac",
         "Pendulum-v1",

@@ -143,6 +143,7 @@ class DQN(QLearning):
             return
         for client, rollout in zip(self.server.clients, batch.rollouts, strict=True):
             client.learn(rollout)
+        self.count_step()
         self.server.hold_round_if_due()
         if self.is_reporting:
             self.report(prefixed("federation", self.server.state_dict()))

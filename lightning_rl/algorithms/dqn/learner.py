@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.algorithms.dqn.numpy_gradient import NumpyGradient
 from lightning_rl.algorithms.dqn.settings import QSettings
-from lightning_rl.algorithms.dqn.variants import VARIANTS
+from lightning_rl.algorithms.dqn.variants import VARIANTS, Double, Langevin, Plain
 from lightning_rl.algorithms.off_policy.base import OffPolicy
 from lightning_rl.algorithms.off_policy.targets import Follower, frozen_copy
 from lightning_rl.algorithms.on_policy.settings import scheduled
@@ -53,6 +54,17 @@ class QLearning(OffPolicy):
         self.optimizer = self.own_optimizer()
         self.variant.start(self.local, self.optimizer)
         self._follower = Follower(self.target, self.policy)
+        self._numpy_gradient = self._make_numpy_gradient()
+
+    def _make_numpy_gradient(self) -> NumpyGradient | None:
+        methods = ("update", "predictions", "targets")
+        is_stock = all(getattr(type(self), x) is getattr(QLearning, x) for x in methods)
+        if not is_stock or type(self.variant) not in (Plain, Double, Langevin):
+            return None
+        if self.ranks.size > 1 or not NumpyGradient.suits(self.policy):
+            return None
+        double = isinstance(self.variant, Double)
+        return NumpyGradient(self.policy, self.target, self.settings, double)
 
     def own_optimizer(self) -> torch.optim.Optimizer:
         return self.trainer.optimizers[0]
@@ -66,7 +78,8 @@ class QLearning(OffPolicy):
         return settings.epsilon_start + done * (settings.epsilon_end - settings.epsilon_start)
 
     def behaviour(self) -> QPolicy:
-        self.policy.epsilon = self.epsilon()
+        if self.policy.epsilon != (epsilon := self.epsilon()):  # a module is slow to assign to
+            self.policy.epsilon = epsilon
         return self.policy
 
     def evaluate(self) -> dict[str, float]:
@@ -89,6 +102,8 @@ class QLearning(OffPolicy):
             self.metrics.add("schedule/epsilon", self.policy.epsilon)
 
     def update(self, batch: ReplayBatch) -> Tensor:
+        if self._numpy_gradient:
+            return self._update_in_numpy(self._numpy_gradient, batch)
         with torch.no_grad():
             target = self.targets(batch)
         value = self.predictions(batch)
@@ -104,6 +119,20 @@ class QLearning(OffPolicy):
             if len(value) > 1:
                 self.metrics.add("value/member_std", value.std(0).mean())
         return sizes
+
+    def _update_in_numpy(self, gradient: NumpyGradient, batch: ReplayBatch) -> Tensor:
+        metrics, sizes = gradient(batch)
+        for name, value in metrics.items():
+            self.metrics.add(name, value)
+        self.optimizer.step()
+        self.count_step()
+        return torch.from_numpy(sizes)
+
+    def count_step(self) -> None:
+        """Tell Lightning of a step that bypassed it, or its `ModelCheckpoint` would never save."""
+        if self._trainer is not None:
+            loop = self._trainer.fit_loop.epoch_loop.manual_optimization
+            loop.optim_step_progress.increment_completed()
 
     def predictions(self, batch: ReplayBatch) -> Tensor:
         """Q of the actions taken, `[member, batch]`."""

@@ -10,6 +10,7 @@ from lightning_rl.algorithms.resumable import LocalState
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional.q_learning import best_value, double_value
+from lightning_rl.nn.optimizers import Adam
 from lightning_rl.nn.q_policy import OptimisticQPolicy, QPolicy, SampledQPolicy
 from lightning_rl.nn.sgld import AdamSGLD
 
@@ -33,7 +34,7 @@ class Plain(nn.Module):
         """Make whatever depends on the policy's shape, and is saved with the weights."""
 
     def optimizer(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return torch.optim.Adam(weights, self.settings.lr, fused=True)
+        return Adam(weights, self.settings.lr)
 
     def start(self, local: LocalState, optimizer: Any) -> None:
         self.noise = local.generator("variant")

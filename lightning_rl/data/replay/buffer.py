@@ -62,12 +62,14 @@ class ReplayBuffer:
         self._n_step = n_step
         self._powers = np.power.outer(np.asarray(gamma, float), np.arange(n_step + 1)).T
         self._powers = self._powers.astype(np.float32)
+        self._powers[0] = 0  # the discount after termination
         self._random = np.random.default_rng(seed)
         self._priorities: Priorities | None = None
         if priority_exponent is not None:
             self._priorities = Priorities(self.capacity, priority_exponent)
         self._saved = saved
         self._device = torch.device(device)
+        self._is_on_cpu = self._device.type == "cpu"
 
     def __len__(self) -> int:
         return len(self._ring)
@@ -94,7 +96,7 @@ class ReplayBuffer:
     def sample(self, count: int, correction: float = 1.0) -> ReplayBatch:
         """`count` transitions, with replacement; `correction` is the importance weights' power."""
         if self._priorities is None:
-            return self.batch(self._random.integers(len(self), size=count))
+            return self.batch((self._random.random(count) * len(self)).astype(int))
         slots = self._priorities.draw(count, self._random)
         weight = self._tensor(self._priorities.weights(slots, correction))
         return self.batch(slots)._replace(weight=weight)
@@ -103,8 +105,9 @@ class ReplayBuffer:
         """The n-step transitions that begin at `slots`."""
         ring = self._ring
         reward, steps, last = self._follow(slots)
-        discount = np.empty_like(reward)
-        discount.T[:] = self._powers[steps].T * ~ring.read("terminated", last)
+        discount = self._powers.take(steps * ~ring.read("terminated", last), axis=0)
+        if discount.ndim < reward.ndim:  # one gamma for all objectives
+            discount = discount[:, None].repeat(reward.shape[1], 1)
 
         def read(name: str, where: np.ndarray) -> Tensor:
             return self._tensor(ring.read(name, where))
@@ -129,7 +132,7 @@ class ReplayBuffer:
         A window is cut short by the end of its episode, of either kind, and by the newest row.
         """
         ring = self._ring
-        reward, steps, last = ring.read("reward", slots), np.ones_like(slots), slots
+        reward, steps, last = ring.read("reward", slots), np.ones(len(slots), int), slots
         for k in range(1, self._n_step):
             later = (last + ring.num_envs) % self.capacity
             is_newest = (ring.written - 1 - last) % self.capacity < ring.num_envs
@@ -145,7 +148,7 @@ class ReplayBuffer:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
-        return tensor if self._device.type == "cpu" else tensor.to(self._device, non_blocking=True)
+        return tensor if self._is_on_cpu else tensor.to(self._device, non_blocking=True)
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"random": self._random.bit_generator.state}

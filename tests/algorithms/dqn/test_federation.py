@@ -104,7 +104,9 @@ def test_one_key_turns_federation_off():
 
 def test_a_stock_trainer_runs_a_federation():
     dqn = DQN("CartPole-v1", 256, learning_starts=0, federation={"clients": 2, "every_steps": 64})
-    pl.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False).fit(dqn)
+    trainer = pl.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    trainer.fit(dqn)
+    assert lightning_rl.load(trainer.checkpoint_callback.best_model_path).act([0] * 4) in (0, 1)
     assert (dqn.env_steps, dqn.server.rounds) == (256, 2)
 
 
