@@ -46,7 +46,7 @@ def balancer():
 @pytest.mark.parametrize(
     "network",
     [
-        {"hidden": [20]},
+        {"hidden": [20], "spiking": {"leak": "fixed"}},
         {"hidden": [20, 12], "shared": True, "readout": "leaky", "spiking": {"leak": "per_neuron"}},
         {"hidden": [20, 12], "dense_critic": False, "spiking": {"passes": 2, "reset": "subtract"}},
     ],

@@ -24,7 +24,10 @@ class LeakyIntegrator(StatefulLayer):
         super().__init__()
         self.state_size = size
         logit = torch.full([size if leak == "per_neuron" else 1], math.log(beta / (1 - beta)))
-        self.beta_logit = nn.Parameter(logit, requires_grad=leak != "fixed")
+        if leak == "fixed":  # not saved, so that a resumed run follows its config
+            self.register_buffer("beta_logit", logit, persistent=False)
+        else:
+            self.beta_logit = nn.Parameter(logit)
 
     @property
     def beta(self) -> Tensor:

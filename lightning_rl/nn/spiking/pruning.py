@@ -90,7 +90,7 @@ def without(
         kept = torch.ones(actor.widths[layer], dtype=torch.bool)
         kept[[index for own, index in removed if own == layer]] = False
         widths.append(int(kept.sum()))
-        for parameter in (*actor.synapses[layer].parameters(), actor.neurons[layer].beta_logit):
+        for parameter in (*actor.synapses[layer].parameters(), *actor.neurons[layer].parameters()):
             if len(parameter) == len(kept):  # a leak may be one for the whole layer
                 weights[names[parameter]] = weights[names[parameter]][kept]
         readers: list[nn.Module] = [actor.synapses[layer + 1]]

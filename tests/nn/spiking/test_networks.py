@@ -112,6 +112,9 @@ def test_the_penalty_pulls_firing_rates_to_the_target(target):
     assert run.logged("policy/firing_rate")[-1][1] == pytest.approx(target, abs=0.07)
 
 
-def test_a_fixed_leak_stays_as_configured():
-    actor = SpikingActor.of(spiking_run(leak="fixed", beta=0.8).agent.policy, "the test")
-    assert actor.neurons[0].beta.item() == pytest.approx(0.8)
+def test_a_fixed_leak_is_as_configured_even_after_a_resume():
+    first = spiking_run(leak="fixed", beta=0.8)
+    changed = {"total_steps": 4100, "network": {"spiking": {"beta": 0.3}}}
+    agents = [first.agent, train(changed, resume=first.result.last_checkpoint).agent]
+    betas = [SpikingActor.of(x.policy, "the test").neurons[0].beta.item() for x in agents]
+    assert betas == pytest.approx([0.8, 0.3])
