@@ -14,7 +14,8 @@ def space_to_plain(space: spaces.Space) -> dict[str, Any]:
             bounds = {"low": _compact(low), "high": _compact(high)}
             return {"type": "Box", "shape": list(space.shape), "dtype": dtype, **bounds}
         case spaces.Discrete(n=n, start=start):
-            return {"type": "Discrete", "n": int(n), "start": int(start)}
+            own_dtype = {} if dtype == "int64" else {"dtype": dtype}
+            return {"type": "Discrete", "n": int(n), "start": int(start), **own_dtype}
         case spaces.MultiDiscrete(nvec=nvec, start=start):
             counts = {"nvec": nvec.tolist(), "start": start.tolist()}
             return {"type": "MultiDiscrete", "dtype": dtype, **counts}
@@ -36,7 +37,7 @@ def space_from_plain(plain: dict[str, Any]) -> spaces.Space:
             )
             return spaces.Box(low, high, dtype=plain["dtype"])
         case "Discrete":
-            return spaces.Discrete(plain["n"], start=plain["start"])
+            return spaces.Discrete(**{key: x for key, x in plain.items() if key != "type"})
         case "MultiDiscrete":
             return spaces.MultiDiscrete(plain["nvec"], plain["dtype"], start=plain["start"])
         case "MultiBinary":

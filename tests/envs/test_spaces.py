@@ -57,3 +57,8 @@ def test_a_space_survives_as_plain_data(space):
 def test_an_observation_outside_its_space_is_not_misread(space, observation):
     with pytest.raises(InputError, match="does not fit its space"):
         ObservationCodec(space).encode(observation)
+
+
+def test_a_discrete_space_keeps_its_dtype():
+    space = spaces.Discrete(3, start=1, dtype=np.int32)
+    assert space_from_plain(space_to_plain(space)) == space
