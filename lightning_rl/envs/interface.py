@@ -1,5 +1,6 @@
 """What an environment takes and gives, found by trying one copy before any work starts."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +54,12 @@ def _inspect(env: gym.Env, config: EnvConfig) -> EnvInterface:
         ObservationCodec(env.observation_space),
         ActionCodec.of(env.action_space),
     )
-    result = env.reset(seed=0)
+    try:
+        result = env.reset(seed=0)
+    except TypeError as error:
+        if not re.search(r"reset\(\) got an unexpected keyword .*'(seed|options)'", str(error)):
+            raise
+        raise InputError("reset() must take seed=None and options=None, as in Gymnasium") from None
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise InputError("reset() must return (observation, info), as in Gymnasium")
     observation, info = result

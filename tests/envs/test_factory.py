@@ -74,3 +74,13 @@ def test_noise_has_its_sigma_and_follows_the_seed():
     noise = np.array([env.reset(seed=seed)[0] for seed in range(1000)])
     assert noise.std() == pytest.approx(0.3, rel=0.1)
     assert env.reset(seed=7)[0] == noise[7]
+
+
+@pytest.mark.parametrize("limit", [None, 5])
+def test_a_reset_that_takes_no_seed_is_refused(limit):
+    class Seedless(Probe):
+        def reset(self):
+            return super().reset()
+
+    with pytest.raises(InputError, match=r"Seedless: reset\(\) must take seed"):
+        inspect_env(EnvConfig(id=Seedless, max_episode_steps=limit))
