@@ -60,6 +60,8 @@ class InProcessEnvs:
         self._actions = ActionCodec.of(interface.action_space)
         self._observations: list[Any] = [None] * len(envs)
         self._masks: list[Any] = [None] * len(envs)
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
+            raise self._misuse("it returned the same env twice; each call must build a new one")
 
     def reset(self, seeds: Mapping[int, int]) -> Seen:
         for index, seed in seeds.items():
@@ -74,8 +76,10 @@ class InProcessEnvs:
         rows = actions.tolist() if is_scalar else actions
         for index in range(self.num_envs) if active is None else np.flatnonzero(active).tolist():
             result = self._envs[index].step(rows[index])
-            if len(result) != 5:
-                raise self._misuse("step() must return five values, as in Gymnasium")
+            if len(result) != 5 or not isinstance(result[4], dict):
+                raise self._misuse(
+                    "step() must return five values, the last an info dict, as in Gymnasium"
+                )
             observation, reward, terminated[index], truncated[index], info = result
             rewards[index] = reward if isinstance(reward, float) else self._as_reward(reward)
             self._see(index, observation, info, terminated[index] or truncated[index])

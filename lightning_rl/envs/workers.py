@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import multiprocessing
+import random
 import signal
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -10,8 +11,10 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vector import Seen, Step, VectorEnv
 from lightning_rl.errors import InputError, RunError
 
@@ -103,6 +106,8 @@ def _serve(build: Callable[[], VectorEnv], pipe: Connection, parents_end: Connec
         while method != "close":
             method, args = pipe.recv()
             try:
+                if envs is None and method == "reset":
+                    _seed_globals(derive_seed(args[0][0], "worker"))
                 envs = envs or build()
                 reply = getattr(envs, method)(*args)
             except InputError as error:
@@ -110,3 +115,9 @@ def _serve(build: Callable[[], VectorEnv], pipe: Connection, parents_end: Connec
             except Exception:
                 reply = traceback.format_exc()
             pipe.send(reply)
+
+
+def _seed_globals(seed: int) -> None:
+    """Forked workers would all draw the same numbers from NumPy, and unseeded ones from Python."""
+    for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+        set_seed(seed)

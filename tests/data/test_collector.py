@@ -1,4 +1,5 @@
 import dataclasses
+import random
 from contextlib import closing
 
 import numpy as np
@@ -10,7 +11,7 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import inspect_env
 from lightning_rl.envs.vector import NativeCartPoles
 from lightning_rl.envs.vectorize import make_vector_env
-from lightning_rl.errors import RunError
+from lightning_rl.errors import InputError, RunError
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.config import NetworkConfig
 from tests.support.envs import Drift, Faulty, OneState, Probe
@@ -93,3 +94,36 @@ def test_a_worker_that_fails_ends_the_run_with_its_error(fault, message):
     source = collector(Faulty, kwargs=kwargs, vectorization="subprocess", workers=2)
     with closing(source.envs), pytest.raises(RunError, match=message):
         source.collect(5)
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda: np.random.rand(), lambda: random.random()], ids=["numpy", "python"]
+)
+def test_workers_draw_their_own_repeatable_numbers_from_the_global_generators(draw):
+    class Careless(Probe):
+        def pay(self, action):
+            return draw()
+
+    def rewards():
+        source = collector(Careless, vectorization="subprocess", workers=2)
+        with closing(source.envs):
+            return source.collect(1).reward[0].tolist()
+
+    first = rewards()
+    assert len(set(first)) == 5
+    assert rewards() == first
+
+
+def test_one_env_object_is_not_stepped_as_if_it_were_several():
+    env = Probe()
+    with pytest.raises(InputError, match="same env twice"):
+        collector(lambda: env, max_episode_steps=5)
+
+
+def test_an_info_that_is_not_a_dict_is_named():
+    class NoInfo(Probe):
+        def step(self, action):
+            return *super().step(action)[:4], None
+
+    with pytest.raises(InputError, match=r"NoInfo: step.*info dict"):
+        collector(NoInfo).collect(1)
