@@ -120,6 +120,18 @@ class EnvStepModule(pl.LightningModule):
                 "were, so try a lower algorithm.lr, or normalising them"
             )
 
+    def configure_callbacks(self) -> list[pl.Callback]:
+        """None. This is the only hook that every rank runs before the callbacks' `setup`.
+
+        `EarlyStopping` and `ModelCheckpoint` would wait for the end of the epoch, which is the
+        whole run. They act after each evaluation once validation is not counted in epochs.
+        """
+        trainer = self.trainer
+        ends_by_steps = trainer.max_steps == -1 and trainer.limit_train_batches == 1.0
+        if trainer.limit_val_batches and ends_by_steps:  # so that it ends with a validation
+            trainer.check_val_every_n_epoch = None
+        return []
+
     def setup(self, stage: str) -> None:
         trainer = self.trainer
         self.ranks = Ranks(trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
@@ -149,6 +161,8 @@ class EnvStepModule(pl.LightningModule):
         trainer.should_stop = trainer.should_stop or self.finished
         if self.is_reporting or self.interrupted:
             self._report_training()
+        if self.interrupted:  # stopping forces a validation, whose callbacks would find no metrics
+            trainer.limit_val_batches = 0
         # Lightning validates when the batch count is a multiple of this.
         trainer.val_check_batch = 1 if self.is_evaluation_due else 2**62
 

@@ -1,12 +1,14 @@
 """`fit`: from a config, or a checkpoint, to a trained and recorded agent."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pytorch_lightning as pl
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint, Timer
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.ranks import Ranks
@@ -105,6 +107,10 @@ def _run(
     io = AtomicCheckpointIO(saved.checkpoint if saved else None)
     trainer = make_trainer(config.trainer, algorithm, logger, [*callbacks, checkpointer], [io])
     algorithm.check(Ranks(0, trainer.world_size))
+    cluster = getattr(trainer.strategy, "cluster_environment", None)
+    if isinstance(cluster, OwnLaunch) and trainer.world_size > 1:
+        _check_callbacks_run_alone(callbacks)
+        _check_importable(config.stored)
     resumed_from = saved.path if saved else None
 
     status: Literal["FINISHED", "FAILED", "KILLED"] = "FAILED"
@@ -116,7 +122,6 @@ def _run(
             checkpointer.use(folder or logger.checkpoint_dir, resumed_from)
         if saved:
             saved.checkpoint = {}  # or its replay buffer would stay in memory twice
-        cluster = getattr(trainer.strategy, "cluster_environment", None)
         if isinstance(cluster, OwnLaunch) and trainer.local_rank == 0:
             job = {"config": config.stored, "resume": resumed_from and str(resumed_from)}
             others = trainer.num_devices - 1
@@ -159,6 +164,27 @@ def _run(
 def _run_name(algorithm: Algorithm) -> str:
     env = algorithm.env.name.rpartition("/")[2]
     return f"{type(algorithm).__name__.lower()}-{env}-seed{algorithm.seed}"
+
+
+def _check_callbacks_run_alone(callbacks: Sequence[pl.Callback]) -> None:
+    for callback in callbacks:
+        if isinstance(callback, EarlyStopping | ModelCheckpoint | Timer):
+            raise InputError(
+                f"{type(callback).__name__} waits for every rank, and `callbacks` run in this "
+                "process only; name it under trainer.callbacks instead"
+            )
+
+
+def _check_importable(value: Any, key: str = "") -> None:
+    """Refuse a stored config that names code which only this process has."""
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _check_importable(item, f"{key}.{name}" if key else str(name))
+    elif key.endswith(("env.id", ".class_path")) and re.search("^__main__:|<", str(value)):
+        raise InputError(
+            f"the other ranks cannot import {key} '{value}'; define it at the top level of a "
+            "module, or name it as path/to/file.py:Name"
+        )
 
 
 def _check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:

@@ -102,7 +102,9 @@ class Checkpointer(pl.callbacks.Checkpoint):
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *args: Any) -> None:
         steps, seconds = self._config.every_steps, self._config.every_seconds
         overdue = seconds is not None and time.monotonic() - self._clock > seconds
-        stop_signal, overdue = module.ranks.largest(self._signals.received or 0, overdue)
+        flags = self._signals.received or 0, overdue, trainer.should_stop
+        stop_signal, overdue, asked_to_stop = module.ranks.largest(*flags)
+        trainer.should_stop = bool(asked_to_stop)  # a callback may have asked on one rank only
         if stop_signal and not module.finished:
             self._signals.received = stop_signal
             module.interrupted = trainer.should_stop = True
@@ -111,6 +113,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
             self._save(trainer, module)
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
+        trainer.should_stop = bool(module.ranks.total(trainer.should_stop))
         if trainer.sanity_checking or module.evaluated_at != module.env_steps:
             return
         metrics = {key: x for key, x in module.latest.items() if key.startswith("eval/")}
