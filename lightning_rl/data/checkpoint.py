@@ -55,6 +55,15 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return checkpoint
 
 
+def peek_section(path: Path) -> dict[str, Any] | None:
+    """Our section of the checkpoint at `path`, if it is one, without reading its tensors."""
+    try:
+        section = torch.load(path, map_location="cpu", weights_only=True, mmap=True)[SECTION]
+    except (OSError, RuntimeError, ValueError, pickle.UnpicklingError, LookupError, TypeError):
+        return None
+    return section if isinstance(section, dict) else None
+
+
 def restore_policy(checkpoint: dict[str, Any]) -> Policy:
     """The trained policy, in evaluation mode. It may import code that the checkpoint names."""
     policy = Policy.from_blueprint(checkpoint[SECTION]["policy"])

@@ -70,7 +70,11 @@ def prepare(
     saved = open_saved(resume, overrides, prefer="last")
     if "optimizer_states" not in saved.checkpoint:
         raise InputError(f"{saved.path} holds only a policy, and no run to resume")
-    return read_config(sources, overrides, base=saved.config).resolve(), saved
+    resumed = read_config(sources, overrides, base=saved.config).resolve()
+    if resumed.stored["seed"] != (seed := saved.config["seed"]) != resumed.seed:
+        problem = f"a resumed run goes on with the random streams of seed {seed}"
+        raise resumed.blame(SettingError("seed", f"{problem}; start a new run for another seed"))
+    return resumed, saved
 
 
 def build_algorithm(config: Config) -> Algorithm:

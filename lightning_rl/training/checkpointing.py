@@ -1,5 +1,7 @@
 """When and where a run is saved, and stopping it on a signal."""
 
+import itertools
+import logging
 import tempfile
 import time
 from dataclasses import dataclass
@@ -10,12 +12,14 @@ import pytorch_lightning as pl
 from pytorch_lightning.plugins import CheckpointIO
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.data.checkpoint import SECTION, read_checkpoint, write_checkpoint
+from lightning_rl.data.checkpoint import SECTION, peek_section, read_checkpoint, write_checkpoint
 from lightning_rl.errors import RunError, SettingError
 from lightning_rl.files import copy_whole, remove_scratch_files
 from lightning_rl.schema import Positive, PositiveInt
 from lightning_rl.training.signals import StopSignals
 from lightning_rl.training.tracking import RunLogger
+
+logger = logging.getLogger(__name__)
 
 LAST, BEST = "last.ckpt", "best.ckpt"
 
@@ -39,13 +43,23 @@ class CheckpointConfig:
         except OSError as error:
             message = f"cannot write to checkpoint.dir {folder}: {error.strerror}"
             raise SettingError("checkpoint.dir", message) from None
-        if resumed_from is None and (folder / LAST).exists():
+        last = folder / LAST
+        if last.exists() and (resumed_from is None or _are_of_two_runs(last, resumed_from)):
             raise SettingError(
                 "checkpoint.dir",
                 f"checkpoint.dir {folder} holds another run; choose another folder, or go on "
-                f"with fit --resume {folder / LAST}",
+                f"with fit --resume {last}",
             )
         return folder
+
+
+def _are_of_two_runs(*paths: Path) -> bool:
+    sections = filter(None, map(peek_section, paths))
+    return len({section.get("run", {}).get("key") for section in sections}) > 1
+
+
+def _steps_in(path: Path) -> int:
+    return int((peek_section(path) or {}).get("env_steps", 0))
 
 
 class AtomicCheckpointIO(CheckpointIO):
@@ -91,13 +105,29 @@ class Checkpointer(pl.callbacks.Checkpoint):
         """Write in `folder`, bringing along the best checkpoint of a run that has moved."""
         self.folder = folder
         remove_scratch_files(folder)
-        earlier = resumed_from and resumed_from.with_name(BEST)
-        if earlier and earlier.is_file() and not (folder / BEST).exists():
+        if resumed_from is None or (folder / BEST).exists():
+            return
+        earlier = resumed_from.with_name(BEST)
+        if earlier.is_file() and not _are_of_two_runs(earlier, resumed_from):
             self._copy(earlier, BEST)
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         # Lightning has just added a SIGTERM handler whose broadcast can deadlock the ranks.
         self._signals.listen()
+        if trainer.is_global_zero and _steps_in(self.folder / LAST) > module.env_steps:
+            self._keep_later_checkpoints(module.env_steps)
+
+    def _keep_later_checkpoints(self, env_steps: int) -> None:
+        """The run goes on from an earlier point than it had reached, and would overwrite them."""
+        names = ((f"last-v{n}.ckpt", f"best-v{n}.ckpt") for n in itertools.count(1))
+        last, best = next(pair for pair in names if not (self.folder / pair[0]).exists())
+        self._copy(self.folder / LAST, last)
+        if _steps_in(self.folder / BEST) > env_steps:
+            (self.folder / BEST).replace(self.folder / best)
+            self._best = None
+        logger.warning(
+            "this run had gone beyond step %d; its end is kept as %s", env_steps, self.folder / last
+        )
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *args: Any) -> None:
         steps, seconds = self._config.every_steps, self._config.every_seconds

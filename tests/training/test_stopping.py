@@ -147,3 +147,30 @@ def test_a_new_learning_rate_applies_on_resume_and_a_new_network_is_refused():
     with pytest.raises(InputError, match="optimisers cannot be changed"):
         train(resume=path, algorithm={"optimizer": "sgd"})
     assert train(resume=path, algorithm={"lr": 0.125}).logged("schedule/lr")[-1][1] == 0.125
+
+
+def test_another_seed_is_refused_on_resume():
+    path = train(SMALL, stop_at=100).result.last_checkpoint
+    with pytest.raises(InputError, match="random streams of seed 0"):
+        train(resume=path, seed=1)
+
+
+def test_a_resumed_run_does_not_overwrite_the_run_that_took_its_folder():
+    config = SMALL | {"checkpoint": {"dir": "saved"}}
+    train(config, stop_at=100)
+    shutil.move("saved", "moved")
+    train(config, seed=1)
+    with pytest.raises(InputError, match="holds another run"):
+        train(resume="moved/last.ckpt")
+    assert read_checkpoint(LAST)[SECTION]["config"]["seed"] == 1
+
+
+def test_going_on_from_an_earlier_checkpoint_keeps_the_later_ones():
+    constant = {"env": {"id": "tests.support.envs:Probe"}, "checkpoint": {"dir": "saved"}}
+    train(SMALL, constant, eval={"episodes": 1, "every_steps": 40}, total_steps=40)
+    shutil.copy(LAST, "early.ckpt")
+    for total_steps in (200, 120, 80):
+        train(resume="early.ckpt", total_steps=total_steps)
+    steps = {x.stem: read_checkpoint(x)[SECTION]["env_steps"] for x in LAST.parent.iterdir()}
+    ends = {"-v1": 200, "-v2": 120, "": 80}
+    assert steps == {name + end: n for name in ("last", "best") for end, n in ends.items()}
