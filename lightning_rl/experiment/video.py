@@ -11,7 +11,7 @@ import numpy as np
 
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import make_env
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, SettingError
 from lightning_rl.experiment.agent import Agent
 from lightning_rl.files import check_output, replacing
 
@@ -24,7 +24,7 @@ def record_video(agent: Agent, config: EnvConfig, path: Path, seed: int, greedy:
     check_output(path, ".gif", ".mp4")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # frames need no screen and no sound card
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    with make_env(config, render_mode="rgb_array") as env, replacing(path) as scratch:
+    with _rendering_env(config) as env, replacing(path) as scratch:
         fps = env.metadata.get("render_fps") or 30
         frames = itertools.islice(_frames(agent, env, config, seed, greedy), _MOST_FRAMES)
         if path.suffix.lower() == ".gif":
@@ -34,6 +34,15 @@ def record_video(agent: Agent, config: EnvConfig, path: Path, seed: int, greedy:
             with imageio.get_writer(scratch, format="FFMPEG", fps=fps, macro_block_size=2) as film:
                 for frame in frames:
                     film.append_data(frame)
+
+
+def _rendering_env(config: EnvConfig) -> gym.Env:
+    try:
+        return make_env(config, render_mode="rgb_array")
+    except SettingError as error:
+        if "'render_mode'" not in error.message:
+            raise
+        raise InputError(f"{config.name} cannot be filmed: it takes no render_mode") from None
 
 
 def _frames(

@@ -110,3 +110,10 @@ def test_quick_answers_do_not_import_torch(args, status, says):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "lightning_rl.cli" in imported
     assert not imported & {"torch", "mlflow"}
+
+
+def test_an_env_with_no_render_mode_cannot_be_filmed(capsys):
+    probe = ["env.id=tests.support.envs:Probe", "total_steps=40", "checkpoint.dir=saved"]
+    assert main(["fit", *FAULTY, *probe]) == 0
+    assert main(["evaluate", "--checkpoint", "saved", "--video", "film.gif"]) == 2
+    assert "Probe cannot be filmed" in capsys.readouterr().err
