@@ -1,5 +1,6 @@
 """`fit`: from a config, or a checkpoint, to a trained and recorded agent."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -116,6 +117,7 @@ def _run(
         _check_callbacks_run_alone(callbacks)
         _check_importable(config.stored)
     resumed_from = saved.path if saved else None
+    first_step = saved.checkpoint[SECTION]["env_steps"] if saved else 0
 
     status: Literal["FINISHED", "FAILED", "KILLED"] = "FAILED"
     with ExitStack() as stack:
@@ -146,6 +148,11 @@ def _run(
             status = "KILLED"  # Lightning turned an insistent Ctrl-C into exit status 1
             raise KeyboardInterrupt from None
         status = "KILLED" if algorithm.interrupted else "FINISHED"
+    if algorithm.env_steps == first_step and not algorithm.finished:
+        logging.getLogger(__name__).warning(
+            "nothing was trained: a callback stopped the run at once, as trainer.max_time does "
+            "when the time before a resume has used it up"
+        )
 
     def written(name: str) -> str | None:
         path = checkpointer.folder / name

@@ -72,3 +72,10 @@ def test_what_the_other_ranks_would_lack_is_refused_before_they_start():
         train(CONSTANT, two, callbacks=[early_stopping()])
     with pytest.raises(lightning_rl.InputError, match=r"cannot import env\.id"):
         train(CONSTANT, two, env={"id": lambda: Probe()})
+
+
+def test_a_resume_whose_time_is_used_up_says_so(caplog):
+    first = train(CONSTANT, trainer={"max_time": {"seconds": 3600}}, stop_at=50).result
+    spent = {"max_time": {"seconds": 1e-6}}
+    assert train(resume=first.last_checkpoint, trainer=spent).result.env_steps == first.env_steps
+    assert "nothing was trained" in caplog.text
