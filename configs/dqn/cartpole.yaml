@@ -7,11 +7,11 @@ algorithm:
   lr: 2e-3
   lr_schedule: linear
   n_step: 10
-  gamma: 0.995
+  gamma: 0.997
   loss: squared
   dueling: true
-  batch_size: 128
+  batch_size: 64
   rollout_steps: 16
-  updates_per_rollout: 6
+  updates_per_rollout: 12
   target_every_steps: 256
   epsilon_steps: 15_000

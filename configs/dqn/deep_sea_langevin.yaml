@@ -1,6 +1,6 @@
 # Find the Deep Sea treasure by Langevin Monte Carlo on linear action values.
-total_steps: 10_000
-env: {id: lightning_rl/DeepSea-v0, kwargs: {size: 10}, num_envs: 2}
+total_steps: 12_000
+env: {id: lightning_rl/DeepSea-v0, kwargs: {size: 12}, num_envs: 2}
 network: {hidden: []}
 eval: {episodes: 1, every_steps: 1_000}
 algorithm:

@@ -1,6 +1,6 @@
 # Find the Deep Sea treasure by perturbed-history exploration.
-total_steps: 10_000
-env: {id: lightning_rl/DeepSea-v0, kwargs: {size: 10}, num_envs: 4}
+total_steps: 12_000
+env: {id: lightning_rl/DeepSea-v0, kwargs: {size: 12}, num_envs: 4}
 network: {hidden: [50, 50]}
 eval: {episodes: 1, every_steps: 1_000}
 algorithm:

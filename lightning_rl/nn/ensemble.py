@@ -27,7 +27,7 @@ class EnsembleLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight
         members, _, outputs = weight.shape
-        if x.dim() == 2 and outputs <= _NARROW:
+        if self.training and x.dim() == 2 and outputs <= _NARROW:
             joined = x.mm(weight.transpose(0, 1).flatten(1)).view(-1, members, outputs)
             return self.bias + joined.transpose(0, 1).contiguous()
         return torch.baddbmm(self.bias, x.expand(members, -1, -1), weight)

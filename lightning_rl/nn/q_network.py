@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.errors import SettingError
 from lightning_rl.nn.bodies import build_body, check_has_no_memory
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import build_encoder
@@ -33,6 +34,10 @@ class QNetwork(nn.Module):
         noisy_sigma: float | None = None,
     ) -> None:
         super().__init__()
+        for name in ("shared", "critic_hidden", "dense_critic"):
+            if getattr(config, name) != getattr(NetworkConfig, name):
+                key = f"network.{name}"
+                raise SettingError(key, f"{key} is about a critic, and Q-learning has none")
         self.members, self.shape = members, shape
         make_linear: Callable[[int, int], nn.Module] = nn.Linear
         if members > 1:

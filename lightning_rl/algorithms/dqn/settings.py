@@ -1,11 +1,13 @@
 """The `algorithm` section of the DQN family."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from lightning_rl.algorithms.off_policy.settings import OffPolicySettings
 from lightning_rl.algorithms.on_policy.settings import Schedule
-from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt
+from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt, Range
+
+_Share = Annotated[float, Range(gt=0, le=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +20,7 @@ class QSettings(OffPolicySettings):
     lr_schedule: Schedule = "constant"
     max_grad_norm: Positive | None = 10.0
     target_every_steps: PositiveInt = 250
-    tau: Fraction = 1.0
+    tau: _Share = 1.0
 
     epsilon_greedy: bool | None = None  # by default, for plain and double only
     epsilon_start: Fraction = 1.0
@@ -29,7 +31,7 @@ class QSettings(OffPolicySettings):
 
     members: PositiveInt = 10  # bootstrapped and phe
     prior_scale: NonNegative = 3.0
-    mask_probability: Fraction = 0.5
+    mask_probability: _Share = 0.5
 
     reward_noise: NonNegative = 0.01
     weight_noise: NonNegative = 0.01

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -12,9 +13,12 @@ from lightning_rl.algorithms.ranks import Ranks
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.data.replay import ReplayBatch, ReplayBuffer, observation_bytes
 from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.errors import SettingError
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.uniform import UniformPolicy
+from lightning_rl.schema import to_plain
 
 
 class OffPolicy(Algorithm):
@@ -51,6 +55,7 @@ class OffPolicy(Algorithm):
             device=ranks.device,
         )
         self.replay = self.local.keep("replay", replay)
+        self.local.keep("replay/meaning", _Meaning(settings, self.env))
         spaces = self.interface.observation_space, self.interface.action_space
         self._warm_up = (UniformPolicy(*spaces, self.network),)  # in a tuple, so as not to be saved
 
@@ -109,3 +114,30 @@ class OffPolicy(Algorithm):
         if reward is rollout.reward and not extras:
             return rollout
         return dataclasses.replace(rollout, reward=reward, extras=rollout.extras | extras)
+
+
+class _Meaning:
+    """The settings under which transitions were stored, which a resumed run must keep."""
+
+    def __init__(self, settings: OffPolicySettings, env: EnvConfig) -> None:
+        self._values = {
+            "algorithm.reward_scale": settings.reward_scale,
+            "algorithm.reward_clip": settings.reward_clip,
+            "env.reward": to_plain(env.reward),
+            "env.use_action_mask": env.use_action_mask,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._values
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        for key, value in self._values.items():
+            if saved[key] != value:
+                raise SettingError(
+                    key,
+                    f"{key} cannot change on resume, as the values so far were learned under "
+                    f"{saved[key]}; start a new run instead",
+                )
+
+    def load_from_ranks(self, states: list[dict[str, Any]], ranks: Ranks) -> None:
+        self.load_state_dict(states[0])

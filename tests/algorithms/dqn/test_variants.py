@@ -132,6 +132,12 @@ def test_rewards_are_clipped_and_scaled_for_learning_and_logged_raw():
     assert {x for _, x in run.logged("train/return")} == {3}
 
 
+def test_stored_rewards_cannot_change_their_meaning_on_resume():
+    path = train(case("plain").on(Probe), stop_at=0).result.last_checkpoint
+    with pytest.raises(InputError, match="reward_scale cannot change on resume"):
+        train(resume=path, algorithm={"reward_scale": 0.1})
+
+
 def test_a_run_saved_without_its_buffer_refills_it_before_learning():
     config = case("double").on(Drift), {"algorithm": {"save_buffer": False}}
     stopped = train(*config, stop_at=100)
@@ -146,6 +152,8 @@ def test_a_run_saved_without_its_buffer_refills_it_before_learning():
     [
         ({"algorithm": {"buffer_size": 10**13}}, r"needs .* GB.*lower algorithm.buffer_size"),
         ({"algorithm": {"variant": "bootstraped"}}, "did you mean 'bootstrapped'"),
+        ({"algorithm": {"mask_probability": 0}}, "mask_probability must be"),
+        ({"network": {"shared": True}}, "network.shared is about a critic"),
         ({"network": {"kind": "lstm"}}, "network.kind.*memory"),
     ],
 )
