@@ -21,24 +21,29 @@ def to_cells(points: np.ndarray, width: int) -> np.ndarray:
 
 def to_points(cells: np.ndarray, width: int) -> np.ndarray:
     """Flat cells as `[..., 2]` (row, column) pairs."""
-    return np.stack(np.divmod(cells.astype(np.int64), width), axis=-1)
+    points = np.empty((*cells.shape, 2), np.int64)
+    points[..., 0], points[..., 1] = np.divmod(cells, width)
+    return points
 
 
 def successor_table(grid: np.ndarray, diagonal: bool = False) -> np.ndarray:
     """`[cells, actions]`: where each action leads, or `NONE`. A diagonal cuts no wall's corner."""
+    table = np.full((grid.size, count_actions(diagonal)), NONE, np.int32)
+    _link_cells(grid, table)
+    return table
+
+
+@njit(cache=True)
+def _link_cells(grid: np.ndarray, table: np.ndarray) -> None:
     height, width = grid.shape
-    free = np.zeros((height + 2, width + 2), bool)
-    free[1:-1, 1:-1] = ~grid
-    cells = np.arange(grid.size, dtype=np.int32).reshape(grid.shape)
-
-    def free_at(down: int, right: int) -> np.ndarray:
-        return free[1 + down : 1 + down + height, 1 + right : 1 + right + width]
-
-    table = np.empty((height, width, count_actions(diagonal)), np.int32)
-    for action, (down, right) in enumerate(MOVES[: table.shape[-1]].tolist()):
-        allowed = ~grid & free_at(down, right) & free_at(down, 0) & free_at(0, right)
-        table[..., action] = np.where(allowed, cells + down * width + right, NONE)
-    return table.reshape(grid.size, -1)
+    for row in range(height):
+        for column in range(width):
+            for action in range(table.shape[1]):
+                y, x = row + MOVES[action, 0], column + MOVES[action, 1]
+                if not (0 <= y < height and 0 <= x < width):
+                    continue
+                if not (grid[row, column] or grid[y, x] or grid[row, x] or grid[y, column]):
+                    table[row * width + column, action] = y * width + x
 
 
 def distance_table(successors: np.ndarray, goals: np.ndarray) -> np.ndarray:

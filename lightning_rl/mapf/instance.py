@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from lightning_rl.errors import InputError
+from lightning_rl.mapf.grid import to_points
 
 MAX_AGENTS = 2_000
 MAX_SIDE = 2_048
@@ -103,7 +104,8 @@ def random_instance(rng: np.random.Generator, size: int, density: float, agents:
     regions = ndimage.label(~grid)[0].ravel()
     starts = rng.permutation(np.flatnonzero(regions))[:agents]
     goals = np.empty_like(starts)
-    for region in np.unique(regions[starts]):
-        inside = regions[starts] == region
+    homes = regions[starts]
+    for region in sorted(set(homes.tolist())):
+        inside = homes == region
         goals[inside] = rng.permutation(np.flatnonzero(regions == region))[: inside.sum()]
-    return Instance(grid, *(np.stack(np.divmod(cells, size), axis=-1) for cells in (starts, goals)))
+    return Instance(grid, to_points(starts, size), to_points(goals, size))
