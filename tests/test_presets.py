@@ -33,7 +33,8 @@ def test_the_wheel_trains_a_preset_away_from_the_checkout():
     python("hatchling", "build", "--target", "wheel", "--directory", Path.cwd(), cwd=ROOT)
     (wheel,) = Path().glob("*.whl")
     python("pip", "install", "--quiet", "--no-deps", "--no-index", "--target", "site", wheel)
-    fit = ["fit", "--config", "ppo/cartpole", "total_steps=1024", "tracking.enabled=false", "--json"]
+    fit = ["fit", "--config", "ppo/cartpole", "--json"]
+    fit += ["total_steps=1024", "tracking.enabled=false"]
     environment = os.environ | {"PYTHONPATH": "site"}
     done = python("lightning_rl", *fit, env=environment, stdout=subprocess.PIPE)
     assert json.loads(done.stdout)["env_steps"] == 1024

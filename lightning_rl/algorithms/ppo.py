@@ -52,6 +52,7 @@ class PPO(OnPolicy):
 
         for epoch, minibatch in self._minibatches(batch):
             log_prob, entropy, value = self.score(minibatch)
+            assert minibatch.log_prob is not None
             log_ratio = log_prob - minibatch.log_prob
             ratio = log_ratio.exp()
 

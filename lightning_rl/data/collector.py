@@ -43,6 +43,11 @@ class Collector:
     The policy explores by drawing from `noise`, and is greedy without it.
     """
 
+    _seen: Seen
+    _state: Tensor
+    _lengths: np.ndarray
+    _returns: Any
+
     def __init__(
         self,
         envs: VectorEnv,
@@ -142,7 +147,7 @@ class Collector:
     def _start_episodes(self) -> None:
         count = self.envs.num_envs
         self._lengths = np.zeros(count, dtype=np.int64)
-        self._returns: Any = np.float64(0)  # takes its shape from the first rewards
+        self._returns = np.float64(0)  # takes its shape from the first rewards
         self._actions: deque[np.ndarray] = deque(maxlen=LONGEST_EPISODE)
         self._state = self.policy.initial_state(count)
         self._reset(range(count))

@@ -1,6 +1,7 @@
 """What an environment takes and gives, found by trying one copy before any work starts."""
 
 import re
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,7 @@ class EnvInterface:
 
 def inspect_env(config: EnvConfig) -> EnvInterface:
     """Build and reset one env, and refuse it if it cannot be trained on."""
-    with make_env(config) as env:
+    with closing(make_env(config)) as env:
         try:
             return _inspect(env, config)
         except InputError as error:

@@ -127,6 +127,11 @@ class InProcessEnvs:
         return InputError(f"{self._interface.name}: {cause}")
 
 
+class _AnyAction(gym.Space):
+    def contains(self, x: Any) -> bool:
+        return True
+
+
 class NativeCartPoles:
     """Gymnasium's array implementation of CartPole, with its own resets switched off."""
 
@@ -135,7 +140,7 @@ class NativeCartPoles:
         self._env: Any = CartPoleVectorEnv(num_envs, max_episode_steps)
         self._env.reset(seed=0)
         # Decoded actions are always members, and checking that costs a fifth of each step.
-        self._env.action_space.contains = lambda actions: True
+        self._env.action_space = _AnyAction()
 
     def reset(self, seeds: Mapping[int, int]) -> Seen:
         env = self._env

@@ -64,7 +64,7 @@ class _Worker:
     def __init__(self, make: Callable[[int], VectorEnv], indices: range) -> None:
         self.indices = indices
         self._pipe, far_end = multiprocessing.Pipe()
-        build = CloudpickleWrapper(lambda: make(len(indices)))  # type: ignore[arg-type, return-value]
+        build = CloudpickleWrapper(lambda: make(len(indices)))  # type: ignore[type-var]
         self._process = multiprocessing.Process(
             target=_serve, args=(build, far_end, self._pipe), daemon=True
         )

@@ -41,6 +41,8 @@ class NetworkConfig:
             raise SettingError("network.init_args", "network.init_args needs network.class_path")
         if self.input_range and self.normalize_observations:
             raise _conflict("input_range", "normalize_observations=true")
+        if self.critic_hidden is not None and self.shared:
+            raise _conflict("critic_hidden", "shared=true")
         if self.dense_critic and self.shared:
             raise _conflict("dense_critic", "shared=true")
         if self.kind == "spiking" and self.layer_norm:

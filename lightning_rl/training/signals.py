@@ -1,5 +1,6 @@
 """Turning SIGTERM and Ctrl-C into a request to stop at the next safe point."""
 
+import os
 import signal
 import threading
 import time
@@ -28,6 +29,8 @@ class StopSignals:
     def _note(self, number: int, frame: FrameType | None) -> None:
         if self.received is None:
             self.received, self._since = number, time.monotonic()
+            if number == signal.SIGINT and os.isatty(2) and not int(os.getenv("LOCAL_RANK", 0)):
+                os.write(2, b"\nStopping after this rollout, to save the run.\n")
         elif number == signal.SIGINT and time.monotonic() - self._since > _SECONDS_BEFORE_INSISTING:
             raise KeyboardInterrupt
 

@@ -64,7 +64,7 @@ def make_trainer(
     strategy = arguments.pop("strategy", "auto")
     if strategy != "auto" or arguments["devices"] != 1 or arguments.get("num_nodes", 1) != 1:
         strategy = _ddp(algorithm.has_partial_losses or strategy.endswith("true"))
-    defaults = {"enable_model_summary": False, "num_sanity_val_steps": 0}
+    defaults: dict[str, Any] = {"enable_model_summary": False, "num_sanity_val_steps": 0}
     try:
         trainer = pl.Trainer(
             **defaults | arguments,

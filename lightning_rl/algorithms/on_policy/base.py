@@ -117,7 +117,7 @@ class OnPolicy(Algorithm):
         )
         if self.policy.state_size:
             return batch._replace(state=rollout.state[0])
-        return Batch(*(x if x is None else rollout.flatten(x) for x in batch))
+        return Batch._make(x if x is None else rollout.flatten(x) for x in batch)
 
     def _values(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """The value of each observation, and of the one that it really led to."""

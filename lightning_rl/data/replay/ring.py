@@ -79,7 +79,7 @@ class Ring:
             columns, ages = divmod(starts + step, rows)
             transitions = [
                 sources[column // width].transition(column % width, age)
-                for column, age in zip(columns, ages, strict=True)
+                for column, age in zip(columns.tolist(), ages.tolist(), strict=True)
             ]
             row = {x: np.stack([one[x] for one in transitions], 1) for x in transitions[0]}
             row["starts"] |= ages == 0

@@ -103,7 +103,8 @@ class Delivery:
         events, offset = self.outbox.read()
         if offset == self.envelope.offset:
             return False
-        metrics, tags = [], {}
+        metrics = []
+        tags: dict[str, str] = {}
         for event in events:
             match event:
                 case ["metrics", time, step, values]:
