@@ -36,6 +36,11 @@ class SAC(QActorCritic):
         wanted = settings.target_entropy
         self.target_entropy = -self.policy.actions.size if wanted is None else wanted
 
+    def start(self) -> None:
+        super().start()
+        if not self.settings.learn_temperature:  # the config's holds, not a checkpoint's
+            self.log_temperature.fill_(math.log(self.settings.initial_temperature))
+
     def update(self, batch: ReplayBatch) -> Tensor:
         policy, temperature = self.policy, self.log_temperature.detach().exp()
         x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)

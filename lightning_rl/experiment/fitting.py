@@ -206,7 +206,11 @@ def _check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:
             f"these overrides change the networks in {saved.path} (first at {changed[0]}); "
             "start a new run instead"
         )
-    keys = [optimizer.defaults.keys() for optimizer in algorithm.new_optimizers()]
-    groups = [state["param_groups"][0].keys() for state in saved.checkpoint["optimizer_states"]]
+    optimizers, states = algorithm.new_optimizers(), saved.checkpoint["optimizer_states"]
+    keys = [optimizer.defaults.keys() for optimizer in optimizers]
+    groups = [state["param_groups"][0].keys() for state in states]
     if len(keys) != len(groups) or any(a - b for a, b in zip(keys, groups, strict=True)):
         raise InputError("the optimisers cannot be changed on resume; start a new run instead")
+    sizes = [len(group["params"]) for optimizer in optimizers for group in optimizer.param_groups]
+    if sizes != [len(group["params"]) for state in states for group in state["param_groups"]]:
+        raise InputError("these overrides change what is learned; start a new run instead")

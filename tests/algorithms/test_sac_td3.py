@@ -73,6 +73,15 @@ def test_sac_counts_future_entropy_as_reward():
     assert SAC_CASE.value(run.agent, [1.0]) == pytest.approx(expected, rel=0.03)
 
 
+def test_a_resumed_run_may_move_a_fixed_temperature_but_not_start_to_learn_it():
+    fixed = train(SAC_CASE.on(Drift), algorithm={"learn_temperature": False}, total_steps=32)
+    path = fixed.result.last_checkpoint
+    with pytest.raises(InputError, match="change what is learned"):
+        train(resume=path, algorithm={"learn_temperature": True}, total_steps=64)
+    resumed = train(resume=path, algorithm={"initial_temperature": 0.5}, total_steps=64)
+    assert resumed.logged("policy/temperature")[-1][1] == pytest.approx(0.5)
+
+
 def test_td3_moves_its_actor_and_targets_once_in_every_delay():
     weights = weights_after_each_update(TD3_CASE, policy_delay=3)
     moved = [
@@ -111,6 +120,19 @@ def test_targets_follow_the_most_pessimistic_critic(case):
     algorithm.descend = lambda loss: None
     algorithm.update(algorithm.sample())
     assert next_values[0].tolist() == pytest.approx([-50] * 16, abs=0.5)
+
+
+@pytest.mark.parametrize(("noise", "expected"), [(0, {0.5}), (1e6, {0.25, 0.75})])
+def test_td3_values_the_target_actors_action_under_clipped_noise(noise, expected):
+    settings = {"target_noise": noise, "target_noise_clip": 0.25}
+    algorithm = train(TD3_CASE.on(Drift), algorithm=settings, total_steps=1).algorithm
+    readout, actions = algorithm.target_actor[-1], []
+    readout.weight.zero_()
+    readout.bias.fill_(math.atanh(0.5))
+    algorithm.target_critics.register_forward_pre_hook(lambda _, given: actions.append(given[1]))
+    algorithm.descend = lambda loss: None
+    algorithm.update(algorithm.sample())
+    assert {round(x, 4) for x in actions[0].flatten().tolist()} == expected
 
 
 def test_the_critics_are_no_part_of_an_agents_footprint():
