@@ -10,7 +10,7 @@ algorithm:
   width: 512
   message_size: 128
   rollout_steps: 128
-  priming_steps: 45_000 # about 2,500 episodes of the expert's
+  priming_steps: 41_000 # about 2,500 episodes of the expert's
   expert_max_steps: 256
   expert_search_budget: 20_000
   expert_shorten_budget: 2_000
