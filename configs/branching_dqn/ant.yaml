@@ -1,5 +1,5 @@
 # Walk an ant forward, paid 5 x forward + survival + control (extra: mujoco).
-total_steps: 100_000
+total_steps: 75_000
 env:
   id: Ant-v5
   num_envs: 32

@@ -1,5 +1,5 @@
 # Swing a pendulum up and hold it, choosing among five torques.
-total_steps: 40_000
+total_steps: 16_000
 env: {id: Pendulum-v1, num_envs: 16}
 algorithm:
   name: branching_dqn

@@ -3,20 +3,20 @@ total_steps: 150_000
 env: {id: deep-sea-treasure-concave-v0, num_envs: 64}
 algorithm:
   name: lexicographic_dqn
+  gamma: [0.95, 0.99]
   slack: [0.1, 0]
-  relative_slack: [0.05, 0]  # admits a wasted step, which costs 1%, but no smaller treasure
   reward_scale: 0.1
-  # A random walk reaches the largest treasure about once in 10,000 steps.
-  epsilon_end: 0.3
-  epsilon_steps: 150_000
+  learning_starts: 60_000  # a random walk reaches the largest treasure once in about 10,000 steps
+  buffer_size: 150_000
+  epsilon_end: 0.2
   prioritized: true
+  priority_correction: 0
+  dueling: false
   loss: squared
-  lr: 3e-3
+  lr: 0.3
   lr_schedule: linear
   rollout_steps: 4
   updates_per_rollout: 8
-  learning_starts: 30_000
-  buffer_size: 150_000
-  target_every_steps: 1_000
-network: {layer_norm: true, normalize_observations: true}
+  target_every_steps: 256
+network: {encoder: lightning_rl.nn.cells.OneHotCell, hidden: []}  # a table
 eval: {episodes: 1}  # nothing is left to chance

@@ -30,7 +30,7 @@ _REGISTERING_PACKAGES = ("ale_py", "mo_gymnasium")
 
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
-    """The env named by `config.id`, inside its time limit, wrappers, pixels, reward and noise."""
+    """The env named by `config.id`, inside its time limit, wrappers, reward, pixels and noise."""
     kwargs = {**config.kwargs, **({"render_mode": render_mode} if render_mode else {})}
     source, pixels, limit = find_env(config), config.pixels, config.max_episode_steps
     if pixels and limit:
@@ -44,10 +44,10 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
         env = wrapper.build(env)
     if is_mujoco(env):
         env = MujocoMetrics(env)
-    if pixels:
-        env = add_pixel_pipeline(env, pixels, flickers=is_atari(source))
     if config.reward:
         env = WeightedReward(env, config.reward)
+    if pixels:
+        env = add_pixel_pipeline(env, pixels, flickers=is_atari(source))
     return ObservationNoise(env, config.observation_noise) if config.observation_noise else env
 
 

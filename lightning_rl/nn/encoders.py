@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from lightning_rl.envs.observations import ObservationCodec, Part
 from lightning_rl.errors import SettingError
+from lightning_rl.nn.cells import OneHotCell
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.plugins import Plugin
 
@@ -14,7 +15,14 @@ _SMALLEST_NATURE_IMAGE = 36
 def build_encoder(codec: ObservationCodec, config: NetworkConfig) -> tuple[list[nn.Module], int]:
     """The encoder's layers (none for plain vectors), and the number of features they give."""
     if isinstance(config.encoder, Plugin):
-        encoder: nn.Module = Reshaped(config.encoder.build(codec.space), codec.shape)
+        module = config.encoder.build(codec.space)
+        if isinstance(module, OneHotCell) and (config.normalize_observations or config.input_range):
+            raise SettingError(
+                "network.encoder",
+                "OneHotCell reads raw coordinates; turn off network.normalize_observations and "
+                "network.input_range",
+            )
+        encoder: nn.Module = Reshaped(module, codec.shape)
     elif images := image_parts(codec, config):
         encoder = PartsEncoder(codec.parts, images)
     else:

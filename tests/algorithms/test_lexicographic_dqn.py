@@ -72,6 +72,52 @@ def test_the_slack_decides_whether_lower_objectives_have_a_say(settings, action)
     assert learn_menu(**settings).agent.act(1) == action
 
 
+class StartAnywhere(gym.Wrapper):
+    """Puts the submarine in any open water, which spares a test the long search for treasure."""
+
+    def reset(self, **kwargs):
+        self.env.reset(**kwargs)
+        sea = self.unwrapped
+        sea.current_state = sea.np_random.choice(np.argwhere(sea.sea_map == 0)).astype(np.int32)
+        return sea.current_state.copy(), {}
+
+
+def learn_treasure(steps, env=None, **settings):
+    """The agent, and its returns in the env as it is registered."""
+    agent = train(
+        "lexicographic_dqn/deep_sea_treasure",
+        total_steps=steps,
+        env={"num_envs": 8, **(env or {})},
+        algorithm={"prioritized": False, "target_every_steps": 8, **settings},
+        eval={"episodes": 0},
+    ).agent
+    sea = gym.make("deep-sea-treasure-concave-v0", disable_env_checker=True)
+    (observation, _), total, done = sea.reset(), 0, False
+    while not done:
+        observation, reward, terminated, truncated, _ = sea.step(agent.act(observation))
+        total, done = total + reward, terminated or truncated
+    return agent, total.tolist()
+
+
+def test_time_first_takes_the_nearest_treasure():
+    env = {"reward": ["reward_1", "reward_0"]}
+    assert learn_treasure(1000, env, learning_starts=200, lr=0.03)[1] == [1, -1]
+
+
+def test_time_finds_the_shortest_way_when_treasure_tolerates_wasted_steps():
+    reward = [{"reward_0": 0.1}, "reward_1"]  # values of like size, for one learning rate
+    env = {"wrappers": [StartAnywhere], "max_episode_steps": 3, "reward": reward}
+    pace = {"learning_starts": 3000, "rollout_steps": 1, "updates_per_rollout": 1, "lr": 0.12}
+    agent, returns = learn_treasure(
+        15_000, env, slack=[1, 0], reward_scale=1, epsilon_end=1, **pace
+    )
+    assert returns == [124, -19]
+    treasure, time = agent.policy.values(torch.zeros(1, 2))[0, 0, :, 0]
+    up, right = 0, 3  # at the start, up wastes a step
+    assert treasure[right] - treasure[up] < 1
+    assert time[right].item() == pytest.approx(-(1 - 0.99**19) / (1 - 0.99), rel=0.05)
+
+
 def test_exploring_is_uniform_among_the_survivors_and_obeys_the_mask():
     policy = LexicographicDQN(env=Menu, slack=[0.4, 0.4, 0.4, 1]).policy
     values = torch.tensor(MENU.T).expand(1, 2000, -1, -1).unsqueeze(3)

@@ -70,6 +70,20 @@ def test_a_change_starts_at_zero_if_reset_does_not_report_the_key():
     assert play(env)[0] == [0, 2, 3]
 
 
+def test_skipped_frames_are_paid_for():
+    class Filmed(Runner):
+        observation_space = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
+
+        def reset(self, **kwargs):
+            return self.observation_space.low, super().reset()[1]
+
+        def step(self, action):
+            return self.observation_space.low, *super().step(action)[1:]
+
+    env = config(Filmed, reward=["fuel", "change_in_place"], pixels={"skip": 2, "size": 8})
+    assert play(env)[0] == [[-4, 3], [-2, 3]]
+
+
 def test_terms_are_reported_unweighted_for_each_episode_beside_the_envs_own_metrics():
     env = make_env(config(reward=[{"fuel": 10}, {"change_in_place": 5}]))
     for _ in range(2):
