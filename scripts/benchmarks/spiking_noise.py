@@ -1,6 +1,6 @@
 """Train a spiking CartPole agent and its dense twins without noise, then score them with it.
 
-python scripts/benchmarks/spiking_noise.py --out docs/images/spiking_noise.png
+python scripts/benchmarks/spiking_noise.py --out docs/images/spiking-noise.png
 """
 
 import argparse
