@@ -29,7 +29,7 @@ def save_agent(observations=VECTOR, **network):
     return lightning_rl.load("agent.ckpt")
 
 
-def test_mlflow_model_acts_as_the_agent_after_a_trip_through_the_registry(capsys, tmp_path):
+def test_mlflow_model_from_the_registry_acts_as_the_agent(capsys, tmp_path, monkeypatch):
     agent = save_agent()
     assert export("--format mlflow --out models/lander --json") == 0
     assert json.loads(capsys.readouterr().out) == {
@@ -38,13 +38,12 @@ def test_mlflow_model_acts_as_the_agent_after_a_trip_through_the_registry(capsys
         "inputs": [{"name": "observation", "dtype": "float32", "shape": [4]}],
         "outputs": [{"name": "action", "dtype": "float32", "shape": [2]}],
     }
-    uri = f"sqlite:///{tmp_path}/registry.db"
-    client = mlflow.MlflowClient(uri, uri)
-    client.create_registered_model("lander")
-    version = client.create_model_version("lander", (tmp_path / "models/lander").as_uri())
-    model = mlflow.pyfunc.load_model(
-        client.get_model_version_download_uri("lander", version.version)
-    )
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/registry.db")
+    client = mlflow.MlflowClient()
+    run_id = client.create_run("0").info.run_id
+    client.log_artifacts(run_id, "models/lander", "policy")
+    mlflow.register_model(f"runs:/{run_id}/policy", "lander")
+    model = mlflow.pyfunc.load_model("models:/lander/1")
     observations = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
     expected = [agent.act(observation) for observation in observations]
     np.testing.assert_allclose(model.predict(observations), expected, atol=1e-6)
