@@ -109,6 +109,8 @@ def open_policy(checkpoint: str | Path, overrides: Sequence[str]) -> tuple[Polic
 
 def restore(saved: SavedRun, overrides: Sequence[str]) -> tuple[Policy, Config]:
     stored = {key: value for key, value in saved.config.items() if key != "tracking"}
+    for section in {"algorithm", "network"} & read_config([], overrides).layers.values.keys():
+        raise InputError(f"a saved agent's {section} is fixed; override env, eval or seed instead")
     return restore_policy(saved.checkpoint), read_config([], overrides, base=stored).resolve()
 
 

@@ -83,6 +83,12 @@ def test_a_new_run_does_not_overwrite_another_runs_checkpoints(capsys):
     assert "holds another run" in capsys.readouterr().err
 
 
+def test_evaluate_refuses_an_override_that_it_could_not_honour(capsys):
+    assert main(["fit", *UNTRACKED, "checkpoint.dir=mine"]) == 0
+    assert main(["evaluate", "--checkpoint", "mine", "network.hidden=3"]) == 2
+    assert "network is fixed" in capsys.readouterr().err
+
+
 def test_a_bug_in_the_users_env_keeps_its_traceback(capsys):
     assert main(["fit", *FAULTY, "env.kwargs.fault=exception"]) == 1
     assert 'envs.py", line' in capsys.readouterr().err
