@@ -104,7 +104,7 @@ class Delivery:
         if offset == self.envelope.offset:
             return False
         metrics = []
-        tags: dict[str, str] = {}
+        tags: dict[str, Any] = {}
         for event in events:
             match event:
                 case ["metrics", time, step, values]:
