@@ -11,6 +11,7 @@ from lightning_rl.training.tracking import open_client
 from tests.support.commands import command
 
 SHORT = ["--config", "ppo/cartpole", "total_steps=1024", "eval.episodes=2", "eval.every_steps=500"]
+SHORT.append("algorithm.rollout_steps=32")
 UNTRACKED = [*SHORT, "tracking.enabled=false"]
 FAULTY = ["algorithm.name=a2c", "env.id=tests.support.envs:Faulty", "tracking.enabled=false"]
 
