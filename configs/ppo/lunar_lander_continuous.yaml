@@ -1,3 +1,15 @@
 # Land on the moon with two throttles (extra: box2d).
-extends: ppo/lunar_lander
-env: {id: LunarLanderContinuous-v3}
+total_steps: 500_000
+env: {id: LunarLanderContinuous-v3, num_envs: 16}
+algorithm:
+  name: ppo
+  gamma: 0.995
+  gae_lambda: 0.98
+  entropy_weight: 0.01
+  reward_scale: 0.05
+  rollout_steps: 512
+  epochs: 6
+  batch_size: 256
+  lr: 1.5e-3
+  lr_schedule: linear
+eval: {every_steps: 50_000}
