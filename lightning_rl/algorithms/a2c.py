@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from lightning_rl.algorithms.on_policy.base import OnPolicy
 from lightning_rl.algorithms.on_policy.batch import Batch, balance
 from lightning_rl.algorithms.on_policy.settings import OnPolicySettings
@@ -24,8 +26,11 @@ class A2C(OnPolicy):
 
     def update(self, batch: Batch) -> None:
         (batch,) = balance([batch], self.ranks, self.settings.normalize_advantages)
+        self.step(self.compiled(self.loss)(batch))
+
+    def loss(self, batch: Batch) -> Tensor:
         log_prob, entropy, value = self.score(batch)
-        self.step(
+        return self.total_loss(
             policy_loss=batch.mean(policy_gradient_loss(log_prob, batch.advantage)),
             value_loss=batch.mean(value_loss(value, batch.target)),
             entropy=batch.mean(entropy),

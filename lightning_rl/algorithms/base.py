@@ -1,15 +1,15 @@
 """The base of every algorithm."""
 
 import itertools
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.algorithms.compiling import check_can_compile, compile_loss
 from lightning_rl.algorithms.evaluation import EvalConfig, Evaluator
 from lightning_rl.algorithms.loop import EnvStepModule
 from lightning_rl.algorithms.ranks import Ranks
@@ -27,8 +27,11 @@ from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vectorize import make_vector_env
 from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.optimizers import clip_gradient_norm
 from lightning_rl.nn.policy import Policy
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
+
+_Loss = TypeVar("_Loss", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +81,12 @@ class Algorithm(EnvStepModule):
         self.env: EnvConfig = self._section(EnvConfig, "env", env)
         self.eval_config = evaluation
         self.collectors: list[Collector] = []
+        # Stepped without Lightning when it has nothing to add, as it costs a tenth of a small step.
+        self.direct_optimizers: tuple[torch.optim.Optimizer, ...] = ()
+        self.compiles: bool = getattr(self.settings, "compile", False)
+        if self.compiles:
+            check_can_compile(self.network)
+        self._compiled: dict[str, Any] = {}
         self._resumed: dict[str, Any] = {}
         self._open_envs = ExitStack()
         with seeded_globals(derive_seed(self.seed, "inspection")):
@@ -138,6 +147,17 @@ class Algorithm(EnvStepModule):
     def fewest_steps_per_rollout(self) -> int:
         return self.settings.rollout_steps * self.env.num_envs
 
+    def compiled(self, loss: _Loss) -> _Loss:
+        """One of this algorithm's methods, compiled if the setting `compile` says so.
+
+        It should draw no random numbers, and of what changes between calls read only tensors.
+        """
+        if not self.compiles:
+            return loss
+        if loss.__name__ not in self._compiled:
+            self._compiled[loss.__name__] = compile_loss(loss, self.metrics)
+        return self._compiled[loss.__name__]
+
     def descend(
         self,
         loss: Tensor,
@@ -149,23 +169,26 @@ class Algorithm(EnvStepModule):
 
         Each optimiser's gradient is clipped to `max_norm`, and to its entry of `max_values`.
         """
-        optimizers = optimizers or _as_tuple(self.optimizers())
+        optimizers = optimizers or self.direct_optimizers or _as_tuple(self.optimizers())
         parameters = [
             [p for group in optimizer.param_groups for p in group["params"]]
             for optimizer in optimizers
         ]
         for parameter in itertools.chain(*parameters):
             parameter.grad = None
-        self.manual_backward(loss)  # a plain `loss.backward()` would let the ranks drift apart
+        if self.direct_optimizers:
+            loss.backward()
+        else:
+            self.manual_backward(loss)  # without which the ranks would drift apart
         for own, limit in zip(parameters, max_values, strict=False):
             if limit is not None:
                 nn.utils.clip_grad_value_(own, limit)
         for optimizer, own in zip(optimizers, parameters, strict=True):
-            if max_norm is not None:
-                self.metrics.add("norm/gradient", _clip_norm(own, max_norm))
-            elif self.is_reporting:
-                self.metrics.add("norm/gradient", _clip_norm(own, math.inf))
+            if max_norm is not None or self.is_reporting:
+                self.metrics.add("norm/gradient", clip_gradient_norm(own, max_norm))
             optimizer.step()
+            if optimizer in self.direct_optimizers:
+                self.count_step()
 
     def update_normalizer(self, rollout: Rollout) -> None:
         """Show the policy's normaliser, if it has one, every rank's observations."""
@@ -206,6 +229,8 @@ class Algorithm(EnvStepModule):
 
     def on_train_start(self) -> None:
         self.collectors = []
+        is_direct = not self.needs_lightning_to_step()
+        self.direct_optimizers = tuple(self.trainer.optimizers) if is_direct else ()
         self.local = LocalState(self.seed, self.ranks, self.env_steps, self._resumed.get("local"))
         self.start()
         self.local.restore()
@@ -249,11 +274,3 @@ class Algorithm(EnvStepModule):
 
 def _as_tuple(one_or_more: Any) -> tuple[Any, ...]:
     return tuple(one_or_more) if isinstance(one_or_more, list | tuple) else (one_or_more,)
-
-
-def _clip_norm(parameters: Iterable[Tensor], max_norm: float) -> Tensor:
-    """`clip_grad_norm_` for one device and dtype, in a third of its time on a small network."""
-    gradients = [p.grad for p in parameters if p.grad is not None]
-    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-    torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp(max=1))
-    return norm

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.branching_dqn import BranchingDQN, BranchingSettings
-from lightning_rl.algorithms.dqn.learner import LOSSES
 from lightning_rl.algorithms.dqn.variants import Double
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.errors import SettingError
@@ -79,12 +78,9 @@ class LexicographicDQN(BranchingDQN):
         return self.gammas if self.interface.reward_shape else self.gammas[0]
 
     def update(self, batch: ReplayBatch) -> Tensor:
-        with torch.no_grad():
-            target = self.targets(batch)
-        value = self.predictions(batch)
-        errors = LOSSES[self.settings.loss](value, target, reduction="none")
+        errors, value, target = self.compiled(self.errors)(batch)
         losses = torch.stack([batch.mean(own) for own in errors])
-        td_errors = (target - value.detach()).abs()
+        td_errors = (target - value).abs()
         for objective, loss in enumerate(losses):
             self.metrics.add(f"loss/q_{objective}", loss)
             if self.is_reporting:

@@ -7,12 +7,16 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.plugins import Precision
+from pytorch_lightning.strategies import SingleDeviceStrategy
+from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from lightning_rl.algorithms.metrics import MetricWindow, prefixed
 from lightning_rl.algorithms.ranks import Ranks
 from lightning_rl.errors import RunError
 
 _LONGEST_DEFAULT_REPORT_INTERVAL = 10_000
+_STEP_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
 
 
 class Rollouts:
@@ -54,6 +58,13 @@ class EnvStepModule(pl.LightningModule):
         self._log_every_steps = log_every_steps or default_interval
         self._steps_before = 0
         self._clock = time.perf_counter()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning notes each hook's name here, which `nn.Module` is slow to find a place for."""
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def collect(self) -> Any:
         """The next batch, gathered under the current policy."""
@@ -119,6 +130,23 @@ class EnvStepModule(pl.LightningModule):
                 f"{name} is not finite at step {self.env_steps}; the observations and rewards "
                 "were, so try a lower algorithm.lr, or normalising them"
             )
+
+    def needs_lightning_to_step(self) -> bool:
+        """Whether any strategy, precision plug-in or hook has a part in a gradient step."""
+        trainer = self.trainer
+        kinds = type(trainer.strategy), type(trainer.precision_plugin)
+        listeners = (self, *trainer.callbacks)  # type: ignore[attr-defined]
+        return (
+            kinds != (SingleDeviceStrategy, Precision)
+            or any(is_overridden(name, x) for x in listeners for name in _STEP_HOOKS)
+            or any(is_overridden(name, self) for name in ("backward", "manual_backward"))
+        )
+
+    def count_step(self) -> None:
+        """Tell Lightning of a step that bypassed it, or its `ModelCheckpoint` would never save."""
+        if self._trainer is not None:
+            loop = self._trainer.fit_loop.epoch_loop.manual_optimization
+            loop.optim_step_progress.increment_completed()
 
     def configure_callbacks(self) -> list[pl.Callback]:
         """None. This is the only hook that every rank runs before the callbacks' `setup`.

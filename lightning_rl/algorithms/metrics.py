@@ -18,12 +18,20 @@ class MetricWindow:
     def __init__(self) -> None:
         self._pending: dict[str, list[Tensor]] = defaultdict(list)
         self._sums: dict[str, tuple[float, int]] = {}
+        self._compiled: dict[str, Tensor | float] = {}
 
     def add(self, name: str, value: Tensor | float) -> None:
-        if isinstance(value, Tensor):
+        if torch.compiler.is_compiling():  # which would start again for each length of a list
+            self._compiled[name] = value.detach() if isinstance(value, Tensor) else value
+        elif isinstance(value, Tensor):
             self._pending[name].append(value.detach())
         else:
             _accumulate(self._sums, name, value, 1)
+
+    def keep_compiled(self) -> None:
+        """Take in what a compiled function has just added."""
+        while self._compiled:
+            self.add(*self._compiled.popitem())
 
     def first_non_finite(self) -> str | None:
         """The name of a metric that has been NaN or infinite, a loss before any other."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from lightning_rl.algorithms.on_policy.base import OnPolicy
 from lightning_rl.algorithms.on_policy.batch import Batch, balance
@@ -46,37 +47,38 @@ class PPO(OnPolicy):
 
     def update(self, batch: Batch) -> None:
         settings = self.settings
-        clip = scheduled(settings.clip, settings.clip_schedule, self.progress)
+        clip: float | Tensor = scheduled(settings.clip, settings.clip_schedule, self.progress)
+        if self.compiles:  # a number would be compiled in, anew for each of its values
+            clip = batch.weight.new_full((), clip)
         with torch.no_grad():  # in one batch, which is cheaper than step by step while acting
             batch = batch._replace(log_prob=self.score(batch).log_prob)
 
         for epoch, minibatch in self._minibatches(batch):
-            log_prob, entropy, value = self.score(minibatch)
-            assert minibatch.log_prob is not None
-            log_ratio = log_prob - minibatch.log_prob
-            ratio = log_ratio.exp()
-
+            loss, log_ratio = self.compiled(self.loss)(minibatch, clip)
             if settings.max_kl or (epoch == settings.epochs - 1 and self.is_reporting):
-                kl = minibatch.mean(approximate_kl(log_ratio.detach()))
-                clipped = (ratio.detach() - 1).abs() > clip
+                kl = minibatch.mean(approximate_kl(log_ratio))
+                clipped = log_ratio.expm1().abs() > clip
                 self.metrics.add("policy/approx_kl", kl)
                 self.metrics.add("policy/clip_fraction", minibatch.mean(clipped.float()))
                 if settings.max_kl and self.ranks.sum(kl) / self.ranks.size > settings.max_kl:
                     return
+            self.step(loss)
 
-            if settings.value_clip is None:
-                value_error = value_loss(value, minibatch.target)
-            else:
-                value_error = clipped_value_loss(
-                    value, minibatch.value, minibatch.target, settings.value_clip
-                )
-            self.step(
-                policy_loss=minibatch.mean(
-                    clipped_surrogate_loss(ratio, minibatch.advantage, clip)
-                ),
-                value_loss=minibatch.mean(value_error),
-                entropy=minibatch.mean(entropy),
-            )
+    def loss(self, batch: Batch, clip: float | Tensor) -> tuple[Tensor, Tensor]:
+        """The loss of a minibatch, and each step's `log(new / old)` with no gradient."""
+        assert batch.log_prob is not None
+        log_prob, entropy, value = self.score(batch)
+        log_ratio = log_prob - batch.log_prob
+        if (value_clip := self.settings.value_clip) is None:
+            value_error = value_loss(value, batch.target)
+        else:
+            value_error = clipped_value_loss(value, batch.value, batch.target, value_clip)
+        loss = self.total_loss(
+            policy_loss=batch.mean(clipped_surrogate_loss(log_ratio.exp(), batch.advantage, clip)),
+            value_loss=batch.mean(value_error),
+            entropy=batch.mean(entropy),
+        )
+        return loss, log_ratio.detach()
 
     def _minibatches(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         """Every epoch's minibatches; each rank makes the same number, however many steps it has."""

@@ -42,15 +42,23 @@ class SAC(QActorCritic):
             self.log_temperature.fill_(math.log(self.settings.initial_temperature))
 
     def update(self, batch: ReplayBatch) -> Tensor:
+        draws = self.draw_noise(batch), self.draw_noise(batch)
+        loss, errors = self.compiled(self.loss)(batch, *draws)
+        self.descend(loss)
+        self.move_targets()
+        return errors
+
+    def loss(self, batch: ReplayBatch, next_draw: Tensor, draw: Tensor) -> tuple[Tensor, Tensor]:
+        """The sum of the three losses, and the sizes of the TD errors."""
         policy, temperature = self.policy, self.log_temperature.detach().exp()
         x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
 
         with torch.no_grad():
-            next_action, next_log_prob = policy.sample(next_x, self.noise)
+            next_action, next_log_prob = policy.sample(next_x, next_draw)
             next_q = self.target_critics(next_x, next_action).amin(0)
         critic_loss, errors = self.critic_loss(x, batch, next_q - temperature * next_log_prob)
 
-        action, log_prob = policy.sample(x, self.noise)
+        action, log_prob = policy.sample(x, draw)
         actor_loss = batch.mean(temperature * log_prob - self.judge(x, action).amin(0))
 
         entropy = -log_prob.detach().mean()
@@ -59,6 +67,4 @@ class SAC(QActorCritic):
         self.metrics.add("loss/policy", actor_loss)
         self.metrics.add("policy/entropy", entropy)
         self.metrics.add("policy/temperature", temperature)
-        self.descend(critic_loss + actor_loss + temperature_loss)
-        self.move_targets()
-        return errors
+        return critic_loss + actor_loss + temperature_loss, errors

@@ -44,25 +44,30 @@ class TD3(QActorCritic):
         self.followers.append(Follower(self.target_actor, self.policy.actor))
 
     def update(self, batch: ReplayBatch) -> Tensor:
+        self.updates += 1
+        moves_actor = self.updates % self.settings.policy_delay == 0
+        loss, errors = self.compiled(self.loss)(batch, self.draw_noise(batch), moves_actor)
+        self.descend(loss)
+        if moves_actor:
+            self.move_targets()
+        return errors
+
+    def loss(self, batch: ReplayBatch, draw: Tensor, with_actor: bool) -> tuple[Tensor, Tensor]:
+        """The critics' loss, with or without the actor's, and the sizes of the TD errors."""
         settings, policy = self.settings, self.policy
         x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
 
         with torch.no_grad():
-            aim = self.target_actor(next_x).float().tanh()
-            noise = settings.target_noise * torch.empty_like(aim).normal_(generator=self.noise)
+            aim, noise = self.target_actor(next_x).float().tanh(), settings.target_noise * draw
             next_action = smoothed_action(aim, noise, settings.target_noise_clip)
             next_q = self.target_critics(next_x, next_action).amin(0)
         critic_loss, errors = self.critic_loss(x, batch, next_q)
+        if not with_actor:
+            return critic_loss, errors
 
-        self.updates += 1
-        if self.updates % settings.policy_delay:
-            self.descend(critic_loss)
-        else:
-            actor_loss = -batch.mean(self.judge(x, policy.actor(x).tanh())[0])
-            self.metrics.add("loss/policy", actor_loss)
-            self.descend(critic_loss + actor_loss)
-            self.move_targets()
-        return errors
+        actor_loss = -batch.mean(self.judge(x, policy.actor(x).tanh())[0])
+        self.metrics.add("loss/policy", actor_loss)
+        return critic_loss + actor_loss, errors
 
     def get_extra_state(self) -> Tensor:
         """The count of updates is saved with the weights, so that a resumed delay keeps time."""

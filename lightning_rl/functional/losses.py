@@ -1,5 +1,7 @@
 """Actor-critic losses. Each gives one value a sample, and the caller takes the weighted mean."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -12,7 +14,7 @@ def policy_gradient_loss(log_prob: Tensor, advantage: Tensor) -> Tensor:
     return -log_prob * advantage
 
 
-def clipped_surrogate_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+def clipped_surrogate_loss(ratio: Tensor, advantage: Tensor, clip: Any) -> Tensor:
     """PPO's pessimistic bound (Schulman et al., 2017) on the ratio of new to old probability."""
     check_same_shape(ratio, advantage)
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)

@@ -69,12 +69,12 @@ class SquashedGaussianPolicy(SquashedPolicy):
         x = self.prepare(observation)
         if noise is None:
             return self.actor(x)[..., : self.actions.size].float().tanh(), state
-        return self.sample(x, noise)[0], state
+        draw = x.new_empty(len(x), self.actions.size).normal_(generator=noise)
+        return self.sample(x, draw)[0], state
 
-    def sample(self, x: Tensor, noise: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Actions for prepared observations, and their log-densities; both carry gradients."""
+    def sample(self, x: Tensor, draw: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions for prepared observations and standard normal draws, and their log-densities."""
         mean, log_sigma = self.actor(x).float().chunk(2, -1)
-        draw = torch.empty_like(mean).normal_(generator=noise)
         return squashed_gaussian(mean, log_sigma.clamp(*_LOG_SIGMA_RANGE), draw)
 
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from lightning_rl.nn.bodies import ACTIVATIONS, Body
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.kernels import affine, suits_affine
 
 _NARROW = 8  # outputs; up to here, one wide product is several times faster than many thin ones
 
@@ -27,6 +28,8 @@ class EnsembleLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight
         members, _, outputs = weight.shape
+        if self.training and suits_affine(x, outputs):
+            return affine(x, weight, self.bias)
         if self.training and x.dim() == 2 and outputs <= _NARROW:
             joined = x.mm(weight.transpose(0, 1).flatten(1)).view(-1, members, outputs)
             return self.bias + joined.transpose(0, 1).contiguous()

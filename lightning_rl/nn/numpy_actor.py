@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from torch import Tensor, nn
 
+from lightning_rl.nn.kernels import Linear, Tanh, product
 from lightning_rl.nn.normalization import RunningNormalizer
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -37,10 +38,10 @@ def numpy_network(layers: Iterable[nn.Module]) -> Function | None:
 def _translate(layer: nn.Module) -> Function | None:
     if layer._forward_hooks or layer._forward_pre_hooks:
         return None
-    if type(layer) is nn.Linear and layer.bias is not None and layer.weight.numel() < _MOST_WEIGHTS:
+    if type(layer) is Linear and layer.weight.numel() < _MOST_WEIGHTS:
         weight, bias = _view(layer.weight).T, _view(layer.bias)
-        return lambda x: np.dot(x, weight) + bias
-    if type(layer) is nn.Tanh:
+        return lambda x: product(x, weight) + bias
+    if type(layer) is Tanh:
         return np.tanh
     if type(layer) is nn.ReLU:
         return lambda x: np.maximum(x, 0)

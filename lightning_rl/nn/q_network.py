@@ -13,6 +13,7 @@ from lightning_rl.nn.bodies import build_body, check_has_no_memory
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import build_encoder
 from lightning_rl.nn.ensemble import EnsembleLinear, layered_body
+from lightning_rl.nn.kernels import Linear
 from lightning_rl.nn.noisy import NoisyLinear
 
 
@@ -39,7 +40,7 @@ class QNetwork(nn.Module):
                 key = f"network.{name}"
                 raise SettingError(key, f"{key} is about a critic, and Q-learning has none")
         self.members, self.shape = members, shape
-        make_linear: Callable[[int, int], nn.Module] = nn.Linear
+        make_linear: Callable[[int, int], nn.Module] = Linear
         if members > 1:
             make_linear = partial(EnsembleLinear, members)
         elif noisy_sigma is not None:

@@ -118,7 +118,7 @@ class QPolicy(Policy):
     def _numpy_network(self) -> Function | None:
         """Kept between rollouts while its views hold: making them costs as much as four steps."""
         readout = self.q.readout
-        place = readout.weight.data_ptr() if type(readout) is nn.Linear else 0
+        place = readout.weight.data_ptr() if isinstance(readout, nn.Linear) else 0
         if self._views[0] != place or self.normalizer is not None:
             first = [] if self.normalizer is None else [self.normalizer]
             # A dueling head's state value is the same for every choice, so it is left out.

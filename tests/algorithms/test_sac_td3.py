@@ -57,7 +57,8 @@ def test_td3_finds_the_best_action_inside_an_uneven_box():
 def test_the_temperature_brings_the_entropy_to_its_target(target, start):
     settings = {"initial_temperature": start, "batch_size": 128, "lr": 0.03}
     run = learn(SAC_CASE, Target, 1000, target_entropy=target, **settings)
-    _, log_prob = run.agent.policy.sample(torch.ones(4000, 1), torch.Generator().manual_seed(0))
+    draw = torch.randn(4000, 2, generator=torch.Generator().manual_seed(0))
+    _, log_prob = run.agent.policy.sample(torch.ones(4000, 1), draw)
     assert -log_prob.mean().item() == pytest.approx(target, abs=0.2)
     assert run.agent.act([1.0]) == pytest.approx([4, -0.5], abs=0.5)
 

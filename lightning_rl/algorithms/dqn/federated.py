@@ -52,7 +52,6 @@ class DQN(QLearning):
     Settings = DQNSettings
     settings: DQNSettings
     server: Server | None = None
-    _is_client = False
 
     @property
     def federation(self) -> FederationSettings | None:
@@ -112,21 +111,8 @@ class DQN(QLearning):
             log_every_steps=math.ceil(share * self._log_every_steps),
             **field_values(self.settings) | {"federation": None},
         )
-        learner._is_client = True
         self._open_envs.callback(learner.teardown, "fit")
         return learner
-
-    def own_optimizer(self) -> torch.optim.Optimizer:
-        return self.configure_optimizers() if self._is_client else super().own_optimizer()
-
-    def optimizers(self, *args: Any, **kwargs: Any) -> Any:
-        return self.optimizer if self._is_client else super().optimizers(*args, **kwargs)
-
-    def manual_backward(self, loss: torch.Tensor, *args: Any, **kwargs: Any) -> None:
-        if self._is_client:
-            loss.backward(*args, **kwargs)  # its gradients are its own, and bypass DDP
-        else:
-            super().manual_backward(loss, *args, **kwargs)
 
     def fewest_steps_per_rollout(self) -> int:
         envs = self.client_envs or [self.env]

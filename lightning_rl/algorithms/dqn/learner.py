@@ -17,7 +17,7 @@ from lightning_rl.functional.q_learning import action_value
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.q_policy import QPolicy
 
-LOSSES: dict[str, Any] = {"huber": nn.functional.huber_loss, "squared": nn.functional.mse_loss}
+_LOSSES: dict[str, Any] = {"huber": nn.functional.huber_loss, "squared": nn.functional.mse_loss}
 
 
 class QLearning(OffPolicy):
@@ -51,23 +51,20 @@ class QLearning(OffPolicy):
 
     def start(self) -> None:
         super().start()
-        self.optimizer = self.own_optimizer()
+        self.optimizer = (self.direct_optimizers or self.trainer.optimizers)[0]
         self.variant.start(self.local, self.optimizer)
         self._follower = Follower(self.target, self.policy)
         self._numpy_gradient = self._make_numpy_gradient()
 
     def _make_numpy_gradient(self) -> NumpyGradient | None:
-        methods = ("update", "predictions", "targets")
+        methods = ("update", "errors", "predictions", "targets")
         is_stock = all(getattr(type(self), x) is getattr(QLearning, x) for x in methods)
         if not is_stock or type(self.variant) not in (Plain, Double, Langevin):
             return None
-        if self.ranks.size > 1 or not NumpyGradient.suits(self.policy):
+        if self.compiles or not self.direct_optimizers or not NumpyGradient.suits(self.policy):
             return None
         double = isinstance(self.variant, Double)
         return NumpyGradient(self.policy, self.target, self.settings, double)
-
-    def own_optimizer(self) -> torch.optim.Optimizer:
-        return self.trainer.optimizers[0]
 
     def epsilon(self) -> float:
         """The chance of a random action in the next rollout."""
@@ -104,14 +101,10 @@ class QLearning(OffPolicy):
     def update(self, batch: ReplayBatch) -> Tensor:
         if self._numpy_gradient:
             return self._update_in_numpy(self._numpy_gradient, batch)
-        with torch.no_grad():
-            target = self.targets(batch)
-        value = self.predictions(batch)
-        errors = LOSSES[self.settings.loss](value, target, reduction="none")
+        errors, value, target = self.compiled(self.errors)(batch)
         loss = self.variant.loss(errors, batch, self.policy)
         self.metrics.add("loss/q", loss)
         self.descend(loss, max_norm=self.settings.max_grad_norm)
-        value = value.detach()
         sizes = (target - value).abs_().mean(0)
         if self.is_reporting:
             self.metrics.add("value/q_mean", value.mean())
@@ -128,11 +121,12 @@ class QLearning(OffPolicy):
         self.count_step()
         return torch.from_numpy(sizes)
 
-    def count_step(self) -> None:
-        """Tell Lightning of a step that bypassed it, or its `ModelCheckpoint` would never save."""
-        if self._trainer is not None:
-            loop = self._trainer.fit_loop.epoch_loop.manual_optimization
-            loop.optim_step_progress.increment_completed()
+    def errors(self, batch: ReplayBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss on each TD error; and, with no gradient, the predictions and their targets."""
+        with torch.no_grad():
+            target = self.targets(batch)
+        value = self.predictions(batch)
+        return _LOSSES[self.settings.loss](value, target, reduction="none"), value.detach(), target
 
     def predictions(self, batch: ReplayBatch) -> Tensor:
         """Q of the actions taken, `[member, batch]`."""

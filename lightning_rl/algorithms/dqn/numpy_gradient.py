@@ -13,6 +13,7 @@ from torch import nn
 
 from lightning_rl.algorithms.dqn.settings import QSettings
 from lightning_rl.data.replay import ReplayBatch
+from lightning_rl.nn.kernels import Linear, product
 from lightning_rl.nn.numpy_actor import numpy_network
 from lightning_rl.nn.q_policy import QPolicy
 
@@ -30,10 +31,10 @@ class _Network:
         """Q, `[batch, choice]`, and the input of each layer."""
         inputs = [x]
         for weight, bias in self.layers[: self.depth]:
-            x = x.dot(weight.T)
+            x = product(x, weight.T)
             x += bias
             inputs.append(np.maximum(x, 0, out=x))
-        q, *value = (x.dot(weight.T) + bias for weight, bias in self.layers[self.depth :])
+        q, *value = (product(x, weight.T) + bias for weight, bias in self.layers[self.depth :])
         return (q - q.mean(1, keepdims=True) + value[0] if value else q), inputs
 
 
@@ -47,7 +48,7 @@ class NumpyGradient:
             type(policy) is QPolicy
             and policy.device.type == "cpu"
             and len(policy.choices) == 1
-            and [type(x) for x in q.hidden] == [nn.Linear, nn.ReLU] * len(policy.network.hidden)
+            and [type(x) for x in q.hidden] == [Linear, nn.ReLU] * len(policy.network.hidden)
             and numpy_network([*q.hidden, q.readout]) is not None
         )
 
@@ -116,9 +117,9 @@ class NumpyGradient:
         def through(layer: int, by_output: np.ndarray) -> Any:
             """Fill in a layer's gradients, and give that of its input if any layer needs it."""
             by_weight, by_bias = self._gradients[layer]
-            np.dot(by_output.T, inputs[min(layer, depth)], out=by_weight)
+            by_weight[:] = product(by_output.T, inputs[min(layer, depth)])
             np.add.reduce(by_output, 0, out=by_bias)
-            return by_output.dot(layers[layer][0]) if layer and depth else 0
+            return product(by_output, layers[layer][0]) if layer and depth else 0
 
         if len(layers) == depth + 1:
             by_x = through(depth, by_q)

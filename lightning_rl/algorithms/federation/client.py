@@ -45,6 +45,7 @@ class Client:
             self._returns.extend(saved["returns"])
         seed = derive_seed(learner.seed, "client", number)
         learner.local = LocalState(seed, learner.ranks, learner.env_steps, saved and saved["local"])
+        learner.direct_optimizers = learner.new_optimizers()  # its gradients are not for DDP
         learner.start()
         learner.local.restore()
         if saved:  # the optimiser's settings are the config's, which may have changed

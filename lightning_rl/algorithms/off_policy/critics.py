@@ -40,10 +40,10 @@ class QActorCritic(OffPolicy):
 
     def build(self) -> None:
         self.target_critics = frozen_copy(self.policy.critics)
-        self._critic_weights = [p for p in self.policy.critics.parameters() if p.requires_grad]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        settings, critics = self.settings, self._critic_weights
+        settings = self.settings
+        critics = [p for p in self.policy.critics.parameters() if p.requires_grad]
         others = [p for p in self.parameters() if p.requires_grad and p not in set(critics)]
         rates = (others, settings.lr), (critics, settings.critic_lr or settings.lr)
         groups = [{"params": weights, "lr": lr, "initial_lr": lr} for weights, lr in rates]
@@ -62,6 +62,10 @@ class QActorCritic(OffPolicy):
         if self.is_reporting:
             self.metrics.add("schedule/lr", groups[0]["lr"])
 
+    def draw_noise(self, batch: ReplayBatch) -> Tensor:
+        """A standard normal number for each dimension of each action."""
+        return torch.empty_like(batch.action).normal_(generator=self.noise)
+
     def critic_loss(
         self, x: Tensor, batch: ReplayBatch, next_value: Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -70,20 +74,15 @@ class QActorCritic(OffPolicy):
         error = td_target(batch.reward, batch.discount, next_value) - value
         loss, size = batch.mean(error.square()), error.detach().abs().mean(0)
         self.metrics.add("loss/q", loss)
-        if self.is_reporting:
-            self.metrics.add("value/q_mean", value.mean())
-            self.metrics.add("value/td_error", size.mean())
+        self.metrics.add("value/q_mean", value.detach().mean())
+        self.metrics.add("value/td_error", size.mean())
         return loss, size
 
     def judge(self, x: Tensor, action: Tensor) -> Tensor:
         """Q, `[member, batch]`, with a gradient for `action` and none for the critics."""
-        for weight in self._critic_weights:
-            weight.requires_grad = False
-        try:
-            return self.policy.critics(x, action)
-        finally:
-            for weight in self._critic_weights:
-                weight.requires_grad = True
+        critics = self.policy.critics
+        weights = {name: weight.detach() for name, weight in critics.named_parameters()}
+        return torch.func.functional_call(critics, weights, (x, action), tie_weights=False)
 
     def move_targets(self) -> None:
         for follower in self.followers:

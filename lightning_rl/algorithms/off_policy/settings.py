@@ -23,3 +23,5 @@ class OffPolicySettings:
 
     reward_scale: Positive = 1.0
     reward_clip: Positive | None = None
+
+    compile: bool = False

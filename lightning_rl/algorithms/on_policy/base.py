@@ -14,7 +14,7 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional.returns import episode_weights, generalized_advantages
 from lightning_rl.nn.actor_critic import ActorCriticPolicy, Scores
 from lightning_rl.nn.normalization import RunningNormalizer
-from lightning_rl.nn.optimizers import Adam
+from lightning_rl.nn.optimizers import Adam, RMSprop
 from lightning_rl.nn.spiking.body import firing_rates
 from lightning_rl.nn.spiking.neurons import unrolled_spikes
 
@@ -25,7 +25,7 @@ class OnPolicy(Algorithm):
     settings: OnPolicySettings
     policy: ActorCriticPolicy
     probe: Tensor
-    _rates: Tensor | None = None  # of a spiking actor's neurons, from `score` to the next `step`
+    _rates: Tensor | None = None  # of a spiking actor's neurons, from `score` to `total_loss`
 
     def build(self) -> None:
         settings, interface = self.settings, self.interface
@@ -45,6 +45,7 @@ class OnPolicy(Algorithm):
         super().start()
         returns = DiscountedReturns(self.settings.gamma, self.collectors[0].envs.num_envs)
         self._returns = self.local.keep("returns", returns)
+        self._health = diagnostics.Health(self.policy, self.probe)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         settings = self.settings
@@ -58,7 +59,7 @@ class OnPolicy(Algorithm):
             case "adam":
                 return Adam(parameters, lr, betas=self.settings.betas, eps=1e-5)
             case "rmsprop":
-                return torch.optim.RMSprop(parameters, lr, eps=1e-5, foreach=True)
+                return RMSprop(parameters, lr, eps=1e-5)
             case "sgd":
                 return torch.optim.SGD(parameters, lr, foreach=True)
 
@@ -149,8 +150,8 @@ class OnPolicy(Algorithm):
         self._rates = firing_rates(spikes, batch.weight) if spikes else None
         return scores
 
-    def step(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> None:
-        """One gradient step on `policy_loss + c_V * value_loss - c_H * entropy`."""
+    def total_loss(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> Tensor:
+        """`policy_loss + c_V * value_loss - c_H * entropy`."""
         settings = self.settings
         self.metrics.add("loss/policy", policy_loss)
         self.metrics.add("loss/value", value_loss)
@@ -161,6 +162,11 @@ class OnPolicy(Algorithm):
         if self._rates is not None:
             loss = loss + self._rate_penalty(self._rates)
             self._rates = None
+        return loss
+
+    def step(self, loss: Tensor) -> None:
+        """One gradient step, clipped as the settings say."""
+        settings = self.settings
         limits = (
             settings.max_grad_value,
             settings.critic_max_grad_value or settings.max_grad_value,
@@ -177,7 +183,7 @@ class OnPolicy(Algorithm):
         return spiking.rate_weight * distance
 
     def _diagnose(self, rollout: Rollout, batch: Batch) -> None:
-        metrics = diagnostics.health(self.policy, batch, self.probe)
+        metrics = self._health(batch)
         if self.settings.histograms:
             steps = rollout.flatten(rollout.observation), rollout.flatten(rollout.state)
             metrics |= diagnostics.histograms(self.policy, *steps)

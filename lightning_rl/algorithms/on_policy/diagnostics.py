@@ -12,17 +12,23 @@ from lightning_rl.nn.distributions import GaussianHead
 _PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
 
 
-@torch.no_grad()
-def health(policy: ActorCriticPolicy, batch: Batch, probe: Tensor) -> dict[str, float]:
+class Health:
     """Every rank must call this, as the explained variance is taken over all their steps."""
-    counted = batch.weight > 0
-    explained = ExplainedVariance().to(policy.device).set_dtype(torch.float64)
-    explained.update(batch.value[counted].double(), batch.target[counted].double())
-    return {
-        "value/explained_variance": float(torch.as_tensor(explained.compute()).nan_to_num()),
-        "value/probe": float(policy.value(probe, policy.initial_state(1))),
-        "norm/weights": float(torch.nn.utils.get_total_norm(policy.parameters())),
-    }
+
+    def __init__(self, policy: ActorCriticPolicy, probe: Tensor) -> None:
+        self._policy, self._probe = policy, probe
+        self._explained = ExplainedVariance().to(policy.device).set_dtype(torch.float64)
+
+    @torch.no_grad()
+    def __call__(self, batch: Batch) -> dict[str, float]:
+        policy, explained, counted = self._policy, self._explained, batch.weight > 0
+        explained.reset()
+        explained.update(batch.value[counted].double(), batch.target[counted].double())
+        return {
+            "value/explained_variance": float(torch.as_tensor(explained.compute()).nan_to_num()),
+            "value/probe": float(policy.value(self._probe, policy.initial_state(1))),
+            "norm/weights": float(torch.nn.utils.get_total_norm(policy.parameters())),
+        }
 
 
 @torch.no_grad()

@@ -46,6 +46,7 @@ class OnPolicySettings:
     tanh_mean: bool = False
 
     histograms: bool = False
+    compile: bool = False
 
     def __post_init__(self) -> None:
         if not self.whole_episodes and self.weighting == "episodes":
