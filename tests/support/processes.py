@@ -1,4 +1,4 @@
-"""Real processes that start in milliseconds, forked from a server that has imported torch."""
+"""Real processes that start in milliseconds, forked from a server that has done the imports."""
 
 import multiprocessing
 import os
@@ -9,15 +9,12 @@ from pathlib import Path
 
 import cloudpickle
 
+from lightning_rl.experiment.sweeping.workers import PRELOADED
+
+# A process has one fork server, so the sweeps that tests run take their workers from this one.
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    [
-        "lightning_rl.experiment.fitting",
-        "torch._dynamo",
-        "gymnasium.envs.box2d",
-        "gymnasium.envs.mujoco.hopper_v5",
-        "pytest",
-    ]
+    [*PRELOADED, "gymnasium.envs.box2d", "gymnasium.envs.mujoco.hopper_v5", "pytest"]
 )
 PATIENCE = 300
 

@@ -17,7 +17,7 @@ from filelock import FileLock
 from lightning_rl.errors import InputError, RunError
 
 # Imported once, by the server that forks the workers. They take longer than a short run trains.
-_PRELOADED = [
+PRELOADED = [
     "lightning_rl.experiment.fitting",
     "mlflow.store.tracking.sqlalchemy_store",
     "torch._dynamo",
@@ -39,7 +39,7 @@ class Workers:
         self.signal: int | None = None  # that asked the sweep to stop
         self._running: dict[Any, tuple[str, Any]] = {}
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(_PRELOADED)
+        self._context.set_forkserver_preload(PRELOADED)
         resource_tracker.ensure_running()
         # The server inherits the mask, so Ctrl-C during its imports prints no traceback.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

@@ -5,12 +5,10 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from multiprocessing import forkserver, resource_tracker
 from pathlib import Path
 
 import pytest
 
-import lightning_rl
 from lightning_rl.cli import main
 from lightning_rl.experiment.comparison import compare
 from lightning_rl.training.tracking import open_client, record
@@ -58,18 +56,8 @@ tracking: {log_every_steps: 40}
 """
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_fork_server():
-    yield
-    forkserver._forkserver._stop()
-    resource_tracker._resource_tracker._stop()
-
-
 @pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    monkeypatch.setenv("PYTHONPATH", str(Path(lightning_rl.__file__).parents[1]))
+def project(in_temporary_folder):
     Path("pays.py").write_text(ENV)
     Path("my.yaml").write_text(CONFIG)
 
