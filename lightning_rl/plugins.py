@@ -44,7 +44,7 @@ class Plugin:
         target = import_object(self.class_path)
         if not callable(target):
             raise InputError(f"'{self.class_path}' is not a class or a function")
-        kwargs |= self.init_args
+        kwargs |= unshared(self.init_args)
         self._check_arguments(target, args, kwargs)
         return target(*args, **kwargs)
 
@@ -63,6 +63,18 @@ class Plugin:
             unknown = [name for name in self.init_args if name not in signature.parameters]
             advice = suggestion(unknown[0], signature.parameters) if unknown else ""
             raise InputError(f"init_args do not fit '{self.class_path}': {error}{advice}") from None
+
+
+def unshared(value: Any) -> Any:
+    """`value` with its lists and dicts copied, for a callee that may change them.
+
+    Any other object was given from Python, and may be too large to copy, or shared on purpose.
+    """
+    if type(value) is dict:
+        return {key: unshared(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(unshared, value))
+    return value
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from lightning_rl.envs.pixels import add_pixel_pipeline
 from lightning_rl.envs.rewards import MujocoMetrics, WeightedReward, is_mujoco
 from lightning_rl.envs.wrappers import ObservationNoise
 from lightning_rl.errors import SettingError, require_extra, suggestion
-from lightning_rl.plugins import import_module, import_object
+from lightning_rl.plugins import import_module, import_object, unshared
 
 # Families of envs with optional dependencies: (start of the id or entry point, module, extra).
 _FAMILIES = (
@@ -31,7 +31,7 @@ _REGISTERING_PACKAGES = ("ale_py", "mo_gymnasium")
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
     """The env named by `config.id`, inside its time limit, wrappers, reward, pixels and noise."""
-    kwargs = {**config.kwargs, **({"render_mode": render_mode} if render_mode else {})}
+    kwargs = unshared(config.kwargs) | ({"render_mode": render_mode} if render_mode else {})
     source, pixels, limit = find_env(config), config.pixels, config.max_episode_steps
     if pixels and limit:
         limit *= pixels.skip  # the config counts the agent's steps, and the limit counts frames

@@ -2,7 +2,7 @@
 
 import dataclasses
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -40,7 +40,8 @@ class PathPlot(pl.Callback):
         self._episodes = convert(PositiveInt, episodes, "PathPlot's episodes")
 
     def setup(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
-        with _Recorder(make_env(module.env), []) as env:  # a missing key is refused before training
+        """Refuse, before training, an env that does not say where it is."""
+        with _Recorder(make_env(module.env), lambda walk: None) as env:
             step_once(env, env.reset(seed=0)[1])
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
@@ -66,7 +67,7 @@ def record_walks(
     """Evaluate for `count` episodes, and keep their paths in the order that they end."""
     walks: list[Walk] = []
     interface = inspect_env(config.env_config(env))
-    wrappers = [*env.wrappers, Plugin(to_plain(_Recorder), {"walks": walks})]
+    wrappers = [*env.wrappers, Plugin(to_plain(_Recorder), {"keep": walks.append})]
     recorded = dataclasses.replace(env, wrappers=wrappers, vectorization="in_process")
     return Evaluator(recorded, interface, config).play(policy, seed, range(count)), walks
 
@@ -82,9 +83,9 @@ def draw_walks(axes: Axes, walks: Sequence[Walk], title: str) -> None:
 
 
 class _Recorder(gym.Wrapper):
-    def __init__(self, env: gym.Env, walks: list[Walk]) -> None:
+    def __init__(self, env: gym.Env, keep: Callable[[Walk], None]) -> None:
         super().__init__(env)
-        self._walks = walks
+        self._keep = keep
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         self._points: list[list[float]] = []
@@ -99,5 +100,5 @@ class _Recorder(gym.Wrapper):
             )
         self._points.append([info[key] for key in _KEYS])
         if terminated or truncated:
-            self._walks.append(Walk(np.array(self._points), bool(terminated)))
+            self._keep(Walk(np.array(self._points), bool(terminated)))
         return result

@@ -7,6 +7,8 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import make_env
 from lightning_rl.envs.interface import inspect_env
 from lightning_rl.errors import InputError
+from lightning_rl.plugins import Plugin
+from lightning_rl.schema.scalars import Reference
 from tests.support.envs import Probe
 
 OWN_ENV = """
@@ -52,6 +54,22 @@ def test_a_bug_in_the_users_code_is_not_called_bad_input():
 def test_a_misspelt_argument_is_named():
     with pytest.raises(InputError, match="did you mean 'gravity'"):
         make_env(EnvConfig(id="LunarLander-v3", kwargs={"gravty": -5}))
+
+
+def test_each_copy_has_its_own_lists_and_dicts_and_shares_other_objects():
+    table, given = np.zeros(3), []
+
+    def take_a_goal(env=None, *, level):
+        given.append((level["goals"].pop(), level.pop("table")))
+        return env or Probe()
+
+    arguments = {"level": {"goals": [1, 2], "table": table}}
+    config = EnvConfig(
+        id=take_a_goal, kwargs=arguments, wrappers=[Plugin(Reference.to(take_a_goal), arguments)]
+    )
+    make_env(config)
+    make_env(config)
+    assert [(goal, own is table) for goal, own in given] == [(2, True)] * 4
 
 
 def test_a_missing_extra_comes_with_its_command(monkeypatch):
