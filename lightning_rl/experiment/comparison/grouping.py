@@ -7,7 +7,16 @@ from lightning_rl.errors import InputError, suggestion
 from lightning_rl.experiment.comparison.runs import Curve, LeftOut
 
 # Settings that change what a return means.
-_TASK = ("env.id", "env.kwargs", "env.wrappers", "env.max_episode_steps", "env.observation_noise")
+_TASK = (
+    "env.id",
+    "env.kwargs",
+    "env.wrappers",
+    "env.reward",
+    "env.max_episode_steps",
+    "env.observation_noise",
+    "eval.max_episode_steps",
+    "eval.observation_noise",
+)
 # Settings that cannot change a result.
 _IGNORED = ("tracking", "checkpoint", "threads", "trainer.enable_progress_bar")
 _UNSET = "unset"

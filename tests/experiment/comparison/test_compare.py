@@ -110,6 +110,15 @@ def test_env_arguments_make_tasks_unless_they_are_what_is_compared(add):
     assert list(compare("study", Question(group_by=["env.kwargs.size"])).curves) == ["A-v0"]
 
 
+@pytest.mark.parametrize("key", ["env.reward", "eval.max_episode_steps", "eval.observation_noise"])
+def test_returns_that_measure_different_things_are_not_ranked_against_each_other(add, key):
+    add([1], {key: "a"})
+    add([2], {key: "b"})
+    assert compare("study").pairs == []
+    (pair,) = compare("study", Question(group_by=[key])).pairs
+    assert (pair.group, pair.other) == (f"{key}=b", f"{key}=a")
+
+
 def test_labels_stay_short_and_never_pool_different_settings(add):
     for name, lr in (("x", 1), ("x", 2), ("y", 1)):
         add([1], {"algorithm.name": name, "lr": lr} | {f"{name}.option_{n}": n for n in range(9)})
