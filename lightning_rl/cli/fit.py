@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
     read_config(args.config, args.overrides)  # a syntax error need not wait for torch
 
     from lightning_rl.experiment import fitting
+    from lightning_rl.training.tracking.uri import address, tracking_uri
 
     config, saved = fitting.prepare(args.config, args.overrides, args.resume)
     if args.print_config:
@@ -48,7 +49,12 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
             resume = command_line("fit", "--resume", result.last_checkpoint)
             print(f"Stopped and saved. To go on:\n  {resume}", file=sys.stderr)
     # Under torchrun every rank comes here, and only the one that saved has anything to say.
-    return dataclasses.asdict(result) if result.last_checkpoint else None
+    if not result.last_checkpoint:
+        return None
+    fields = dataclasses.asdict(result)
+    if result.run_id and config.tracking.uri and not args.json:
+        fields["uri"] = address(tracking_uri(config.tracking.uri))
+    return fields
 
 
 def describe(result: Mapping[str, Any]) -> str:
@@ -62,5 +68,6 @@ def describe(result: Mapping[str, Any]) -> str:
     checkpoint = result["best_checkpoint"] or result["last_checkpoint"]
     lines += ["Next:", f"  {command_line('evaluate', '--checkpoint', checkpoint)}"]
     if result["run_id"]:
-        lines.append(f"  {command_line('ui')}")
+        store = ["--uri", result["uri"]] if "uri" in result else []
+        lines.append(f"  {command_line('ui', *store)}")
     return "\n".join(lines)

@@ -51,6 +51,11 @@ def test_the_summary_gives_a_command_that_works_and_films(capsys):
         assert (frames[0][..., :3] != frames[-1][..., :3]).any()
 
 
+def test_the_summary_opens_the_ui_on_the_store_that_has_the_run(capsys):
+    assert main(["fit", *SHORT, "tracking.uri=sqlite:///elsewhere.db"]) == 0
+    assert capsys.readouterr().out.endswith(" ui --uri sqlite:///elsewhere.db\n")
+
+
 def test_the_printed_config_is_a_config_that_prints_the_same(capsys):
     main(["fit", "--config", "ppo/cartpole", "--algorithm.lr=0.5", "--print_config"])
     Path("printed.yaml").write_text(printed := capsys.readouterr().out)
