@@ -11,7 +11,7 @@ from lightning_rl.experiment.comparison.runs import read_runs
 from lightning_rl.training.tracking import record, store
 from lightning_rl.training.tracking.config import DEFAULT_EXPERIMENT
 
-__all__ = ["Comparison", "Question", "compare", "log_comparison"]
+__all__ = ["Comparison", "Question", "compare"]
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ Reading is kept apart from resolving so that a syntax error is reported without 
 """
 
 from lightning_rl.experiment.config.presets import list_presets
-from lightning_rl.experiment.config.reading import RawConfig, read_config
+from lightning_rl.experiment.config.reading import read_config
 from lightning_rl.experiment.config.resolving import Config
 from lightning_rl.experiment.config.yaml_text import to_yaml
 
-__all__ = ["Config", "RawConfig", "list_presets", "read_config", "to_yaml"]
+__all__ = ["Config", "list_presets", "read_config", "to_yaml"]

@@ -7,22 +7,13 @@ store: from a background thread during the run, or from `deliver_pending` after 
 from typing import TYPE_CHECKING, Any
 
 from lightning_rl.training.tracking.config import TrackingConfig
-from lightning_rl.training.tracking.delivery import deliver_pending
 from lightning_rl.training.tracking.lookup import find_checkpoint
 from lightning_rl.training.tracking.store import open_client
-from lightning_rl.training.tracking.uri import tracking_uri
 
 if TYPE_CHECKING:
     from lightning_rl.training.tracking.logger import RunLogger
 
-__all__ = [
-    "RunLogger",
-    "TrackingConfig",
-    "deliver_pending",
-    "find_checkpoint",
-    "open_client",
-    "tracking_uri",
-]
+__all__ = ["RunLogger", "TrackingConfig", "find_checkpoint", "open_client"]
 
 
 def __getattr__(name: str) -> Any:

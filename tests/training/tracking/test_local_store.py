@@ -18,13 +18,13 @@ from lightning_rl.errors import InputError
 from lightning_rl.training.tracking import (
     RunLogger,
     TrackingConfig,
-    deliver_pending,
     find_checkpoint,
     open_client,
     sqlite,
-    tracking_uri,
 )
+from lightning_rl.training.tracking.delivery import deliver_pending
 from lightning_rl.training.tracking.record import safe_key
+from lightning_rl.training.tracking.uri import tracking_uri
 
 CONFIG = {"seed": 3, "total_steps": 100, "algorithm": {"lr": 0.001, "hidden": [64, 64]}}
 

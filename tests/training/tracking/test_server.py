@@ -5,13 +5,8 @@ import pytest
 
 from lightning_rl.cli import main
 from lightning_rl.experiment.comparison import Question, compare, log_comparison
-from lightning_rl.training.tracking import (
-    courier,
-    deliver_pending,
-    find_checkpoint,
-    open_client,
-    store,
-)
+from lightning_rl.training.tracking import courier, find_checkpoint, open_client, store
+from lightning_rl.training.tracking.delivery import deliver_pending
 
 
 @pytest.fixture
