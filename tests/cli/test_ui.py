@@ -1,41 +1,35 @@
 import argparse
 import json
-import os
 import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
-import lightning_rl
 from lightning_rl.cli import ui
 from lightning_rl.errors import InputError
 from lightning_rl.training.tracking import RunLogger, TrackingConfig
+from tests.support.processes import free_port
 
 
-def test_the_ui_draws_a_runs_curve_on_loopback_and_leaves_no_process(tmp_path, monkeypatch):
+def test_the_ui_draws_a_runs_curve_on_loopback_and_leaves_no_process():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if chromium is None:
         pytest.skip("needs Chromium on the PATH")
     from playwright.sync_api import sync_playwright
 
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     logger = RunLogger(TrackingConfig(), "my first run")
     logger.start({"seed": 0})
     for step in range(5):
         logger.log_metrics({"eval/return_mean": step}, 1000 * step)
     logger.finish("FINISHED")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     server = psutil.Popen(
         [sys.executable, "-m", "lightning_rl", "ui", "--port", str(port), "--json"],
-        env=os.environ | {"PYTHONPATH": str(Path(lightning_rl.__file__).parents[1])},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

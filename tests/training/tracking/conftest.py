@@ -11,6 +11,7 @@ from contextlib import suppress
 import pytest
 
 from lightning_rl.training.tracking import RunLogger, TrackingConfig, courier
+from tests.support.processes import free_port
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +19,6 @@ def project(tmp_path, monkeypatch):
     folder = tmp_path / "project"
     folder.mkdir()
     monkeypatch.chdir(folder)
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.setattr(courier, "INTERVAL_SECONDS", 0.1)
     monkeypatch.setattr(courier, "START_SECONDS", 60)  # a busy machine is not an outage
     return folder
@@ -58,11 +58,9 @@ def eventually():
 @pytest.fixture(scope="session")
 def server_port(tmp_path_factory, eventually):
     folder = tmp_path_factory.mktemp("server")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    environment.pop("MLFLOW_TRACKING_URI", None)
     server = subprocess.Popen(command, cwd=folder, env=environment)
 
     def listening():
