@@ -3,13 +3,12 @@
 from typing import Any
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.algorithms.registry import algorithm_names, find_algorithm
+from lightning_rl.algorithms.registry import class_names, find_algorithm
 
-__all__ = ["Algorithm"]
+__all__ = ["Algorithm", *class_names()]
 
 
 def __getattr__(class_name: str) -> Any:
-    for name in algorithm_names():
-        if name.replace("_", "") == class_name.lower() and class_name[0].isupper():
-            return find_algorithm(name)
+    if name := class_names().get(class_name):
+        return find_algorithm(name)
     raise AttributeError(f"module {__name__!r} has no attribute {class_name!r}")

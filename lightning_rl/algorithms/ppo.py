@@ -9,8 +9,9 @@ from torch import Tensor
 
 from lightning_rl.algorithms.on_policy.base import OnPolicy
 from lightning_rl.algorithms.on_policy.batch import Batch, balance
-from lightning_rl.algorithms.on_policy.settings import OnPolicySettings, Schedule, scheduled
+from lightning_rl.algorithms.on_policy.settings import OnPolicySettings
 from lightning_rl.algorithms.ranks import Ranks
+from lightning_rl.algorithms.schedules import Schedule, scheduled
 from lightning_rl.functional.losses import (
     approximate_kl,
     clipped_surrogate_loss,

@@ -20,6 +20,11 @@ def algorithm_names() -> list[str]:
     return list(_CLASSES)
 
 
+def class_names() -> dict[str, str]:
+    """Each algorithm's `algorithm.name`, by the name of its class."""
+    return {path.partition(":")[2]: name for name, path in _CLASSES.items()}
+
+
 def find_algorithm(name: str) -> type[Algorithm]:
     if name.lower() not in _CLASSES:
         hint = suggestion(name, _CLASSES) or f"; choose from {', '.join(_CLASSES)}"

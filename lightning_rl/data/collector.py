@@ -65,6 +65,7 @@ class Collector:
         self._name = name
         self._noise = noise
         self._device = policy.device
+        self._is_on_cpu = self._device.type == "cpu"
         self._finished: list[Episode] = []
         self._episode_numbers = np.zeros(envs.num_envs, dtype=np.int64)
         self._steps = 0
@@ -174,23 +175,27 @@ class Collector:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
-        return tensor if self._device.type == "cpu" else tensor.to(self._device)
+        return tensor if self._is_on_cpu else tensor.to(self._device)
 
     def _stack(self, transitions: list[Transition]) -> Rollout:
         def stack(arrays: Iterable[Any], dtype: Any = None) -> Any:
             rows = list(arrays)
             return None if rows[0] is None else self._tensor(np.array(rows, dtype))
 
+        def stack_states(rows: Sequence[Tensor]) -> Tensor:
+            return torch.stack(list(rows)) if self.policy.state_size else no_states
+
+        no_states = self._state.new_empty(len(transitions), self.envs.num_envs, 0)
         seen, states, actions, steps, next_states, ages, active = zip(*transitions, strict=True)
         return Rollout(
             observation=stack(x.observation for x in seen),
-            state=torch.stack(states),
+            state=stack_states(states),
             action=stack(actions),
             reward=stack((step.reward for step in steps), np.float32),
             terminated=stack(step.terminated for step in steps),
             truncated=stack(step.truncated for step in steps),
             next_observation=stack(step.seen.observation for step in steps),
-            next_state=torch.stack(next_states),
+            next_state=stack_states(next_states),
             episode_step=stack(ages),
             valid=stack(active),
             action_mask=stack(x.action_mask for x in seen),

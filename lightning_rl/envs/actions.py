@@ -53,7 +53,8 @@ class ActionCodec:
     def decode(self, actions: np.ndarray) -> np.ndarray:
         """A new array `[batch, *space.shape]` whose rows are members of the space."""
         space = self.space
-        values = (self.offset + self.scale * actions).reshape(len(actions), *(space.shape or ()))
+        values = self.offset + (actions if self.choices else self.scale * actions)
+        values = values.reshape(len(actions), *(space.shape or ()))
         if isinstance(space, spaces.Box):
             if space.low.dtype.kind != "f":
                 values = values.round()

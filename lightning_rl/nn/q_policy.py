@@ -110,8 +110,11 @@ class QPolicy(Policy):
 
         def act(observation: np.ndarray) -> np.ndarray:
             explores, random = next(plan)
+            count = np.count_nonzero(explores)
+            if count == explores.size:
+                return random
             best = network(observation.reshape(num_envs, -1)).reshape(shape).argmax(-1)
-            return np.where(explores, random, best)
+            return np.where(explores, random, best) if count else best
 
         return act
 

@@ -8,6 +8,7 @@ import pytorch_lightning as pl
 import torch
 from torch.distributions import Normal
 
+from lightning_rl import InputError
 from lightning_rl.algorithms import PPO
 from lightning_rl.data.rollout import Rollout
 from tests.support.cases import state_value
@@ -202,3 +203,8 @@ def test_a_stock_trainer_trains_evaluates_stops_and_resumes():
     saved = trainer.checkpoint_callback.best_model_path
     pl.Trainer(accelerator="cpu").fit(resumed, ckpt_path=saved)
     assert differing(resumed.state_dict(), whole.state_dict()) == []
+
+
+def test_a_warm_up_as_long_as_any_episode_is_refused():
+    with pytest.raises(InputError, match="warmup_steps=500 leaves nothing to learn from"):
+        PPO("CartPole-v1", warmup_steps=500)

@@ -148,6 +148,24 @@ def test_pixels_come_back_exactly_and_each_frame_is_stored_once(layout, planes):
     assert observation_bytes(steps[0].observation[0, 0].numpy()) == pytest.approx(once, rel=0.1)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("layout", [None, *LAYOUTS])
+def test_a_mirror_gives_the_hosts_batches_as_the_ring_wraps_grows_and_is_restored(layout, device):
+    options = {"gamma": 0.9, "seed": 0, "n_step": 2}
+    plain = ReplayBuffer(40, 2, **options)
+    mirrored = ReplayBuffer(40, 2, **options, device=device, mirrored=True)
+    steps = game(LAYOUTS[layout][0]) if layout else (counting(t, 1, 2) for t in range(120))
+    for t, step in enumerate(steps):
+        plain.add(step)
+        mirrored.add(step)
+        if t == 30:
+            mirrored.load_state_dict(through_a_file(plain.state_dict())[0])
+        if t % 3 == 0 and not 60 < t < 90:  # in that gap it falls more than a whole ring behind
+            found, expected = mirrored.sample(64), plain.sample(64)
+            assert found.observation.device.type == device
+            torch.testing.assert_close(found[:5], expected[:5], check_device=False)
+
+
 def test_ten_thousand_atari_transitions_take_under_80_megabytes():
     buffer = ReplayBuffer(10_000, 1, gamma=1, seed=0)
     buffer.add(next(game(LAYOUTS["grey stack"][0], envs=1, side=84)))

@@ -10,7 +10,7 @@ from lightning_rl.algorithms.dqn.settings import QSettings
 from lightning_rl.algorithms.dqn.variants import VARIANTS, Double, Langevin, Plain
 from lightning_rl.algorithms.off_policy.base import OffPolicy
 from lightning_rl.algorithms.off_policy.targets import Follower, frozen_copy
-from lightning_rl.algorithms.on_policy.settings import scheduled
+from lightning_rl.algorithms.schedules import scheduled
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional.q_learning import action_value

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from lightning_rl.algorithms.off_policy.settings import OffPolicySettings
-from lightning_rl.algorithms.on_policy.settings import Schedule
+from lightning_rl.algorithms.schedules import Schedule
 from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt, Range
 
 _Share = Annotated[float, Range(gt=0, le=1)]

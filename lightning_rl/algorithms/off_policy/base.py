@@ -12,6 +12,7 @@ from lightning_rl.algorithms.off_policy.settings import OffPolicySettings
 from lightning_rl.algorithms.ranks import Ranks
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.data.replay import ReplayBatch, ReplayBuffer, observation_bytes
+from lightning_rl.data.replay.mirror import has_room
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.seeding import derive_seed
@@ -53,6 +54,7 @@ class OffPolicy(Algorithm):
             priority_exponent=settings.priority_exponent if settings.prioritized else None,
             saved=settings.save_buffer,
             device=ranks.device,
+            mirrored=has_room(ranks.device, self.buffer_bytes() // ranks.size),
         )
         self.replay = self.local.keep("replay", replay)
         self.local.keep("replay/meaning", _Meaning(settings, self.env))

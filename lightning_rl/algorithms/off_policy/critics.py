@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_rl.algorithms.off_policy.base import OffPolicy
 from lightning_rl.algorithms.off_policy.settings import OffPolicySettings
 from lightning_rl.algorithms.off_policy.targets import Follower, frozen_copy
-from lightning_rl.algorithms.on_policy.settings import Schedule, scheduled
+from lightning_rl.algorithms.schedules import Schedule, scheduled
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.continuous import SquashedPolicy

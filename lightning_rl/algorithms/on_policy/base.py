@@ -9,8 +9,10 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.on_policy import diagnostics
 from lightning_rl.algorithms.on_policy.batch import Batch
 from lightning_rl.algorithms.on_policy.rewards import DiscountedReturns
-from lightning_rl.algorithms.on_policy.settings import OnPolicySettings, scheduled
+from lightning_rl.algorithms.on_policy.settings import OnPolicySettings
+from lightning_rl.algorithms.schedules import scheduled
 from lightning_rl.data.rollout import Rollout
+from lightning_rl.errors import SettingError
 from lightning_rl.functional.returns import episode_weights, generalized_advantages
 from lightning_rl.nn.actor_critic import ActorCriticPolicy, Scores
 from lightning_rl.nn.normalization import RunningNormalizer
@@ -29,6 +31,12 @@ class OnPolicy(Algorithm):
 
     def build(self) -> None:
         settings, interface = self.settings, self.interface
+        if interface.time_limit and settings.warmup_steps >= interface.time_limit:
+            raise SettingError(
+                "algorithm.warmup_steps",
+                f"algorithm.warmup_steps={settings.warmup_steps} leaves nothing to learn from, as "
+                f"an episode of {interface.name} lasts at most {interface.time_limit} steps",
+            )
         self.policy = ActorCriticPolicy(
             interface.observation_space,
             interface.action_space,

@@ -3,16 +3,11 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from lightning_rl.algorithms.schedules import Schedule
 from lightning_rl.errors import SettingError
 from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt, Range
 
-Schedule = Literal["constant", "linear"]
 _Beta = Annotated[float, Range(ge=0, lt=1)]
-
-
-def scheduled(value: float, schedule: Schedule, progress: float) -> float:
-    """`value`, falling to zero over the run if the schedule is linear."""
-    return value * (1 - progress) if schedule == "linear" else value
 
 
 @dataclass(frozen=True, kw_only=True)

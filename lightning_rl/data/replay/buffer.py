@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rl.data.replay.mirror import Mirror, send
 from lightning_rl.data.replay.priorities import Priorities
 from lightning_rl.data.replay.ring import Ring
 from lightning_rl.data.rollout import Rollout
@@ -42,7 +43,8 @@ class ReplayBuffer:
 
     `gamma` is one discount, or one for each objective of a vector reward. With a
     `priority_exponent`, draws follow the errors given to `update_priorities`. Without `saved`,
-    checkpoints leave the transitions out.
+    checkpoints leave the transitions out. A `mirrored` buffer also keeps a copy on `device`, and
+    draws its batches there.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class ReplayBuffer:
         priority_exponent: float | None = None,
         saved: bool = True,
         device: torch.device | str = "cpu",
+        mirrored: bool = False,
     ) -> None:
         self._ring = Ring(math.ceil(capacity / num_envs), num_envs)
         self.capacity = self._ring.capacity
@@ -70,6 +73,7 @@ class ReplayBuffer:
         self._saved = saved
         self._device = torch.device(device)
         self._is_on_cpu = self._device.type == "cpu"
+        self._mirror = Mirror(self._device) if mirrored else None
 
     def __len__(self) -> int:
         return len(self._ring)
@@ -110,6 +114,8 @@ class ReplayBuffer:
             discount = discount[:, None].repeat(reward.shape[1], 1)
 
         def read(name: str, where: np.ndarray) -> Tensor:
+            if self._mirror:
+                return ring.read(name, where, self._mirror)
             return self._tensor(ring.read(name, where))
 
         is_masked = "next_action_mask" in ring.fields
@@ -147,8 +153,7 @@ class ReplayBuffer:
             self._priorities.update(batch.slots, errors.detach().float().cpu().numpy())
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor if self._is_on_cpu else tensor.to(self._device, non_blocking=True)
+        return torch.from_numpy(array) if self._is_on_cpu else send(array, self._device)
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"random": self._random.bit_generator.state}

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from lightning_rl.data.memory import check_fits_in_memory
+from lightning_rl.data.replay.mirror import Take
 
 _DEEPEST_STACK = 16
 _HEADROOM = 1.05  # for the extra frame that each episode starts with
@@ -73,10 +74,12 @@ class FramePool:
         """Let the frames numbered below `oldest` be overwritten."""
         self._oldest = oldest
 
-    def gather(self, numbers: np.ndarray) -> np.ndarray:
+    def gather(self, numbers: np.ndarray, take: Take) -> Any:
         """The observations whose frames have these `[batch, depth]` numbers."""
-        frames = self._ring.take(numbers % len(self._ring), axis=0)
-        return frames[:, 0] if self._axis is None else np.moveaxis(frames, 1, self._axis + 1)
+        frames = take("frames", self._ring, self._count, numbers % len(self._ring))
+        if self._axis is None:
+            return frames[:, 0]
+        return frames.swapaxes(1, 2).swapaxes(2, 3) if self._axis else frames
 
     def _number(self, frames: np.ndarray, previous: list[int]) -> list[int]:
         numbers: list[int] = []

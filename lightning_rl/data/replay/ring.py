@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from lightning_rl.data.replay.frames import FramePool, holds_frames
+from lightning_rl.data.replay.mirror import Take, take_on_host
 
 _OBSERVATIONS = ("observation", "next_observation")
 
@@ -63,9 +64,10 @@ class Ring:
     def oldest_slot(self) -> int:
         return (self.written - len(self)) % self.capacity
 
-    def read(self, name: str, slots: np.ndarray) -> np.ndarray:
-        values = self.fields[name].take(slots, axis=0)
-        return self._frames.gather(values) if self._frames and name in _OBSERVATIONS else values
+    def read(self, name: str, slots: np.ndarray, take: Take = take_on_host) -> Any:
+        if self._frames and name in _OBSERVATIONS:
+            return self._frames.gather(self.fields[name].take(slots, axis=0), take)
+        return take(name, self.fields[name], self.written, slots)
 
     def refill(self, sources: Sequence["Ring"], part: int, parts: int) -> None:
         """Take share number `part` of the transitions in rings of another shape.

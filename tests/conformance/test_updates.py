@@ -1,0 +1,141 @@
+"""Every algorithm's update under hooks, in mixed precision and compiled, and never waiting."""
+
+import pytest
+import pytorch_lightning as pl
+import torch
+from torch.overrides import TorchFunctionMode
+
+from lightning_rl import InputError
+from tests.support.cases import every_algorithm, every_case
+from tests.support.envs import Drift
+from tests.support.runs import differing, train, train_on
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+class CountSteps(pl.Callback):
+    backwards = steps = 0
+
+    def on_after_backward(self, trainer, algorithm):
+        self.backwards += 1
+
+    def on_before_optimizer_step(self, trainer, algorithm, optimizer):
+        self.steps += 1
+
+
+class HostReads(TorchFunctionMode):
+    """Notes each call that on a GPU would wait for its queue to empty."""
+
+    NAMES = ("item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__float__", "__int__")
+
+    def __init__(self):
+        super().__init__()
+        self.found = set()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name = function.__name__
+        if name in self.NAMES or (
+            name == "__getitem__" and getattr(args[1], "dtype", None) is torch.bool
+        ):
+            self.found.add(name)
+        return function(*args, **(kwargs or {}))
+
+
+class WatchUpdates(CountSteps):
+    """Watches all but the first update, in which optimisers make their state."""
+
+    def on_train_start(self, trainer, algorithm):
+        update, self.reads, self.watched = algorithm.update, HostReads(), 0
+        is_cuda = algorithm.device.type == "cuda"
+
+        def watched(batch):
+            if not self.steps:
+                return update(batch)
+            self.watched += 1
+            try:
+                if is_cuda:
+                    torch.cuda.set_sync_debug_mode("error")
+                with self.reads:
+                    return update(batch)
+            finally:
+                if is_cuda:
+                    torch.cuda.set_sync_debug_mode("default")
+
+        algorithm.update = watched
+
+
+@every_algorithm()
+def test_a_step_is_counted_alike_whether_or_not_hooks_watch_it(case):
+    hooks = CountSteps()
+    unwatched, watched = train(case.on(Drift)), train(case.on(Drift), callbacks=[hooks])
+    assert unwatched.algorithm.direct_optimizers
+    assert hooks.backwards == hooks.steps == watched.algorithm.global_step > 0
+    assert unwatched.algorithm.global_step == hooks.steps
+
+
+@every_algorithm()
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_update_never_waits_for_the_device(case, device):
+    watcher = WatchUpdates()
+    train(case.on(Drift), callbacks=[watcher], trainer={"accelerator": device})
+    assert watcher.watched
+    assert watcher.reads.found == set()
+
+
+def test_the_check_for_waiting_sees_the_one_that_max_kl_needs():
+    config = {"algorithm": {"name": "ppo", "max_kl": 1.0}, "env": {"id": "CartPole-v1"}}
+    train(config, total_steps=2048, network={"hidden": [8]}, callbacks=[watcher := WatchUpdates()])
+    assert watcher.reads.found == {"__bool__"}
+
+
+@every_case()
+@pytest.mark.parametrize("device", DEVICES)
+def test_mixed_precision_trains_weights_that_stay_in_full_precision(case, device):
+    run = train(case.on(Drift), trainer={"accelerator": device, "precision": "bf16-mixed"})
+    assert differing(run.weights, run.initial)
+    assert {x.dtype for x in run.weights.values() if x.is_floating_point()} == {torch.float32}
+    assert all(x.isfinite().all() for x in run.weights.values())
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """Each graph that is compiled, which must be a whole loss. No code is generated, for speed."""
+    graphs, compile = [], torch.compile
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", lambda f: compile(f, backend=backend, fullgraph=True))
+    return graphs
+
+
+@every_algorithm()
+def test_a_compiled_loss_is_one_graph_made_once_that_trains_and_reports_alike(case, traced):
+    eager = train(case.on(Drift), callbacks=[CountSteps()])  # which keeps DQN out of NumPy
+    compiled = train(case.on(Drift), algorithm={"compile": True})
+    assert len(traced) == (2 if case.id == "td3" else 1)  # with the actor's loss, and without
+    torch.testing.assert_close(compiled.weights, eager.weights)
+    assert compiled.reports[-1][1].keys() == eager.reports[-1][1].keys()
+    for name, value in eager.reports[-1][1].items():
+        if not name.startswith("time/"):
+            assert compiled.reports[-1][1][name] == pytest.approx(value, rel=1e-3, abs=1e-6)
+
+
+def test_generated_kernels_train_two_ranks_as_torch_does_while_the_clip_shrinks():
+    settings = {"name": "ppo", "rollout_steps": 8, "batch_size": 16, "clip_schedule": "linear"}
+    config = {"algorithm": settings, "env": {"id": "CartPole-v1"}, "network": {"hidden": []}}
+    eager, _ = train_on(2, config, total_steps=256)
+    first, second = train_on(2, config, total_steps=256, algorithm={"compile": True})
+    assert differing(first.weights, second.weights) == []
+    torch.testing.assert_close(first.weights, eager.weights)
+
+
+def test_what_cannot_be_compiled_is_refused_at_the_start(monkeypatch):
+    config = {"algorithm": {"name": "ppo", "compile": True}, "env": {"id": "CartPole-v1"}}
+    with pytest.raises(InputError, match=r"algorithm\.compile cannot be used with a recurrent"):
+        train(config, network={"kind": "lstm"})
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(InputError, match=r"needs a C\+\+ compiler, and 'no-such-compiler'"):
+        train(config)
