@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -48,7 +49,7 @@ class PPO(OnPolicy):
 
     def update(self, batch: Batch) -> None:
         settings = self.settings
-        clip: float | Tensor = scheduled(settings.clip, settings.clip_schedule, self.progress)
+        clip: Any = scheduled(settings.clip, settings.clip_schedule, self.progress)
         if self.compiles:  # a number would be compiled in, anew for each of its values
             clip = batch.weight.new_full((), clip)
         with torch.no_grad():  # in one batch, which is cheaper than step by step while acting

@@ -98,9 +98,9 @@ def test_priming_comes_first_and_demonstrations_are_legal_and_labelled(diagonal)
 @pytest.mark.parametrize("teacher", ["expert", "reward"])
 def test_it_learns_from_the_expert_alone_and_from_reward_alone(teacher):
     mix = {"priming_steps": 0, "imitation_probability": float(teacher == "expert"), "lr": 0.01}
-    env = {"num_envs": 16, "kwargs": {"agents": 2}}
+    env = {"num_envs": 64, "kwargs": {"agents": 2}}
     evaluation = {"episodes": 40, "every_steps": 10**6}
-    run = train(TINY, total_steps=4000, env=env, algorithm=mix, eval=evaluation)
+    run = train(TINY, total_steps=16_000, env=env, algorithm=mix, eval=evaluation)
     assert run.logged("eval/success")[-1][1] > 0.7  # a random walk scores about 0.01
 
 

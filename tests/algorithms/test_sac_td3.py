@@ -30,9 +30,10 @@ class Target(OneState):
         return -float(np.square((action - [4, -0.5]) / [2.5, 1]).sum())
 
 
-def learn(case, env, steps=1200, **settings):
+def learn(case, env, steps=1200, network=None, **settings):
     section = {"id": env, "num_envs": 4, "kwargs": {"actions": "box"}}
-    return train(case.config, case.learning, env=section, total_steps=steps, algorithm=settings)
+    sections = {"env": section, "network": network or {}, "algorithm": settings}
+    return train(case.config, case.learning, sections, total_steps=steps)
 
 
 class AfterEachRollout(pl.Callback):
@@ -50,7 +51,9 @@ def weights_after_each_update(case, **settings):
 
 
 def test_td3_finds_the_best_action_inside_an_uneven_box():
-    assert learn(TD3_CASE, Target).agent.act([1.0]) == pytest.approx([4, -0.5], abs=0.3)
+    # A wide critic, as a narrow one is piecewise linear enough to misplace the top of the hill.
+    run = learn(TD3_CASE, Target, 2000, network={"critic_hidden": [128]}, batch_size=128)
+    assert run.agent.act([1.0]) == pytest.approx([4, -0.5], abs=0.3)
 
 
 @pytest.mark.parametrize(("target", "start"), [(-1, 0.2), (0.5, 0.1)])
