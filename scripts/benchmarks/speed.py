@@ -1,6 +1,6 @@
 """Training speed beside Stable-Baselines3's, at equal settings, on one thread, with MLflow on.
 
-python scripts/benchmarks/speed.py [WORKLOAD ...] [--device cuda]
+python scripts/benchmarks/speed.py [WORKLOAD ...] [--device cuda] [--compile]
 
 The two libraries take turns, each run in a new process. Start-up is not timed.
 """
@@ -12,162 +12,144 @@ import resource
 import statistics
 import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+Figures = dict[str, float]
+PARTS = ("env", "acting", "learning", "framework")
 
 
 @dataclass(frozen=True)
 class Workload:
+    """`ours` changes our defaults to Stable-Baselines3's, and both to the workload's settings."""
+
     algorithm: str
     env: str
     num_envs: int
     steps: int
     ours: dict[str, Any]
     theirs: dict[str, Any]
-    network: dict[str, Any] = field(default_factory=dict)
 
 
+def ppo(env: str, num_envs: int, steps: int, rollout: int, batch: int) -> Workload:
+    ours = {"rollout_steps": rollout, "batch_size": batch, "epochs": 4}
+    theirs = {"n_steps": rollout, "batch_size": batch, "n_epochs": 4}
+    return Workload("ppo", env, num_envs, steps, ours, theirs)
+
+
+def off_policy(name: str, env: str, steps: int, every: int, batch: int, **own: Any) -> Workload:
+    """One env, and one update after `every` steps."""
+    shared = {"batch_size": batch, "learning_starts": 100, "buffer_size": 100_000}
+    ours = {"rollout_steps": every, "updates_per_rollout": 1, **shared, **own}
+    return Workload(name, env, 1, steps, ours, {"train_freq": every, **shared})
+
+
+DQN_STEPS = 30_000
+DQN = {
+    "variant": "plain",
+    "lr": 1e-4,
+    "target_every_steps": 10_000,
+    "epsilon_steps": DQN_STEPS // 10,
+}
 WORKLOADS = {
-    "ppo-cartpole": Workload(
-        "ppo",
-        "CartPole-v1",
-        8,
-        102_400,
-        ours={"rollout_steps": 128, "batch_size": 256, "epochs": 4},
-        theirs={"n_steps": 128, "batch_size": 256, "n_epochs": 4},
-    ),
-    "ppo-lunar-lander": Workload(
-        "ppo",
-        "LunarLanderContinuous-v3",
-        16,
-        16_384,
-        ours={"rollout_steps": 1024, "batch_size": 64, "epochs": 4},
-        theirs={"n_steps": 1024, "batch_size": 64, "n_epochs": 4},
-    ),
-    "a2c-cartpole": Workload(
-        "a2c",
-        "CartPole-v1",
-        8,
-        40_000,
-        ours={"rollout_steps": 5, "optimizer": "rmsprop"},
-        theirs={"n_steps": 5},
-    ),
-    "dqn-cartpole": Workload(
-        "dqn",
-        "CartPole-v1",
-        1,
-        16_000,
-        ours={
-            "variant": "plain",
-            "batch_size": 32,
-            "rollout_steps": 4,
-            "updates_per_rollout": 1,
-            "learning_starts": 100,
-        },
-        theirs={"batch_size": 32, "train_freq": 4, "gradient_steps": 1, "learning_starts": 100},
-        network={"hidden": [64, 64], "activation": "relu"},
-    ),
-    "dqn-cartpole-bursts": Workload(
-        "dqn",
-        "CartPole-v1",
-        1,
-        16_000,
-        ours={
-            "variant": "plain",
-            "batch_size": 32,
-            "rollout_steps": 32,
-            "updates_per_rollout": 8,
-            "learning_starts": 100,
-        },
-        theirs={"batch_size": 32, "train_freq": 32, "gradient_steps": 8, "learning_starts": 100},
-        network={"hidden": [64, 64], "activation": "relu"},
-    ),
-    "sac-pendulum": Workload(
-        "sac",
-        "Pendulum-v1",
-        1,
-        700,
-        ours={
-            "batch_size": 256,
-            "rollout_steps": 1,
-            "updates_per_rollout": 1,
-            "learning_starts": 100,
-        },
-        theirs={"batch_size": 256, "train_freq": 1, "gradient_steps": 1, "learning_starts": 100},
-        network={"hidden": [256, 256], "activation": "relu"},
-    ),
+    "ppo-cartpole": ppo("CartPole-v1", 8, 153_600, rollout=128, batch=256),
+    "ppo-lunar-lander": ppo("LunarLanderContinuous-v3", 16, 32_768, rollout=1024, batch=64),
+    "a2c-cartpole": Workload("a2c", "CartPole-v1", 8, 100_000, {"optimizer": "rmsprop"}, {}),
+    "dqn-cartpole": off_policy("dqn", "CartPole-v1", DQN_STEPS, every=4, batch=32, **DQN),
+    "sac-pendulum": off_policy("sac", "Pendulum-v1", 1_000, every=1, batch=256, lr=3e-4),
 }
 
 
-def run_ours(load: Workload, device: str, clock: Callable[[], float]) -> dict[str, float]:
+def run_ours(load: Workload, device: str, compile: bool = False) -> Figures:
     import pytorch_lightning as pl
 
     import lightning_rl
 
-    seconds: Counter[str] = Counter()
+    seconds: dict[str, list[float]] = defaultdict(list)
 
-    def time_calls(owner: Any, method: str, name: str) -> None:
-        original = getattr(owner, method)
-
-        def timed(*args: Any) -> Any:
-            start = clock()
-            result = original(*args)
-            seconds[name] += clock() - start
+    def timed(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*args, **kwargs)
+            seconds[name].append(time.perf_counter() - start)
             return result
 
-        setattr(owner, method, timed)
+        return call
 
     class Stopwatch(pl.Callback):
         def on_train_epoch_start(self, trainer: pl.Trainer, algorithm: Any) -> None:
-            collector = algorithm.collectors[0]
-            time_calls(collector, "collect", "acting")
-            time_calls(collector.envs, "step", "env")
-            seconds["total"] -= clock()
-
-        def on_train_batch_start(self, *args: Any) -> None:
-            seconds["learning"] -= clock()
-
-        def on_train_batch_end(self, *args: Any) -> None:
-            seconds["learning"] += clock()
-
-        def on_train_epoch_end(self, *args: Any) -> None:
-            seconds["total"] += clock()
+            collector, compiled = algorithm.collectors[0], algorithm.compiled
+            collector.collect = timed(collector.collect, "collecting")
+            collector.envs.step = timed(collector.envs.step, "env")
+            collector.envs.reset = timed(collector.envs.reset, "env")
+            trainer.strategy.training_step = timed(trainer.strategy.training_step, "learning")
+            if compile:  # the first loss and the first backward pass compile
+                algorithm.compiled = lambda loss: timed(timed(compiled, "wrapping")(loss), "loss")
+                algorithm.descend = timed(algorithm.descend, "descend")
 
     config = {
         "total_steps": load.steps,
         "threads": 1,
-        "algorithm": {"name": load.algorithm, **load.ours},
-        "network": load.network,
+        "algorithm": {"name": load.algorithm, "compile": compile, **load.ours},
         "env": {"id": load.env, "num_envs": load.num_envs},
         "eval": {"episodes": 0},
         "trainer": {"accelerator": device, "enable_progress_bar": False},
     }
-    lightning_rl.fit(config, callbacks=[Stopwatch()])
-    seconds["framework"] = seconds["total"] - seconds["acting"] - seconds["learning"]
-    seconds["acting"] -= seconds["env"]
-    return dict(seconds)
+    total = lightning_rl.fit(config, callbacks=[Stopwatch()]).train_seconds
+    if compile:
+        compiling = sum(seconds[name][0] for name in ("wrapping", "loss", "descend"))
+        return {"total": total - compiling, "compiling": compiling}
+    env, collecting, learning = (sum(seconds[name]) for name in ("env", "collecting", "learning"))
+    parts = env, collecting - env, learning, total - collecting - learning
+    return {"total": total, **dict(zip(PARTS, parts, strict=True))}
 
 
-def run_theirs(load: Workload, device: str, clock: Callable[[], float]) -> dict[str, float]:
+def run_theirs(load: Workload, device: str) -> Figures:
     import stable_baselines3
     from stable_baselines3.common.env_util import make_vec_env
 
     envs = make_vec_env(load.env, load.num_envs, seed=0)
     algorithm = getattr(stable_baselines3, load.algorithm.upper())
     model = algorithm("MlpPolicy", envs, seed=0, device=device, **load.theirs)
-    start = clock()
+    start = time.perf_counter()
     model.learn(load.steps)
-    return {"total": clock() - start}
+    return {"total": time.perf_counter() - start}
 
 
-def measure(run: Callable[..., dict[str, float]], *args: Any) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        seconds = run(*args)
-    return seconds | {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+def measure(run: Callable[..., Figures], load: Workload, device: str, folder: str) -> Figures:
+    os.chdir(folder)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder  # so that the first compilation is from nothing
+    figures = run(load, device)
+    return figures | {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+
+
+def ratio(ours: list[Figures], theirs: list[Figures]) -> str:
+    each = [b["total"] / a["total"] for a, b in zip(ours, theirs, strict=True)]
+    return f"**{statistics.median(each):.1f}** ({', '.join(f'{x:.2f}' for x in each)})"
+
+
+def row(load: Workload, ours: list[Figures], theirs: list[Figures], *more: Any) -> dict[str, str]:
+    def median(runs: list[Figures], name: str) -> float:
+        return statistics.median(run[name] for run in runs)
+
+    cells = {
+        "Ratio (each pair)": ratio(ours, theirs),
+        "Steps/s, ours and SB3's": ", ".join(
+            f"{load.steps / median(runs, 'total'):.0f}" for runs in (ours, theirs)
+        ),
+        "Peak MB": ", ".join(f"{median(runs, 'megabytes'):.0f}" for runs in (ours, theirs)),
+        f"% {', '.join(PARTS)}": ", ".join(
+            f"{100 * median(ours, part) / median(ours, 'total'):.0f}" for part in PARTS
+        ),
+    }
+    for compiled in more:
+        cells["Compiled"] = ratio(compiled, theirs)
+        cells["Seconds to compile"] = ", ".join(f"{run['compiling']:.0f}" for run in compiled)
+    return cells
 
 
 def main() -> None:
@@ -175,34 +157,26 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--pairs", type=int, default=3)
-    parser.add_argument("--cpu-time", action="store_true", help="for a machine that is not idle")
+    parser.add_argument("--compile", action="store_true", help="time the compiled update too")
     args = parser.parse_args()
+    if unknown := set(args.workloads) - WORKLOADS.keys():
+        parser.error(f"unknown workload {min(unknown)}; choose from {', '.join(WORKLOADS)}")
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
-    clock = time.process_time if args.cpu_time else time.perf_counter
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "torch._dynamo"])
-    parts = ("env", "acting", "learning", "framework")
-    print(f"| Workload | Steps/s | SB3's | Ratio (each pair) | MB | SB3's | {' | '.join(parts)} |")
-    print("|---" + "|--:" * 9 + "|")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for name in args.workloads:
+    sides = [run_ours, run_theirs, *([partial(run_ours, compile=True)] if args.compile else [])]
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        for number, name in enumerate(args.workloads):
             load = WORKLOADS[name]
-            runs = [
-                pool.submit(measure, run, load, args.device, clock).result()
-                for run in (run_ours, run_theirs) * args.pairs
-            ]
-            ratios = [b["total"] / a["total"] for a, b in zip(runs[::2], runs[1::2], strict=True)]
-            ours, theirs = (
-                {key: statistics.median(run[key] for run in side) for key in side[0]}
-                for side in (runs[::2], runs[1::2])
-            )
-            cells = [
-                *(f"{load.steps / side['total']:,.0f}" for side in (ours, theirs)),
-                f"**{statistics.median(ratios):.2f}** ({', '.join(f'{x:.2f}' for x in ratios)})",
-                *(f"{side['megabytes']:.0f}" for side in (ours, theirs)),
-                *(f"{ours[part] / ours['total']:.0%}" for part in parts),
-            ]
-            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            with tempfile.TemporaryDirectory() as folder:
+                runs = [
+                    pool.submit(measure, run, load, args.device, folder).result()
+                    for run in sides * args.pairs
+                ]
+            cells = row(load, *(runs[side :: len(sides)] for side in range(len(sides))))
+            if number == 0:
+                print(f"| Workload | {' | '.join(cells)} |\n|---|{'---|' * len(cells)}")
+            print(f"| {name} | {' | '.join(cells.values())} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -51,8 +51,8 @@ def weights_after_each_update(case, **settings):
 
 
 def test_td3_finds_the_best_action_inside_an_uneven_box():
-    # A wide critic, as a narrow one is piecewise linear enough to misplace the top of the hill.
-    run = learn(TD3_CASE, Target, 2000, network={"critic_hidden": [128]}, batch_size=128)
+    # A smooth critic: a piecewise linear one misplaces the top of the hill.
+    run = learn(TD3_CASE, Target, 1600, {"critic_hidden": [64], "activation": "gelu"}, batch_size=128)
     assert run.agent.act([1.0]) == pytest.approx([4, -0.5], abs=0.3)
 
 
