@@ -200,7 +200,8 @@ class EnvStepModule(pl.LightningModule):
         if self.trainer.state.fn == "fit" and not self.is_evaluation_due:
             return
         self._read_clock()
-        metrics = prefixed("eval", self.evaluate())
+        with torch.autocast(self.device.type, enabled=False):  # as the saved policy will act
+            metrics = prefixed("eval", self.evaluate())
         self.evaluated_at = self.env_steps
         self.report(metrics)
         self.log_dict(metrics, logger=False, batch_size=1)  # for callbacks such as EarlyStopping

@@ -52,7 +52,9 @@ def weights_after_each_update(case, **settings):
 
 def test_td3_finds_the_best_action_inside_an_uneven_box():
     # A smooth critic: a piecewise linear one misplaces the top of the hill.
-    run = learn(TD3_CASE, Target, 1600, {"critic_hidden": [64], "activation": "gelu"}, batch_size=128)
+    run = learn(
+        TD3_CASE, Target, 1600, {"critic_hidden": [64], "activation": "gelu"}, batch_size=128
+    )
     assert run.agent.act([1.0]) == pytest.approx([4, -0.5], abs=0.3)
 
 

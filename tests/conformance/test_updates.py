@@ -97,6 +97,21 @@ def test_mixed_precision_trains_weights_that_stay_in_full_precision(case, device
     assert all(x.isfinite().all() for x in run.weights.values())
 
 
+def test_mixed_precision_leaves_evaluation_in_full_precision():
+    dtypes = {True: set(), False: set()}
+
+    class Watch(pl.Callback):
+        def on_train_start(self, trainer, algorithm):
+            algorithm.policy.actor.layers[0].register_forward_hook(
+                lambda layer, inputs, output: dtypes[layer.training].add(output.dtype)
+            )
+
+    config = {"algorithm": {"name": "a2c"}, "env": {"id": "CartPole-v1"}, "total_steps": 64}
+    train(config, eval={"episodes": 1}, trainer={"precision": "bf16-mixed"}, callbacks=[Watch()])
+    assert torch.bfloat16 in dtypes[True]
+    assert dtypes[False] == {torch.float32}
+
+
 @pytest.fixture
 def traced(monkeypatch):
     """Each graph that is compiled, which must be a whole loss. No code is generated, for speed."""
