@@ -86,7 +86,7 @@ class Algorithm(EnvStepModule):
         self.compiles: bool = getattr(self.settings, "compile", False)
         if self.compiles:
             check_can_compile(self.network)
-        self._compiled: dict[str, Any] = {}
+        self._compiled: dict[Callable[..., Any], Any] = {}
         self._resumed: dict[str, Any] = {}
         self._open_envs = ExitStack()
         with seeded_globals(derive_seed(self.seed, "inspection")):
@@ -154,9 +154,9 @@ class Algorithm(EnvStepModule):
         """
         if not self.compiles:
             return loss
-        if loss.__name__ not in self._compiled:
-            self._compiled[loss.__name__] = compile_loss(loss, self.metrics)
-        return self._compiled[loss.__name__]
+        if loss not in self._compiled:
+            self._compiled[loss] = compile_loss(loss, self.metrics)
+        return self._compiled[loss]
 
     def descend(
         self,

@@ -1,5 +1,6 @@
 """The opt-in compiled update."""
 
+import inspect
 import os
 import shutil
 from collections.abc import Callable
@@ -32,6 +33,10 @@ def check_can_compile(network: NetworkConfig) -> None:
 
 def compile_loss(loss: Callable[..., Any], metrics: MetricWindow) -> Callable[..., Any]:
     """`loss` and its gradient as generated kernels. It may add tensors to `metrics`."""
+    if not inspect.ismethod(loss):  # a closure would be new, and be kept, at every update
+        raise TypeError(
+            f"compiled() takes a method, not {loss!r}; give the method what changes as arguments"
+        )
     compiled = torch.compile(loss)
 
     def call(*args: Any) -> Any:

@@ -6,6 +6,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from lightning_rl import InputError
+from lightning_rl.algorithms import A2C
 from tests.support.cases import every_algorithm, every_case
 from tests.support.envs import Drift
 from tests.support.runs import differing, train, train_on
@@ -136,6 +137,20 @@ def test_a_compiled_loss_is_one_graph_made_once_that_trains_and_reports_alike(ca
     for name, value in eager.reports[-1][1].items():
         if not name.startswith("time/"):
             assert compiled.reports[-1][1][name] == pytest.approx(value, rel=1e-3, abs=1e-6)
+
+
+def test_losses_of_one_name_are_compiled_apart_and_a_closure_is_refused(traced):
+    class Scaled:
+        def __init__(self, scale):
+            self.scale = torch.tensor(scale)
+
+        def loss(self, x):
+            return self.scale * x
+
+    algorithm, x = A2C("CartPole-v1", compile=True), torch.tensor(1.0)
+    assert [algorithm.compiled(Scaled(scale).loss)(x) for scale in (2.0, 3.0)] == [2, 3]
+    with pytest.raises(TypeError, match="takes a method"):
+        algorithm.compiled(lambda: x)
 
 
 def test_generated_kernels_train_two_ranks_as_torch_does_while_the_clip_shrinks():
