@@ -99,3 +99,6 @@ class _Tagged(MetricWindow):
     def add(self, name: str, value: Tensor | float) -> None:
         self._window.add(name, value)
         self._window.add(name.replace("/", self._tag, 1), value)
+
+    def keep_compiled(self) -> None:
+        self._window.keep_compiled()

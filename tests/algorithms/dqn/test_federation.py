@@ -156,3 +156,20 @@ def test_the_clients_cannot_change_on_resume(change):
     path = train(federated(steps=16)).result.last_checkpoint
     with pytest.raises(InputError, match="federation_clients"):
         train(resume=path, algorithm={"federation": change})
+
+
+class Reporting(DQN):
+    def predictions(self, batch):
+        values = super().predictions(batch)
+        self.metrics.add("value/largest", values.max())
+        return values
+
+
+def test_what_a_client_adds_in_a_compiled_loss_is_reported(monkeypatch):
+    compile = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda loss: compile(loss, backend="eager"))
+    config = federated(variant="plain")
+    del config["algorithm"]["name"]
+    run = train(config, algorithm={"class_path": f"{__name__}:Reporting", "compile": True})
+    assert run.logged("value/largest")
+    assert run.logged("value/client_2/largest")
