@@ -111,6 +111,7 @@ class DQN(QLearning):
             log_every_steps=math.ceil(share * self._log_every_steps),
             **field_values(self.settings) | {"federation": None},
         )
+        learner.buffers_on_device = math.ceil(len(self.client_envs) / self.ranks.size)
         self._open_envs.callback(learner.teardown, "fit")
         return learner
 

@@ -29,6 +29,7 @@ class OffPolicy(Algorithm):
     """
 
     settings: OffPolicySettings
+    buffers_on_device = 1  # this one and its like, which all ask for room before any takes it
 
     def check(self, ranks: Ranks) -> None:
         super().check(ranks)
@@ -45,6 +46,7 @@ class OffPolicy(Algorithm):
     def start(self) -> None:
         super().start()
         settings, ranks = self.settings, self.ranks
+        mirrored_bytes = self.buffers_on_device * self.buffer_bytes() // ranks.size
         replay = ReplayBuffer(
             math.ceil(settings.buffer_size / ranks.size),
             self.collectors[0].envs.num_envs,
@@ -54,7 +56,7 @@ class OffPolicy(Algorithm):
             priority_exponent=settings.priority_exponent if settings.prioritized else None,
             saved=settings.save_buffer,
             device=ranks.device,
-            mirrored=has_room(ranks.device, self.buffer_bytes() // ranks.size),
+            mirrored=has_room(ranks.device, mirrored_bytes),
         )
         self.replay = self.local.keep("replay", replay)
         self.local.keep("replay/meaning", _Meaning(settings, self.env))

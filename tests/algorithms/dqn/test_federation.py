@@ -173,3 +173,11 @@ def test_what_a_client_adds_in_a_compiled_loss_is_reported(monkeypatch):
     run = train(config, algorithm={"class_path": f"{__name__}:Reporting", "compile": True})
     assert run.logged("value/largest")
     assert run.logged("value/client_2/largest")
+
+
+def test_buffers_are_mirrored_only_if_the_device_has_room_for_every_clients(monkeypatch):
+    asked = []
+    target = "lightning_rl.algorithms.off_policy.base.has_room"
+    monkeypatch.setattr(target, lambda device, size: asked.append(size))
+    run = train(federated(steps=16))
+    assert asked == [3 * run.algorithm.buffer_bytes()] * 3
