@@ -57,7 +57,7 @@ class QLearning(OffPolicy):
         self._numpy_gradient = self._make_numpy_gradient()
 
     def _make_numpy_gradient(self) -> NumpyGradient | None:
-        methods = ("update", "errors", "predictions", "targets")
+        methods = ("update", "errors", "predictions", "targets", "descend")
         is_stock = all(getattr(type(self), x) is getattr(QLearning, x) for x in methods)
         if not is_stock or type(self.variant) not in (Plain, Double, Langevin):
             return None

@@ -31,3 +31,18 @@ def test_numpy_trains_as_autograd_does(env, variant, hidden, settings, monkeypat
         assert torch.isclose(weight, slow.weights[name], atol=1e-4).float().mean() > 0.98
     for name in ("loss/q", "norm/gradient"):
         assert fast.logged(name)[-1] == pytest.approx(slow.logged(name)[-1], rel=1e-3)
+
+
+class Counting(QLearning):
+    descents = 0
+
+    def descend(self, *args, **kwargs):
+        self.descents += 1
+        super().descend(*args, **kwargs)
+
+
+def test_a_subclass_with_its_own_gradient_step_is_not_bypassed():
+    config = case("plain").on(Drift)
+    settings = {key: value for key, value in config["algorithm"].items() if key != "name"}
+    run = train(config | {"algorithm": settings | {"class_path": f"{__name__}:Counting"}})
+    assert run.algorithm.descents == run.algorithm.global_step > 0
