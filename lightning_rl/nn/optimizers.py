@@ -51,6 +51,8 @@ class RMSprop(torch.optim.RMSprop):
 def clip_gradient_norm(parameters: list[Tensor], max_norm: float | None) -> Tensor:
     """`clip_grad_norm_`, in a fraction of its time. With no `max_norm` it only gives the norm."""
     gradients = [p.grad for p in parameters if p.grad is not None]
+    if not gradients:
+        return parameters[0].new_zeros(())
     norm = torch.linalg.vector_norm(torch._utils._flatten_dense_tensors(gradients))
     if max_norm is not None:
         torch._foreach_div_(gradients, (norm / max_norm).clamp_(min=1))

@@ -35,3 +35,7 @@ def test_gradients_are_scaled_down_to_the_limit_together(limit, scale):
     first.grad, second.grad = torch.tensor([[3.0, 4.0]]), torch.tensor([12.0])
     assert clip_gradient_norm([first, second, unused], limit) == 13
     assert [*first.grad[0], *second.grad] == [3 * scale, 4 * scale, 12 * scale]
+
+
+def test_parameters_that_the_loss_did_not_reach_have_a_norm_of_zero():
+    assert clip_gradient_norm([torch.ones(2, requires_grad=True)], 1.0) == 0
