@@ -1,5 +1,4 @@
 # Four clients, each on its own Mario level, average their networks (extra: mario; Python 3.13).
-# Not yet trained to its end: see docs/pixels.md.
 total_steps: 120_000
 env:
   id: SuperMarioBros-1-1-v0

@@ -16,10 +16,6 @@ _CLASSES = {
 }
 
 
-def algorithm_names() -> list[str]:
-    return list(_CLASSES)
-
-
 def class_names() -> dict[str, str]:
     """Each algorithm's `algorithm.name`, by the name of its class."""
     return {path.partition(":")[2]: name for name, path in _CLASSES.items()}

@@ -95,7 +95,8 @@ def run_ours(load: Workload, device: str, compile: bool = False) -> Figures:
         "total_steps": load.steps,
         "threads": 1,
         "algorithm": {"name": load.algorithm, "compile": compile, **load.ours},
-        "env": {"id": load.env, "num_envs": load.num_envs},
+        # Not Gymnasium's faster array version of CartPole, which Stable-Baselines3 cannot use.
+        "env": {"id": load.env, "num_envs": load.num_envs, "vectorization": "in_process"},
         "eval": {"episodes": 0},
         "trainer": {"accelerator": device, "enable_progress_bar": False},
     }

@@ -166,6 +166,8 @@ def test_what_cannot_be_compiled_is_refused_at_the_start(monkeypatch):
     config = {"algorithm": {"name": "ppo", "compile": True}, "env": {"id": "CartPole-v1"}}
     with pytest.raises(InputError, match=r"algorithm\.compile cannot be used with a recurrent"):
         train(config, network={"kind": "lstm"})
+    with pytest.raises(InputError, match=r"algorithm\.compile cannot be used with .*noisy"):
+        train(config, algorithm={"name": "dqn", "variant": "noisy"})
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(InputError, match=r"needs a C\+\+ compiler, and 'no-such-compiler'"):
         train(config)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lightning_rl.algorithms.registry import algorithm_names
+from lightning_rl.algorithms.registry import class_names
 
 NOT_ON_GYMNASIUM = {"pico"}  # keeps the same promises on its own world, in its own tests
 
@@ -54,7 +54,7 @@ def _all_cases():
     modules = [importlib.import_module(f"tests.conformance.cases.{file.stem}") for file in files]
     cases = [case for module in modules for case in module.CASES]
     covered = {case.config["algorithm"]["name"] for case in cases} | NOT_ON_GYMNASIUM
-    missing = [name for name in algorithm_names() if name not in covered]
+    missing = [name for name in class_names().values() if name not in covered]
     return cases + [Case(name, {"algorithm": {"name": name}}) for name in missing]
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from lightning_rl.algorithms.off_policy.settings import OffPolicySettings
 from lightning_rl.algorithms.schedules import Schedule
+from lightning_rl.errors import SettingError
 from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt, Range
 
 _Share = Annotated[float, Range(gt=0, le=1)]
@@ -41,3 +42,11 @@ class QSettings(OffPolicySettings):
     sgld_a: NonNegative = 1.0
     sgld_s: NonNegative = 1e-4
     sgld_decay: NonNegative = 0.0
+
+    def __post_init__(self) -> None:
+        if self.compile and self.variant == "noisy":
+            raise SettingError(
+                "algorithm.compile",
+                "algorithm.compile cannot be used with algorithm.variant=noisy, whose layers draw "
+                "random numbers inside the loss; turn it off",
+            )
