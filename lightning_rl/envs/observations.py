@@ -66,6 +66,9 @@ class ObservationCodec:
 
     def encode(self, observation: Any) -> np.ndarray:
         """A copy of `observation` with this codec's shape and dtype."""
+        is_array = self._is_box and type(observation) is np.ndarray
+        if is_array and observation.shape == self.shape and observation.dtype == self.dtype:
+            return observation.copy()
         try:
             if self._is_box:
                 return _encode_leaf(self.space, observation, self.dtype).reshape(self.shape)

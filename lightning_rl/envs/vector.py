@@ -58,6 +58,7 @@ class InProcessEnvs:
         self._interface = interface
         self._codec = ObservationCodec(interface.observation_space)
         self._actions = ActionCodec.of(interface.action_space)
+        self._takes_scalars = isinstance(interface.action_space, gym.spaces.Discrete)
         self._observations: list[Any] = [None] * len(envs)
         self._masks: list[Any] = [None] * len(envs)
         if len({id(env.unwrapped) for env in envs}) < len(envs):
@@ -70,19 +71,20 @@ class InProcessEnvs:
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
         rewards = np.zeros((self.num_envs, *self._interface.reward_shape))
-        terminated, truncated = np.zeros((2, self.num_envs), dtype=bool)
+        terminated, truncated = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
         metrics = {}
-        is_scalar = isinstance(self._interface.action_space, gym.spaces.Discrete)
-        rows = actions.tolist() if is_scalar else actions
+        rows = actions.tolist() if self._takes_scalars else actions
         for index in range(self.num_envs) if active is None else np.flatnonzero(active).tolist():
             result = self._envs[index].step(rows[index])
             if len(result) != 5 or not isinstance(result[4], dict):
                 raise self._misuse(
                     "step() must return five values, the last an info dict, as in Gymnasium"
                 )
-            observation, reward, terminated[index], truncated[index], info = result
+            observation, reward, ended, cut, info = result
+            if ended or cut:
+                terminated[index], truncated[index] = ended, cut
             rewards[index] = reward if isinstance(reward, float) else self._as_reward(reward)
-            self._see(index, observation, info, terminated[index] or truncated[index])
+            self._see(index, observation, info, ended or cut)
             if "episode_metrics" in info:
                 metrics[index] = {key: float(x) for key, x in info["episode_metrics"].items()}
         return Step(self._seen(), rewards, terminated, truncated, metrics)

@@ -33,15 +33,26 @@ def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
     return layer
 
 
-def dense_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
+def layered_body(
+    make_linear: Callable[[int, int], nn.Module],
+    inputs: int,
+    hidden: Sequence[int],
+    config: NetworkConfig,
+    learned_norm: bool = False,  # off for ensembles, whose members would share its parameters
+) -> Body:
+    """Hidden layers of any kind of linear layer, such as `partial(EnsembleLinear, members)`."""
     layers: list[nn.Module] = []
     for width in hidden:
-        layers.append(linear(inputs, width))
+        layers.append(make_linear(inputs, width))
         if config.layer_norm:
-            layers.append(nn.LayerNorm(width))
+            layers.append(nn.LayerNorm(width, elementwise_affine=learned_norm))
         layers.append(ACTIVATIONS[config.activation]())
         inputs = width
     return Body(layers, inputs)
+
+
+def dense_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
+    return layered_body(linear, inputs, hidden, config, learned_norm=True)
 
 
 def recurrent_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:

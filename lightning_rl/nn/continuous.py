@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.functional.squashing import squashed_gaussian
-from lightning_rl.nn.bodies import build_body, check_has_no_memory, with_readout
+from lightning_rl.nn.bodies import build_body, check_has_no_memory, layered_body, with_readout
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import build_encoder
-from lightning_rl.nn.ensemble import EnsembleLinear, layered_body
+from lightning_rl.nn.ensemble import EnsembleLinear
 from lightning_rl.nn.policy import Policy
 
 _LOG_SIGMA_RANGE = (-20.0, 2.0)

@@ -1,12 +1,8 @@
 """Several networks of one shape, run as one batched operation."""
 
-from collections.abc import Callable, Sequence
-
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.nn.bodies import ACTIVATIONS, Body
-from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.kernels import affine, suits_affine
 
 _NARROW = 8  # outputs; up to here, one wide product is several times faster than many thin ones
@@ -34,20 +30,3 @@ class EnsembleLinear(nn.Module):
             joined = x.mm(weight.transpose(0, 1).flatten(1)).view(-1, members, outputs)
             return self.bias + joined.transpose(0, 1).contiguous()
         return torch.baddbmm(self.bias, x.expand(members, -1, -1), weight)
-
-
-def layered_body(
-    make_linear: Callable[[int, int], nn.Module],
-    inputs: int,
-    hidden: Sequence[int],
-    config: NetworkConfig,
-) -> Body:
-    """Hidden layers of any kind of linear layer, such as `partial(EnsembleLinear, members)`."""
-    layers: list[nn.Module] = []
-    for width in hidden:
-        layers.append(make_linear(inputs, width))
-        if config.layer_norm:  # with no parameters, which members would share
-            layers.append(nn.LayerNorm(width, elementwise_affine=False))
-        layers.append(ACTIVATIONS[config.activation]())
-        inputs = width
-    return Body(layers, inputs)

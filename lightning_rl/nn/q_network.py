@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import SettingError
-from lightning_rl.nn.bodies import build_body, check_has_no_memory
+from lightning_rl.nn.bodies import build_body, check_has_no_memory, layered_body
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import build_encoder
-from lightning_rl.nn.ensemble import EnsembleLinear, layered_body
+from lightning_rl.nn.ensemble import EnsembleLinear
 from lightning_rl.nn.kernels import Linear
 from lightning_rl.nn.noisy import NoisyLinear
 

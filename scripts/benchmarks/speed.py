@@ -64,7 +64,7 @@ WORKLOADS = {
 }
 
 
-def run_ours(load: Workload, device: str, compile: bool = False) -> Figures:
+def run_ours(load: Workload, device: str, overrides: list[str], compile: bool = False) -> Figures:
     import pytorch_lightning as pl
 
     import lightning_rl
@@ -100,7 +100,7 @@ def run_ours(load: Workload, device: str, compile: bool = False) -> Figures:
         "eval": {"episodes": 0},
         "trainer": {"accelerator": device, "enable_progress_bar": False},
     }
-    total = lightning_rl.fit(config, callbacks=[Stopwatch()]).train_seconds
+    total = lightning_rl.fit(config, overrides, callbacks=[Stopwatch()]).train_seconds
     if compile:
         compiling = sum(seconds[name][0] for name in ("wrapping", "loss", "descend"))
         return {"total": total - compiling, "compiling": compiling}
@@ -159,11 +159,13 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--compile", action="store_true", help="time the compiled update too")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for ours")
     args = parser.parse_args()
     if unknown := set(args.workloads) - WORKLOADS.keys():
         parser.error(f"unknown workload {min(unknown)}; choose from {', '.join(WORKLOADS)}")
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
-    sides = [run_ours, run_theirs, *([partial(run_ours, compile=True)] if args.compile else [])]
+    ours = partial(run_ours, overrides=args.set)
+    sides = [ours, run_theirs, *([partial(ours, compile=True)] if args.compile else [])]
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
