@@ -46,7 +46,8 @@ def layered_body(
         layers.append(make_linear(inputs, width))
         if config.layer_norm:
             layers.append(nn.LayerNorm(width, elementwise_affine=learned_norm))
-        layers.append(ACTIVATIONS[config.activation]())
+        activation = ACTIVATIONS[config.activation]
+        layers.append(nn.ReLU(inplace=True) if activation is nn.ReLU else activation())
         inputs = width
     return Body(layers, inputs)
 

@@ -26,6 +26,8 @@ class EnsembleLinear(nn.Module):
         members, _, outputs = weight.shape
         if self.training and suits_affine(x, outputs):
             return affine(x, weight, self.bias)
+        if self.training and x.dim() == 3 and outputs == 1:  # MKL's batched dot product is slow
+            return (x * weight.mT).sum(-1, keepdim=True) + self.bias
         if self.training and x.dim() == 2 and outputs <= _NARROW:
             joined = x.mm(weight.transpose(0, 1).flatten(1)).view(-1, members, outputs)
             return self.bias + joined.transpose(0, 1).contiguous()

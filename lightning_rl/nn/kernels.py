@@ -1,10 +1,11 @@
 """`Linear` and `Tanh`, with faster CPU kernels than torch's defaults for training on a batch.
 
-Torch's products go through MKL, which on AMD processors takes twice the time of the oneDNN that
-torch also ships, and its tanh takes several times as long as NumPy's. Small batches, evaluation,
-other devices and types, and compiled code all get torch's own layers.
+Torch computes both with MKL, which leaves AVX-512 unused on the AMD processors that have it. There
+a product takes twice the time of the oneDNN that torch also ships, and tanh several times NumPy's.
+Other processors, devices and types, small batches, evaluation and compiled code get torch's layers.
 """
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,21 @@ from torch import Tensor, nn
 _FEWEST_TANH_VALUES = 2**13
 _FEWEST_LINEAR_VALUES = 2**15
 _MOST_NUMPY_MULTIPLIES = 2**18  # beyond this its BLAS would also start threads of its own
-_ONEDNN_LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+
+
+def _is_mkl_slow() -> bool:
+    """Told from the processor, as a choice made by timing would not repeat from run to run."""
+    about = Path("/proc/cpuinfo")
+    is_amd = about.exists() and "AuthenticAMD" in about.read_text()
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+_AVOIDS_MKL = _is_mkl_slow() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 class Tanh(nn.Tanh):
     def forward(self, input: Tensor) -> Tensor:
-        if input.numel() >= _FEWEST_TANH_VALUES and self.training and _is_plain(input):
+        if input.numel() >= _FEWEST_TANH_VALUES and self.training and _suits_kernels(input):
             return _Tanh.apply(input)
         return input.tanh()
 
@@ -34,7 +44,7 @@ class Linear(nn.Linear):
 
 def suits_affine(x: Tensor, outputs: int) -> bool:
     batch, inputs = x.shape[-2:]
-    return batch * max(inputs, outputs) >= _FEWEST_LINEAR_VALUES and _is_plain(x)
+    return batch * max(inputs, outputs) >= _FEWEST_LINEAR_VALUES and _suits_kernels(x)
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -47,13 +57,19 @@ def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if len(a) * b.size <= _MOST_NUMPY_MULTIPLIES:
         return a.dot(b)
     left, right = torch.from_numpy(a), torch.from_numpy(b)
-    if _ONEDNN_LINEAR is None or not torch.backends.mkldnn.enabled:
-        return left.mm(right).numpy()
-    return _ONEDNN_LINEAR.default(left, right.T, None, "none", [], "").numpy()
+    if _AVOIDS_MKL and torch.backends.mkldnn.enabled:
+        return torch.ops.mkldnn._linear_pointwise.default(
+            left, right.T, None, "none", [], ""
+        ).numpy()
+    return left.mm(right).numpy()
 
 
-def _is_plain(x: Tensor) -> bool:
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+def _suits_kernels(x: Tensor) -> bool:
+    if (
+        not _AVOIDS_MKL
+        or torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+    ):
         return False
     return x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 

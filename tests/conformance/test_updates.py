@@ -85,7 +85,7 @@ def test_an_update_never_waits_for_the_device(case, device):
 
 def test_the_check_for_waiting_sees_the_one_that_max_kl_needs():
     config = {"algorithm": {"name": "ppo", "max_kl": 1.0}, "env": {"id": "CartPole-v1"}}
-    train(config, total_steps=2048, network={"hidden": [8]}, callbacks=[watcher := WatchUpdates()])
+    train(config, total_steps=2048, network={"hidden": [4]}, callbacks=[watcher := WatchUpdates()])
     assert watcher.reads.found == {"__bool__"}
 
 

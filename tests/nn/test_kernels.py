@@ -4,8 +4,14 @@ import pytest
 import torch
 from torch import nn
 
+from lightning_rl.nn import kernels
 from lightning_rl.nn.ensemble import EnsembleLinear
 from lightning_rl.nn.kernels import Linear, Tanh
+
+
+@pytest.fixture(autouse=True)
+def whatever_the_processor(monkeypatch):
+    monkeypatch.setattr(kernels, "_AVOIDS_MKL", True)
 
 
 def network(kind):
@@ -33,6 +39,12 @@ def test_the_fast_kernels_agree_with_torchs_layers_in_double_precision(kind, one
     assert fast[0].grad_fn.next_functions[0][0].name() == "_TanhBackward"
     for found, expected in zip(fast, exact, strict=True):
         torch.testing.assert_close(found.double(), expected, atol=1e-6, rtol=1e-4)
+
+
+def test_the_kernels_allow_an_activation_in_place():
+    layer, x = EnsembleLinear(3, 160, 144), torch.randn(256, 160)
+    (found,) = torch.autograd.grad(layer(x).relu_().sum(), layer.bias)
+    torch.testing.assert_close(found, (layer(x) > 0).float().sum(1, keepdim=True))
 
 
 def test_function_transforms_still_work():
