@@ -11,7 +11,6 @@ from lightning_rl.nn.bodies import Body, build_body, with_readout
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.distributions import CategoricalHead, GaussianHead, Head
 from lightning_rl.nn.encoders import build_encoder, image_parts
-from lightning_rl.nn.numpy_actor import numpy_network
 from lightning_rl.nn.policy import NumpyActor, Policy
 from lightning_rl.nn.spiking.config import ReadoutConfig
 from lightning_rl.nn.stack import Stack
@@ -79,14 +78,12 @@ class ActorCriticPolicy(Policy):
         return self.head.act(outputs, mask, noise), state
 
     def numpy_actor(self, steps: int, num_envs: int, noise: torch.Generator) -> NumpyActor | None:
-        is_plain = not self.state_size and self.scaler is None and self.byte_scale is None
-        if not is_plain or noise.device.type != "cpu":
+        if self.state_size or noise.device.type != "cpu":
             return None
-        first = [] if self.normalizer is None else [self.normalizer]
-        network = numpy_network([*first, *self.trunk.layers, *self.actor.layers])
+        network = self.in_numpy([*self.trunk.layers, *self.actor.layers])
         if network is None or not (sample := self.head.numpy_sampler(steps, num_envs, noise)):
             return None
-        return lambda observation: sample(network(observation.reshape(num_envs, -1)))
+        return lambda observation: sample(network(observation))
 
     def actor_outputs(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step of the networks: what the head reads, and the new state."""

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -14,7 +15,7 @@ from lightning_rl.nn.bodies import build_body, check_has_no_memory, layered_body
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import build_encoder
 from lightning_rl.nn.ensemble import EnsembleLinear
-from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.policy import NumpyActor, Policy
 
 _LOG_SIGMA_RANGE = (-20.0, 2.0)
 
@@ -49,6 +50,17 @@ class SquashedPolicy(Policy):
         self.actor = nn.Sequential(*encoder, *stack.layers)
         self.critics = Critics(self.observations, self.actions.size, network, critics)
 
+    def numpy_actor(self, steps: int, num_envs: int, noise: torch.Generator) -> NumpyActor | None:
+        is_known = type(self) in (SquashedGaussianPolicy, DeterministicPolicy)
+        if not is_known or noise.device.type != "cpu" or not (actor := self.in_numpy(self.actor)):
+            return None
+        draws = iter(torch.randn(steps, num_envs, self.actions.size, generator=noise).numpy())
+        return lambda observation: self._explore(actor(observation), next(draws))
+
+    def _explore(self, outputs: np.ndarray, draw: np.ndarray) -> np.ndarray:
+        """What `forward` makes of the actor's outputs and a standard normal draw."""
+        raise NotImplementedError
+
     def value(self, observation: Tensor, state: Tensor) -> Tensor:
         """The lowest of the critics' estimates for the greedy action, `[env]`."""
         return self.critics(self.prepare(observation), self(observation, state)[0]).amin(0)
@@ -77,6 +89,10 @@ class SquashedGaussianPolicy(SquashedPolicy):
         mean, log_sigma = self.actor(x).float().chunk(2, -1)
         return squashed_gaussian(mean, log_sigma.clamp(*_LOG_SIGMA_RANGE), draw)
 
+    def _explore(self, outputs: np.ndarray, draw: np.ndarray) -> np.ndarray:
+        mean, log_sigma = outputs[:, : self.actions.size], outputs[:, self.actions.size :]
+        return np.tanh(mean + np.exp(log_sigma.clip(*_LOG_SIGMA_RANGE)) * draw)
+
 
 class DeterministicPolicy(SquashedPolicy):
     """One action for each observation; it explores by adding noise, of the option `sigma`."""
@@ -93,6 +109,9 @@ class DeterministicPolicy(SquashedPolicy):
             draw = torch.empty_like(action).normal_(generator=noise)
             action = action.add(draw, alpha=self.options["sigma"]).clamp(-1, 1)
         return action, state
+
+    def _explore(self, outputs: np.ndarray, draw: np.ndarray) -> np.ndarray:
+        return (np.tanh(outputs) + self.options["sigma"] * draw).clip(-1, 1)
 
 
 class Critics(nn.Module):

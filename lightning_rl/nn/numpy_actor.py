@@ -17,7 +17,7 @@ _MOST_WEIGHTS = 100_000  # in one layer; beyond this, dispatch no longer matters
 
 
 def numpy_network(layers: Iterable[nn.Module]) -> Function | None:
-    """`layers` as a function of `[env, features]`, or None if any has no NumPy form.
+    """`layers` as a function of `[env, ...]`, or None if any has no NumPy form.
 
     It is valid until the weights or the normaliser next change.
     """
@@ -28,6 +28,7 @@ def numpy_network(layers: Iterable[nn.Module]) -> Function | None:
         functions.append(function)
 
     def network(x: np.ndarray) -> np.ndarray:
+        x = x.reshape(len(x), -1)
         for function in functions:
             x = function(x)
         return x

@@ -1,6 +1,6 @@
 """The base of everything that acts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from lightning_rl.envs.spaces import space_from_plain, space_to_plain
 from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.normalization import RangeScaler, RunningNormalizer
+from lightning_rl.nn.numpy_actor import Function, numpy_network
 from lightning_rl.plugins import import_object
 from lightning_rl.schema import parse, to_plain
 
@@ -69,6 +70,13 @@ class Policy(nn.Module):
     def numpy_actor(self, steps: int, num_envs: int, noise: torch.Generator) -> NumpyActor | None:
         """A faster way to explore for the next `steps` steps with no mask, if there is one."""
         return None
+
+    def in_numpy(self, layers: Iterable[nn.Module]) -> Function | None:
+        """`prepare` and then `layers`, for NumPy observations, if all have a NumPy form."""
+        if self.scaler is not None or self.byte_scale is not None:
+            return None
+        first = [] if self.normalizer is None else [self.normalizer]
+        return numpy_network([*first, *layers])
 
     def initial_state(self, num_envs: int) -> Tensor:
         return torch.zeros(num_envs, self.state_size, device=self.device)

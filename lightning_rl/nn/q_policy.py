@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lightning_rl.errors import InputError
 from lightning_rl.functional.q_learning import best_actions, random_actions
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.numpy_actor import Function, numpy_network
+from lightning_rl.nn.numpy_actor import Function
 from lightning_rl.nn.policy import NumpyActor, Policy
 from lightning_rl.nn.q_network import QNetwork
 
@@ -99,7 +99,7 @@ class QPolicy(Policy):
         return self.to_action(choice), state
 
     def numpy_actor(self, steps: int, num_envs: int, noise: torch.Generator) -> NumpyActor | None:
-        is_plain = all(x is None for x in (self.prior, self.exists, self.scaler, self.byte_scale))
+        is_plain = self.prior is None and self.exists is None
         if type(self) is not QPolicy or noise.device.type != "cpu" or not is_plain:
             return None
         if (network := self._numpy_network()) is None:
@@ -113,7 +113,7 @@ class QPolicy(Policy):
             count = np.count_nonzero(explores)
             if count == explores.size:
                 return random
-            best = network(observation.reshape(num_envs, -1)).reshape(shape).argmax(-1)
+            best = network(observation).reshape(shape).argmax(-1)
             return np.where(explores, random, best) if count else best
 
         return act
@@ -123,9 +123,8 @@ class QPolicy(Policy):
         readout = self.q.readout
         place = readout.weight.data_ptr() if isinstance(readout, nn.Linear) else 0
         if self._views[0] != place or self.normalizer is not None:
-            first = [] if self.normalizer is None else [self.normalizer]
             # A dueling head's state value is the same for every choice, so it is left out.
-            self._views = place, numpy_network([*first, *self.q.hidden, readout])
+            self._views = place, self.in_numpy([*self.q.hidden, readout])
         return self._views[1]
 
     def __getstate__(self) -> dict[str, Any]:

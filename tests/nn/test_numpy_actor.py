@@ -5,6 +5,7 @@ from gymnasium import spaces
 
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.continuous import DeterministicPolicy, SquashedGaussianPolicy
 from tests.support.envs import ACTION_SPACES
 
 OBSERVATIONS = spaces.Box(-1, 1, (2, 3))
@@ -15,6 +16,10 @@ def random_policy(actions, tanh_mean=False, **network):
     policy = ActorCriticPolicy(
         OBSERVATIONS, ACTION_SPACES[actions], NetworkConfig(**network), tanh_mean=tanh_mean
     )
+    return randomized(policy)
+
+
+def randomized(policy):
     for parameter in policy.parameters():
         parameter.data.normal_(0, 0.3)
     if policy.normalizer:
@@ -27,7 +32,20 @@ def random_policy(actions, tanh_mean=False, **network):
     "options", [{}, {"activation": "relu", "normalize_observations": True, "tanh_mean": True}]
 )
 def test_it_draws_the_actions_that_torch_would(actions, options):
-    policy = random_policy(actions, **options)
+    check_draws_as_torch_would(random_policy(actions, **options))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [(SquashedGaussianPolicy, {}), (DeterministicPolicy, {"sigma": 0.3})]
+)
+def test_it_explores_as_sac_and_td3_would(kind, options):
+    torch.manual_seed(0)
+    network = NetworkConfig(activation="relu", hidden=(8,), normalize_observations=True)
+    policy = kind(OBSERVATIONS, spaces.Box(-2, 2, (3,)), network, **options)
+    check_draws_as_torch_would(randomized(policy))
+
+
+def check_draws_as_torch_would(policy):
     observation = torch.randn(200, 2, 3)
     with torch.no_grad():
         expected, _ = policy(observation, policy.initial_state(200), None, torch.manual_seed(1))
