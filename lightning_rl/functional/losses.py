@@ -17,7 +17,9 @@ def policy_gradient_loss(log_prob: Tensor, advantage: Tensor) -> Tensor:
 def clipped_surrogate_loss(ratio: Tensor, advantage: Tensor, clip: Any) -> Tensor:
     """PPO's pessimistic bound (Schulman et al., 2017) on the ratio of new to old probability."""
     check_same_shape(ratio, advantage)
-    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+    plain, clipped = ratio * advantage, ratio.detach().clamp(1 - clip, 1 + clip) * advantage
+    # The minimum, with a cheaper backward pass: where `clipped` is the lower, it has no gradient.
+    return -torch.where(plain <= clipped, plain, clipped)
 
 
 def value_loss(value: Tensor, target: Tensor) -> Tensor:
