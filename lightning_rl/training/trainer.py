@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import inspect
 import logging
 import os
 import warnings
@@ -12,15 +11,13 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.environments import TorchElasticEnvironment
-from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
-from torch.nn.parallel import DistributedDataParallel
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.errors import SettingError
 from lightning_rl.plugins import Plugin
 from lightning_rl.schema.convert import convert
-from lightning_rl.training.launcher import OwnLaunch, is_launched_externally
+from lightning_rl.training.ddp import RolloutDDP
 from lightning_rl.training.progress import EnvStepProgress
 
 # Trainer arguments that would be ignored or would break the run, and what to use instead.
@@ -63,7 +60,7 @@ def make_trainer(
         arguments["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
     strategy = arguments.pop("strategy", "auto")
     if strategy != "auto" or arguments["devices"] != 1 or arguments.get("num_nodes", 1) != 1:
-        strategy = _ddp(algorithm.has_partial_losses or strategy.endswith("true"))
+        strategy = RolloutDDP(algorithm.has_partial_losses or strategy.endswith("true"))
     defaults: dict[str, Any] = {"enable_model_summary": False, "num_sanity_val_steps": 0}
     try:
         trainer = pl.Trainer(
@@ -101,17 +98,6 @@ def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
 def _build(arguments: dict[str, Any], name: str) -> list[Any]:
     plugins = convert(list[Plugin], arguments.pop(name, None) or [], f"trainer.{name}")
     return [plugin.build() for plugin in plugins]
-
-
-def _ddp(find_unused_parameters: bool) -> DDPStrategy:
-    # DDP would overwrite each rank's buffers with rank 0's. Torch 2.13 renamed the switch.
-    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
-    keep_buffers: Any = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
-    return DDPStrategy(
-        cluster_environment=None if is_launched_externally() else OwnLaunch(),
-        find_unused_parameters=find_unused_parameters,
-        **keep_buffers,
-    )
 
 
 @contextlib.contextmanager
