@@ -2,4 +2,4 @@
 extends: ppo/half_cheetah
 total_steps: 700_000
 env: {id: Ant-v5}
-algorithm: {initial_sigma: 0.3, gae_lambda: 0.85, epochs: 5, lr: 6e-4}
+algorithm: {initial_sigma: 0.3, gae_lambda: 0.85, epochs: 5, batch_size: 1024, lr: 9e-4}
