@@ -3,9 +3,10 @@ total_steps: 20_000
 env: {id: Pendulum-v1, num_envs: 8}
 algorithm:
   name: sac
-  gamma: 0.98
+  gamma: 0.99
   reward_scale: 0.1
-  initial_temperature: 0.1
+  initial_temperature: 0.3
+  learning_starts: 2_000
   n_step: 3
   rollout_steps: 4
   updates_per_rollout: 8
