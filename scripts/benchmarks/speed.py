@@ -113,7 +113,8 @@ def run_theirs(load: Workload, device: str) -> Figures:
     import stable_baselines3
     from stable_baselines3.common.env_util import make_vec_env
 
-    envs = make_vec_env(load.env, load.num_envs, seed=0)
+    # Its default is to allow rendering, under which LunarLander also simulates its exhaust.
+    envs = make_vec_env(load.env, load.num_envs, seed=0, env_kwargs={"render_mode": None})
     algorithm = getattr(stable_baselines3, load.algorithm.upper())
     model = algorithm("MlpPolicy", envs, seed=0, device=device, **load.theirs)
     start = time.perf_counter()

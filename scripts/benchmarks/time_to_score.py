@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
 EPISODES = 20
@@ -79,14 +80,16 @@ def train_theirs(task: Task, seed: int) -> None:
         def _on_step(self) -> bool:
             return self.n_calls == 0 or super()._on_step()
 
+    # Its default is to allow rendering, under which LunarLander also simulates its exhaust.
+    make_envs = partial(make_vec_env, task.env, env_kwargs={"render_mode": None})
     evaluation = AfterUpdate(
-        make_vec_env(task.env, EPISODES, seed=10_000 + seed),
+        make_envs(EPISODES, seed=10_000 + seed),
         StopTrainingOnRewardThreshold(task.score),
         n_eval_episodes=EPISODES,
         eval_freq=task.evaluate_every // task.num_envs,
         verbose=0,
     )
-    envs = make_vec_env(task.env, task.num_envs, seed=seed)
+    envs = make_envs(task.num_envs, seed=seed)
     model = PPO("MlpPolicy", envs, seed=seed, device="cpu", **task.settings)
     model.learn(task.steps, evaluation)
     score = float(evaluation.last_mean_reward)
