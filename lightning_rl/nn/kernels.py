@@ -1,10 +1,11 @@
 """`Linear` and `Tanh`, with faster CPU kernels than torch's defaults for training on a batch.
 
 Torch computes both with MKL, which leaves AVX-512 unused on the AMD processors that have it. There
-a product takes twice the time of the oneDNN that torch also ships, and tanh several times NumPy's.
+tanh takes several times NumPy's time, and from Zen 5 on a product twice that of torch's oneDNN.
 Other processors, devices and types, small batches, evaluation and compiled code get torch's layers.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +19,25 @@ _FEWEST_LINEAR_VALUES = 2**15
 _MOST_NUMPY_MULTIPLIES = 2**18  # beyond this its BLAS would also start threads of its own
 
 
-def _is_mkl_slow() -> bool:
-    """Told from the processor, as a choice made by timing would not repeat from run to run."""
+def _amd_avx512_family() -> int:
+    """The family of an AMD processor with AVX-512, and 0 for any other."""
     about = Path("/proc/cpuinfo")
-    is_amd = about.exists() and "AuthenticAMD" in about.read_text()
-    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if not about.exists() or torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return 0
+    found = re.search(r"AuthenticAMD\s+cpu family\s*: (\d+)", about.read_text())
+    return int(found[1]) if found else 0
 
 
-_AVOIDS_MKL = _is_mkl_slow() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+# Told from the processor, as a choice made by timing would not repeat from run to run.
+_FAMILY, _ZEN_4, _ZEN_5 = _amd_avx512_family(), 25, 26
+_USES_NUMPY_TANH = _FAMILY >= _ZEN_4
+_USES_ONEDNN = _FAMILY >= _ZEN_5 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 class Tanh(nn.Tanh):
     def forward(self, input: Tensor) -> Tensor:
-        if input.numel() >= _FEWEST_TANH_VALUES and self.training and _suits_kernels(input):
+        is_worth_it = _USES_NUMPY_TANH and input.numel() >= _FEWEST_TANH_VALUES
+        if is_worth_it and self.training and _suits_kernels(input):
             return _Tanh.apply(input)
         return input.tanh()
 
@@ -44,7 +51,8 @@ class Linear(nn.Linear):
 
 def suits_affine(x: Tensor, outputs: int) -> bool:
     batch, inputs = x.shape[-2:]
-    return batch * max(inputs, outputs) >= _FEWEST_LINEAR_VALUES and _suits_kernels(x)
+    is_worth_it = _USES_ONEDNN and batch * max(inputs, outputs) >= _FEWEST_LINEAR_VALUES
+    return is_worth_it and _suits_kernels(x)
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -57,7 +65,7 @@ def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if len(a) * b.size <= _MOST_NUMPY_MULTIPLIES:
         return a.dot(b)
     left, right = torch.from_numpy(a), torch.from_numpy(b)
-    if _AVOIDS_MKL and torch.backends.mkldnn.enabled:
+    if _USES_ONEDNN and torch.backends.mkldnn.enabled:
         return torch.ops.mkldnn._linear_pointwise.default(
             left, right.T, None, "none", [], ""
         ).numpy()
@@ -65,11 +73,7 @@ def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _suits_kernels(x: Tensor) -> bool:
-    if (
-        not _AVOIDS_MKL
-        or torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-    ):
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
         return False
     return x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 

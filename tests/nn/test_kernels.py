@@ -11,7 +11,8 @@ from lightning_rl.nn.kernels import Linear, Tanh
 
 @pytest.fixture(autouse=True)
 def whatever_the_processor(monkeypatch):
-    monkeypatch.setattr(kernels, "_AVOIDS_MKL", True)
+    monkeypatch.setattr(kernels, "_USES_NUMPY_TANH", True)
+    monkeypatch.setattr(kernels, "_USES_ONEDNN", True)
 
 
 def network(kind):
