@@ -6,6 +6,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.on_policy.base import OnPolicy
 from lightning_rl.algorithms.on_policy.batch import Batch, balance
+from lightning_rl.algorithms.on_policy.numpy_gradient import MOST_STEPS
 from lightning_rl.algorithms.on_policy.settings import OnPolicySettings
 from lightning_rl.functional.losses import policy_gradient_loss, value_loss
 from lightning_rl.schema import Fraction, Positive, PositiveInt
@@ -24,9 +25,17 @@ class A2C(OnPolicy):
 
     Settings = A2CSettings
 
+    def start(self) -> None:
+        super().start()
+        self._numpy_gradient = self._make_numpy_gradient(A2C)
+
     def update(self, batch: Batch) -> None:
         (batch,) = balance([batch], self.ranks, self.settings.normalize_advantages)
-        self.step(self.compiled(self.loss)(batch))
+        if self._numpy_gradient and len(batch.weight) <= MOST_STEPS:
+            self._numpy_gradient(batch)
+            self._step_on_numpy_gradient()
+        else:
+            self.step(self.compiled(self.loss)(batch))
 
     def loss(self, batch: Batch) -> Tensor:
         log_prob, entropy, value = self.score(batch)

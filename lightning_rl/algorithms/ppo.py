@@ -1,8 +1,9 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.on_policy.base import OnPolicy
 from lightning_rl.algorithms.on_policy.batch import Batch, balance
+from lightning_rl.algorithms.on_policy.numpy_gradient import MOST_STEPS
 from lightning_rl.algorithms.on_policy.settings import OnPolicySettings
 from lightning_rl.algorithms.ranks import Ranks
 from lightning_rl.algorithms.schedules import Schedule, scheduled
@@ -46,6 +48,8 @@ class PPO(OnPolicy):
     def start(self) -> None:
         super().start()
         self._order = self.local.generator("minibatches")
+        clips_values = self.settings.value_clip is not None
+        self._numpy_gradient = None if clips_values else self._make_numpy_gradient(PPO)
 
     def update(self, batch: Batch) -> None:
         settings = self.settings
@@ -56,7 +60,7 @@ class PPO(OnPolicy):
             batch = batch._replace(log_prob=self.score(batch).log_prob)
 
         for epoch, minibatch in self._minibatches(batch):
-            loss, log_ratio = self.compiled(self.loss)(minibatch, clip)
+            step, log_ratio = self._prepare_step(minibatch, clip)
             if settings.max_kl or (epoch == settings.epochs - 1 and self.is_reporting):
                 kl = minibatch.mean(approximate_kl(log_ratio))
                 clipped = log_ratio.expm1().abs() > clip
@@ -64,7 +68,14 @@ class PPO(OnPolicy):
                 self.metrics.add("policy/clip_fraction", minibatch.mean(clipped.float()))
                 if settings.max_kl and self.ranks.sum(kl) / self.ranks.size > settings.max_kl:
                     return
-            self.step(loss)
+            step()
+
+    def _prepare_step(self, batch: Batch, clip: Any) -> tuple[Callable[[], None], Tensor]:
+        """The gradient step on a minibatch, not yet taken, and each step's `log(new / old)`."""
+        if self._numpy_gradient and len(batch.weight) <= MOST_STEPS:
+            return self._step_on_numpy_gradient, self._numpy_gradient(batch, clip)
+        loss, log_ratio = self.compiled(self.loss)(batch, clip)
+        return partial(self.step, loss), log_ratio
 
     def loss(self, batch: Batch, clip: float | Tensor) -> tuple[Tensor, Tensor]:
         """The loss of a minibatch, and each step's `log(new / old)` with no gradient."""

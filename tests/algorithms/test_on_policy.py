@@ -32,26 +32,28 @@ def change(run):
     return {name: run.weights[name] - run.initial[name] for name in run.weights}
 
 
-def test_no_rollout_is_stale_so_the_first_ratio_is_one(monkeypatch):
+@pytest.mark.parametrize("value_clip", [None, 1])  # the gradient in NumPy, and in torch
+def test_no_rollout_is_stale_so_the_first_ratio_is_one(value_clip, monkeypatch):
     """Scores each rollout under a copy of the policy that was taken as it was collected."""
-    collect, score, ratios = PPO.collect, PPO.score, []
+    collect, prepare, ratios = PPO.collect, PPO._prepare_step, []
     actors = []
 
     def copying_collect(self):
         actors.append(copy.deepcopy(self.policy))
         return collect(self)
 
-    def comparing_score(self, batch):
-        scores = score(self, batch)
-        if batch.log_prob is not None and actors:
+    def comparing_prepare(self, batch, clip):
+        step, log_ratio = prepare(self, batch, clip)
+        if actors:
             steps = batch.observation, batch.action, None, batch.state, batch.starts
             when_acting = actors.pop(0).score(*steps).log_prob
-            ratios.extend([scores.log_prob - when_acting, scores.log_prob - batch.log_prob])
-        return scores
+            ratios.extend([log_ratio, batch.log_prob - when_acting])
+        return step, log_ratio
 
     monkeypatch.setattr(PPO, "collect", copying_collect)
-    monkeypatch.setattr(PPO, "score", comparing_score)
-    train(config("ppo", steps=160, lr=0.05, batch_size=8), network={"normalize_observations": True})
+    monkeypatch.setattr(PPO, "_prepare_step", comparing_prepare)
+    experiment = config("ppo", steps=160, lr=0.05, batch_size=8, value_clip=value_clip)
+    train(experiment, network={"normalize_observations": True})
     assert len(ratios) == 2 * 5
     assert torch.cat(ratios).abs().max() < 1e-5
 

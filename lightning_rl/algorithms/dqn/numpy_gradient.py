@@ -4,7 +4,6 @@ At this size autograd's dispatch costs several times the arithmetic. Any other n
 device, and any subclass with a loss of its own, goes through torch.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch import nn
 
 from lightning_rl.algorithms.dqn.settings import QSettings
 from lightning_rl.data.replay import ReplayBatch
+from lightning_rl.nn.flat_gradient import FlatGradient
 from lightning_rl.nn.kernels import Linear, product
 from lightning_rl.nn.numpy_actor import numpy_network
 from lightning_rl.nn.q_policy import QPolicy
@@ -57,11 +57,8 @@ class NumpyGradient:
         self._is_raw = all(x is None for x in (policy.normalizer, policy.scaler, policy.byte_scale))
         self._online, self._target = _Network(policy), _Network(target)
         weights = [p for layer in self._online.linears for p in (layer.weight, layer.bias)]
-        flat = torch.zeros(sum(p.numel() for p in weights))
-        parts = flat.split([p.numel() for p in weights])
-        self._pairs = [(p, part.view_as(p)) for p, part in zip(weights, parts, strict=True)]
-        self._flat = flat.numpy()
-        views = [gradient.numpy() for _, gradient in self._pairs]
+        self._flat = FlatGradient(weights)
+        views = list(self._flat.views.values())
         self._gradients = list(zip(views[::2], views[1::2], strict=True))
 
     @np.errstate(all="ignore")  # a diverged loss is reported by the algorithm
@@ -83,12 +80,7 @@ class NumpyGradient:
         by_q = np.zeros(q.shape, np.float32)
         by_q[rows, choice] = shares * slope
         self._propagate(by_q, inputs)
-        for weight, gradient in self._pairs:  # each time, as Lightning clears them to evaluate
-            weight.grad = gradient
-
-        norm, limit = math.sqrt(self._flat.dot(self._flat)), self._settings.max_grad_norm
-        if limit is not None and norm > limit:
-            self._flat *= limit / (norm + 1e-6)
+        norm = self._flat.hand_over(self._settings.max_grad_norm)
         sizes = np.abs(error)
         return {
             "loss/q": float(shares.dot(losses)),

@@ -8,6 +8,7 @@ from torch import Tensor
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.on_policy import diagnostics
 from lightning_rl.algorithms.on_policy.batch import Batch
+from lightning_rl.algorithms.on_policy.numpy_gradient import NumpyGradient
 from lightning_rl.algorithms.on_policy.rewards import DiscountedReturns
 from lightning_rl.algorithms.on_policy.settings import OnPolicySettings
 from lightning_rl.algorithms.schedules import scheduled
@@ -180,6 +181,19 @@ class OnPolicy(Algorithm):
             settings.critic_max_grad_value or settings.max_grad_value,
         )
         self.descend(loss, max_norm=settings.max_grad_norm, max_values=limits)
+
+    def _make_numpy_gradient(self, stock: type) -> NumpyGradient | None:
+        """A quicker way to the gradient of `stock.loss`, if that is what this algorithm takes."""
+        methods = ("loss", "score", "total_loss", "step", "descend")
+        is_stock = all(getattr(type(self), x) is getattr(stock, x) for x in methods)
+        if not is_stock or self.compiles or len(self.direct_optimizers) != 1:
+            return None
+        suits = NumpyGradient.suits(self.policy, self.settings)
+        return NumpyGradient(self.policy, self.settings, self.metrics) if suits else None
+
+    def _step_on_numpy_gradient(self) -> None:
+        self.direct_optimizers[0].step()
+        self.count_step()
 
     def _rate_penalty(self, rates: Tensor) -> Tensor | float:
         spiking = self.network.spiking
