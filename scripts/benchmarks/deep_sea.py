@@ -13,6 +13,7 @@ from collections import deque
 import pytorch_lightning as pl
 
 import lightning_rl
+from lightning_rl.errors import RunError
 
 WINDOW = 100
 QUIET = [
@@ -50,8 +51,11 @@ class StopWhenSolved(pl.Callback):
 def solves(preset: str, size: int, seed: int, budget: int, overrides: list[str]) -> bool:
     stop, start = StopWhenSolved(budget), time.process_time()
     task = [f"env.kwargs.size={size}", f"env.kwargs.mapping_seed={seed}", f"seed={seed}"]
-    lightning_rl.fit(preset, [*QUIET, *task, "total_steps=1e9", *overrides], callbacks=[stop])
-    outcome = "solved" if stop.solved else "unsolved"
+    try:
+        lightning_rl.fit(preset, [*QUIET, *task, "total_steps=1e9", *overrides], callbacks=[stop])
+        outcome = "solved" if stop.solved else "unsolved"
+    except RunError as error:
+        outcome = f"failed ({error})"
     print(
         f"{' '.join([preset, *overrides])} size {size} seed {seed}: {outcome} after "
         f"{stop.episodes:.0f} episodes a client, {stop.treasures} treasures, "
