@@ -6,7 +6,6 @@ from torch import Tensor
 
 from lightning_rl.algorithms.on_policy.base import OnPolicy
 from lightning_rl.algorithms.on_policy.batch import Batch, balance
-from lightning_rl.algorithms.on_policy.numpy_gradient import MOST_STEPS
 from lightning_rl.algorithms.on_policy.settings import OnPolicySettings
 from lightning_rl.functional.losses import policy_gradient_loss, value_loss
 from lightning_rl.schema import Fraction, Positive, PositiveInt
@@ -31,7 +30,7 @@ class A2C(OnPolicy):
 
     def update(self, batch: Batch) -> None:
         (batch,) = balance([batch], self.ranks, self.settings.normalize_advantages)
-        if self._numpy_gradient and len(batch.weight) <= MOST_STEPS:
+        if self._numpy_gradient and self._numpy_gradient.takes(batch):
             self._numpy_gradient(batch)
             self._step_on_numpy_gradient()
         else:

@@ -190,6 +190,11 @@ class Algorithm(EnvStepModule):
             if optimizer in self.direct_optimizers:
                 self.count_step()
 
+    def _may_skip_autograd(self, stock: type, methods: Sequence[str]) -> bool:
+        """Whether `methods` are still `stock`'s, uncompiled, and Lightning has nothing to add."""
+        is_stock = all(getattr(type(self), x) is getattr(stock, x) for x in methods)
+        return is_stock and not self.compiles and bool(self.direct_optimizers)
+
     def update_normalizer(self, rollout: Rollout) -> None:
         """Show the policy's normaliser, if it has one, every rank's observations."""
         if self.policy.normalizer is not None:

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from lightning_rl.algorithms.on_policy.base import OnPolicy
 from lightning_rl.algorithms.on_policy.batch import Batch, balance
-from lightning_rl.algorithms.on_policy.numpy_gradient import MOST_STEPS
 from lightning_rl.algorithms.on_policy.settings import OnPolicySettings
 from lightning_rl.algorithms.ranks import Ranks
 from lightning_rl.algorithms.schedules import Schedule, scheduled
@@ -72,7 +71,7 @@ class PPO(OnPolicy):
 
     def _prepare_step(self, batch: Batch, clip: Any) -> tuple[Callable[[], None], Tensor]:
         """The gradient step on a minibatch, not yet taken, and each step's `log(new / old)`."""
-        if self._numpy_gradient and len(batch.weight) <= MOST_STEPS:
+        if self._numpy_gradient and self._numpy_gradient.takes(batch):
             return self._step_on_numpy_gradient, self._numpy_gradient(batch, clip)
         loss, log_ratio = self.compiled(self.loss)(batch, clip)
         return partial(self.step, loss), log_ratio

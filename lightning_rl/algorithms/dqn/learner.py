@@ -58,10 +58,10 @@ class QLearning(OffPolicy):
 
     def _make_numpy_gradient(self) -> NumpyGradient | None:
         methods = ("update", "errors", "predictions", "targets", "descend")
-        is_stock = all(getattr(type(self), x) is getattr(QLearning, x) for x in methods)
-        if not is_stock or type(self.variant) not in (Plain, Double, Langevin):
+        if not self._may_skip_autograd(QLearning, methods):
             return None
-        if self.compiles or not self.direct_optimizers or not NumpyGradient.suits(self.policy):
+        is_simple = type(self.variant) in (Plain, Double, Langevin)
+        if not is_simple or not NumpyGradient.suits(self.policy):
             return None
         double = isinstance(self.variant, Double)
         return NumpyGradient(self.policy, self.target, self.settings, double)

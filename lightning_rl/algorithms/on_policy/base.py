@@ -185,8 +185,7 @@ class OnPolicy(Algorithm):
     def _make_numpy_gradient(self, stock: type) -> NumpyGradient | None:
         """A quicker way to the gradient of `stock.loss`, if that is what this algorithm takes."""
         methods = ("loss", "score", "total_loss", "step", "descend")
-        is_stock = all(getattr(type(self), x) is getattr(stock, x) for x in methods)
-        if not is_stock or self.compiles or len(self.direct_optimizers) != 1:
+        if not self._may_skip_autograd(stock, methods) or len(self.direct_optimizers) > 1:
             return None
         suits = NumpyGradient.suits(self.policy, self.settings)
         return NumpyGradient(self.policy, self.settings, self.metrics) if suits else None

@@ -22,7 +22,7 @@ from lightning_rl.nn.kernels import Linear, Tanh, product
 from lightning_rl.nn.numpy_actor import numpy_network
 from lightning_rl.nn.stack import Stack
 
-MOST_STEPS = 256  # in a batch; beyond this, the arithmetic is most of the cost
+_MOST_STEPS = 256  # in a batch; beyond this, the arithmetic is most of the cost
 
 
 class _Dense:
@@ -130,6 +130,9 @@ class NumpyGradient:
         self._gradient = FlatGradient(policy.actor_parameters() + policy.critic_parameters())
         self._actor = _Dense(policy.actor, self._gradient)
         self._critic = _Dense(policy.critic, self._gradient)
+
+    def takes(self, batch: Batch) -> bool:
+        return len(batch.weight) <= _MOST_STEPS
 
     @np.errstate(all="ignore")  # a diverged loss is reported by the algorithm
     def __call__(self, batch: Batch, clip: float | None = None) -> Tensor:
