@@ -1,0 +1,60 @@
+"""Checkpoints that earlier releases wrote, with scripts/keep_checkpoints.py, open whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+import torch
+
+import lightning_rl
+from lightning_rl.mapf import solve
+from tests.support.runs import differing, snapshot, train
+
+KEPT = sorted(Path(__file__).parent.glob("format_*/*.ckpt"))
+
+
+@pytest.fixture(params=KEPT, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def kept(request):
+    shutil.copy(request.param.with_suffix(".json"), ".")
+    return Path(shutil.copy(request.param, "."))
+
+
+def test_its_agent_acts_as_it_did(kept):
+    agent, then = lightning_rl.load(kept), json.loads(kept.with_suffix(".json").read_text())
+    if "paths" in then:
+        problem = (np.array(then[key]) for key in ("grid", "starts", "goals"))
+        assert solve(*problem, solver=agent, max_steps=8).paths.tolist() == then["paths"]
+    else:
+        dtype = agent.policy.observations.space.dtype
+        actions = [agent.act(np.array(x, dtype)) for x in then["observations"]]
+        np.testing.assert_allclose(actions, then["actions"], atol=1e-5)
+
+
+def test_it_is_evaluated(kept):
+    assert np.isfinite(lightning_rl.evaluate(kept, episodes=1).return_mean)
+
+
+class AtTheStart(pl.Callback):
+    def on_train_epoch_start(self, trainer, algorithm):
+        self.weights, self.env_steps = snapshot(algorithm), algorithm.env_steps
+        self.moments = [
+            tensor.clone()
+            for optimizer in trainer.optimizers
+            for state in optimizer.state_dict()["state"].values()
+            for tensor in state.values()
+        ]
+
+
+def test_it_resumes_from_its_own_weights_optimisers_and_episodes(kept, caplog):
+    saved, start = torch.load(kept), AtTheStart()
+    run = train(resume=kept, callbacks=[start], tracking={"enabled": False})
+    assert 0 < start.env_steps == saved["lightning_rl"]["env_steps"] < 256 <= run.result.env_steps
+    assert differing(start.weights, dict(saved["state_dict"])) == []
+    states = [state for one in saved["optimizer_states"] for state in one["state"].values()]
+    torch.testing.assert_close(start.moments, [x for state in states for x in state.values()])
+    assert differing(run.weights, start.weights)
+    assert "fresh episodes" not in caplog.text
+    assert "no replay buffer" not in caplog.text
