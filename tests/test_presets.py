@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from lightning_rl.algorithms.ranks import Ranks
-from lightning_rl.experiment.config import list_presets, read_config
+from lightning_rl.config import list_presets, read_config
+from lightning_rl.core.ranks import Ranks
 from lightning_rl.experiment.fitting import build_algorithm
 
 ROOT = Path(__file__).parents[1]

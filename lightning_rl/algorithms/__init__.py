@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.registry import class_names, find_algorithm
+from lightning_rl.core.algorithm import Algorithm
 
 __all__ = ["Algorithm", *class_names()]
 

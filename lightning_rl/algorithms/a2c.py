@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from lightning_rl.algorithms.on_policy.base import OnPolicy
-from lightning_rl.algorithms.on_policy.batch import Batch, balance
-from lightning_rl.algorithms.on_policy.settings import OnPolicySettings
+from lightning_rl.core.on_policy.base import OnPolicy
+from lightning_rl.core.on_policy.batch import Batch, balance
+from lightning_rl.core.on_policy.settings import OnPolicySettings
 from lightning_rl.functional.losses import policy_gradient_loss, value_loss
 from lightning_rl.schema import Fraction, Positive, PositiveInt
 

@@ -97,14 +97,14 @@ class LexicographicDQN(BranchingDQN):
 
     def predictions(self, batch: ReplayBatch) -> Tensor:
         """Each objective's Q of the actions taken, `[objective, batch]`."""
-        values = self.policy.values(batch.observation, self.variant.noise)[0]
+        values = self.policy.values(batch.observation, self.variant.generator)[0]
         return action_value(values, self.policy.to_choice(batch.action).unsqueeze(1)).T
 
     def targets(self, batch: ReplayBatch) -> Tensor:
-        observation, noise = batch.next_observation, self.variant.noise
-        values = self.target.values(observation, noise)
+        observation, generator = batch.next_observation, self.variant.generator
+        values = self.target.values(observation, generator)
         is_double = isinstance(self.variant, Double)
-        choosing = self.policy.values(observation, noise) if is_double else values
+        choosing = self.policy.values(observation, generator) if is_double else values
         best, _ = self.policy.select(choosing, self.policy.allowed(batch.next_action_mask))
         next_value = action_value(values[0], best)
         reward, discount = (x.view_as(next_value) for x in (batch.reward, batch.discount))

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rl.algorithms.on_policy.base import OnPolicy
-from lightning_rl.algorithms.on_policy.batch import Batch, balance
-from lightning_rl.algorithms.on_policy.settings import OnPolicySettings
-from lightning_rl.algorithms.ranks import Ranks
-from lightning_rl.algorithms.schedules import Schedule, scheduled
+from lightning_rl.core.on_policy.base import OnPolicy
+from lightning_rl.core.on_policy.batch import Batch, balance
+from lightning_rl.core.on_policy.settings import OnPolicySettings
+from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.schedules import Schedule, scheduled
 from lightning_rl.functional.losses import (
     approximate_kl,
     clipped_surrogate_loss,

@@ -1,6 +1,6 @@
 """The algorithms that `algorithm.name` can choose."""
 
-from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.errors import SettingError, suggestion
 from lightning_rl.plugins import import_object
 

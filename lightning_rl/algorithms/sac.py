@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.algorithms.off_policy.critics import CriticSettings, QActorCritic
+from lightning_rl.core.off_policy.critics import CriticSettings, QActorCritic
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.nn.continuous import SquashedGaussianPolicy
 from lightning_rl.schema import Positive

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lightning_rl.algorithms.off_policy.critics import CriticSettings, QActorCritic
-from lightning_rl.algorithms.off_policy.targets import Follower, frozen_copy
+from lightning_rl.core.off_policy.critics import CriticSettings, QActorCritic
+from lightning_rl.core.off_policy.targets import Follower, frozen_copy
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.functional.squashing import smoothed_action
 from lightning_rl.nn.continuous import DeterministicPolicy

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
         check_output(args.figures / "figure.svg")
 
     from lightning_rl.experiment.comparison import Question, compare, log_comparison, tables
-    from lightning_rl.training.tracking.config import DEFAULT_EXPERIMENT
+    from lightning_rl.tracking.config import DEFAULT_EXPERIMENT
 
     question = Question(
         metric=args.metric,

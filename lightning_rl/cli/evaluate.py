@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--checkpoint", required=True, metavar="CKPT", help="a file, or an MLflow run id (its best)"
     )
     parser.add_argument("--episodes", type=int, metavar="N", help="default: eval.episodes")
-    parser.add_argument("--video", metavar="FILE", help="film the first episode: .gif or .mp4")
+    parser.add_argument("--video", metavar="FILE", help="record the first episode: .gif or .mp4")
     parser.add_argument(
         "--noise",
         type=_levels,

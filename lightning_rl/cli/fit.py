@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from lightning_rl.cli._output import command_line
+from lightning_rl.config import read_config, to_yaml
 from lightning_rl.errors import InputError
-from lightning_rl.experiment.config import read_config, to_yaml
 
 TAKES_OVERRIDES = True
 
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
     read_config(args.config, args.overrides)  # a syntax error need not wait for torch
 
     from lightning_rl.experiment import fitting
-    from lightning_rl.training.tracking.uri import address, tracking_uri
+    from lightning_rl.tracking.uri import address, tracking_uri
 
     config, saved = fitting.prepare(args.config, args.overrides, args.resume)
     if args.print_config:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_rl.experiment.config import list_presets
+from lightning_rl.config import list_presets
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

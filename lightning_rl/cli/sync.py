@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Mapping[str, Any]:
-    from lightning_rl.training.tracking.delivery import count_pending, deliver_pending
+    from lightning_rl.tracking.delivery import count_pending, deliver_pending
 
     delivered = deliver_pending(args.uri)
     if pending := count_pending():

@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Mapping[str, Any]:
-    from lightning_rl.training.tracking import open_client
-    from lightning_rl.training.tracking.uri import is_server, tracking_uri, without_credentials
+    from lightning_rl.tracking import open_client
+    from lightning_rl.tracking.uri import is_server, tracking_uri, without_credentials
 
     uri = tracking_uri(args.uri)
     if is_server(uri):

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,20 +13,22 @@ from torch import Tensor
 from lightning_rl.data.episodes import Episode
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.seeding import derive_seed
-from lightning_rl.envs.vector import Seen, Step, VectorEnv
+from lightning_rl.envs.vector import Observed, Step, VectorEnv
 from lightning_rl.errors import RunError
-from lightning_rl.nn.policy import NumpyActor, Policy
+from lightning_rl.nn.policy import Policy
 
 logger = logging.getLogger(__name__)
 
 # An episode longer than this is not replayed after a resume, nor collected whole.
 LONGEST_EPISODE = 100_000
 
+Act = Callable[..., tuple[Tensor, Tensor]]  # `Policy.act`, or a faster form of it
+
 
 class Transition(NamedTuple):
     """One step of every env, `[env, ...]`; those where `active` is False sat idle."""
 
-    seen: Seen
+    seen: Observed
     state: Tensor
     action: np.ndarray
     step: Step
@@ -40,10 +42,10 @@ class Collector:
 
     Each episode is reset with a seed of its own, and its actions are kept until it ends. Replaying
     them restores any env, including those (Box2D, MuJoCo) that pickling silently starts afresh.
-    The policy explores by drawing from `noise`, and is greedy without it.
+    The policy explores by drawing from `generator`, and is greedy without it.
     """
 
-    _seen: Seen
+    _seen: Observed
     _state: Tensor
     _lengths: np.ndarray
     _returns: Any
@@ -56,14 +58,16 @@ class Collector:
         seed: int,
         indices: Sequence[int],
         name: str,
-        noise: torch.Generator | None = None,
+        generator: torch.Generator | None = None,
+        act: Act = Policy.act,
     ) -> None:
         self.envs = envs
         self.policy = policy
         self.indices = indices
         self._seed = seed
         self._name = name
-        self._noise = noise
+        self._generator = generator
+        self.act = act
         self._device = policy.device
         self._is_on_cpu = self._device.type == "cpu"
         self._finished: list[Episode] = []
@@ -74,10 +78,7 @@ class Collector:
     def collect(self, steps: int) -> Rollout:
         """The next `steps` steps of every env."""
         with torch.no_grad():
-            actor = None
-            if self._noise is not None and self._seen.action_mask is None:
-                actor = self.policy.numpy_actor(steps, self.envs.num_envs, self._noise)
-            return self._stack([self._step(None, actor) for _ in range(steps)])
+            return self._stack([self._step(None) for _ in range(steps)])
 
     def collect_episodes(self) -> Rollout:
         """One whole episode from each env, padded to the longest."""
@@ -109,12 +110,13 @@ class Collector:
     def _act(self) -> tuple[np.ndarray, Tensor]:
         observation, allowed = self._seen
         mask = None if allowed is None else self._tensor(allowed)
-        action, state = self.policy(self._tensor(observation), self._state, mask, self._noise)
+        inputs = self._tensor(observation), self._state, mask
+        action, state = self.act(self.policy, *inputs, self._generator)
         return action.cpu().numpy(), state
 
-    def _step(self, active: np.ndarray | None, actor: NumpyActor | None = None) -> Transition:
+    def _step(self, active: np.ndarray | None) -> Transition:
         seen, state = self._seen, self._state
-        action, next_state = (actor(seen.observation), state) if actor else self._act()
+        action, next_state = self._act()
         self._steps += 1
         if not _is_finite(action):
             raise RunError(f"the policy's action is not finite at step {self._steps}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 
-@dataclass(frozen=True)
+@dataclass  # not frozen, so that Lightning can convert its precision
 class Rollout:
     """Consecutive steps of several envs; every tensor is `[time, env, ...]`.
 

@@ -18,7 +18,7 @@ from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError
 
 
-class Seen(NamedTuple):
+class Observed(NamedTuple):
     """What each env shows now; the arrays are `[env, ...]` and are never written to again."""
 
     observation: np.ndarray
@@ -28,7 +28,7 @@ class Seen(NamedTuple):
 class Step(NamedTuple):
     """The result of one action in each env. An idle env repeats what it showed, with no reward."""
 
-    seen: Seen
+    seen: Observed
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
@@ -40,7 +40,7 @@ class VectorEnv(Protocol):
 
     num_envs: int
 
-    def reset(self, seeds: Mapping[int, int]) -> Seen:
+    def reset(self, seeds: Mapping[int, int]) -> Observed:
         """Reset the envs whose indices are the keys of `seeds`; the first call resets them all."""
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
@@ -64,7 +64,7 @@ class InProcessEnvs:
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise self._misuse("it returned the same env twice; each call must build a new one")
 
-    def reset(self, seeds: Mapping[int, int]) -> Seen:
+    def reset(self, seeds: Mapping[int, int]) -> Observed:
         for index, seed in seeds.items():
             self._see(index, *self._envs[index].reset(seed=seed))
         return self._seen()
@@ -113,9 +113,9 @@ class InProcessEnvs:
         except InputError as error:
             raise self._misuse(str(error)) from None
 
-    def _seen(self) -> Seen:
+    def _seen(self) -> Observed:
         masks = np.array(self._masks) if self._interface.has_action_mask else None
-        return Seen(np.array(self._observations), masks)
+        return Observed(np.array(self._observations), masks)
 
     def _as_reward(self, reward: Any) -> np.ndarray:
         try:
@@ -144,7 +144,7 @@ class NativeCartPoles:
         # Decoded actions are always members, and checking that costs a fifth of each step.
         self._env.action_space = _AnyAction()
 
-    def reset(self, seeds: Mapping[int, int]) -> Seen:
+    def reset(self, seeds: Mapping[int, int]) -> Observed:
         env = self._env
         for index, seed in seeds.items():
             env.state[:, index] = np.random.default_rng(seed).uniform(env.low, env.high, 4)
@@ -165,5 +165,5 @@ class NativeCartPoles:
     def close(self) -> None:
         self._env.close()
 
-    def _seen(self) -> Seen:
-        return Seen(self._env.state.T.astype(np.float32, order="C"), None)
+    def _seen(self) -> Observed:
+        return Observed(self._env.state.T.astype(np.float32, order="C"), None)

@@ -15,7 +15,7 @@ import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from lightning_rl.envs.seeding import derive_seed
-from lightning_rl.envs.vector import Seen, Step, VectorEnv
+from lightning_rl.envs.vector import Observed, Step, VectorEnv
 from lightning_rl.errors import InputError, RunError
 
 _SECONDS_TO_CLOSE = 2.0
@@ -30,7 +30,7 @@ class SubprocessEnvs:
         self._workers = [_Worker(make, range(share[0], share[-1] + 1)) for share in shares]
         atexit.register(self.close)
 
-    def reset(self, seeds: Mapping[int, int]) -> Seen:
+    def reset(self, seeds: Mapping[int, int]) -> Observed:
         for worker in self._workers:
             own = worker.indices
             worker.send("reset", {i - own.start: seed for i, seed in seeds.items() if i in own})
@@ -55,9 +55,11 @@ class SubprocessEnvs:
             self._workers.pop().close()
 
 
-def _join(parts: Sequence[Seen]) -> Seen:
+def _join(parts: Sequence[Observed]) -> Observed:
     observations, masks = zip(*parts, strict=True)
-    return Seen(np.concatenate(observations), None if masks[0] is None else np.concatenate(masks))
+    return Observed(
+        np.concatenate(observations), None if masks[0] is None else np.concatenate(masks)
+    )
 
 
 class _Worker:

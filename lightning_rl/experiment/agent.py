@@ -20,8 +20,8 @@ class Agent:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy.eval()
-        self._noise = torch.Generator(policy.device)
-        self._noise.seed()
+        self._generator = torch.Generator(policy.device)
+        self._generator.seed()
         self._warns_of_no_mask = policy.expects_mask
         self.reset()
 
@@ -29,7 +29,7 @@ class Agent:
         """Clear the policy's memory for a new episode; `seed` makes sampled actions repeatable."""
         self._state = self.policy.initial_state(1)
         if seed is not None:
-            self._noise.manual_seed(seed)
+            self._generator.manual_seed(seed)
 
     @torch.no_grad()
     def act(self, observation: Any, *, action_mask: Any = None, greedy: bool = True) -> Any:
@@ -44,7 +44,9 @@ class Agent:
                 "a forbidden action; call act(observation, action_mask=info['action_mask'])"
             )
         encoded = self._batch_of_one(policy.observations.encode(observation))
-        action, self._state = policy(encoded, self._state, mask, None if greedy else self._noise)
+        action, self._state = policy(
+            encoded, self._state, mask, None if greedy else self._generator
+        )
         return policy.actions.decode(action.cpu().numpy())[0]
 
     def _batch_of_one(self, array: Any) -> torch.Tensor:

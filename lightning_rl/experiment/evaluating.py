@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lightning_rl.algorithms.evaluation import Evaluator
+from lightning_rl.config import Config, read_config
+from lightning_rl.core.evaluation import Evaluator
 from lightning_rl.data.checkpoint import restore_policy
 from lightning_rl.data.collector import Transition
 from lightning_rl.data.episodes import evaluation_statistics
@@ -18,7 +19,6 @@ from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
 from lightning_rl.experiment import plots
 from lightning_rl.experiment.agent import Agent
-from lightning_rl.experiment.config import Config, read_config
 from lightning_rl.experiment.saved import SavedRun, open_saved
 from lightning_rl.experiment.video import record_video
 from lightning_rl.files import check_output
@@ -68,7 +68,7 @@ def evaluate(
             raise InputError("a noise sweep or a raster needs an agent trained on a Gymnasium env")
         evaluator = own_class(config.env, config.eval)
         if video is not None:
-            evaluator.film(policy, seed, Path(video))
+            evaluator.record_video(policy, seed, Path(video))
         return _result(count, evaluation_statistics(evaluator.play(policy, seed, range(count))), [])
     evaluator = make_evaluator(policy, config)
     noisy = [make_evaluator(policy, _with_noise(config, level)) for level in noise]

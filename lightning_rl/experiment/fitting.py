@@ -11,19 +11,19 @@ from typing import Any, Literal
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint, Timer
 
-from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.algorithms.ranks import Ranks
+from lightning_rl.config import Config, read_config
+from lightning_rl.config.reading import Source
+from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.checkpoint import SECTION
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.experiment.config import Config, read_config
-from lightning_rl.experiment.config.reading import Source
 from lightning_rl.experiment.saved import SavedRun, open_saved
 from lightning_rl.schema.convert import field_values
+from lightning_rl.tracking import RunLogger
+from lightning_rl.tracking.record import public
 from lightning_rl.training.checkpointing import BEST, LAST, AtomicCheckpointIO, Checkpointer
 from lightning_rl.training.launcher import OwnLaunch, leave_process_group, other_ranks
 from lightning_rl.training.signals import StopSignals
-from lightning_rl.training.tracking import RunLogger
-from lightning_rl.training.tracking.record import public
 from lightning_rl.training.trainer import frozen_heap, make_trainer, quiet_lightning, torch_threads
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from lightning_rl.algorithms.evaluation import Evaluator
+from lightning_rl.core.evaluation import Evaluator
 from lightning_rl.data.checkpoint import policy_checkpoint, write_checkpoint
 from lightning_rl.data.collector import Transition
 from lightning_rl.envs.seeding import derive_seed

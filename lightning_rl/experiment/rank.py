@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
+from lightning_rl.config import read_config
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.experiment.config import read_config
 from lightning_rl.experiment.fitting import Interrupted, run
 from lightning_rl.experiment.saved import open_saved
 from lightning_rl.training.launcher import receive_job

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lightning_rl.algorithms.federation.saved import client_checkpoint
+from lightning_rl.config import read_config
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
-from lightning_rl.experiment.config import read_config
-from lightning_rl.training.tracking import find_checkpoint
+from lightning_rl.tracking import find_checkpoint
 
 
 @dataclass

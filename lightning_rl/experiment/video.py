@@ -1,4 +1,4 @@
-"""Filming an agent."""
+"""Recording an agent on video."""
 
 import itertools
 import os
@@ -31,9 +31,9 @@ def record_video(agent: Agent, config: EnvConfig, path: Path, seed: int, greedy:
             timing = {"duration": 1000 / min(fps, _FASTEST_GIF), "loop": 0}
             imageio.mimsave(scratch, list(frames), format="GIF", **timing)
         else:
-            with imageio.get_writer(scratch, format="FFMPEG", fps=fps, macro_block_size=2) as film:
+            with imageio.get_writer(scratch, format="FFMPEG", fps=fps, macro_block_size=2) as video:
                 for frame in frames:
-                    film.append_data(frame)
+                    video.append_data(frame)
 
 
 def _rendering_env(config: EnvConfig) -> gym.Env:
@@ -42,7 +42,9 @@ def _rendering_env(config: EnvConfig) -> gym.Env:
     except SettingError as error:
         if "'render_mode'" not in error.message:
             raise
-        raise InputError(f"{config.name} cannot be filmed: it takes no render_mode") from None
+        raise InputError(
+            f"{config.name} cannot be recorded on video: it takes no render_mode"
+        ) from None
 
 
 def _frames(
@@ -65,5 +67,7 @@ def _frame(env: gym.Env, config: EnvConfig) -> np.ndarray:
     except NotImplementedError:
         frame = None
     if not isinstance(frame, np.ndarray):
-        raise InputError(f"{config.name} cannot be filmed: it does not render as 'rgb_array'")
+        raise InputError(
+            f"{config.name} cannot be recorded on video: it does not render as 'rgb_array'"
+        )
     return frame.copy()

@@ -14,11 +14,11 @@ def best_actions(values: Tensor, allowed: Tensor | None = None) -> Tensor:
 
 
 def random_actions(
-    shape: tuple[int, ...], allowed: Tensor | None, noise: torch.Generator | None
+    shape: tuple[int, ...], allowed: Tensor | None, generator: torch.Generator | None
 ) -> Tensor:
     """A uniform draw among the allowed choices, for values of this `shape`."""
-    device = noise.device if noise else None
-    return best_actions(torch.rand(shape, generator=noise, device=device), allowed)
+    device = generator.device if generator else None
+    return best_actions(torch.rand(shape, generator=generator, device=device), allowed)
 
 
 def action_value(values: Tensor, choice: Tensor) -> Tensor:

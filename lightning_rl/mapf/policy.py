@@ -46,7 +46,7 @@ class PicoPolicy(Policy):
         observation: Tensor,
         state: Tensor,
         mask: Tensor | None = None,
-        noise: torch.Generator | None = None,
+        generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Actions `[B, N]` for encoded fleets `[B, N, size]`, whose observations hold the mask.
 
@@ -64,9 +64,9 @@ class PicoPolicy(Policy):
         heads, memory = self.net(window, vector, valid.bool(), points, memory)
         state = torch.cat([memory.hidden, memory.cell, memory.roles[..., None]], dim=-1)
         logits = heads.policy[0]
-        return logits.argmax(-1) if noise is None else sample(logits, noise), state
+        return logits.argmax(-1) if generator is None else sample(logits, generator), state
 
 
-def sample(logits: Tensor, noise: torch.Generator) -> Tensor:
+def sample(logits: Tensor, generator: torch.Generator) -> Tensor:
     probabilities = logits.flatten(0, -2).float().softmax(-1)
-    return torch.multinomial(probabilities, 1, generator=noise).view(logits.shape[:-1])
+    return torch.multinomial(probabilities, 1, generator=generator).view(logits.shape[:-1])

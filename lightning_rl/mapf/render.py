@@ -60,6 +60,6 @@ def write_video(instance: Instance, paths: np.ndarray, path: Path) -> None:
         if path.suffix.lower() == ".gif":
             scratch.write_bytes(gif(instance, paths))
             return
-        with imageio.get_writer(scratch, fps=FRAMES_PER_SECOND, macro_block_size=2) as film:
+        with imageio.get_writer(scratch, fps=FRAMES_PER_SECOND, macro_block_size=2) as video:
             for frame in frames(instance, paths):
-                film.append_data(np.asarray(frame.convert("RGB")))
+                video.append_data(np.asarray(frame.convert("RGB")))

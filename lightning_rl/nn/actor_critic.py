@@ -72,16 +72,18 @@ class ActorCriticPolicy(Policy):
         observation: Tensor,
         state: Tensor,
         mask: Tensor | None = None,
-        noise: torch.Generator | None = None,
+        generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
         outputs, state = self.actor_outputs(observation, state)
-        return self.head.act(outputs, mask, noise), state
+        return self.head.act(outputs, mask, generator), state
 
-    def numpy_actor(self, steps: int, num_envs: int, noise: torch.Generator) -> NumpyActor | None:
-        if self.state_size or noise.device.type != "cpu":
+    def numpy_actor(
+        self, steps: int, num_envs: int, generator: torch.Generator
+    ) -> NumpyActor | None:
+        if self.state_size or generator.device.type != "cpu":
             return None
         network = self.in_numpy([*self.trunk.layers, *self.actor.layers])
-        if network is None or not (sample := self.head.numpy_sampler(steps, num_envs, noise)):
+        if network is None or not (sample := self.head.numpy_sampler(steps, num_envs, generator)):
             return None
         return lambda observation: sample(network(observation))
 

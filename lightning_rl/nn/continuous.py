@@ -50,11 +50,17 @@ class SquashedPolicy(Policy):
         self.actor = nn.Sequential(*encoder, *stack.layers)
         self.critics = Critics(self.observations, self.actions.size, network, critics)
 
-    def numpy_actor(self, steps: int, num_envs: int, noise: torch.Generator) -> NumpyActor | None:
+    def numpy_actor(
+        self, steps: int, num_envs: int, generator: torch.Generator
+    ) -> NumpyActor | None:
         is_known = type(self) in (SquashedGaussianPolicy, DeterministicPolicy)
-        if not is_known or noise.device.type != "cpu" or not (actor := self.in_numpy(self.actor)):
+        if (
+            not is_known
+            or generator.device.type != "cpu"
+            or not (actor := self.in_numpy(self.actor))
+        ):
             return None
-        draws = iter(torch.randn(steps, num_envs, self.actions.size, generator=noise).numpy())
+        draws = iter(torch.randn(steps, num_envs, self.actions.size, generator=generator).numpy())
         return lambda observation: self._explore(actor(observation), next(draws))
 
     def _explore(self, outputs: np.ndarray, draw: np.ndarray) -> np.ndarray:
@@ -76,12 +82,12 @@ class SquashedGaussianPolicy(SquashedPolicy):
         observation: Tensor,
         state: Tensor,
         mask: Tensor | None = None,
-        noise: torch.Generator | None = None,
+        generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
         x = self.prepare(observation)
-        if noise is None:
+        if generator is None:
             return self.actor(x)[..., : self.actions.size].float().tanh(), state
-        draw = x.new_empty(len(x), self.actions.size).normal_(generator=noise)
+        draw = x.new_empty(len(x), self.actions.size).normal_(generator=generator)
         return self.sample(x, draw)[0], state
 
     def sample(self, x: Tensor, draw: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,11 +108,11 @@ class DeterministicPolicy(SquashedPolicy):
         observation: Tensor,
         state: Tensor,
         mask: Tensor | None = None,
-        noise: torch.Generator | None = None,
+        generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
         action = self.actor(self.prepare(observation)).float().tanh()
-        if noise is not None:
-            draw = torch.empty_like(action).normal_(generator=noise)
+        if generator is not None:
+            draw = torch.empty_like(action).normal_(generator=generator)
             action = action.add(draw, alpha=self.options["sigma"]).clamp(-1, 1)
         return action, state
 

@@ -23,15 +23,19 @@ class Head(nn.Module):
 
     size: int
 
-    def act(self, outputs: Tensor, mask: Tensor | None, noise: torch.Generator | None) -> Tensor:
-        """A sample drawn from `noise`, or with no generator the most likely action."""
+    def act(
+        self, outputs: Tensor, mask: Tensor | None, generator: torch.Generator | None
+    ) -> Tensor:
+        """A sample drawn from `generator`, or with no generator the most likely action."""
         raise NotImplementedError
 
     def score(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `action` and the entropy, each summed over dimensions."""
         raise NotImplementedError
 
-    def numpy_sampler(self, steps: int, num_envs: int, noise: torch.Generator) -> Sampler | None:
+    def numpy_sampler(
+        self, steps: int, num_envs: int, generator: torch.Generator
+    ) -> Sampler | None:
         """`act` for NumPy outputs, to call `steps` times; all its noise is drawn now."""
         return None
 
@@ -53,10 +57,12 @@ class CategoricalHead(Head):
         allowed = self.exists if mask is None else mask
         return logits if allowed is None else logits.masked_fill(~allowed, _FORBIDDEN)
 
-    def act(self, outputs: Tensor, mask: Tensor | None, noise: torch.Generator | None) -> Tensor:
+    def act(
+        self, outputs: Tensor, mask: Tensor | None, generator: torch.Generator | None
+    ) -> Tensor:
         logits = self.logits(outputs, mask)
-        if noise is not None:  # the Gumbel-max trick
-            logits = logits - torch.empty_like(logits).exponential_(generator=noise).log_()
+        if generator is not None:  # the Gumbel-max trick
+            logits = logits - torch.empty_like(logits).exponential_(generator=generator).log_()
         return logits.argmax(-1)
 
     def score(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,8 +70,8 @@ class CategoricalHead(Head):
         chosen = log_probs.gather(-1, action.unsqueeze(-1))
         return chosen.sum((-2, -1)), -(log_probs.exp() * log_probs).sum((-2, -1))
 
-    def numpy_sampler(self, steps: int, num_envs: int, noise: torch.Generator) -> Sampler:
-        gumbel = -torch.empty(steps, num_envs, self.size).exponential_(generator=noise).log_()
+    def numpy_sampler(self, steps: int, num_envs: int, generator: torch.Generator) -> Sampler:
+        gumbel = -torch.empty(steps, num_envs, self.size).exponential_(generator=generator).log_()
         draws = iter(self.logits(gumbel, None).numpy())
         return lambda outputs: (outputs.reshape(num_envs, *self.shape) + next(draws)).argmax(-1)
 
@@ -97,11 +103,13 @@ class GaussianHead(Head):
             log_sigma = nn.functional.logsigmoid(logit)
         return mean.tanh() if self.tanh_mean else mean, log_sigma
 
-    def act(self, outputs: Tensor, mask: Tensor | None, noise: torch.Generator | None) -> Tensor:
+    def act(
+        self, outputs: Tensor, mask: Tensor | None, generator: torch.Generator | None
+    ) -> Tensor:
         mean, log_sigma = self.mean_and_log_sigma(outputs)
-        if noise is None:
+        if generator is None:
             return mean
-        return mean.addcmul(log_sigma.exp(), torch.empty_like(mean).normal_(generator=noise))
+        return mean.addcmul(log_sigma.exp(), torch.empty_like(mean).normal_(generator=generator))
 
     def score(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_sigma = self.mean_and_log_sigma(outputs)
@@ -109,9 +117,11 @@ class GaussianHead(Head):
         log_prob = -0.5 * ((action - mean) / log_sigma.exp()).square().sum(-1) - log_scale
         return log_prob, (log_scale + 0.5 * self.dimensions).expand_as(log_prob)
 
-    def numpy_sampler(self, steps: int, num_envs: int, noise: torch.Generator) -> Sampler | None:
+    def numpy_sampler(
+        self, steps: int, num_envs: int, generator: torch.Generator
+    ) -> Sampler | None:
         if self.log_sigma is None:
             return None
-        normal = torch.randn(steps, num_envs, self.dimensions, generator=noise)
+        normal = torch.randn(steps, num_envs, self.dimensions, generator=generator)
         draws = iter((normal * self.log_sigma.detach().exp()).numpy())
         return lambda outputs: (np.tanh(outputs) if self.tanh_mean else outputs) + next(draws)

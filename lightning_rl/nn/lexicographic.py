@@ -23,9 +23,13 @@ class LexicographicPolicy(BranchingPolicy):
         return lexicographic_filter(values[0], *slacks, allowed)
 
     def choose(
-        self, values: Tensor, state: Tensor, allowed: Tensor | None, noise: torch.Generator | None
+        self,
+        values: Tensor,
+        state: Tensor,
+        allowed: Tensor | None,
+        generator: torch.Generator | None,
     ) -> tuple[Tensor, Tensor]:
         best, survivors = self.select(values, allowed)
-        if noise is None:
+        if generator is None:
             return best[:, -1], state
-        return random_actions(survivors.shape, survivors, noise), state
+        return random_actions(survivors.shape, survivors, generator), state

@@ -18,12 +18,12 @@ class NoisyLinear(nn.Module):
         for parameter in self.sigma.parameters():
             nn.init.constant_(parameter, sigma * inputs**-0.5)
 
-    def forward(self, x: Tensor, noise: torch.Generator | None = None) -> Tensor:
+    def forward(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """With no generator to draw from, the mean weights alone."""
         mean = self.mu(x)
-        if noise is None:
+        if generator is None:
             return mean
         sizes = [x.shape[-1], mean.shape[-1]]
-        draws = torch.randn(*x.shape[:-1], sum(sizes), generator=noise, device=x.device)
+        draws = torch.randn(*x.shape[:-1], sum(sizes), generator=generator, device=x.device)
         e_in, e_out = draws.abs().sqrt_().copysign_(draws).split(sizes, -1)
         return mean + e_out * self.sigma(x * e_in)

@@ -58,16 +58,28 @@ class Policy(nn.Module):
         observation: Tensor,
         state: Tensor,
         mask: Tensor | None = None,
-        noise: torch.Generator | None = None,
+        generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Actions `[env, actions.size]` and the new state, for encoded observations `[env, ...]`.
 
-        Explores by drawing from `noise`, and is greedy without it. `mask`, `[env, dimension,
+        Explores by drawing from `generator`, and is greedy without it. `mask`, `[env, dimension,
         choice]`, is True for the actions allowed.
         """
         raise NotImplementedError
 
-    def numpy_actor(self, steps: int, num_envs: int, noise: torch.Generator) -> NumpyActor | None:
+    def act(
+        self,
+        observation: Tensor,
+        state: Tensor,
+        mask: Tensor | None = None,
+        generator: torch.Generator | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """`forward`, as a collector calls it."""
+        return self(observation, state, mask, generator)
+
+    def numpy_actor(
+        self, steps: int, num_envs: int, generator: torch.Generator
+    ) -> NumpyActor | None:
         """A faster way to explore for the next `steps` steps with no mask, if there is one."""
         return None
 

@@ -57,16 +57,16 @@ class QNetwork(nn.Module):
         self.value = make_linear(body.size, math.prod(shape[:-2])) if dueling else None
         self.hidden = (*encoder, *body.layers)  # looking modules up costs as much as running them
 
-    def forward(self, x: Tensor, noise: torch.Generator | None = None) -> Tensor:
-        """Noisy layers draw from `noise`, and without it use their mean weights."""
+    def forward(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """Noisy layers draw from `generator`, and without it use their mean weights."""
         for layer in self.hidden:
-            x = _apply(layer, x, noise)
-        values = _apply(self.readout, x, noise).view(self.members, -1, *self.shape).float()
+            x = _apply(layer, x, generator)
+        values = _apply(self.readout, x, generator).view(self.members, -1, *self.shape).float()
         if self.value is None:
             return values
-        state_value = _apply(self.value, x, noise).view(*values.shape[:-2], 1, 1)
+        state_value = _apply(self.value, x, generator).view(*values.shape[:-2], 1, 1)
         return values + (state_value - values.mean(-1, keepdim=True))
 
 
-def _apply(layer: nn.Module, x: Tensor, noise: torch.Generator | None) -> Tensor:
-    return layer(x, noise) if type(layer) is NoisyLinear else layer(x)
+def _apply(layer: nn.Module, x: Tensor, generator: torch.Generator | None) -> Tensor:
+    return layer(x, generator) if type(layer) is NoisyLinear else layer(x)

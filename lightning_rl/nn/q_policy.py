@@ -72,10 +72,10 @@ class QPolicy(Policy):
         """The inverse of `to_action`."""
         return action
 
-    def values(self, observation: Tensor, noise: torch.Generator | None = None) -> Tensor:
+    def values(self, observation: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Q for encoded observations, `[member, batch, dimension, choice]`."""
         x = self.prepare(observation)
-        values = self.q(x, noise)
+        values = self.q(x, generator)
         return values if self.prior is None else values.add(self.prior(x), alpha=self.prior_scale)
 
     def allowed(self, mask: Tensor | None) -> Tensor | None:
@@ -87,25 +87,30 @@ class QPolicy(Policy):
         observation: Tensor,
         state: Tensor,
         mask: Tensor | None = None,
-        noise: torch.Generator | None = None,
+        generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
         allowed = self.allowed(mask)
-        choice, state = self.choose(self.values(observation, noise), state, allowed, noise)
-        if noise is not None and self.epsilon:
-            explores = torch.rand(choice.shape, generator=noise, device=noise.device) < self.epsilon
+        choice, state = self.choose(self.values(observation, generator), state, allowed, generator)
+        if generator is not None and self.epsilon:
+            explores = (
+                torch.rand(choice.shape, generator=generator, device=generator.device)
+                < self.epsilon
+            )
             if explores.any():
                 shape = (*choice.shape, max(self.choices))
-                choice = torch.where(explores, random_actions(shape, allowed, noise), choice)
+                choice = torch.where(explores, random_actions(shape, allowed, generator), choice)
         return self.to_action(choice), state
 
-    def numpy_actor(self, steps: int, num_envs: int, noise: torch.Generator) -> NumpyActor | None:
+    def numpy_actor(
+        self, steps: int, num_envs: int, generator: torch.Generator
+    ) -> NumpyActor | None:
         is_plain = self.prior is None and self.exists is None
-        if type(self) is not QPolicy or noise.device.type != "cpu" or not is_plain:
+        if type(self) is not QPolicy or generator.device.type != "cpu" or not is_plain:
             return None
         if (network := self._numpy_network()) is None:
             return None
         shape = (num_envs, len(self.choices), self.choices[0])
-        draws = torch.rand(2, steps, *shape[:2], generator=noise).numpy()
+        draws = torch.rand(2, steps, *shape[:2], generator=generator).numpy()
         plan = zip(draws[0] < self.epsilon, (draws[1] * shape[2]).astype(np.int64), strict=True)
 
         def act(observation: np.ndarray) -> np.ndarray:
@@ -131,7 +136,11 @@ class QPolicy(Policy):
         return {name: value for name, value in super().__getstate__().items() if name != "_views"}
 
     def choose(
-        self, values: Tensor, state: Tensor, allowed: Tensor | None, noise: torch.Generator | None
+        self,
+        values: Tensor,
+        state: Tensor,
+        allowed: Tensor | None,
+        generator: torch.Generator | None,
     ) -> tuple[Tensor, Tensor]:
         """Choices `[env, dimension]` before epsilon has its say, and the new state."""
         return best_actions(values.mean(0) if values.shape[0] > 1 else values[0], allowed), state
@@ -141,9 +150,13 @@ class OptimisticQPolicy(QPolicy):
     """Explores by the highest of its members' values. Its greedy action follows their mean."""
 
     def choose(
-        self, values: Tensor, state: Tensor, allowed: Tensor | None, noise: torch.Generator | None
+        self,
+        values: Tensor,
+        state: Tensor,
+        allowed: Tensor | None,
+        generator: torch.Generator | None,
     ) -> tuple[Tensor, Tensor]:
-        return best_actions(values.mean(0) if noise is None else values.amax(0), allowed), state
+        return best_actions(values.mean(0) if generator is None else values.amax(0), allowed), state
 
 
 class SampledQPolicy(QPolicy):
@@ -155,11 +168,15 @@ class SampledQPolicy(QPolicy):
     state_size = 1
 
     def choose(
-        self, values: Tensor, state: Tensor, allowed: Tensor | None, noise: torch.Generator | None
+        self,
+        values: Tensor,
+        state: Tensor,
+        allowed: Tensor | None,
+        generator: torch.Generator | None,
     ) -> tuple[Tensor, Tensor]:
-        if noise is None:
-            return super().choose(values, state, allowed, noise)
-        drawn = torch.empty_like(state).random_(1, len(values) + 1, generator=noise)
+        if generator is None:
+            return super().choose(values, state, allowed, generator)
+        drawn = torch.empty_like(state).random_(1, len(values) + 1, generator=generator)
         state = torch.where(state > 0, state, drawn)
         envs = torch.arange(len(state), device=state.device)
         return best_actions(values[state[:, 0].long() - 1, envs], allowed), state

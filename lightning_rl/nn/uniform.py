@@ -15,11 +15,11 @@ class UniformPolicy(Policy):
         observation: Tensor,
         state: Tensor,
         mask: Tensor | None = None,
-        noise: torch.Generator | None = None,
+        generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
         shape, choices, device = (len(state), self.actions.size), self.actions.choices, state.device
         if choices is None:
-            return torch.empty(shape, device=device).uniform_(-1, 1, generator=noise), state
+            return torch.empty(shape, device=device).uniform_(-1, 1, generator=generator), state
         if mask is None:
             mask = (torch.arange(max(choices)) < torch.tensor(choices).unsqueeze(1)).to(device)
-        return random_actions((*shape, max(choices)), mask, noise), state
+        return random_actions((*shape, max(choices)), mask, generator), state

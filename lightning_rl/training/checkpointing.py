@@ -11,13 +11,13 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.plugins import CheckpointIO
 
-from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.data.checkpoint import SECTION, peek_section, read_checkpoint, write_checkpoint
 from lightning_rl.errors import RunError, SettingError
 from lightning_rl.files import copy_whole, remove_scratch_files
 from lightning_rl.schema import Positive, PositiveInt
+from lightning_rl.tracking import RunLogger
 from lightning_rl.training.signals import StopSignals
-from lightning_rl.training.tracking import RunLogger
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ import pytorch_lightning as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lightning_rl.algorithms.evaluation import EvalConfig, Evaluator
+from lightning_rl.core.evaluation import EvalConfig, Evaluator
 from lightning_rl.data.episodes import Episode
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import make_env
@@ -22,7 +22,7 @@ from lightning_rl.nn.policy import Policy
 from lightning_rl.plugins import Plugin
 from lightning_rl.schema import PositiveInt, to_plain
 from lightning_rl.schema.convert import convert
-from lightning_rl.training.tracking import RunLogger
+from lightning_rl.tracking import RunLogger
 
 _KEYS = ("x_position", "y_position")
 

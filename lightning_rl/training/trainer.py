@@ -13,7 +13,7 @@ import torch
 from pytorch_lightning.plugins.environments import TorchElasticEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.errors import SettingError
 from lightning_rl.plugins import Plugin
 from lightning_rl.schema.convert import convert

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_rl.training.tracking import open_client, store
+from lightning_rl.tracking import open_client, store
 
 GROUPS, SEEDS, POINTS = 20, 10, 1000
 

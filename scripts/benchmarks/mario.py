@@ -9,11 +9,11 @@ import dataclasses
 import torch
 
 import lightning_rl
-from lightning_rl.algorithms.evaluation import Evaluator
+from lightning_rl.config import read_config
+from lightning_rl.core.evaluation import Evaluator
 from lightning_rl.data.episodes import evaluation_statistics
 from lightning_rl.envs.interface import inspect_env
 from lightning_rl.envs.seeding import derive_seed
-from lightning_rl.experiment.config import read_config
 from lightning_rl.nn.uniform import UniformPolicy
 
 

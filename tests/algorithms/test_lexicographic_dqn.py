@@ -121,10 +121,10 @@ def test_time_finds_the_shortest_way_when_treasure_tolerates_wasted_steps():
 def test_exploring_is_uniform_among_the_survivors_and_obeys_the_mask():
     policy = LexicographicDQN(env=Menu, slack=[0.4, 0.4, 0.4, 1]).policy
     values = torch.tensor(MENU.T).expand(1, 2000, -1, -1).unsqueeze(3)
-    noise, state = torch.Generator().manual_seed(0), policy.initial_state(2000)
+    generator, state = torch.Generator().manual_seed(0), policy.initial_state(2000)
 
     def shares(allowed):
-        choice, _ = policy.choose(values, state, allowed, noise)
+        choice, _ = policy.choose(values, state, allowed, generator)
         return (choice.flatten().bincount(minlength=5) / 2000).tolist()
 
     assert shares(None) == pytest.approx([0, 0, 0.5, 0.5, 0], abs=0.04)

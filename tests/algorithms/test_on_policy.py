@@ -112,7 +112,7 @@ def test_two_ranks_average_to_the_gradient_on_their_joined_data(name, weighting,
     if weighting:
         assert (len(first.rollouts[0].reward), len(second.rollouts[0].reward)) == (3, 7)
     both = joined(first.rollouts[0], second.rollouts[0])
-    monkeypatch.setattr("lightning_rl.algorithms.on_policy.base.OnPolicy.collect", lambda _: both)
+    monkeypatch.setattr("lightning_rl.core.on_policy.base.OnPolicy.collect", lambda _: both)
     torch.testing.assert_close(change(first), change(train(experiment)), atol=1e-5, rtol=1e-4)
 
 

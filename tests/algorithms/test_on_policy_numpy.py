@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lightning_rl.algorithms import A2C
-from lightning_rl.algorithms.on_policy.base import OnPolicy
+from lightning_rl.core.on_policy.base import OnPolicy
 from tests.algorithms.test_on_policy import config
 from tests.support.runs import differing, train
 

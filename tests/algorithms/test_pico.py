@@ -16,7 +16,7 @@ from lightning_rl.experiment.export import export
 from lightning_rl.mapf import GridEnv, find_faults, solve
 from lightning_rl.mapf.grid import MOVES
 from lightning_rl.mapf.solving import DEFAULT_POLICY
-from lightning_rl.training.tracking import open_client
+from lightning_rl.tracking import open_client
 from tests.support.processes import Child
 from tests.support.runs import differing, train, train_on
 

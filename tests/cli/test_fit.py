@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from lightning_rl.cli import main
-from lightning_rl.training.tracking import open_client
+from lightning_rl.tracking import open_client
 from tests.support.commands import command
 
 SHORT = ["--config", "ppo/cartpole", "total_steps=1024", "eval.episodes=2", "eval.every_steps=500"]
@@ -128,4 +128,4 @@ def test_an_env_with_no_render_mode_cannot_be_filmed(capsys):
     probe = ["env.id=tests.support.envs:Probe", "total_steps=40", "checkpoint.dir=saved"]
     assert main(["fit", *FAULTY, *probe]) == 0
     assert main(["evaluate", "--checkpoint", "saved", "--video", "film.gif"]) == 2
-    assert "Probe cannot be filmed" in capsys.readouterr().err
+    assert "Probe cannot be recorded on video" in capsys.readouterr().err

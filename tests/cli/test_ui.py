@@ -12,7 +12,7 @@ import pytest
 
 from lightning_rl.cli import ui
 from lightning_rl.errors import InputError
-from lightning_rl.training.tracking import RunLogger, TrackingConfig
+from lightning_rl.tracking import RunLogger, TrackingConfig
 from tests.support.processes import free_port
 
 

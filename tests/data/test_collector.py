@@ -21,10 +21,10 @@ from tests.support.runs import train_on
 def collector(id, **env):
     config = EnvConfig(id=id, **env)
     interface = inspect_env(config)
-    noise = torch.manual_seed(0)
+    generator = torch.manual_seed(0)
     policy = ActorCriticPolicy(interface.observation_space, interface.action_space, NetworkConfig())
     envs = make_vector_env(config, interface, 5)
-    return Collector(envs, policy, seed=0, indices=range(5), name=config.name, noise=noise)
+    return Collector(envs, policy, seed=0, indices=range(5), name=config.name, generator=generator)
 
 
 @pytest.mark.parametrize("other", [{}, {"vectorization": "subprocess", "workers": 2}], ids=str)

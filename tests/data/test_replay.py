@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_rl.algorithms.ranks import Ranks
+from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.replay import ReplayBuffer, observation_bytes
 from lightning_rl.data.rollout import Rollout
 
@@ -92,12 +92,14 @@ def test_prioritised_draws_follow_the_errors_and_are_weighted_back():
     errors = torch.zeros(200).index_put((torch.tensor([3, 150]),), torch.tensor([1e4, -9e4]))
     buffer.update_priorities(everything(buffer), errors)
     batch = buffer.sample(4000, correction=1)
-    assert [(batch.slots == x).mean() for x in (3, 150)] == pytest.approx([0.25, 0.75], abs=0.03)
+    assert [(batch.slots == x).float().mean() for x in (3, 150)] == pytest.approx(
+        [0.25, 0.75], abs=0.03
+    )
     assert batch.weight[batch.slots == 3][0] / batch.weight[batch.slots == 150][0] == pytest.approx(
         3
     )
     buffer.add(counting(200, 1))  # a new transition is as likely as the likeliest
-    assert (buffer.sample(4000).slots == 200).mean() == pytest.approx(3 / 7, abs=0.03)
+    assert (buffer.sample(4000).slots == 200).float().mean() == pytest.approx(3 / 7, abs=0.03)
 
 
 def game(layout, steps=120, envs=2, length=25, side=20):

@@ -70,10 +70,15 @@ def test_new_emulators_go_on_exactly_where_the_saved_ones_were(name, caplog):
     env = config(name, {"size": 36, "sticky": 0.25}, max_episode_steps=45)
     interface = inspect_env(env)
     policy = ActorCriticPolicy(interface.observation_space, interface.action_space, NetworkConfig())
-    noise = torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(0)
     first, second = (
         Collector(
-            make_vector_env(env, interface, 1), policy, seed=0, indices=[0], name=name, noise=noise
+            make_vector_env(env, interface, 1),
+            policy,
+            seed=0,
+            indices=[0],
+            name=name,
+            generator=generator,
         )
         for _ in range(2)
     )
@@ -81,7 +86,7 @@ def test_new_emulators_go_on_exactly_where_the_saved_ones_were(name, caplog):
     second.load_state_dict(first.state_dict())
     rollouts = []
     for collector in (first, second):
-        noise.manual_seed(1)
+        generator.manual_seed(1)
         rollouts.append(collector.collect(30))
     assert not caplog.records
     assert rollouts[0].done.any()

@@ -14,7 +14,7 @@ NOTHING = torch.zeros(3000, 1)
 
 
 @pytest.fixture
-def noise():
+def generator():
     torch.manual_seed(0)
     return torch.Generator().manual_seed(0)
 
@@ -26,21 +26,21 @@ def with_values(policy, values):
     return policy
 
 
-def shares(policy, noise, mask=None):
-    actions, _ = policy(NOTHING, policy.initial_state(len(NOTHING)), mask, noise)
+def shares(policy, generator, mask=None):
+    actions, _ = policy(NOTHING, policy.initial_state(len(NOTHING)), mask, generator)
     return pytest.approx(actions[:, 0].bincount(minlength=3).numpy() / len(actions), abs=0.03)
 
 
-def test_an_ensemble_layer_is_its_members_side_by_side(noise):
+def test_an_ensemble_layer_is_its_members_side_by_side(generator):
     layer, x = EnsembleLinear(3, 4, 2), torch.randn(3, 5, 4)
     for k in range(3):
         assert torch.allclose(layer(x)[k], x[k] @ layer.weight[k] + layer.bias[k], atol=1e-6)
         assert torch.allclose(layer(x[k])[k], layer(x)[k], atol=1e-6)
 
 
-def test_a_noisy_layer_has_the_variance_of_factorised_weight_noise(noise):
+def test_a_noisy_layer_has_the_variance_of_factorised_weight_noise(generator):
     layer, x = NoisyLinear(4, 1, sigma=0.4), torch.ones(50_000, 4)
-    deviation = layer(x, noise) - layer(x)
+    deviation = layer(x, generator) - layer(x)
     f_squared = (2 / torch.pi) ** 0.5  # the mean of |e|
     assert deviation.mean().item() == pytest.approx(0, abs=0.01)
     assert deviation.var().item() == pytest.approx(0.04 * (4 * f_squared**2 + f_squared), rel=0.05)
@@ -52,37 +52,37 @@ def test_a_dueling_head_adds_the_state_value_to_centred_advantages():
     assert policy.values(NOTHING[:1]).flatten().tolist() == [8, 9, 13]
 
 
-def test_epsilon_spreads_over_the_allowed_actions_and_only_when_exploring(noise):
+def test_epsilon_spreads_over_the_allowed_actions_and_only_when_exploring(generator):
     policy = with_values(QPolicy(BOX, THREE, LINEAR, epsilon=0.3), [0, 1, 2])
-    assert shares(policy, noise) == [0.1, 0.1, 0.8]
-    assert shares(policy, noise, torch.tensor([[True, True, False]])) == [0.15, 0.85, 0]
+    assert shares(policy, generator) == [0.1, 0.1, 0.8]
+    assert shares(policy, generator, torch.tensor([[True, True, False]])) == [0.15, 0.85, 0]
     assert shares(policy, None) == [0, 0, 1]
 
 
-def test_warm_up_is_uniform_over_the_allowed_actions(noise):
+def test_warm_up_is_uniform_over_the_allowed_actions(generator):
     policy = UniformPolicy(BOX, THREE, LINEAR)
-    assert shares(policy, noise, torch.tensor([[True, False, True]])) == [0.5, 0, 0.5]
+    assert shares(policy, generator, torch.tensor([[True, False, True]])) == [0.5, 0, 0.5]
 
 
-def test_the_optimist_explores_by_the_maximum_and_is_greedy_by_the_mean(noise):
+def test_the_optimist_explores_by_the_maximum_and_is_greedy_by_the_mean(generator):
     policy = with_values(OptimisticQPolicy(BOX, THREE, LINEAR, members=2), [[5, 3, 0], [-5, 3, 0]])
-    assert shares(policy, noise) == [1, 0, 0]
+    assert shares(policy, generator) == [1, 0, 0]
     assert shares(policy, None) == [0, 1, 0]
 
 
-def test_a_sampled_member_is_kept_until_the_state_is_cleared(noise):
+def test_a_sampled_member_is_kept_until_the_state_is_cleared(generator):
     policy = with_values(SampledQPolicy(BOX, THREE, LINEAR, members=2), [[5, 3, 0], [0, 3, 5]])
-    assert shares(policy, noise) == [0.5, 0, 0.5]
-    first, state = policy(NOTHING, policy.initial_state(len(NOTHING)), None, noise)
-    assert torch.equal(policy(NOTHING, state, None, noise)[0], first)
+    assert shares(policy, generator) == [0.5, 0, 0.5]
+    first, state = policy(NOTHING, policy.initial_state(len(NOTHING)), None, generator)
+    assert torch.equal(policy(NOTHING, state, None, generator)[0], first)
     assert shares(policy, None) == [0, 1, 0]
 
 
 @pytest.mark.parametrize("epsilon", [0, 0.3])
-def test_acting_through_numpy_is_epsilon_greedy_on_the_same_values(noise, epsilon):
+def test_acting_through_numpy_is_epsilon_greedy_on_the_same_values(generator, epsilon):
     policy = QPolicy(BOX, THREE, NetworkConfig(hidden=[8]), epsilon=epsilon, dueling=True)
     observations = 10 * torch.randn(3000, 1)
     greedy, _ = policy(observations, policy.initial_state(3000))
     assert len(greedy.unique()) > 1
-    actions = policy.numpy_actor(1, 3000, noise)(observations.numpy())
+    actions = policy.numpy_actor(1, 3000, generator)(observations.numpy())
     assert (actions != greedy.numpy()).mean() == pytest.approx(epsilon * 2 / 3, rel=0.1)

@@ -5,8 +5,8 @@ import pytest
 
 from lightning_rl.algorithms import PPO
 from lightning_rl.errors import InputError
+from lightning_rl.tracking import open_client
 from lightning_rl.training.paths import PathPlot, record_walks
-from lightning_rl.training.tracking import open_client
 from tests.support.runs import train
 
 

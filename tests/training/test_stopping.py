@@ -14,7 +14,7 @@ import pytest
 
 from lightning_rl import InputError
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
-from lightning_rl.training.tracking import open_client
+from lightning_rl.tracking import open_client
 from tests.support.commands import Command, command
 from tests.support.envs import Drift
 from tests.support.processes import PATIENCE, free_port

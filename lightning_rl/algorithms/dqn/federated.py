@@ -14,8 +14,8 @@ from lightning_rl.algorithms.federation.averaging import split_layers
 from lightning_rl.algorithms.federation.client import Client
 from lightning_rl.algorithms.federation.server import Server
 from lightning_rl.algorithms.federation.settings import KEY, FederationSettings
-from lightning_rl.algorithms.metrics import prefixed
-from lightning_rl.algorithms.ranks import Ranks
+from lightning_rl.core.metrics import prefixed
+from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.checkpoint import SECTION
 from lightning_rl.data.episodes import Episode, evaluation_statistics, training_statistics
 from lightning_rl.data.memory import check_fits_in_memory

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from lightning_rl.algorithms.dqn.numpy_gradient import NumpyGradient
 from lightning_rl.algorithms.dqn.settings import QSettings
 from lightning_rl.algorithms.dqn.variants import VARIANTS, Double, Langevin, Plain
-from lightning_rl.algorithms.off_policy.base import OffPolicy
-from lightning_rl.algorithms.off_policy.targets import Follower, frozen_copy
-from lightning_rl.algorithms.schedules import scheduled
+from lightning_rl.core.off_policy.base import OffPolicy
+from lightning_rl.core.off_policy.targets import Follower, frozen_copy
+from lightning_rl.core.schedules import scheduled
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional.q_learning import action_value
@@ -130,7 +130,7 @@ class QLearning(OffPolicy):
 
     def predictions(self, batch: ReplayBatch) -> Tensor:
         """Q of the actions taken, `[member, batch]`."""
-        values = self.policy.values(batch.observation, self.variant.noise)
+        values = self.policy.values(batch.observation, self.variant.generator)
         return action_value(values, self.policy.to_choice(batch.action))
 
     def targets(self, batch: ReplayBatch) -> Tensor:

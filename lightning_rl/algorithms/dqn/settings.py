@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from lightning_rl.algorithms.off_policy.settings import OffPolicySettings
-from lightning_rl.algorithms.schedules import Schedule
+from lightning_rl.core.off_policy.settings import OffPolicySettings
+from lightning_rl.core.schedules import Schedule
 from lightning_rl.errors import SettingError
 from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt, Range
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.dqn.settings import QSettings
-from lightning_rl.algorithms.resumable import LocalState
+from lightning_rl.core.resumable import LocalState
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional.q_learning import best_value, double_value
@@ -20,7 +20,7 @@ class Plain(nn.Module):
 
     policy_class: ClassVar[type[QPolicy]] = QPolicy
     uses_epsilon: ClassVar[bool] = True
-    noise: torch.Generator | None = None
+    generator: torch.Generator | None = None
 
     def __init__(self, settings: QSettings) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class Plain(nn.Module):
         return Adam(weights, self.settings.lr)
 
     def start(self, local: LocalState, optimizer: Any) -> None:
-        self.noise = local.generator("variant")
+        self.generator = local.generator("variant")
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
         """What is drawn once for each transition, as it is stored."""
@@ -64,7 +64,9 @@ class Double(Plain):
     """The online network picks the next action, and the target network values it."""
 
     def next_value(self, online: QPolicy, target: QPolicy, batch: ReplayBatch) -> Tensor:
-        values = (policy.values(batch.next_observation, self.noise) for policy in (online, target))
+        values = (
+            policy.values(batch.next_observation, self.generator) for policy in (online, target)
+        )
         return double_value(next(values), next(values), online.allowed(batch.next_action_mask))
 
 
@@ -87,7 +89,7 @@ class Bootstrapped(Plain):
         return {"members": self.settings.members, "prior_scale": self.settings.prior_scale}
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
-        draws = self._for_each_member(rollout).uniform_(generator=self.noise)
+        draws = self._for_each_member(rollout).uniform_(generator=self.generator)
         return {"mask": draws < self.settings.mask_probability}
 
     def loss(self, errors: Tensor, batch: ReplayBatch, online: QPolicy) -> Tensor:
@@ -112,7 +114,7 @@ class PerturbedHistory(Plain):
         self.register_buffer("xi", self.settings.weight_noise * torch.randn(count))
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
-        draws = self._for_each_member(rollout).normal_(generator=self.noise)
+        draws = self._for_each_member(rollout).normal_(generator=self.generator)
         return {"reward_noise": self.settings.reward_noise * draws}
 
     def reward(self, batch: ReplayBatch) -> Tensor:

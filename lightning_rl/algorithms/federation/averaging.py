@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.federation.settings import KEY, FederationSettings
-from lightning_rl.algorithms.ranks import Ranks
+from lightning_rl.core.ranks import Ranks
 from lightning_rl.errors import SettingError, suggestion
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from lightning_rl.algorithms.dqn.learner import QLearning
-from lightning_rl.algorithms.metrics import MetricWindow
-from lightning_rl.algorithms.ranks import Ranks
-from lightning_rl.algorithms.resumable import LocalState
+from lightning_rl.core.metrics import MetricWindow
+from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.resumable import LocalState
 from lightning_rl.data.episodes import Episode
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.seeding import derive_seed

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lightning_rl.algorithms.federation.averaging import client_weights, split_layers, weighted_sum
 from lightning_rl.algorithms.federation.client import Client
 from lightning_rl.algorithms.federation.settings import FederationSettings
-from lightning_rl.algorithms.ranks import Ranks
+from lightning_rl.core.ranks import Ranks
 
 T = TypeVar("T")
 

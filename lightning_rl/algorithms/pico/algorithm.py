@@ -8,11 +8,11 @@ from gymnasium import spaces
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.pico.collector import FleetCollector, FleetRollout
 from lightning_rl.algorithms.pico.evaluation import FleetEvaluator
 from lightning_rl.algorithms.pico.settings import ENV_ID, PicoSettings, read_task, refuse_changes
-from lightning_rl.algorithms.ranks import Ranks
+from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.episodes import evaluation_statistics, training_statistics
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.envs.interface import EnvInterface
@@ -82,7 +82,7 @@ class PICO(Algorithm):
             worlds=self.ranks.share("env.num_envs", self.env.num_envs),
             max_steps=self.env.max_episode_steps or MAX_STEPS,
             seed=derive_seed(self.local.seed, "worlds", self.ranks.index),
-            noise=self.local.generator("actions"),
+            generator=self.local.generator("actions"),
         )
         self.fleet = self.local.keep("fleet", collector)
         self._coin = self.local.generator("imitation", same_on_all_ranks=True)

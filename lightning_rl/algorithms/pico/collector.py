@@ -50,14 +50,14 @@ class FleetCollector:
         worlds: int,
         max_steps: int,
         seed: int,
-        noise: torch.Generator,
+        generator: torch.Generator,
     ) -> None:
         self._policy = policy
         self._task = task
         self._settings = settings
         self._max_steps = max_steps
         self._rng = np.random.default_rng(seed)
-        self._noise = noise
+        self._generator = generator
         instances = [task.draw(self._rng) for _ in range(worlds)]
         self.world = World.of(instances, task.diagonal, task.shape)
         self._memory = policy.net.initial_memory(worlds, task.agents)
@@ -77,7 +77,7 @@ class FleetCollector:
                 action = world.actions_to(np.stack([plan[step] for plan in plans]))
             else:
                 heads, memory = self._policy.look(observations[-1], memory)
-                action = sample(heads.policy, self._noise).cpu().numpy()
+                action = sample(heads.policy, self._generator).cpu().numpy()
                 values.append(heads.value)
             records.append(self._step(action))
             if not self._live.any():

@@ -1,12 +1,12 @@
-"""Scoring and filming the policy alone, with neither expert nor shield."""
+"""Scoring and recording the policy alone, with neither expert nor shield."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from lightning_rl.algorithms.evaluation import EvalConfig
 from lightning_rl.algorithms.pico.settings import read_task
+from lightning_rl.core.evaluation import EvalConfig
 from lightning_rl.data.episodes import Episode
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.seeding import derive_seed
@@ -42,7 +42,7 @@ class FleetEvaluator:
                 episodes.append(Episode(number, (outcome.total_reward,), length, metrics))
         return episodes
 
-    def film(self, policy: PicoPolicy, seed: int, path: Path) -> None:
+    def record_video(self, policy: PicoPolicy, seed: int, path: Path) -> None:
         check_output(path, *VIDEO_SUFFIXES)
         ((instance, outcome),) = self.run(policy, seed, [0])
         write_video(instance, outcome.paths, path)

@@ -31,7 +31,7 @@ class ReplayBatch(NamedTuple):
     next_action_mask: Tensor | None
     extras: dict[str, Tensor]  # of the first step
     weight: Tensor | None  # importance weights, if sampling is prioritised
-    slots: np.ndarray
+    slots: Tensor  # on the CPU
 
     def mean(self, loss: Tensor) -> Tensor:
         """The mean of a loss `[..., batch]`, corrected for prioritised sampling."""
@@ -129,7 +129,7 @@ class ReplayBuffer:
             next_action_mask=read("next_action_mask", last) if is_masked else None,
             extras={name.removeprefix(_EXTRA): read(name, slots) for name in extras},
             weight=None,
-            slots=slots,
+            slots=torch.from_numpy(slots),
         )
 
     def _follow(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -150,7 +150,7 @@ class ReplayBuffer:
     def update_priorities(self, batch: ReplayBatch, errors: Tensor) -> None:
         """Record the TD errors, `[batch]`, of a batch. Uniform sampling ignores them."""
         if self._priorities:
-            self._priorities.update(batch.slots, errors.detach().float().cpu().numpy())
+            self._priorities.update(batch.slots.numpy(), errors.detach().float().cpu().numpy())
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array) if self._is_on_cpu else send(array, self._device)

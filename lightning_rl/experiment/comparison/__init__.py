@@ -8,8 +8,8 @@ from pathlib import Path
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.comparison.analysis import Comparison, Question, analyse
 from lightning_rl.experiment.comparison.runs import read_runs
-from lightning_rl.training.tracking import record, store
-from lightning_rl.training.tracking.config import DEFAULT_EXPERIMENT
+from lightning_rl.tracking import record, store
+from lightning_rl.tracking.config import DEFAULT_EXPERIMENT
 
 __all__ = ["Comparison", "Question", "compare"]
 

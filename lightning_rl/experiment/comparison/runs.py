@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lightning_rl.errors import InputError, suggestion
-from lightning_rl.training.tracking import record, store
+from lightning_rl.tracking import record, store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -32,8 +32,8 @@ def export(
     for module in FORMATS[format]:
         require_extra("export", module, f"export to {format}")
     # Not at the top: the command line reads `FORMATS` for `--help`, which must not wait for torch.
+    from lightning_rl.config import read_config
     from lightning_rl.data.checkpoint import restore_policy
-    from lightning_rl.experiment.config import read_config
     from lightning_rl.experiment.saved import open_saved
 
     if unused := set(read_config([], overrides).layers.values) - {"tracking"}:

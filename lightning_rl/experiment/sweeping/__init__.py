@@ -12,17 +12,17 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from lightning_rl.config import read_config
+from lightning_rl.config.overrides import split_overrides
 from lightning_rl.errors import InputError
-from lightning_rl.experiment.config import read_config
-from lightning_rl.experiment.config.overrides import split_overrides
 from lightning_rl.experiment.sweeping import axes
 from lightning_rl.experiment.sweeping.ledger import Ledger
 from lightning_rl.experiment.sweeping.points import Outcome, Point, Variant, check, digest
 from lightning_rl.experiment.sweeping.progress import Progress
 from lightning_rl.experiment.sweeping.runner import Runner
 from lightning_rl.experiment.sweeping.workers import Workers, busy_lock
-from lightning_rl.training.tracking.config import DEFAULT_EXPERIMENT
-from lightning_rl.training.tracking.uri import address, runs_folder, tracking_uri
+from lightning_rl.tracking.config import DEFAULT_EXPERIMENT
+from lightning_rl.tracking.uri import address, runs_folder, tracking_uri
 
 __all__ = ["Plan", "SweepResult", "sweep"]
 

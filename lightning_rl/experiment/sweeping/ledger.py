@@ -8,10 +8,10 @@ from pathlib import Path
 
 from lightning_rl.errors import RunError
 from lightning_rl.experiment.sweeping.points import Outcome
-from lightning_rl.training.tracking import find_checkpoint, open_client, record, store
-from lightning_rl.training.tracking.delivery import deliver_for
-from lightning_rl.training.tracking.lookup import NoCheckpointError
-from lightning_rl.training.tracking.outbox import has_outbox
+from lightning_rl.tracking import find_checkpoint, open_client, record, store
+from lightning_rl.tracking.delivery import deliver_for
+from lightning_rl.tracking.lookup import NoCheckpointError
+from lightning_rl.tracking.outbox import has_outbox
 
 log = logging.getLogger(__name__)
 

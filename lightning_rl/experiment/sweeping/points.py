@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from lightning_rl.config import read_config
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.experiment.config import read_config
-from lightning_rl.training.tracking import TrackingConfig
+from lightning_rl.tracking import TrackingConfig
 
 Variant = tuple[str, dict[str, str]]  # a config, and a value for each swept key
 
@@ -52,7 +52,7 @@ def check(
 
     Each variant's env, networks and trainer are built once, as `fit` would build them.
     """
-    from lightning_rl.algorithms.ranks import Ranks
+    from lightning_rl.core.ranks import Ranks
     from lightning_rl.experiment.fitting import build_algorithm
     from lightning_rl.training.trainer import make_trainer, quiet_lightning
 

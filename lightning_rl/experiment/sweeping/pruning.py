@@ -6,7 +6,7 @@ from typing import Any
 import pytorch_lightning as pl
 from optuna.trial import Trial
 
-from lightning_rl.training.tracking import RunLogger, record
+from lightning_rl.tracking import RunLogger, record
 
 _GRACE = 0.25  # of total_steps: the earliest returns say little about the last
 

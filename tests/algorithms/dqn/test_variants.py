@@ -21,7 +21,7 @@ BATCH = ReplayBatch(
     next_action_mask=None,
     extras={},
     weight=None,
-    slots=np.arange(2),
+    slots=torch.arange(2),
 )
 
 

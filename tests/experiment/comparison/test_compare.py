@@ -11,7 +11,7 @@ from lightning_rl.cli import compare as command
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.comparison import Question, compare, figures, tables
 from lightning_rl.experiment.comparison.analysis import ALL_TASKS
-from lightning_rl.training.tracking import open_client, record, store
+from lightning_rl.tracking import open_client, record, store
 
 METRIC = "eval/return_mean"
 

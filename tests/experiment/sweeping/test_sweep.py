@@ -11,7 +11,7 @@ import pytest
 
 from lightning_rl.cli import main
 from lightning_rl.experiment.comparison import compare
-from lightning_rl.training.tracking import open_client, record
+from lightning_rl.tracking import open_client, record
 
 ENV = '''
 import os, time

@@ -1,0 +1,196 @@
+"""The whole config, checked. The modules that define its sections are imported only when needed."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import NoneType
+from typing import TYPE_CHECKING, Any, get_args
+
+from lightning_rl.config.interpolation import Inliner, evaluate, storable
+from lightning_rl.config.merging import SECTIONS, Layers
+from lightning_rl.errors import InputError, SettingError
+from lightning_rl.plugins import import_object
+from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
+from lightning_rl.schema.convert import (
+    UnknownKeyError,
+    convert,
+    field_types,
+    field_values,
+    known_keys,
+    unknown_key,
+)
+
+if TYPE_CHECKING:
+    from lightning_rl.core.evaluation import EvalConfig
+    from lightning_rl.envs.config import EnvConfig
+    from lightning_rl.nn.config import NetworkConfig
+    from lightning_rl.tracking import TrackingConfig
+    from lightning_rl.training.checkpointing import CheckpointConfig
+
+_TRAINER_DEFAULTS = {"accelerator": "auto", "devices": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _TopLevel:
+    seed: NonNegativeInt = 0
+    total_steps: PositiveInt = 100_000
+    threads: PositiveInt | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(_TopLevel):
+    """One experiment. `stored` is the same in plain values, with `${oc.env:...}` unexpanded."""
+
+    algorithm_class: Any
+    algorithm: Any
+    network: NetworkConfig
+    env: EnvConfig
+    eval: EvalConfig
+    checkpoint: CheckpointConfig
+    tracking: TrackingConfig
+    trainer: dict[str, Any]
+    stored: dict[str, Any] = field(repr=False)
+    layers: Layers = field(default_factory=Layers, repr=False, compare=False)
+
+    def blame(self, error: SettingError) -> InputError:
+        """`error`, beginning with the file or override that set its key."""
+        return _blame(self.layers, error)
+
+
+def resolve(layers: Layers) -> Config:
+    try:
+        return _resolve(layers)
+    except SettingError as error:
+        raise _blame(layers, error) from None
+
+
+def _resolve(layers: Layers) -> Config:
+    from lightning_rl.core.evaluation import EvalConfig
+    from lightning_rl.envs.config import EnvConfig
+    from lightning_rl.nn.config import NetworkConfig
+    from lightning_rl.tracking import TrackingConfig
+    from lightning_rl.training.checkpointing import CheckpointConfig
+
+    classes: dict[str, Any] = {
+        "network": NetworkConfig,
+        "env": EnvConfig,
+        "eval": EvalConfig,
+        "checkpoint": CheckpointConfig,
+        "tracking": TrackingConfig,
+    }
+    for key in layers.values:
+        if key not in (*field_types(_TopLevel), *SECTIONS):
+            raise unknown_key(key, _all_keys(classes, layers))
+    choice, algorithm_class = _choose_algorithm(layers)
+    classes = {"algorithm": algorithm_class.Settings} | classes
+
+    complete = Layers()
+    complete.add("", {"trainer": _TRAINER_DEFAULTS})
+    complete.add("", getattr(algorithm_class, "defaults", {}))
+    complete.add("", layers.values)
+    defaults = field_values(_TopLevel()) | {key: _defaults(cls) for key, cls in classes.items()}
+    inlined = Inliner(complete.values, defaults).inline(complete.values)
+    values = evaluate(inlined)
+    for key in ("name", "class_path"):
+        values["algorithm"].pop(key, None)
+
+    try:
+        sections = {key: parse(cls, values.pop(key, None), key) for key, cls in classes.items()}
+        sections["trainer"] = _trainer_arguments(values.pop("trainer"))
+    except UnknownKeyError as error:
+        raise _explain(error, layers, classes, *choice.values()) from None
+    settings = field_values(parse(_TopLevel, values)) | sections
+    plain = to_plain(settings)
+    plain["algorithm"] = to_plain(choice) | plain["algorithm"]
+    stored = storable(plain, inlined)
+    return Config(**settings, algorithm_class=algorithm_class, stored=stored, layers=layers)
+
+
+def _choose_algorithm(layers: Layers) -> tuple[dict[str, str], Any]:
+    """The one key of `algorithm` that names its class, and the class."""
+    from lightning_rl.algorithms.registry import find_algorithm
+
+    section = layers.values.get("algorithm", {})
+    given = [key for key in ("name", "class_path") if section.get(key) is not None]
+    if not given:
+        files = ", ".join(s for s in layers.sources if s and not s.startswith("override "))
+        problem = "algorithm.name is required, as in algorithm: {name: ppo}"
+        raise InputError(f"{files}: {problem}" if files else problem)
+    if len(given) > 1:
+        raise SettingError("algorithm", "give algorithm.name or algorithm.class_path, not both")
+    path, key = ("algorithm", given[0]), f"algorithm.{given[0]}"
+    inlined = Inliner(layers.values, {}).inline(section[given[0]], path)
+    name = convert(str, evaluate(inlined, path), key)
+    try:
+        if given == ["name"]:
+            return {"name": name.lower()}, find_algorithm(name.lower())
+        found = import_object(name)
+    except InputError as error:
+        raise SettingError(key, str(error)) from None
+    if not (inspect.isclass(found) and dataclasses.is_dataclass(getattr(found, "Settings", None))):
+        raise SettingError(key, f"{key} '{name}' is not a subclass of lightning_rl's Algorithm")
+    return {"class_path": name}, found
+
+
+def _trainer_types() -> dict[str, Any]:
+    """Each argument of `Trainer`, with its type where that is a plain number or a switch."""
+    from pytorch_lightning import Trainer
+
+    types = {}
+    for name, parameter in inspect.signature(Trainer).parameters.items():
+        members = set(get_args(parameter.annotation) or [parameter.annotation])
+        types[name] = parameter.annotation if members <= {bool, int, float, NoneType} else Any
+    return types
+
+
+def _trainer_arguments(values: Any) -> dict[str, Any]:
+    types = _trainer_types()
+    if not isinstance(values, dict):
+        raise SettingError("trainer", "trainer must be a mapping of Trainer arguments")
+    for name in values:
+        if name not in types:
+            raise UnknownKeyError(f"trainer.{name}", f"unknown key 'trainer.{name}'")
+    return {str(key): convert(types[key], value, f"trainer.{key}") for key, value in values.items()}
+
+
+def _defaults(cls: Any) -> dict[str, Any]:
+    fields = dataclasses.fields(cls)
+    return {f.name: to_plain(f.default) for f in fields if f.default is not dataclasses.MISSING}
+
+
+def _all_keys(classes: dict[str, Any], layers: Layers) -> list[str]:
+    """Every key that could have been meant."""
+    if "algorithm" not in classes:
+        with suppress(InputError):  # the misspelt key may be 'algorithm' itself
+            classes = {"algorithm": _choose_algorithm(layers)[1].Settings} | classes
+    return [
+        *field_types(_TopLevel),
+        *SECTIONS,
+        "extends",
+        "algorithm.name",
+        "algorithm.class_path",
+        *(key for section, cls in classes.items() for key in known_keys(cls, section)),
+        *(f"trainer.{name}" for name in _trainer_types()),
+    ]
+
+
+def _explain(
+    error: UnknownKeyError, layers: Layers, classes: dict[str, Any], algorithm: str
+) -> SettingError:
+    """An unknown key of a section, seen beside the other sections and the earlier sources."""
+    section, _, name = error.key.partition(".")
+    if section == "algorithm" and (previous := layers.written_for(name)):
+        return SettingError(
+            error.key,
+            f"{error.key} is inherited from a config for {previous}, and {algorithm} has no such "
+            f"key; start from a config for {algorithm} instead",
+        )
+    return error if "." in name else unknown_key(error.key, _all_keys(classes, layers))
+
+
+def _blame(layers: Layers, error: SettingError) -> InputError:
+    source = layers.source_of(error.key)
+    return InputError(f"{source}: {error}" if source else str(error))

@@ -1,0 +1,1 @@
+"""What every algorithm stands on: the base class, loop, ranks, metrics and evaluation."""

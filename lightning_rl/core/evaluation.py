@@ -1,0 +1,110 @@
+"""Scoring a policy on episodes of its own."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from lightning_rl.core.streams import seeded_globals
+from lightning_rl.data.collector import Collector, Transition
+from lightning_rl.data.episodes import Episode
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.interface import EnvInterface
+from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.envs.vectorize import make_vector_env
+from lightning_rl.nn.policy import Policy
+from lightning_rl.schema import NonNegative, NonNegativeInt, PositiveInt
+
+logger = logging.getLogger(__name__)
+
+_LIMIT_OF_UNLIMITED_ENVS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalConfig:
+    """The `eval` section of a config."""
+
+    every_steps: PositiveInt = 10_000
+    episodes: NonNegativeInt = 20  # zero turns evaluation off
+    num_envs: PositiveInt = 20  # at most this many at once on each rank
+    greedy: bool = True
+    max_episode_steps: PositiveInt | None = None
+    observation_noise: NonNegative | None = None
+
+    def env_config(self, training: EnvConfig) -> EnvConfig:
+        """The training env, with whatever evaluation sets for itself."""
+        own = {key: getattr(self, key) for key in ("max_episode_steps", "observation_noise")}
+        return dataclasses.replace(training, **{k: v for k, v in own.items() if v is not None})
+
+
+class Evaluator:
+    """Plays numbered episodes on envs, and with random streams, that training never touches."""
+
+    def __init__(self, env: EnvConfig, interface: EnvInterface, config: EvalConfig) -> None:
+        self._env = config.env_config(env)
+        self._interface = interface
+        self._config = config
+        self._limit = self._env.max_episode_steps or interface.time_limit
+        self._has_warned = False
+
+    def play(
+        self,
+        policy: Policy,
+        seed: int,
+        numbers: Sequence[int],
+        watch: Callable[[Transition], None] = lambda transition: None,
+    ) -> list[Episode]:
+        """One episode for each of `numbers`, whose start depends only on it and on `seed`."""
+        if not numbers:
+            return []
+        width = min(len(numbers), self._config.num_envs)
+        generator = None
+        if not self._config.greedy:
+            generator = torch.Generator(policy.device).manual_seed(
+                derive_seed(seed, "act", numbers[0])
+            )
+        episodes = []
+        with seeded_globals(derive_seed(seed, "globals", numbers[0])), evaluating(policy):
+            envs = make_vector_env(self._env, self._interface, width)
+            with closing(envs):
+                for first in range(0, len(numbers), width):
+                    wave = list(numbers[first : first + width])
+                    padded = wave + wave[:1] * (width - len(wave))
+                    collector = Collector(
+                        envs,
+                        policy,
+                        seed=seed,
+                        indices=padded,
+                        name=self._env.name,
+                        generator=generator,
+                    )
+                    limit = self._limit or _LIMIT_OF_UNLIMITED_ENVS
+                    for transition in collector.play_episodes(limit, len(wave)):
+                        watch(transition)
+                    episodes += collector.take_episodes()
+        self._warn_if_cut(episodes)
+        return sorted(episodes, key=lambda episode: episode.env)
+
+    def _warn_if_cut(self, episodes: list[Episode]) -> None:
+        longest = max(episode.length for episode in episodes)
+        if not self._limit and longest == _LIMIT_OF_UNLIMITED_ENVS and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "%s has no time limit, so evaluation cut an episode at %d steps; "
+                "eval.max_episode_steps sets another",
+                self._env.name,
+                longest,
+            )
+
+
+@contextmanager
+def evaluating(policy: Policy) -> Iterator[None]:
+    was_training = policy.training
+    policy.eval()
+    try:
+        yield
+    finally:
+        policy.train(was_training)

@@ -1,0 +1,147 @@
+"""From a rollout, through a replay buffer, to minibatches; the update is each algorithm's own."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.off_policy.settings import OffPolicySettings
+from lightning_rl.core.ranks import Ranks
+from lightning_rl.data.memory import check_fits_in_memory
+from lightning_rl.data.replay import ReplayBatch, ReplayBuffer, observation_bytes
+from lightning_rl.data.replay.mirror import has_room
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.errors import SettingError
+from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.uniform import UniformPolicy
+from lightning_rl.schema import to_plain
+
+
+class OffPolicy(Algorithm):
+    """Stores each rollout, then gives a subclass's `update` minibatches from all that is stored.
+
+    Each rank has a buffer of its own, for its share of `buffer_size` and of `batch_size`.
+    """
+
+    settings: OffPolicySettings
+    buffers_on_device = 1  # this one and its like, which all ask for room before any takes it
+
+    def check(self, ranks: Ranks) -> None:
+        super().check(ranks)
+        ranks.share("algorithm.batch_size", self.settings.batch_size)
+        size = self.buffer_bytes() // ranks.size
+        check_fits_in_memory("algorithm.buffer_size", "the replay buffer", size)
+
+    def buffer_bytes(self) -> int:
+        """About how much memory the full buffer takes, over all ranks."""
+        rest = 8 * self.policy.actions.size + 4 * math.prod(self.interface.reward_shape) + 16
+        each = observation_bytes(self.interface.first_observation) + rest
+        return math.ceil(self.settings.buffer_size * each)
+
+    def start(self) -> None:
+        super().start()
+        settings, ranks = self.settings, self.ranks
+        mirrored_bytes = self.buffers_on_device * self.buffer_bytes() // ranks.size
+        replay = ReplayBuffer(
+            math.ceil(settings.buffer_size / ranks.size),
+            self.collectors[0].envs.num_envs,
+            gamma=self.discounts(),
+            seed=derive_seed(self.local.seed, "replay", ranks.index),
+            n_step=settings.n_step,
+            priority_exponent=settings.priority_exponent if settings.prioritized else None,
+            saved=settings.save_buffer,
+            device=ranks.device,
+            mirrored=has_room(ranks.device, mirrored_bytes),
+        )
+        self.replay = self.local.keep("replay", replay)
+        self.local.keep("replay/meaning", _ReplaySettings(settings, self.env))
+        spaces = self.interface.observation_space, self.interface.action_space
+        self._warm_up = (UniformPolicy(*spaces, self.network),)  # in a tuple, so as not to be saved
+
+    def discounts(self) -> float | Sequence[float]:
+        """Gamma, or for a vector reward one for each objective."""
+        return self.settings.gamma
+
+    @property
+    def is_warming_up(self) -> bool:
+        return self.env_steps < self.settings.learning_starts
+
+    def behaviour(self) -> Policy:
+        """The policy that collects the next rollout."""
+        return self._warm_up[0] if self.is_warming_up else self.policy
+
+    def collect(self) -> Rollout:
+        self.collectors[0].policy = self.behaviour()
+        return super().collect()
+
+    def training_step(self, rollout: Rollout) -> None:
+        self.replay.add(self._as_stored(rollout))
+        self.update_normalizer(rollout)
+        # The ranks' buffers fill alike, so they agree on this, also after resuming without them.
+        enough = min(self.settings.learning_starts / self.ranks.size, self.replay.capacity)
+        if len(self.replay) >= enough and not self.is_warming_up:
+            self.learn()
+
+    def learn(self) -> None:
+        """All the updates that one rollout pays for."""
+        for _ in range(self.settings.updates_per_rollout):
+            batch = self.sample()
+            errors = self.update(batch)
+            if batch.weight is not None:
+                self.replay.update_priorities(batch, errors)
+
+    def sample(self) -> ReplayBatch:
+        settings = self.settings
+        correction = settings.priority_correction
+        correction += (1 - correction) * self.progress
+        return self.replay.sample(settings.batch_size // self.ranks.size, correction)
+
+    def update(self, batch: ReplayBatch) -> Tensor:
+        """Learn from one minibatch, and give its TD errors, `[batch]`, to set priorities by."""
+        raise NotImplementedError
+
+    def extras(self, rollout: Rollout) -> dict[str, Tensor]:
+        """Further fields, `[time, env, ...]`, to store with each transition."""
+        return {}
+
+    def _as_stored(self, rollout: Rollout) -> Rollout:
+        settings, reward, extras = self.settings, rollout.reward, self.extras(rollout)
+        if settings.reward_clip is not None:
+            reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
+        if settings.reward_scale != 1:
+            reward = reward * settings.reward_scale
+        if reward is rollout.reward and not extras:
+            return rollout
+        return dataclasses.replace(rollout, reward=reward, extras=rollout.extras | extras)
+
+
+class _ReplaySettings:
+    """The settings under which transitions were stored, which a resumed run must keep."""
+
+    def __init__(self, settings: OffPolicySettings, env: EnvConfig) -> None:
+        self._values = {
+            "algorithm.reward_scale": settings.reward_scale,
+            "algorithm.reward_clip": settings.reward_clip,
+            "env.reward": to_plain(env.reward),
+            "env.use_action_mask": env.use_action_mask,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._values
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        for key, value in self._values.items():
+            if saved[key] != value:
+                raise SettingError(
+                    key,
+                    f"{key} cannot change on resume, as the values so far were learned under "
+                    f"{saved[key]}; start a new run instead",
+                )
+
+    def load_from_ranks(self, states: list[dict[str, Any]], ranks: Ranks) -> None:
+        self.load_state_dict(states[0])

@@ -1,0 +1,89 @@
+"""What SAC and TD3 share: an actor that climbs an ensemble of critics."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from lightning_rl.core.off_policy.base import OffPolicy
+from lightning_rl.core.off_policy.settings import OffPolicySettings
+from lightning_rl.core.off_policy.targets import Follower, frozen_copy
+from lightning_rl.core.schedules import Schedule, scheduled
+from lightning_rl.data.replay import ReplayBatch
+from lightning_rl.functional.returns import td_target
+from lightning_rl.nn.continuous import SquashedPolicy
+from lightning_rl.nn.optimizers import Adam
+from lightning_rl.schema import Positive, PositiveInt, Range
+
+
+@dataclass(frozen=True, kw_only=True)
+class CriticSettings(OffPolicySettings):
+    batch_size: PositiveInt = 256
+    updates_per_rollout: PositiveInt = 16
+    critics: PositiveInt = 2
+    tau: Annotated[float, Range(gt=0, le=1)] = 0.005
+    critic_lr: Positive | None = None
+    lr_schedule: Schedule = "constant"
+
+
+class QActorCritic(OffPolicy):
+    """Fits the critics and keeps their targets; a subclass's `build` first makes `self.policy`.
+
+    The actor's loss sends no gradient to the critics, so an update adds up its losses and takes
+    one backward pass, one exchange between ranks and one optimiser step.
+    """
+
+    defaults: ClassVar[dict[str, Any]] = {"network": {"hidden": [256, 256], "activation": "relu"}}
+    settings: CriticSettings
+    policy: SquashedPolicy
+
+    def build(self) -> None:
+        self.target_critics = frozen_copy(self.policy.critics)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        settings = self.settings
+        critics = [p for p in self.policy.critics.parameters() if p.requires_grad]
+        others = [p for p in self.parameters() if p.requires_grad and p not in set(critics)]
+        rates = (others, settings.lr), (critics, settings.critic_lr or settings.lr)
+        groups = [{"params": weights, "lr": lr, "initial_lr": lr} for weights, lr in rates]
+        return Adam(groups)
+
+    def start(self) -> None:
+        super().start()
+        self.generator = self.local.generator("updates")
+        self.followers: list[Follower] = [Follower(self.target_critics, self.policy.critics)]
+
+    def learn(self) -> None:
+        groups = self.trainer.optimizers[0].param_groups
+        for group in groups:
+            group["lr"] = scheduled(group["initial_lr"], self.settings.lr_schedule, self.progress)
+        super().learn()
+        if self.is_reporting:
+            self.metrics.add("schedule/lr", groups[0]["lr"])
+
+    def draw_noise(self, batch: ReplayBatch) -> Tensor:
+        """A standard normal number for each dimension of each action."""
+        return torch.empty_like(batch.action).normal_(generator=self.generator)
+
+    def critic_loss(
+        self, x: Tensor, batch: ReplayBatch, next_value: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The critics' mean squared TD error, and the size of each transition's, `[batch]`."""
+        value = self.policy.critics(x, batch.action)
+        error = td_target(batch.reward, batch.discount, next_value) - value
+        loss, size = batch.mean(error.square()), error.detach().abs().mean(0)
+        self.metrics.add("loss/q", loss)
+        self.metrics.add("value/q_mean", value.detach().mean())
+        self.metrics.add("value/td_error", size.mean())
+        return loss, size
+
+    def judge(self, x: Tensor, action: Tensor) -> Tensor:
+        """Q, `[member, batch]`, with a gradient for `action` and none for the critics."""
+        critics = self.policy.critics
+        weights = {name: weight.detach() for name, weight in critics.named_parameters()}
+        return torch.func.functional_call(critics, weights, (x, action), tie_weights=False)
+
+    def move_targets(self) -> None:
+        for follower in self.followers:
+            follower.step(self.settings.tau)

@@ -1,0 +1,213 @@
+"""From a rollout to a batch with advantages; the update itself is each algorithm's own."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.on_policy import diagnostics
+from lightning_rl.core.on_policy.batch import Batch
+from lightning_rl.core.on_policy.numpy_gradient import NumpyGradient
+from lightning_rl.core.on_policy.rewards import DiscountedReturns
+from lightning_rl.core.on_policy.settings import OnPolicySettings
+from lightning_rl.core.schedules import scheduled
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.errors import SettingError
+from lightning_rl.functional.returns import episode_weights, generalized_advantages
+from lightning_rl.nn.actor_critic import ActorCriticPolicy, Scores
+from lightning_rl.nn.normalization import RunningNormalizer
+from lightning_rl.nn.optimizers import Adam, RMSprop
+from lightning_rl.nn.spiking.body import firing_rates
+from lightning_rl.nn.spiking.neurons import unrolled_spikes
+
+
+class OnPolicy(Algorithm):
+    """An actor-critic that learns from each rollout once, in a subclass's `update`."""
+
+    settings: OnPolicySettings
+    policy: ActorCriticPolicy
+    probe: Tensor
+    _rates: Tensor | None = None  # of a spiking actor's neurons, from `score` to `total_loss`
+
+    def build(self) -> None:
+        settings, interface = self.settings, self.interface
+        if interface.time_limit and settings.warmup_steps >= interface.time_limit:
+            raise SettingError(
+                "algorithm.warmup_steps",
+                f"algorithm.warmup_steps={settings.warmup_steps} leaves nothing to learn from, as "
+                f"an episode of {interface.name} lasts at most {interface.time_limit} steps",
+            )
+        self.policy = ActorCriticPolicy(
+            interface.observation_space,
+            interface.action_space,
+            self.network,
+            sigma=settings.sigma,
+            initial_sigma=settings.initial_sigma,
+            tanh_mean=settings.tanh_mean,
+        )
+        self.reward_normalizer = RunningNormalizer(1) if settings.normalize_rewards else None
+        probe = torch.from_numpy(interface.first_observation).unsqueeze(0)
+        self.register_buffer("probe", probe, persistent=False)
+
+    def start(self) -> None:
+        super().start()
+        returns = DiscountedReturns(self.settings.gamma, self.collectors[0].envs.num_envs)
+        self._returns = self.local.keep("returns", returns)
+        self._health = diagnostics.Health(self.policy, self.probe)
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        settings = self.settings
+        actor, critic = self.policy.actor_parameters(), self.policy.critic_parameters()
+        if settings.critic_lr is None:
+            return [self._optimizer(actor + critic, settings.lr)]
+        return [self._optimizer(actor, settings.lr), self._optimizer(critic, settings.critic_lr)]
+
+    def _optimizer(self, parameters: list[Any], lr: float) -> torch.optim.Optimizer:
+        match self.settings.optimizer:
+            case "adam":
+                return Adam(parameters, lr, betas=self.settings.betas, eps=1e-5)
+            case "rmsprop":
+                return RMSprop(parameters, lr, eps=1e-5)
+            case "sgd":
+                return torch.optim.SGD(parameters, lr, foreach=True)
+
+    def collect(self) -> Rollout:
+        if self.settings.whole_episodes:
+            return self.collectors[0].collect_episodes()
+        return super().collect()
+
+    def fewest_steps_per_rollout(self) -> int:
+        whole = self.settings.whole_episodes
+        return self.env.num_envs if whole else super().fewest_steps_per_rollout()
+
+    def training_step(self, rollout: Rollout) -> None:
+        schedule = self.settings.lr_schedule
+        for optimizer in self.trainer.optimizers:
+            lr = scheduled(optimizer.defaults["lr"], schedule, self.progress)
+            optimizer.param_groups[0]["lr"] = lr
+        batch = self.estimate(rollout)
+        self.update(batch)
+        if self.is_reporting:
+            self._diagnose(rollout, batch)
+        # Last, so that the update sees observations just as the policy did when it acted.
+        self.update_normalizer(rollout)
+
+    def update(self, batch: Batch) -> None:
+        """All the gradient steps that one rollout pays for."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def estimate(self, rollout: Rollout) -> Batch:
+        """Values, advantages and weights for every step of `rollout`."""
+        settings = self.settings
+        value, next_value = self._values(rollout)
+        advantage = generalized_advantages(
+            self._training_rewards(rollout),
+            value,
+            next_value,
+            rollout.terminated,
+            rollout.truncated,
+            settings.gamma,
+            settings.gae_lambda,
+        )
+        counted = rollout.episode_step >= settings.warmup_steps
+        if rollout.valid is not None:
+            counted &= rollout.valid
+        batch = Batch(
+            observation=rollout.observation,
+            action=rollout.action,
+            action_mask=rollout.action_mask,
+            state=rollout.state,
+            starts=rollout.starts,
+            value=value,
+            advantage=advantage,
+            target=advantage + value,
+            weight=episode_weights(counted, per_episode=settings.weighting == "episodes"),
+        )
+        if self.policy.state_size:
+            return batch._replace(state=rollout.state[0])
+        return Batch._make(x if x is None else rollout.flatten(x) for x in batch)
+
+    def _values(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """The value of each observation, and of the one that it really led to."""
+        cut = rollout.truncated.clone()  # elsewhere, the next value is the next row's or is unused
+        cut[-1] = True
+        observation = torch.cat([rollout.observation.flatten(0, 1), rollout.next_observation[cut]])
+        state = torch.cat([rollout.state.flatten(0, 1), rollout.next_state[cut]])
+        values = self.policy.value(observation, state)
+        value = values[: cut.numel()].view_as(cut)
+        return value, value.roll(-1, 0).masked_scatter(cut, values[cut.numel() :])
+
+    def _training_rewards(self, rollout: Rollout) -> Tensor:
+        settings, reward = self.settings, rollout.reward
+        if settings.reward_clip is not None:
+            reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
+        if self.reward_normalizer is not None:
+            returns = rollout.flatten(self._returns.advance(rollout, reward))
+            self.reward_normalizer.update(returns.unsqueeze(1), self.ranks.sum)
+            reward = self.reward_normalizer.rescale(reward)
+        return reward * settings.reward_scale
+
+    def score(self, batch: Batch) -> Scores:
+        """The current policy's log-probabilities, entropies and values for `batch`."""
+        steps = batch.observation, batch.action, batch.action_mask, batch.state, batch.starts
+        if self.network.kind != "spiking":
+            return self.policy.score(*steps)
+        with unrolled_spikes(self.policy.trunk, self.policy.actor) as spikes:
+            scores = self.policy.score(*steps)
+        self._rates = firing_rates(spikes, batch.weight) if spikes else None
+        return scores
+
+    def total_loss(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> Tensor:
+        """`policy_loss + c_V * value_loss - c_H * entropy`."""
+        settings = self.settings
+        self.metrics.add("loss/policy", policy_loss)
+        self.metrics.add("loss/value", value_loss)
+        self.metrics.add("policy/entropy", entropy)
+        loss = policy_loss.add(value_loss, alpha=settings.value_weight)
+        if settings.entropy_weight:
+            loss = loss.sub(entropy, alpha=settings.entropy_weight)
+        if self._rates is not None:
+            loss = loss + self._rate_penalty(self._rates)
+            self._rates = None
+        return loss
+
+    def step(self, loss: Tensor) -> None:
+        """One gradient step, clipped as the settings say."""
+        settings = self.settings
+        limits = (
+            settings.max_grad_value,
+            settings.critic_max_grad_value or settings.max_grad_value,
+        )
+        self.descend(loss, max_norm=settings.max_grad_norm, max_values=limits)
+
+    def _make_numpy_gradient(self, stock: type) -> NumpyGradient | None:
+        """A quicker way to the gradient of `stock.loss`, if that is what this algorithm takes."""
+        methods = ("loss", "score", "total_loss", "step", "descend")
+        if not self._may_skip_autograd(stock, methods) or len(self.direct_optimizers) > 1:
+            return None
+        suits = NumpyGradient.suits(self.policy, self.settings)
+        return NumpyGradient(self.policy, self.settings, self.metrics) if suits else None
+
+    def _step_on_numpy_gradient(self) -> None:
+        self.direct_optimizers[0].step()
+        self.count_step()
+
+    def _rate_penalty(self, rates: Tensor) -> Tensor | float:
+        spiking = self.network.spiking
+        self.metrics.add("policy/firing_rate", rates.mean())
+        if not spiking.rate_weight:
+            return 0.0
+        distance = (rates - spiking.target_rate).abs().mean()
+        self.metrics.add("loss/firing_rate", distance)
+        return spiking.rate_weight * distance
+
+    def _diagnose(self, rollout: Rollout, batch: Batch) -> None:
+        metrics = self._health(batch)
+        if self.settings.histograms:
+            steps = rollout.flatten(rollout.observation), rollout.flatten(rollout.state)
+            metrics |= diagnostics.histograms(self.policy, *steps)
+        metrics["schedule/lr"] = self.trainer.optimizers[0].param_groups[0]["lr"]
+        for name, value in metrics.items():
+            self.metrics.add(name, value)

@@ -1,0 +1,52 @@
+"""Numbers that show whether an actor-critic is healthy; computed only when they are reported."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics import ExplainedVariance
+
+from lightning_rl.core.on_policy.batch import Batch
+from lightning_rl.nn.actor_critic import ActorCriticPolicy
+from lightning_rl.nn.distributions import GaussianHead
+
+_PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
+
+
+class Health:
+    """Every rank must call this, as the explained variance is taken over all their steps."""
+
+    def __init__(self, policy: ActorCriticPolicy, probe: Tensor) -> None:
+        self._policy, self._probe = policy, probe
+        self._explained = ExplainedVariance().to(policy.device).set_dtype(torch.float64)
+
+    @torch.no_grad()
+    def __call__(self, batch: Batch) -> dict[str, float]:
+        policy, explained, counted = self._policy, self._explained, batch.weight > 0
+        explained.reset()
+        explained.update(batch.value[counted].double(), batch.target[counted].double())
+        return {
+            "value/explained_variance": float(torch.as_tensor(explained.compute()).nan_to_num()),
+            "value/probe": float(policy.value(self._probe, policy.initial_state(1))),
+            "norm/weights": float(torch.nn.utils.get_total_norm(policy.parameters())),
+        }
+
+
+@torch.no_grad()
+def histograms(policy: ActorCriticPolicy, observation: Tensor, state: Tensor) -> dict[str, float]:
+    """Percentiles of each parameter, its gradient, and a Gaussian policy's means and sigmas."""
+    samples: dict[str, Tensor] = {}
+    for name, parameter in policy.named_parameters():
+        samples[f"weights/{name}"] = parameter
+        if parameter.grad is not None:
+            samples[f"gradients/{name}"] = parameter.grad
+    if isinstance(policy.head, GaussianHead):
+        outputs, _ = policy.actor_outputs(observation, state)
+        samples["mean"], log_sigma = policy.head.mean_and_log_sigma(outputs)
+        samples["sigma"] = log_sigma.exp()
+    return {
+        f"histogram/{name}/p{percentile}": float(value)
+        for name, tensor in samples.items()
+        for percentile, value in zip(
+            _PERCENTILES, np.percentile(tensor.cpu().numpy(), _PERCENTILES), strict=True
+        )
+    }

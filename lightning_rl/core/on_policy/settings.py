@@ -1,0 +1,54 @@
+"""The keys of the `algorithm` section that A2C and PPO have in common."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from lightning_rl.core.schedules import Schedule
+from lightning_rl.errors import SettingError
+from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt, Range
+
+_Beta = Annotated[float, Range(ge=0, lt=1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicySettings:
+    gamma: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+    entropy_weight: NonNegative = 0.0
+    value_weight: NonNegative = 0.5
+    normalize_advantages: bool = True
+
+    rollout_steps: PositiveInt = 128
+    whole_episodes: bool = False
+    weighting: Literal["steps", "episodes"] = "steps"
+    warmup_steps: NonNegativeInt = 0
+
+    normalize_rewards: bool = False
+    reward_scale: Positive = 1.0
+    reward_clip: Positive | None = None
+
+    optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
+    lr: Positive = 3e-4
+    critic_lr: Positive | None = None  # gives the critic an optimiser of its own
+    lr_schedule: Schedule = "constant"
+    betas: tuple[_Beta, _Beta] = (0.9, 0.999)
+    max_grad_norm: Positive | None = 0.5
+    max_grad_value: Positive | None = None
+    critic_max_grad_value: Positive | None = None
+
+    sigma: Positive | Literal["learned", "state"] = "learned"
+    initial_sigma: Positive = 1.0
+    tanh_mean: bool = False
+
+    histograms: bool = False
+    compile: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.whole_episodes and self.weighting == "episodes":
+            raise _needs("weighting", "whole_episodes=true")
+        if self.critic_max_grad_value and not self.critic_lr:
+            raise _needs("critic_max_grad_value", "critic_lr")
+
+
+def _needs(key: str, other: str) -> SettingError:
+    return SettingError(f"algorithm.{key}", f"algorithm.{key} needs algorithm.{other}")

@@ -1,0 +1,75 @@
+"""What a checkpoint holds beyond Lightning's weights and optimisers, and going on from it."""
+
+import logging
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.streams import GlobalStreams, Stream
+from lightning_rl.envs.seeding import derive_seed
+
+logger = logging.getLogger(__name__)
+
+
+class Stateful(Protocol):
+    """Its state is CPU tensors and plain Python data, which `weights_only=True` can load."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, saved: dict[str, Any], /) -> Any: ...
+
+
+S = TypeVar("S", bound=Stateful)
+
+
+class LocalState:
+    """The parts that differ between ranks, by name. Lightning saves only rank 0's module.
+
+    `saved` is what `gather` returned before the run was stopped. It is restored exactly on the same
+    number and kind of devices. Otherwise every part starts afresh, on streams not used before,
+    except those with a `load_from_ranks(states, ranks)` that can take their share of the old ones.
+    """
+
+    def __init__(
+        self, seed: int, ranks: Ranks, env_steps: int, saved: dict[str, Any] | None
+    ) -> None:
+        self._ranks = ranks
+        self._device = torch.device(ranks.device)
+        self._parts: dict[str, Stateful] = {}
+        self._saved: list[dict[str, Any]] = saved["ranks"] if saved else []
+        before = saved and f"{len(saved['ranks'])} x {saved['device']}"
+        now = f"{ranks.size} x {self._device.type}"
+        self._is_exact = before == now
+        if saved and not self._is_exact:
+            logger.warning(
+                "the devices have changed from %s to %s; going on from fresh episodes", before, now
+            )
+        self.seed = derive_seed(seed, "resumed", env_steps) if env_steps else seed
+        GlobalStreams.seed(derive_seed(self.seed, "globals", ranks.index))
+
+    def keep(self, name: str, part: S) -> S:
+        """Save `part` with every checkpoint, and restore it when a run is resumed."""
+        self._parts[name] = part
+        return part
+
+    def generator(self, purpose: str, same_on_all_ranks: bool = False) -> torch.Generator:
+        """A new random stream on the training device, which is saved like any part."""
+        rank = "all" if same_on_all_ranks else self._ranks.index
+        stream = Stream(derive_seed(self.seed, purpose, rank), self._device)
+        return self.keep(f"stream/{purpose}", stream).generator
+
+    def restore(self) -> None:
+        """Load every part that has been kept. Called once, when all have been."""
+        self.keep("globals", GlobalStreams())  # last, as replaying episodes may draw from them
+        for name, part in self._parts.items():
+            states = [parts[name] for parts in self._saved if name in parts]
+            if self._is_exact and name in self._saved[self._ranks.index]:
+                part.load_state_dict(self._saved[self._ranks.index][name])
+            elif states and hasattr(part, "load_from_ranks"):
+                part.load_from_ranks(states, self._ranks)
+        self._saved = []
+
+    def gather(self) -> dict[str, Any]:
+        own = {name: part.state_dict() for name, part in self._parts.items()}
+        return {"device": self._device.type, "ranks": self._ranks.gather(own)}

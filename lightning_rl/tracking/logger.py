@@ -1,0 +1,174 @@
+"""The Lightning logger that records one MLflow run."""
+
+import os
+import re
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal
+
+from pytorch_lightning.loggers import Logger
+
+from lightning_rl.errors import InputError
+from lightning_rl.files import replacing
+from lightning_rl.tracking import record
+from lightning_rl.tracking.config import DEFAULT_EXPERIMENT, TrackingConfig
+from lightning_rl.tracking.outbox import Envelope, Outbox
+from lightning_rl.tracking.uploader import MetricUploader
+from lightning_rl.tracking.uri import address, runs_folder, tracking_uri
+
+
+class RunLogger(Logger):
+    """Records a run between `start` and `finish`, and does nothing outside them.
+
+    Only global rank 0 starts its logger. Lightning's own `MLFlowLogger` is not used because it
+    logs synchronously, raises when the server is away, and cannot reopen a run.
+    """
+
+    def __init__(self, config: TrackingConfig, default_name: str) -> None:
+        super().__init__()
+        self.config = config
+        self._name = config.run_name or default_name
+        self._key: str | None = None
+        self._envelope: Envelope | None = None
+        self._live: tuple[Outbox, MetricUploader] | None = None
+        self._checkpoint_dir: Path | None = None
+        self._artifacts: Path | None = None
+        self._upload_sizes: dict[str, int] = {}
+        self._step = 0
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def version(self) -> str | None:
+        return self.run_id
+
+    @property
+    def run_id(self) -> str | None:
+        """MLflow's id for the run: None with tracking off, or until the store first answers."""
+        return self._envelope.run_id if self._envelope else None
+
+    @property
+    def checkpoint_dir(self) -> Path:
+        """Where to write checkpoints: in a local store, among the run's own artifacts."""
+        if self._checkpoint_dir is None:
+            raise RuntimeError("a RunLogger has no checkpoint folder before start()")
+        return self._checkpoint_dir
+
+    def identity(self) -> dict[str, str | None]:
+        """What a checkpoint must keep for `start` to reopen this run."""
+        return {"key": self._key, "run_id": self.run_id}
+
+    def start(
+        self, stored_config: Mapping[str, Any], resumed: Mapping[str, Any] | None = None
+    ) -> None:
+        """Create the run, or reopen the one whose `identity()` was `resumed`."""
+        self._key = _identifier(resumed, "key") or uuid.uuid4().hex
+        try:
+            if self.config.enabled:
+                self._open(self._key, stored_config, resumed)
+            folder = self._artifacts or runs_folder() / "local" / self._key
+            self._checkpoint_dir = folder / "checkpoints"
+            self._checkpoint_dir.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            self.finish("FAILED")
+            raise InputError(f"cannot write to {error.filename}: {error.strerror}") from error
+
+    def _open(self, key: str, config: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> None:
+        uri = tracking_uri(self.config.uri)
+        self._envelope = Envelope(
+            store=address(uri),
+            key=key,
+            attempt=_now(),
+            experiment=self.config.experiment or DEFAULT_EXPERIMENT,
+            name=self._name,
+            config=record.public(config),
+            tags=record.provenance() | record.flatten(self.config.tags),
+            resumed=resumed is not None,
+            run_id=_identifier(resumed, "run_id"),
+        )
+        outbox = Outbox.create(self._envelope)
+        uploader = MetricUploader(outbox, uri)
+        self._artifacts = uploader.start()
+        self._live = outbox, uploader
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        """Record values at an environment step (by default, the last one given)."""
+        if self._live:
+            self._step = self._step if step is None else int(step)
+            values = {str(key): float(value) for key, value in metrics.items()}
+            self._append("metrics", _now(), self._step, values)
+
+    def set_tag(self, key: str, value: str) -> None:
+        """Have a tag set on the run."""
+        if self._live:
+            self._append("tags", record.flatten({key: value}))
+
+    def log_file(self, path: str | Path, folder: str | None = None) -> None:
+        """Have the file sent as an artifact. If it is replaced first, only the new one is."""
+        if not self._live:
+            return
+        path = Path(path).resolve()
+        name = _artifact_name(f"{folder}/{path.name}" if folder else path.name)
+        if self._artifacts and path == (self._artifacts / name).resolve():
+            return
+        outbox = self._live[0].folder.resolve()
+        self._upload_sizes[name] = path.stat().st_size if path.is_file() else 0
+        # A path within the project is kept relative, so that it holds if the project is moved.
+        inside = path.is_relative_to(outbox.parents[2])
+        self._append("file", name, os.path.relpath(path, outbox) if inside else str(path))
+
+    def log_artifact_bytes(self, name: str, data: bytes) -> None:
+        """Have `data` stored as the artifact `name`, which may include folders."""
+        if not self._live:
+            return
+        outbox, uploader = self._live
+        name = _artifact_name(name)
+        try:
+            with replacing((self._artifacts or outbox.folder / "files") / name) as scratch:
+                scratch.write_bytes(data)
+        except OSError as error:
+            uploader.warn(f"{name} could not be written: {error.strerror}")
+        if not self._artifacts:
+            self._append("file", name, f"files/{name}")
+
+    def finish(self, status: Literal["FINISHED", "FAILED", "KILLED"]) -> None:
+        """End the run. What the store does not take within a bounded time stays on disk."""
+        if self._live:
+            self._append("end", status, _now())
+            (_, uploader), self._live = self._live, None
+            uploader.close(sum(self._upload_sizes.values()))
+
+    def _append(self, *event: Any) -> None:
+        assert self._live is not None
+        outbox, uploader = self._live
+        try:
+            outbox.append(*event)
+        except OSError as error:
+            uploader.warn(f"some could not be written down: {error.strerror}")
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """Nothing: `start` records the whole config."""
+
+    def finalize(self, status: str) -> None:
+        """Nothing: Lightning cannot tell a stopped run from a finished one. See `finish`."""
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def _identifier(identity: Mapping[str, Any] | None, field: str) -> str | None:
+    """An id from a checkpoint, if it looks like one: it goes into paths and queries."""
+    value = (identity or {}).get(field)
+    return value if isinstance(value, str) and re.fullmatch(r"[0-9a-f]{32}", value) else None
+
+
+def _artifact_name(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError(f"the artifact name '{name}' is not a path within the run's folder")
+    return str(path)

@@ -1,0 +1,115 @@
+"""A folder that holds what one attempt at a run has logged, until the store has all of it."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from lightning_rl.files import replacing
+from lightning_rl.tracking.uri import runs_folder
+
+
+@dataclass
+class Envelope:
+    """Which run an outbox belongs to, and how far its delivery has got."""
+
+    store: str  # without credentials
+    key: str  # shared by all attempts at a run
+    attempt: int  # its start, in milliseconds
+    experiment: str
+    name: str
+    config: dict[str, Any]
+    tags: dict[str, str]
+    resumed: bool
+    run_id: str | None
+
+    opened: bool = False  # the store has the run and its parameters
+    repeats: bool = False  # steps that the store has already would come out the same
+    offset: int = 0  # bytes of the journal dealt with
+    files: dict[str, str] = field(default_factory=dict)  # artifact name -> path, still to send
+    end: tuple[str, int] | None = None  # status and time
+
+
+class Outbox:
+    """An append-only journal of events, with its `Envelope`. One process holds it at a time.
+
+    Training only appends, and delivery only reads the journal and saves the envelope, so the two
+    threads never wait for each other. The lock dies with its process.
+    """
+
+    def __init__(self, folder: Path, envelope: Envelope, lock: FileLock) -> None:
+        self.folder = folder
+        self.envelope = envelope
+        self._lock = lock
+        self._journal = (folder / "journal").open("ab", buffering=0)
+
+    @classmethod
+    def create(cls, envelope: Envelope) -> Self:
+        folder = outboxes_folder() / f"{envelope.attempt}-{envelope.key}"
+        folder.mkdir(parents=True)
+        lock = FileLock(folder / "lock", thread_local=False)
+        lock.acquire()
+        outbox = cls(folder, envelope, lock)
+        outbox.save()
+        return outbox
+
+    @classmethod
+    def abandoned(cls, root: Path, key: str = "*") -> Iterator[Self]:
+        """Take, oldest first, each outbox under `root` that no live process holds."""
+        for path in sorted(root.glob(f"*-{key}/envelope.json")):
+            lock = FileLock(path.with_name("lock"), thread_local=False)
+            try:
+                lock.acquire(blocking=False)
+                outbox = cls(path.parent, Envelope(**json.loads(path.read_bytes())), lock)
+            except (Timeout, OSError, ValueError, TypeError):
+                lock.release()
+                continue
+            try:
+                yield outbox
+            finally:
+                outbox.release()
+
+    def append(self, *event: Any) -> None:
+        # The leading newline keeps an event apart from one that a full disk cut short.
+        self._journal.write(f"\n{json.dumps(event)}\n".encode())
+
+    def read(self, max_bytes: int = 1 << 16) -> tuple[list[list[Any]], int]:
+        """The next undelivered events, and the offset that follows them."""
+        offset, events = self.envelope.offset, []
+        with (self.folder / "journal").open("rb") as journal:
+            journal.seek(offset)
+            for line in journal.readlines(max_bytes):
+                if not line.endswith(b"\n"):
+                    break
+                offset += len(line)
+                try:
+                    events.append(json.loads(line))
+                except ValueError:
+                    continue
+        return events, offset
+
+    def save(self) -> None:
+        with replacing(self.folder / "envelope.json") as scratch:
+            scratch.write_text(json.dumps(asdict(self.envelope)))
+
+    def release(self) -> None:
+        self._journal.close()
+        self._lock.release()
+
+    def discard(self) -> None:
+        (self.folder / "envelope.json").unlink(missing_ok=True)
+        self.release()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def outboxes_folder() -> Path:
+    return runs_folder() / "pending"
+
+
+def has_outbox(key: str) -> bool:
+    """Whether the run with this key is going on in this folder, or has something to deliver."""
+    return key.isalnum() and any(outboxes_folder().glob(f"*-{key}/envelope.json"))

@@ -1,0 +1,94 @@
+"""What MLflow is told about a run: parameters, provenance, and names that it accepts."""
+
+import functools
+import getpass
+import hashlib
+import json
+import platform
+import re
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
+
+from lightning_rl import __version__
+from lightning_rl.tracking.uri import without_credentials
+
+KEY_TAG = "lightning_rl.key"  # names a run before the store has given it an id
+ATTEMPTS_TAG = "lightning_rl.attempts"  # when it was started and resumed, in milliseconds
+KIND_TAG = "lightning_rl.kind"  # on runs that train nothing: "sweep" or "comparison"
+PRUNED_TAG = "lightning_rl.pruned"  # a search stopped it, at this step
+CHANGED_PREFIX = "resumed."  # MLflow's parameters cannot change, so new values are tags
+
+_MAX_KEY, _MAX_VALUE = 230, 5000
+_PACKAGES = ("torch", "pytorch-lightning", "gymnasium", "numpy", "mlflow", "omegaconf")
+
+
+@functools.lru_cache(maxsize=4096)
+def safe_key(key: str) -> str:
+    """`key` if MLflow accepts it; else a near spelling, with a hash so that no two keys merge."""
+    parts = re.sub(r"[^\w./ -]", "_", key).split("/")
+    safe = "/".join(part for part in parts if part.strip(".")).removeprefix("..")[:_MAX_KEY]
+    if key and safe == key:
+        return key
+    digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:4]
+    return f"{safe.lstrip('.')}-{digest}"
+
+
+def public(value: Any) -> Any:
+    """A config as plain JSON data, with no password left in any URI."""
+    if isinstance(value, Mapping):
+        return {str(key): public(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [public(item) for item in value]
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    return without_credentials(str(value))
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    """Dotted keys and their values as text, in the spelling that an override would use."""
+    flat: dict[str, str] = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            flat[safe_key(prefix + key)] = text[:_MAX_VALUE]
+    return flat
+
+
+def current_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:
+    """A run's parameters, with the changes that its resumes made."""
+    changes = {
+        key.removeprefix(CHANGED_PREFIX): value
+        for key, value in tags.items()
+        if key.startswith(CHANGED_PREFIX)
+    }
+    return {**params, **changes}
+
+
+def attempts(tags: Mapping[str, str]) -> list[int]:
+    """The times at which a run was started and resumed."""
+    return [int(time) for time in tags.get(ATTEMPTS_TAG, "").split(",") if time.isdecimal()]
+
+
+def provenance() -> dict[str, str]:
+    """Tags for the user, the package versions, and the git commit of the current folder."""
+    tags = {"version.lightning_rl": __version__, "version.python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            tags[f"version.{package}"] = metadata.version(package)
+    with suppress(KeyError, OSError):
+        tags["mlflow.user"] = getpass.getuser()
+    with suppress(OSError, subprocess.SubprocessError):
+        tags["mlflow.source.git.commit"] = _git("rev-parse", "HEAD")
+        tags["git.dirty"] = json.dumps(bool(_git("status", "--porcelain", "--untracked-files=no")))
+    return tags
+
+
+def _git(*arguments: str) -> str:
+    command = ["git", "--no-optional-locks", *arguments]
+    done = subprocess.run(command, capture_output=True, timeout=5, check=True)
+    return done.stdout.decode(errors="replace").strip()

@@ -1,0 +1,133 @@
+"""The background thread that delivers a live run's outbox."""
+
+import logging
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from lightning_rl.errors import InputError
+from lightning_rl.tracking import sqlite, store
+from lightning_rl.tracking.delivery import Delivery, deliver_abandoned
+from lightning_rl.tracking.outbox import Outbox
+from lightning_rl.tracking.uri import is_server, sqlite_file
+
+log = logging.getLogger(__name__)
+
+INTERVAL_SECONDS = 5.0
+START_SECONDS = 5.0  # how long training waits for a server's first answer
+FINISH_SECONDS = 20.0
+_UPLOAD_BYTES_PER_SECOND = 2e6
+_MAX_UPLOAD_SECONDS = 100.0
+_REFUSALS = ("UNAUTHENTICATED", "PERMISSION_DENIED", "INVALID_PARAMETER_VALUE")
+
+
+class MetricUploader:
+    """Sends an outbox every few seconds, and keeps trying while the store is away."""
+
+    def __init__(self, outbox: Outbox, uri: str) -> None:
+        self._outbox = outbox
+        self._uri = uri
+        self._delivery: Delivery | None = None
+        self._error: Exception | None = None
+        self._warned = False
+        self._tried = threading.Event()
+        self._training = threading.Event()
+        self._closing = threading.Event()
+        self._cancelled = False
+        self._thread = threading.Thread(target=self._work, name="mlflow-uploader", daemon=True)
+
+    def start(self) -> Path | None:
+        """Open the run if the store answers in time. Return its artifact folder, if local."""
+        store.import_mlflow()
+        if is_server(self._uri):
+            store.open_client(self._uri)  # contacts nobody, but keeps imports out of the wait
+        self._thread.start()
+        # A SQLite file answers or fails in a bounded time; a host on the network may do neither.
+        if not self._tried.wait(None if sqlite_file(self._uri) else START_SECONDS):
+            self._error = TimeoutError("no answer")
+        error = self._error
+        self._cancelled = isinstance(error, InputError) or _is_refusal(error)
+        self._training.set()
+        if error is not None and self._cancelled:
+            self._outbox.discard()
+            if isinstance(error, InputError):
+                raise error
+            where = self._outbox.envelope.store
+            raise InputError(f"the MLflow store {where} refused the run: {store.brief(error)}")
+        if error is not None:
+            self.warn(store.brief(error))
+        delivery = self._delivery
+        return store.artifact_folder(delivery.client, delivery.run) if delivery else None
+
+    def close(self, upload_bytes: int) -> None:
+        """Make one last delivery, and wait a bounded time for it."""
+        uploading = min(upload_bytes / _UPLOAD_BYTES_PER_SECOND, _MAX_UPLOAD_SECONDS)
+        patience = START_SECONDS if self._error else FINISH_SECONDS + uploading
+        self._closing.set()
+        self._thread.join(patience)
+        if self._thread.is_alive() and self._outbox.folder.exists():
+            self.warn("no answer")
+
+    def warn(self, cause: str) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "MLflow at %s is not taking this run's records (%s). They are kept in %s and sent "
+                "when it is back; after the run, `python -m lightning_rl sync` sends them.",
+                *(self._outbox.envelope.store, cause, self._outbox.folder.parent),
+            )
+
+    def _work(self) -> None:
+        try:
+            self._connect()
+        except Exception as error:
+            self._error = error
+        self._tried.set()
+        self._training.wait()
+        if self._cancelled:
+            return
+        if self._delivery is not None:
+            self._deliver_others()
+        while not self._closing.wait(INTERVAL_SECONDS):
+            self._send()
+        if self._send():
+            self._outbox.discard()
+        else:
+            self._outbox.release()
+
+    def _connect(self) -> Delivery:
+        if self._delivery is None:
+            client = store.open_client(self._uri)
+            if database := sqlite_file(self._uri):
+                sqlite.check(database, write=True)
+            envelope = self._outbox.envelope
+            # Earlier attempts go first, so that their status does not overwrite this one's.
+            for earlier in Outbox.abandoned(self._outbox.folder.parent, envelope.key):
+                if earlier.envelope.store == envelope.store:
+                    deliver_abandoned(earlier, client)
+            self._delivery = Delivery(self._outbox, client)
+        return self._delivery
+
+    def _send(self) -> bool:
+        try:
+            self._connect().send()
+        except Exception as error:  # whatever went wrong, training goes on
+            self._error = error
+            self.warn(store.brief(error))
+        else:
+            self._error = None
+        return self._error is None
+
+    def _deliver_others(self) -> None:
+        """Send what other runs left for this store. Those that fail stay for `sync` to report."""
+        for other in Outbox.abandoned(self._outbox.folder.parent):
+            if other.envelope.store == self._outbox.envelope.store:
+                with suppress(Exception):
+                    deliver_abandoned(other, self._connect().client)
+            if self._closing.is_set():
+                return
+
+
+def _is_refusal(error: Exception | None) -> bool:
+    """Whether the store answered, and would give the same answer however often it was asked."""
+    return getattr(error, "error_code", None) in _REFUSALS
