@@ -17,6 +17,8 @@ from lightning_rl.errors import InputError, suggestion
 from lightning_rl.schema.scalars import Mismatch, Reference
 
 _PACKAGE = "lightning_rl"
+# Class paths that earlier releases stored in checkpoints.
+_MOVED = {"lightning_rl.algorithms.dqn.federated:DQN": "lightning_rl.algorithms.dqn:DQN"}
 _FORMS = "package.module.Name, package.module:Name or path/to/file.py:Name"
 _allowed: ContextVar[Collection[str] | None] = ContextVar("allowed_imports", default=None)
 
@@ -94,6 +96,7 @@ def import_object(path: str) -> Any:
     """The object at `package.module.Name`, `package.module:Name` or `path/to/file.py:Name`."""
     if isinstance(path, Reference):
         return path.target
+    path = _MOVED.get(path, path)
     location, _, name = path.rpartition(":" if ":" in path else ".")
     if "<" in name:
         raise InputError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from lightning_rl.core.on_policy.base import OnPolicy
-from lightning_rl.core.on_policy.batch import Batch, balance
+from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.on_policy.settings import OnPolicySettings
 from lightning_rl.functional.losses import policy_gradient_loss, value_loss
 from lightning_rl.schema import Fraction, Positive, PositiveInt
@@ -24,17 +24,11 @@ class A2C(OnPolicy):
 
     Settings = A2CSettings
 
-    def start(self) -> None:
-        super().start()
-        self._numpy_gradient = self._make_numpy_gradient(A2C)
-
     def update(self, batch: Batch) -> None:
-        (batch,) = balance([batch], self.ranks, self.settings.normalize_advantages)
-        if self._numpy_gradient and self._numpy_gradient.takes(batch):
-            self._numpy_gradient(batch)
-            self._step_on_numpy_gradient()
-        else:
-            self.step(self.compiled(self.loss)(batch))
+        self.captured(self.train_minibatch, self.obstacle)(batch)
+
+    def train_minibatch(self, batch: Batch) -> None:
+        self.step(self.loss(batch.balanced(1, self.ranks, self.settings.normalize_advantages)))
 
     def loss(self, batch: Batch) -> Tensor:
         log_prob, entropy, value = self.score(batch)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from lightning_rl.algorithms.dqn.learner import QLearning
+from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.dqn.settings import QSettings
 from lightning_rl.nn.branching import WITH_BINS
 from lightning_rl.nn.q_policy import QPolicy
@@ -17,7 +17,7 @@ class BranchingSettings(QSettings):
     dueling: bool = True
 
 
-class BranchingDQN(QLearning):
+class BranchingDQN(DQN):
     """Each action dimension values its own bins, and Q is the mean of the values chosen.
 
     The best action is then the best bin of each dimension, so the update is DQN's own.

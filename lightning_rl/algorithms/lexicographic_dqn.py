@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_rl.algorithms.branching_dqn import BranchingDQN, BranchingSettings
 from lightning_rl.algorithms.dqn.variants import Double
@@ -14,6 +14,7 @@ from lightning_rl.errors import SettingError
 from lightning_rl.functional.q_learning import action_value
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.lexicographic import LexicographicPolicy
+from lightning_rl.nn.precision import FullPrecisionModule
 from lightning_rl.nn.q_policy import QPolicy
 from lightning_rl.schema import Fraction, NonNegative, Positive
 
@@ -77,14 +78,13 @@ class LexicographicDQN(BranchingDQN):
     def discounts(self) -> float | list[float]:
         return self.gammas if self.interface.reward_shape else self.gammas[0]
 
-    def update(self, batch: ReplayBatch) -> Tensor:
-        errors, value, target = self.compiled(self.errors)(batch)
+    def train_minibatch(self, batch: ReplayBatch) -> Tensor:
+        errors, value, target = self.errors(batch)
         losses = torch.stack([batch.mean(own) for own in errors])
         td_errors = (target - value).abs()
         for objective, loss in enumerate(losses):
             self.metrics.add(f"loss/q_{objective}", loss)
-            if self.is_reporting:
-                self.metrics.add(f"value/q_mean_{objective}", value[objective].mean())
+            self.metrics.add(f"value/q_mean_{objective}", value[objective].mean())
 
         if self.gate is not None:
             is_open = self.gate(self.ranks.sum(losses.detach()) / self.ranks.size)
@@ -92,7 +92,7 @@ class LexicographicDQN(BranchingDQN):
             self.metrics.add("schedule/objectives_trained", is_open.sum())
         loss = losses.mean()
         self.metrics.add("loss/q", loss)
-        self.descend(loss, max_norm=self.settings.max_grad_norm)
+        self.gradient_step(loss, max_norm=self.settings.max_grad_norm)
         return td_errors.mean(0)
 
     def predictions(self, batch: ReplayBatch) -> Tensor:
@@ -116,7 +116,7 @@ class LexicographicDQN(BranchingDQN):
         return [new[name] for name in names] >= [best[name] for name in names]
 
 
-class LossGate(nn.Module):
+class LossGate(FullPrecisionModule):
     """Lets an objective train, for good, once the loss of the one above is under its threshold.
 
     Losses are averaged over `window` updates, as one minibatch may hold no reward at all.
@@ -137,10 +137,10 @@ class LossGate(nn.Module):
 
     def forward(self, losses: Tensor) -> Tensor:
         """Take in each objective's loss, and say which ones train now."""
-        self.total += losses[:-1]
-        self.count += 1
+        self.total.add_(losses[:-1])
+        self.count.add_(1)
         is_due = self.count % self.window == 0
         has_settled = self.is_open[:-1] & (self.total / self.window < self.thresholds)
         self.is_open[1:] |= is_due & has_settled
-        self.total *= ~is_due
+        self.total.mul_(~is_due)
         return self.is_open

@@ -1,16 +1,17 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lightning_rl.core.capture import live
 from lightning_rl.core.on_policy.base import OnPolicy
-from lightning_rl.core.on_policy.batch import Batch, balance
+from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.on_policy.settings import OnPolicySettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.schedules import Schedule, scheduled
@@ -20,6 +21,7 @@ from lightning_rl.functional.losses import (
     clipped_value_loss,
     value_loss,
 )
+from lightning_rl.nn.modes import evaluating
 from lightning_rl.schema import Positive, PositiveInt
 
 
@@ -31,6 +33,10 @@ class PPOSettings(OnPolicySettings):
     clip_schedule: Schedule = "constant"
     value_clip: Positive | None = None
     max_kl: Positive | None = None
+
+
+class _MovedTooFar(Exception):
+    """The policy is further than `max_kl` from the one that acted, which ends the update."""
 
 
 class PPO(OnPolicy):
@@ -47,34 +53,39 @@ class PPO(OnPolicy):
     def start(self) -> None:
         super().start()
         self._order = self.local.generator("minibatches")
-        clips_values = self.settings.value_clip is not None
-        self._numpy_gradient = None if clips_values else self._make_numpy_gradient(PPO)
 
     def update(self, batch: Batch) -> None:
         settings = self.settings
         clip: Any = scheduled(settings.clip, settings.clip_schedule, self.progress)
-        if self.compiles:  # a number would be compiled in, anew for each of its values
-            clip = batch.weight.new_full((), clip)
-        with torch.no_grad():  # in one batch, which is cheaper than step by step while acting
+        if settings.clip_schedule != "constant":
+            clip = batch.advantage.new_full((), clip)
+        with torch.no_grad(), evaluating(self.policy):  # cheaper than step by step while acting
             batch = batch._replace(log_prob=self.score(batch).log_prob)
 
-        for epoch, minibatch in self._minibatches(batch):
-            step, log_ratio = self._prepare_step(minibatch, clip)
-            if settings.max_kl or (epoch == settings.epochs - 1 and self.is_reporting):
-                kl = minibatch.mean(approximate_kl(log_ratio))
-                clipped = log_ratio.expm1().abs() > clip
-                self.metrics.add("policy/approx_kl", kl)
-                self.metrics.add("policy/clip_fraction", minibatch.mean(clipped.float()))
-                if settings.max_kl and self.ranks.sum(kl) / self.ranks.size > settings.max_kl:
-                    return
-            step()
+        train_minibatch = self.captured(self.train_minibatch, self.obstacle)
+        with suppress(_MovedTooFar):
+            for epoch, minibatch in self._minibatches(batch):
+                is_measured = bool(settings.max_kl) or (
+                    epoch == settings.epochs - 1 and self.is_reporting
+                )
+                train_minibatch(minibatch, clip, is_measured)
 
-    def _prepare_step(self, batch: Batch, clip: Any) -> tuple[Callable[[], None], Tensor]:
-        """The gradient step on a minibatch, not yet taken, and each step's `log(new / old)`."""
-        if self._numpy_gradient and self._numpy_gradient.takes(batch):
-            return self._step_on_numpy_gradient, self._numpy_gradient(batch, clip)
-        loss, log_ratio = self.compiled(self.loss)(batch, clip)
-        return partial(self.step, loss), log_ratio
+    def train_minibatch(self, batch: Batch, clip: float | Tensor, is_measured: bool) -> None:
+        """One gradient step, unless the policy has already moved too far."""
+        loss, log_ratio = self.loss(batch, clip)
+        if is_measured:
+            kl = batch.mean(approximate_kl(log_ratio))
+            clipped = (log_ratio.expm1().abs() > clip).to(log_ratio.dtype)
+            self.metrics.add("policy/approx_kl", kl)
+            self.metrics.add("policy/clip_fraction", batch.mean(clipped))
+            if self.settings.max_kl:
+                self._stop_above(self.settings.max_kl, kl)
+        self.step(loss)
+
+    @live
+    def _stop_above(self, max_kl: float, kl: Tensor) -> None:
+        if self.ranks.sum(kl) / self.ranks.size > max_kl:
+            raise _MovedTooFar
 
     def loss(self, batch: Batch, clip: float | Tensor) -> tuple[Tensor, Tensor]:
         """The loss of a minibatch, and each step's `log(new / old)` with no gradient."""
@@ -100,6 +111,7 @@ class PPO(OnPolicy):
             count = min(count, len(batch.state))
         for epoch in range(settings.epochs):
             if count > 1 or epoch == 0:
-                parts = batch.split(count, self._order)
-                minibatches = balance(parts, self.ranks, settings.normalize_advantages)
+                dealt = batch.shuffled(self._order) if count > 1 else batch
+                dealt = dealt.balanced(count, self.ranks, settings.normalize_advantages)
+                minibatches = dealt.split(count)
             yield from ((epoch, minibatch) for minibatch in minibatches)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from lightning_rl.core.off_policy.critics import CriticSettings, QActorCritic
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.nn.continuous import SquashedGaussianPolicy
+from lightning_rl.nn.precision import full_precision
 from lightning_rl.schema import Positive
 
 
@@ -41,16 +42,16 @@ class SAC(QActorCritic):
         if not self.settings.learn_temperature:  # the config's holds, not a checkpoint's
             self.log_temperature.fill_(math.log(self.settings.initial_temperature))
 
-    def update(self, batch: ReplayBatch) -> Tensor:
+    def train_minibatch(self, batch: ReplayBatch) -> Tensor:
         draws = self.draw_noise(batch), self.draw_noise(batch)
-        loss, errors = self.compiled(self.loss)(batch, *draws)
-        self.descend(loss)
+        loss, errors = self.loss(batch, *draws)
+        self.gradient_step(loss)
         self.move_targets()
         return errors
 
     def loss(self, batch: ReplayBatch, next_draw: Tensor, draw: Tensor) -> tuple[Tensor, Tensor]:
         """The sum of the three losses, and the sizes of the TD errors."""
-        policy, temperature = self.policy, self.log_temperature.detach().exp()
+        policy, temperature = self.policy, full_precision(self.log_temperature.detach()).exp()
         x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
 
         with torch.no_grad():
@@ -59,7 +60,7 @@ class SAC(QActorCritic):
         critic_loss, errors = self.critic_loss(x, batch, next_q - temperature * next_log_prob)
 
         action, log_prob = policy.sample(x, draw)
-        actor_loss = batch.mean(temperature * log_prob - self.judge(x, action).amin(0))
+        actor_loss = batch.mean(temperature * log_prob - self.action_values(x, action).amin(0))
 
         entropy = -log_prob.detach().mean()
         temperature_loss = self.log_temperature * (entropy - self.target_entropy)

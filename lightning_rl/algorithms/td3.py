@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from lightning_rl.core.off_policy.critics import CriticSettings, QActorCritic
-from lightning_rl.core.off_policy.targets import Follower, frozen_copy
+from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.functional.squashing import smoothed_action
 from lightning_rl.nn.continuous import DeterministicPolicy
+from lightning_rl.nn.precision import full_precision
 from lightning_rl.schema import NonNegative, PositiveInt
 
 
@@ -41,13 +42,16 @@ class TD3(QActorCritic):
 
     def start(self) -> None:
         super().start()
-        self.followers.append(Follower(self.target_actor, self.policy.actor))
+        self.target_updaters.append(TargetUpdater(self.target_actor, self.policy.actor))
 
     def update(self, batch: ReplayBatch) -> Tensor:
         self.updates += 1
         moves_actor = self.updates % self.settings.policy_delay == 0
-        loss, errors = self.compiled(self.loss)(batch, self.draw_noise(batch), moves_actor)
-        self.descend(loss)
+        return self.captured(self.train_minibatch)(batch, moves_actor)
+
+    def train_minibatch(self, batch: ReplayBatch, moves_actor: bool) -> Tensor:
+        loss, errors = self.loss(batch, self.draw_noise(batch), moves_actor)
+        self.gradient_step(loss)
         if moves_actor:
             self.move_targets()
         return errors
@@ -58,14 +62,17 @@ class TD3(QActorCritic):
         x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
 
         with torch.no_grad():
-            aim, noise = self.target_actor(next_x).float().tanh(), settings.target_noise * draw
+            aim, noise = (
+                full_precision(self.target_actor(next_x)).tanh(),
+                settings.target_noise * draw,
+            )
             next_action = smoothed_action(aim, noise, settings.target_noise_clip)
             next_q = self.target_critics(next_x, next_action).amin(0)
         critic_loss, errors = self.critic_loss(x, batch, next_q)
         if not with_actor:
             return critic_loss, errors
 
-        actor_loss = -batch.mean(self.judge(x, policy.actor(x).tanh())[0])
+        actor_loss = -batch.mean(self.action_values(x, policy.actor(x).tanh())[0])
         self.metrics.add("loss/policy", actor_loss)
         return critic_loss + actor_loss, errors
 

@@ -38,6 +38,7 @@ class _TopLevel:
     seed: NonNegativeInt = 0
     total_steps: PositiveInt = 100_000
     threads: PositiveInt | None = None
+    fast_path: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,18 +4,21 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.core.compiling import check_can_compile, compile_loss
+from lightning_rl.core.capture import Captures, check_can_compile, check_is_method, compile_loss
 from lightning_rl.core.evaluation import EvalConfig, Evaluator
+from lightning_rl.core.loading import constructor_arguments, make_room_for_added
 from lightning_rl.core.loop import EnvStepModule
+from lightning_rl.core.optimization import Optimization, leave_to_later_optimizers, parse_optimizers
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.resumable import LocalState
+from lightning_rl.core.schedules import Schedule
 from lightning_rl.core.streams import seeded_globals
-from lightning_rl.data.checkpoint import FORMAT_VERSION, SECTION
+from lightning_rl.data.checkpoint import FORMAT_VERSION, SECTION, read_checkpoint
 from lightning_rl.data.collector import Collector
 from lightning_rl.data.episodes import Episode, evaluation_statistics, training_statistics
 from lightning_rl.data.memory import check_fits_in_memory
@@ -27,11 +30,11 @@ from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vectorize import make_vector_env
 from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.optimizers import clip_gradient_norm
 from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.spiking.neurons import check_kernels
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
 
-_Loss = TypeVar("_Loss", bound=Callable[..., Any])
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +42,7 @@ class _Budget:
     total_steps: PositiveInt
     seed: NonNegativeInt
     log_every_steps: PositiveInt | None
+    fast_path: bool
 
 
 class Algorithm(EnvStepModule):
@@ -56,7 +60,10 @@ class Algorithm(EnvStepModule):
     takes_vector_rewards: ClassVar[bool] = False
     has_partial_losses: ClassVar[bool] = False  # some backward pass skips trainable parameters
     OwnEvaluator: ClassVar[type | None] = None  # plays and records, if the env is not Gymnasium's
+    # A section of the settings that, when given, makes another class out of the one asked for.
+    wrappers: ClassVar[dict[str, Callable[[type], type]]] = {}
     policy: Policy
+    optimization: Optimization
 
     def __init__(
         self,
@@ -67,26 +74,31 @@ class Algorithm(EnvStepModule):
         network: NetworkConfig | Mapping[str, Any] | None = None,
         eval: EvalConfig | Mapping[str, Any] | None = None,
         log_every_steps: int | None = None,
+        fast_path: bool = True,
         **settings: Any,
     ) -> None:
         given = {"total_steps": total_steps, "seed": seed, "log_every_steps": log_every_steps}
-        budget = parse(_Budget, given)
+        budget = parse(_Budget, given | {"fast_path": fast_path})
         evaluation: EvalConfig = self._section(EvalConfig, "eval", eval)
         eval_every_steps = evaluation.every_steps if evaluation.episodes else None
         super().__init__(budget.total_steps, eval_every_steps, budget.log_every_steps)
-        self.seed = budget.seed
+        self.seed, self.fast_path = budget.seed, budget.fast_path
         self.settings: Any = parse(self.Settings, settings, "algorithm")
+        for key, wrap in self.wrappers.items():
+            if getattr(self.settings, key, None):
+                self.__class__ = wrap(type(self))
         self.network: NetworkConfig = self._section(NetworkConfig, "network", network)
         env = env if isinstance(env, EnvConfig | Mapping) else {"id": env}
         self.env: EnvConfig = self._section(EnvConfig, "env", env)
         self.eval_config = evaluation
         self.collectors: list[Collector] = []
-        # Stepped without Lightning when it has nothing to add, as it costs a tenth of a small step.
-        self.direct_optimizers: tuple[torch.optim.Optimizer, ...] = ()
         self.compiles: bool = getattr(self.settings, "compile", False)
         if self.compiles:
-            check_can_compile(self.network)
+            check_can_compile(self.network, self.fast_path)
         self._compiled: dict[Callable[..., Any], Any] = {}
+        self.captures = Captures(self.fast_path)
+        self._tagged_path: str | None = None
+        self._is_new_run = False  # from weights that an earlier run left
         self._resumed: dict[str, Any] = {}
         self._open_envs = ExitStack()
         with seeded_globals(derive_seed(self.seed, "inspection")):
@@ -143,6 +155,7 @@ class Algorithm(EnvStepModule):
         collector = Collector(
             envs, policy, seed=seed, indices=indices, name=env.name, generator=generator
         )
+        collector.act = self.captures.get(Policy.act, is_update=False)
         self.collectors.append(collector)
         return self.local.keep(name, collector)
 
@@ -152,18 +165,26 @@ class Algorithm(EnvStepModule):
     def fewest_steps_per_rollout(self) -> int:
         return self.settings.rollout_steps * self.env.num_envs
 
-    def compiled(self, loss: _Loss) -> _Loss:
-        """One of this algorithm's methods, compiled if the setting `compile` says so.
+    def captured(self, update: _Method, obstacle: str | None = None) -> _Method:
+        """One of this algorithm's methods on the fast path, unless `obstacle` says why not.
 
-        It should draw no random numbers, and of what changes between calls read only tensors.
+        What changes between its calls must reach it as tensors, of which it reads no value.
         """
+        check_is_method(update, "captured")
+        if listener := self.optimization.listener:
+            obstacle = f"{listener} takes part in each gradient step"
+        return self.captures.get(update, True, obstacle)
+
+    def compiled(self, loss: _Method) -> _Method:
+        """A method through `torch.compile`, if the setting `compile` says so. See `captured`."""
         if not self.compiles:
             return loss
         if loss not in self._compiled:
+            check_is_method(loss, "compiled")
             self._compiled[loss] = compile_loss(loss, self.metrics)
         return self._compiled[loss]
 
-    def descend(
+    def gradient_step(
         self,
         loss: Tensor,
         *optimizers: Any,
@@ -174,31 +195,18 @@ class Algorithm(EnvStepModule):
 
         Each optimiser's gradient is clipped to `max_norm`, and to its entry of `max_values`.
         """
-        optimizers = optimizers or self.direct_optimizers or _as_tuple(self.optimizers())
-        parameters = [
-            [p for group in optimizer.param_groups for p in group["params"]]
-            for optimizer in optimizers
-        ]
-        for parameter in itertools.chain(*parameters):
-            parameter.grad = None
-        if self.direct_optimizers:
-            loss.backward()
-        else:
-            self.manual_backward(loss)  # without which the ranks would drift apart
-        for own, limit in zip(parameters, max_values, strict=False):
-            if limit is not None:
-                nn.utils.clip_grad_value_(own, limit)
-        for optimizer, own in zip(optimizers, parameters, strict=True):
-            if max_norm is not None or self.is_reporting:
-                self.metrics.add("norm/gradient", clip_gradient_norm(own, max_norm))
-            optimizer.step()
-            if optimizer in self.direct_optimizers:
-                self.count_step()
+        self.optimization.step(loss, optimizers, max_norm, max_values)
 
-    def _may_skip_autograd(self, stock: type, methods: Sequence[str]) -> bool:
-        """Whether `methods` are still `stock`'s, uncompiled, and Lightning has nothing to add."""
-        is_stock = all(getattr(type(self), x) is getattr(stock, x) for x in methods)
-        return is_stock and not self.compiles and bool(self.direct_optimizers)
+    descend = gradient_step
+
+    def added_parameters(self, *known: Sequence[nn.Parameter]) -> list[nn.Parameter]:
+        """The trainable parameters besides the `known`: those of modules that a subclass adds."""
+        taken = set(itertools.chain(*known))
+        return [p for p in self.parameters() if p.requires_grad and p not in taken]
+
+    def follow_lr_schedule(self, schedule: Schedule) -> None:
+        if schedule == "linear":
+            self.optimization.learning_rates.scale(1 - self.progress, "algorithm.lr_schedule")
 
     def update_normalizer(self, rollout: Rollout) -> None:
         """Show the policy's normaliser, if it has one, every rank's observations."""
@@ -227,6 +235,7 @@ class Algorithm(EnvStepModule):
         return {
             "seed": self.seed,
             "total_steps": self.total_steps,
+            "fast_path": self.fast_path,
             "algorithm": {"class_path": to_plain(type(self)), **to_plain(self.settings)},
             "network": to_plain(self.network),
             "env": to_plain(self.env),
@@ -235,32 +244,70 @@ class Algorithm(EnvStepModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
+        if stage != "fit":
+            if not self.eval_config.episodes:
+                raise InputError("eval.episodes is 0, which leaves validation nothing to play")
+            return
         self.check(self.ranks)
+        if self._is_new_run:
+            self._is_new_run, self._resumed, self.latest = False, {}, {}
+            self.env_steps, self.train_seconds, self.evaluated_at = 0, 0.0, 0
+
+    def on_fit_start(self) -> None:
+        """The optimisers have been made, and not yet restored."""
+        optimizers = self.trainer.optimizers
+        leave_to_later_optimizers(optimizers, self._outside_policy())
+        self.optimization = Optimization(
+            self, optimizers, self.trainer.lr_scheduler_configs, self.fast_path
+        )
 
     def on_train_start(self) -> None:
-        self.collectors = []
-        is_direct = not self.needs_lightning_to_step()
-        self.direct_optimizers = tuple(self.trainer.optimizers) if is_direct else ()
-        self.local = LocalState(self.seed, self.ranks, self.env_steps, self._resumed.get("local"))
-        self.start()
-        self.local.restore()
-        if self._resumed:
-            self._apply_optimizer_settings()
+        self.begin(self.seed, self._resumed.get("local"), is_resumed=bool(self._resumed))
         self._resumed = {}
         super().on_train_start()
 
-    def _apply_optimizer_settings(self) -> None:
-        """A restored optimiser brings its old learning rate, even if the config has a new one."""
-        for restored, fresh in zip(self.trainer.optimizers, self.new_optimizers(), strict=True):
-            for old, new in zip(restored.param_groups, fresh.param_groups, strict=True):
-                old.update({key: value for key, value in new.items() if key != "params"})
+    def begin(self, seed: int, saved: dict[str, Any] | None, is_resumed: bool) -> None:
+        """Start this rank's parts, from `saved` ones if there are any."""
+        self.collectors = []
+        self.captures = self.make_captures()
+        check_kernels(self)
+        self.optimization.learning_rates.start(is_resumed)
+        self.local = LocalState(seed, self.ranks, self.env_steps, saved)
+        self.start()
+        self.local.restore()
 
-    def new_optimizers(self) -> tuple[torch.optim.Optimizer, ...]:
-        """`configure_optimizers` gives one optimiser or a list; schedules follow `progress`."""
-        return _as_tuple(self.configure_optimizers())
+    def make_captures(self) -> Captures:
+        return Captures(self.fast_path, self.compiles, is_quiet=self.ranks.index > 0)
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self.optimization.learning_rates.after_rollout()
+        super().on_train_batch_end(outputs, batch, batch_idx)
+
+    def report(self, metrics: dict[str, float]) -> None:
+        super().report(metrics)
+        if self.trainer.training and (path := self.captures.describe()) != self._tagged_path:
+            self._tagged_path = path
+            for recorder in self.loggers:
+                if hasattr(recorder, "set_tag"):
+                    recorder.set_tag("fast_path", path)
+
+    def new_optimizers(self) -> tuple[list[torch.optim.Optimizer], list[Any]]:
+        """The optimisers and the schedulers' configs, as a Trainer would make them."""
+        optimizers, schedulers = parse_optimizers(self.configure_optimizers())
+        leave_to_later_optimizers(optimizers, self._outside_policy())
+        return optimizers, schedulers
+
+    def _outside_policy(self) -> list[nn.Parameter]:
+        return self.added_parameters(list(self.policy.parameters()))
+
+    def upgrade(self, checkpoint: dict[str, Any], optimizers: list[torch.optim.Optimizer]) -> None:
+        """Bring the optimisers of a checkpoint from an earlier release up to date, in place."""
+        for saved, optimizer in zip(checkpoint["optimizer_states"][:1], optimizers, strict=False):
+            make_room_for_added(saved, optimizer, self._outside_policy())
 
     def teardown(self, stage: str) -> None:
         self._open_envs.close()
+        self.captures.release()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.check_finite(weights=True)
@@ -280,7 +327,34 @@ class Algorithm(EnvStepModule):
         saved = self._resumed = checkpoint[SECTION]
         self.env_steps, self.train_seconds = saved["env_steps"], saved["train_seconds"]
         self.evaluated_at, self.latest = saved["evaluated_at"], dict(saved["metrics"])
+        self._is_new_run = False
+        if (
+            "fast_path" not in saved["config"]
+            and checkpoint.get("optimizer_states")
+            and self._outside_policy()
+        ):
+            self.upgrade(checkpoint, self.new_optimizers()[0])
 
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: Any,
+        map_location: Any = None,
+        strict: bool | None = None,
+        **changes: Any,
+    ) -> Self:
+        """The saved algorithm, with any of its arguments changed, on the CPU by default.
 
-def _as_tuple(one_or_more: Any) -> tuple[Any, ...]:
-    return tuple(one_or_more) if isinstance(one_or_more, list | tuple) else (one_or_more,)
+        Fitting it starts a new run from these weights; `ckpt_path` resumes the old one.
+        """
+        changes.pop("weights_only", None)  # nothing in the file is ever run
+        checkpoint = read_checkpoint(checkpoint_path)
+        own = checkpoint.get(cls.CHECKPOINT_HYPER_PARAMS_KEY)  # from `save_hyperparameters`
+        try:
+            algorithm = cls(**(own or constructor_arguments(checkpoint)) | changes)
+        except InputError as error:
+            raise InputError(f"{checkpoint_path} does not make a {cls.__name__}: {error}") from None
+        algorithm.on_load_checkpoint(checkpoint)
+        algorithm.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
+        algorithm._is_new_run = True
+        return algorithm.to(map_location or "cpu")

@@ -2,8 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import torch
@@ -67,7 +67,7 @@ class Evaluator:
                 derive_seed(seed, "act", numbers[0])
             )
         episodes = []
-        with seeded_globals(derive_seed(seed, "globals", numbers[0])), evaluating(policy):
+        with seeded_globals(derive_seed(seed, "globals", numbers[0])):
             envs = make_vector_env(self._env, self._interface, width)
             with closing(envs):
                 for first in range(0, len(numbers), width):
@@ -98,13 +98,3 @@ class Evaluator:
                 self._env.name,
                 longest,
             )
-
-
-@contextmanager
-def evaluating(policy: Policy) -> Iterator[None]:
-    was_training = policy.training
-    policy.eval()
-    try:
-        yield
-    finally:
-        policy.train(was_training)

@@ -1,22 +1,28 @@
 """Lightning's training and validation loops, driven by environment steps."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins import Precision
-from pytorch_lightning.strategies import SingleDeviceStrategy
-from pytorch_lightning.utilities.model_helpers import is_overridden
+from pytorch_lightning.plugins import HalfPrecision
+from torch import Tensor
 
+from lightning_rl.core.capture import live
+from lightning_rl.core.hooks import ALIASES, link_aliases, protect_hooks
 from lightning_rl.core.metrics import MetricWindow, prefixed
 from lightning_rl.core.ranks import Ranks
-from lightning_rl.errors import RunError
+from lightning_rl.errors import InputError, RunError
+
+logger = logging.getLogger(__name__)
 
 _LONGEST_DEFAULT_REPORT_INTERVAL = 10_000
-_STEP_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
+_NEVER = 2**62
+_PLAIN_TYPES = {bool, float, int, str, type(None)}
 
 
 class Rollouts:
@@ -40,6 +46,11 @@ class EnvStepModule(pl.LightningModule):
     algorithms. One batch is one rollout: anything with a `num_steps`.
     """
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        protect_hooks(cls)
+        link_aliases(cls)
+
     def __init__(
         self, total_steps: int, eval_every_steps: int | None, log_every_steps: int | None
     ) -> None:
@@ -57,14 +68,18 @@ class EnvStepModule(pl.LightningModule):
         default_interval = min(math.ceil(total_steps / 100), _LONGEST_DEFAULT_REPORT_INTERVAL)
         self._log_every_steps = log_every_steps or default_interval
         self._steps_before = 0
+        self._hooks_reached: set[str] = set()
+        self._doubts_returned_loss = True
         self._clock = time.perf_counter()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Lightning notes each hook's name here, which `nn.Module` is slow to find a place for."""
-        if name == "_current_fx_name":
+        """Counters and hooks' names change all the time, and `nn.Module` is slow to place them."""
+        if type(value) in _PLAIN_TYPES and name in self.__dict__:
             self.__dict__[name] = value
-        else:
-            super().__setattr__(name, value)
+            return
+        super().__setattr__(name, value)
+        if name in ALIASES and callable(value):
+            super().__setattr__(ALIASES[name], value)
 
     def collect(self) -> Any:
         """The next batch, gathered under the current policy."""
@@ -116,8 +131,22 @@ class EnvStepModule(pl.LightningModule):
     def report(self, metrics: dict[str, float]) -> None:
         """Log `metrics` now, against environment steps."""
         self.latest.update(metrics)
-        for logger in self.loggers:
-            logger.log_metrics(metrics, step=self.env_steps)
+        for recorder in self.loggers:
+            recorder.log_metrics(metrics, step=self.env_steps)
+
+    @partial(live, can_wait=True)
+    def log(self, name: str, value: Any, *args: Any, **options: Any) -> None:
+        """As Lightning's. A number logged in training is averaged until the next report."""
+        is_plain = not args and options.get("reduce_fx", "mean") == "mean"
+        is_number = isinstance(value, int | float) or (
+            isinstance(value, Tensor) and value.numel() == 1
+        )
+        is_training = self._trainer is not None and self._trainer.training
+        if is_plain and is_number and is_training and options.get("logger") is not False:
+            self.metrics.add(name, value.reshape(()) if isinstance(value, Tensor) else value)
+            options["logger"] = False
+        options["batch_size"] = options.get("batch_size") or 1  # or it is sought in the rollout
+        super().log(name, value, *args, **options)
 
     def check_finite(self, weights: bool = False) -> None:
         """Stop the run if a loss or other metric, or with `weights` a parameter, is not finite."""
@@ -130,17 +159,6 @@ class EnvStepModule(pl.LightningModule):
                 f"{name} is not finite at step {self.env_steps}; the observations and rewards "
                 "were, so try a lower algorithm.lr, or normalising them"
             )
-
-    def needs_lightning_to_step(self) -> bool:
-        """Whether any strategy, precision plug-in or hook has a part in a gradient step."""
-        trainer = self.trainer
-        kinds = type(trainer.strategy), type(trainer.precision_plugin)
-        listeners = (self, *trainer.callbacks)  # type: ignore[attr-defined]
-        return (
-            kinds != (SingleDeviceStrategy, Precision)
-            or any(is_overridden(name, x) for x in listeners for name in _STEP_HOOKS)
-            or any(is_overridden(name, self) for name in ("backward", "manual_backward"))
-        )
 
     def count_step(self) -> None:
         """Tell Lightning of a step that bypassed it, or its `ModelCheckpoint` would never save."""
@@ -163,10 +181,26 @@ class EnvStepModule(pl.LightningModule):
     def setup(self, stage: str) -> None:
         trainer = self.trainer
         self.ranks = Ranks(trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
+        if self.automatic_optimization:
+            raise InputError(
+                "automatic_optimization must stay off, as one batch is a whole rollout; take each "
+                "step with self.gradient_step(loss)"
+            )
+        if isinstance(precision := trainer.precision_plugin, HalfPrecision):
+            # Rewards, actions and raw observations need their bits; the policy casts its own input.
+            precision.convert_input = _unchanged  # type: ignore[method-assign]
 
     def train_dataloader(self) -> Rollouts:
         remaining = max(self.total_steps - self.env_steps, 0)
-        return Rollouts(self.collect, math.ceil(remaining / self.fewest_steps_per_rollout()))
+        return Rollouts(self._next_rollout, math.ceil(remaining / self.fewest_steps_per_rollout()))
+
+    def _next_rollout(self) -> Any:
+        self._show_lightning_the_step()
+        return self.collect()
+
+    def _show_lightning_the_step(self) -> None:
+        """Whatever Lightning and its callbacks log, they log against this count."""
+        self.trainer.fit_loop.epoch_loop._batches_that_stepped = self.env_steps
 
     def val_dataloader(self) -> range:
         return range(1)  # one batch, which stands for a whole evaluation
@@ -186,20 +220,30 @@ class EnvStepModule(pl.LightningModule):
         self.check_finite()
         self._read_clock()
         trainer = self.trainer
+        if outputs and self._doubts_returned_loss and not trainer.global_step:
+            self._doubts_returned_loss = False
+            logger.warning(
+                "nothing is learned from what training_step returns; call self.gradient_step(loss)"
+            )
         trainer.should_stop = trainer.should_stop or self.finished
-        if self.is_reporting or self.interrupted:
+        is_reporting = self.is_reporting or self.interrupted
+        trainer.log_every_n_steps = 1 if is_reporting else _NEVER  # type: ignore[attr-defined]
+        self._show_lightning_the_step()
+        if is_reporting:
             self._report_training()
         if self.interrupted:  # stopping forces a validation, whose callbacks would find no metrics
             trainer.limit_val_batches = 0
         # Lightning validates when the batch count is a multiple of this.
-        trainer.val_check_batch = 1 if self.is_evaluation_due else 2**62
+        trainer.val_check_batch = 1 if self.is_evaluation_due else _NEVER
 
-    def validation_step(self, batch: int) -> None:
+    def validation_step(self, batch: int, batch_idx: int = 0) -> None:
         if self.trainer.sanity_checking:
             return
-        if self.trainer.state.fn == "fit" and not self.is_evaluation_due:
-            return
-        self._read_clock()
+        if self.trainer.state.fn == "fit":
+            if not self.is_evaluation_due:
+                return
+            self._read_clock()
+        self._show_lightning_the_step()
         with torch.autocast(self.device.type, enabled=False):  # as the saved policy will act
             metrics = prefixed("eval", self.evaluate())
         self.evaluated_at = self.env_steps
@@ -209,6 +253,8 @@ class EnvStepModule(pl.LightningModule):
 
     def on_train_end(self) -> None:
         self._read_clock()
+        if logged_late := self.metrics.take_means(self.ranks):
+            self.report(logged_late)
 
     def _read_clock(self) -> None:
         now = time.perf_counter()
@@ -224,3 +270,7 @@ class EnvStepModule(pl.LightningModule):
         }
         training = prefixed("train", self.take_training_statistics())
         self.report(self.metrics.take_means(self.ranks) | training | prefixed("time", timing))
+
+
+def _unchanged(data: Any) -> Any:
+    return data

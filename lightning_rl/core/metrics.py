@@ -2,10 +2,12 @@
 
 import math
 from collections import defaultdict
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from lightning_rl.core.capture import live
 from lightning_rl.core.ranks import Ranks
 
 
@@ -20,6 +22,7 @@ class MetricWindow:
         self._sums: dict[str, tuple[float, int]] = {}
         self._compiled: dict[str, Tensor | float] = {}
 
+    @partial(live, can_wait=True)
     def add(self, name: str, value: Tensor | float) -> None:
         if torch.compiler.is_compiling():  # which would start again for each length of a list
             self._compiled[name] = value.detach() if isinstance(value, Tensor) else value

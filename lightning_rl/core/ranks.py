@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lightning_rl.core.capture import live
 from lightning_rl.errors import SettingError
 
 T = TypeVar("T")
@@ -24,8 +25,12 @@ class Ranks:
         if self.size == 1:
             return tensor
         total = tensor.detach().to(self.device, copy=True)
-        dist.all_reduce(total)
+        self.sum_in_place(total)
         return total.to(tensor.device)
+
+    @live
+    def sum_in_place(self, tensor: Tensor) -> None:
+        dist.all_reduce(tensor)
 
     def total(self, count: int) -> int:
         """The sum of each rank's `count`; of flags, how many ranks raised theirs."""

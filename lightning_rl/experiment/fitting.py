@@ -37,6 +37,7 @@ class FitResult:
     eval_return_mean: float | None  # of the latest evaluation
     best_checkpoint: str | None
     last_checkpoint: str | None
+    fast_path: str = ""  # the back end that ran the updates, or why none did
 
 
 class Interrupted(SystemExit):
@@ -86,6 +87,7 @@ def build_algorithm(config: Config) -> Algorithm:
         network=config.network,
         eval=config.eval,
         log_every_steps=config.tracking.log_every_steps,
+        fast_path=config.fast_path,
         **field_values(config.algorithm),
     )
 
@@ -166,6 +168,7 @@ def _run(
         eval_return_mean=algorithm.latest.get("eval/return_mean"),
         best_checkpoint=written(BEST),
         last_checkpoint=last,
+        fast_path=algorithm.captures.describe(),
     )
     if algorithm.interrupted and signals.received:
         raise Interrupted(signals.received, result)
@@ -206,7 +209,8 @@ def _check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:
             f"these overrides change the networks in {saved.path} (first at {changed[0]}); "
             "start a new run instead"
         )
-    optimizers, states = algorithm.new_optimizers(), saved.checkpoint["optimizer_states"]
+    optimizers, states = algorithm.new_optimizers()[0], saved.checkpoint["optimizer_states"]
+    algorithm.upgrade(saved.checkpoint, optimizers)
     keys = [optimizer.defaults.keys() for optimizer in optimizers]
     groups = [state["param_groups"][0].keys() for state in states]
     if len(keys) != len(groups) or any(a - b for a, b in zip(keys, groups, strict=True)):

@@ -30,8 +30,9 @@ def generalized_advantages(
     where it was cut. Either kind of ending stops the trace.
     """
     check_same_shape(reward, value, terminated, truncated)
-    error = td_target(reward, gamma * ~terminated, next_value) - value
-    trace = gamma * gae_lambda * ~(terminated | truncated)
+    discount = gamma * (~terminated).to(value.dtype)
+    error = td_target(reward, discount, next_value) - value
+    trace = gae_lambda * discount * ~truncated
     advantages = list(error.unbind())
     for t, decay in reversed(list(enumerate(trace[:-1].unbind()))):
         advantages[t] = torch.addcmul(advantages[t], decay, advantages[t + 1])

@@ -76,6 +76,7 @@ class PicoNetwork(nn.Module):
     ) -> tuple[Heads, Memory]:
         """Run `T` steps of observations, `[T, B, N, ...]`: one when acting, a chunk in a loss."""
         steps, worlds, agents = valid.shape[:3]
+        window, vector = (x.to(self.heads.weight.dtype) for x in (window, vector))
         images = window.flatten(0, 2).permute(0, 3, 1, 2)
         seen = self.convolutions(images).permute(0, 2, 3, 1).flatten(1)
         encoded = torch.relu(self.from_window(seen) + self.from_vector(vector.flatten(0, 2)))

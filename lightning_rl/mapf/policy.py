@@ -10,6 +10,7 @@ from lightning_rl.mapf.network import Heads, Memory, PicoNetwork
 from lightning_rl.mapf.spaces import FleetActions, FleetObservations
 from lightning_rl.mapf.world import Observation
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.modes import evaluating
 from lightning_rl.nn.policy import Policy
 
 
@@ -38,7 +39,8 @@ class PicoPolicy(Policy):
     def look(self, observation: Observation, memory: Memory) -> tuple[Heads, Memory]:
         """One step of a batch of worlds; the heads have no time axis."""
         inputs = (torch.as_tensor(part, device=self.device)[None] for part in observation)
-        heads, memory = self.net(*inputs, memory)
+        with evaluating(self):
+            heads, memory = self.net(*inputs, memory)
         return Heads(*(head[0] for head in heads)), memory
 
     def forward(

@@ -11,7 +11,8 @@ from lightning_rl.nn.bodies import Body, build_body, with_readout
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.distributions import CategoricalHead, GaussianHead, Head
 from lightning_rl.nn.encoders import build_encoder, image_parts
-from lightning_rl.nn.policy import NumpyActor, Policy
+from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.precision import full_precision
 from lightning_rl.nn.spiking.config import ReadoutConfig
 from lightning_rl.nn.stack import Stack
 
@@ -77,16 +78,6 @@ class ActorCriticPolicy(Policy):
         outputs, state = self.actor_outputs(observation, state)
         return self.head.act(outputs, mask, generator), state
 
-    def numpy_actor(
-        self, steps: int, num_envs: int, generator: torch.Generator
-    ) -> NumpyActor | None:
-        if self.state_size or generator.device.type != "cpu":
-            return None
-        network = self.in_numpy([*self.trunk.layers, *self.actor.layers])
-        if network is None or not (sample := self.head.numpy_sampler(steps, num_envs, generator)):
-            return None
-        return lambda observation: sample(network(observation))
-
     def actor_outputs(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step of the networks: what the head reads, and the new state."""
         trunk_state, actor_state, critic_state = self._split(state)
@@ -102,7 +93,7 @@ class ActorCriticPolicy(Policy):
         """The critic's estimate, `[env]`. The state does not advance."""
         trunk_state, _, critic_state = self._split(state)
         features, _ = self.trunk(self.prepare(observation), trunk_state)
-        return self.critic(features, critic_state)[0].squeeze(-1).float()
+        return full_precision(self.critic(features, critic_state)[0].squeeze(-1))
 
     def score(
         self,
@@ -119,7 +110,7 @@ class ActorCriticPolicy(Policy):
         trunk_state, actor_state, critic_state = self._split(state)
         features = self.trunk.unroll(self.prepare(observation), trunk_state, starts)
         outputs = self.actor.unroll(features, actor_state, starts)
-        value = self.critic.unroll(features, critic_state, starts).squeeze(-1).float()
+        value = full_precision(self.critic.unroll(features, critic_state, starts).squeeze(-1))
         return Scores(*self.head.score(outputs, mask, action), value)
 
     def actor_parameters(self) -> list[nn.Parameter]:

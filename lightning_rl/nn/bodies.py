@@ -8,14 +8,13 @@ from torch import nn
 
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.kernels import Linear, Tanh
 from lightning_rl.nn.recurrent import GRU, LSTM
 from lightning_rl.nn.spiking.body import SpikingBody
 from lightning_rl.nn.spiking.neurons import LeakyIntegrator
 from lightning_rl.nn.stack import Stack
 from lightning_rl.plugins import Plugin
 
-ACTIVATIONS = {"tanh": Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
 
 
 class Body(NamedTuple):
@@ -27,7 +26,7 @@ class Body(NamedTuple):
 
 def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
     """A linear layer with orthogonal weights of the given gain and no initial bias."""
-    layer = Linear(inputs, outputs)
+    layer = nn.Linear(inputs, outputs)
     nn.init.orthogonal_(layer.weight, gain)
     nn.init.zeros_(layer.bias)
     return layer

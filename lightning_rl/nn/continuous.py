@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -15,7 +14,8 @@ from lightning_rl.nn.bodies import build_body, check_has_no_memory, layered_body
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import build_encoder
 from lightning_rl.nn.ensemble import EnsembleLinear
-from lightning_rl.nn.policy import NumpyActor, Policy
+from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.precision import full_precision
 
 _LOG_SIGMA_RANGE = (-20.0, 2.0)
 
@@ -50,23 +50,6 @@ class SquashedPolicy(Policy):
         self.actor = nn.Sequential(*encoder, *stack.layers)
         self.critics = Critics(self.observations, self.actions.size, network, critics)
 
-    def numpy_actor(
-        self, steps: int, num_envs: int, generator: torch.Generator
-    ) -> NumpyActor | None:
-        is_known = type(self) in (SquashedGaussianPolicy, DeterministicPolicy)
-        if (
-            not is_known
-            or generator.device.type != "cpu"
-            or not (actor := self.in_numpy(self.actor))
-        ):
-            return None
-        draws = iter(torch.randn(steps, num_envs, self.actions.size, generator=generator).numpy())
-        return lambda observation: self._explore(actor(observation), next(draws))
-
-    def _explore(self, outputs: np.ndarray, draw: np.ndarray) -> np.ndarray:
-        """What `forward` makes of the actor's outputs and a standard normal draw."""
-        raise NotImplementedError
-
     def value(self, observation: Tensor, state: Tensor) -> Tensor:
         """The lowest of the critics' estimates for the greedy action, `[env]`."""
         return self.critics(self.prepare(observation), self(observation, state)[0]).amin(0)
@@ -86,18 +69,14 @@ class SquashedGaussianPolicy(SquashedPolicy):
     ) -> tuple[Tensor, Tensor]:
         x = self.prepare(observation)
         if generator is None:
-            return self.actor(x)[..., : self.actions.size].float().tanh(), state
-        draw = x.new_empty(len(x), self.actions.size).normal_(generator=generator)
+            return full_precision(self.actor(x)[..., : self.actions.size]).tanh(), state
+        draw = torch.randn(len(x), self.actions.size, generator=generator, device=x.device)
         return self.sample(x, draw)[0], state
 
     def sample(self, x: Tensor, draw: Tensor) -> tuple[Tensor, Tensor]:
         """Actions for prepared observations and standard normal draws, and their log-densities."""
-        mean, log_sigma = self.actor(x).float().chunk(2, -1)
+        mean, log_sigma = full_precision(self.actor(x)).chunk(2, -1)
         return squashed_gaussian(mean, log_sigma.clamp(*_LOG_SIGMA_RANGE), draw)
-
-    def _explore(self, outputs: np.ndarray, draw: np.ndarray) -> np.ndarray:
-        mean, log_sigma = outputs[:, : self.actions.size], outputs[:, self.actions.size :]
-        return np.tanh(mean + np.exp(log_sigma.clip(*_LOG_SIGMA_RANGE)) * draw)
 
 
 class DeterministicPolicy(SquashedPolicy):
@@ -110,14 +89,11 @@ class DeterministicPolicy(SquashedPolicy):
         mask: Tensor | None = None,
         generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
-        action = self.actor(self.prepare(observation)).float().tanh()
+        action = full_precision(self.actor(self.prepare(observation))).tanh()
         if generator is not None:
             draw = torch.empty_like(action).normal_(generator=generator)
             action = action.add(draw, alpha=self.options["sigma"]).clamp(-1, 1)
         return action, state
-
-    def _explore(self, outputs: np.ndarray, draw: np.ndarray) -> np.ndarray:
-        return (np.tanh(outputs) + self.options["sigma"] * draw).clip(-1, 1)
 
 
 class Critics(nn.Module):
@@ -139,4 +115,5 @@ class Critics(nn.Module):
 
     def forward(self, x: Tensor, action: Tensor) -> Tensor:
         """Q, `[member, batch]`, for prepared observations and actions `[batch, ...]`."""
-        return self.members(torch.cat([self.encoder(x), action], -1)).squeeze(-1).float()
+        inputs = torch.cat([self.encoder(x), action.to(x.dtype)], -1)
+        return full_precision(self.members(inputs).squeeze(-1))

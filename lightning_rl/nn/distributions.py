@@ -5,17 +5,15 @@ than the network, and it cannot draw from a given generator.
 """
 
 import math
-from collections.abc import Callable
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.nn.precision import full_precision
+
 _LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _FORBIDDEN = -1e9  # finite, so that an impossible action adds 0 to the entropy rather than NaN
-
-Sampler = Callable[[np.ndarray], np.ndarray]
 
 
 class Head(nn.Module):
@@ -33,12 +31,6 @@ class Head(nn.Module):
         """The log-probability of `action` and the entropy, each summed over dimensions."""
         raise NotImplementedError
 
-    def numpy_sampler(
-        self, steps: int, num_envs: int, generator: torch.Generator
-    ) -> Sampler | None:
-        """`act` for NumPy outputs, to call `steps` times; all its noise is drawn now."""
-        return None
-
 
 class CategoricalHead(Head):
     """One independent choice in each dimension. `mask` is `[..., dimension, choice]`."""
@@ -53,7 +45,7 @@ class CategoricalHead(Head):
         self.register_buffer("exists", None if exists.all() else exists, persistent=False)
 
     def logits(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        logits = outputs.reshape(*outputs.shape[:-1], *self.shape).float()
+        logits = full_precision(outputs.reshape(*outputs.shape[:-1], *self.shape))
         allowed = self.exists if mask is None else mask
         return logits if allowed is None else logits.masked_fill(~allowed, _FORBIDDEN)
 
@@ -69,11 +61,6 @@ class CategoricalHead(Head):
         log_probs = self.logits(outputs, mask).log_softmax(-1)
         chosen = log_probs.gather(-1, action.unsqueeze(-1))
         return chosen.sum((-2, -1)), -(log_probs.exp() * log_probs).sum((-2, -1))
-
-    def numpy_sampler(self, steps: int, num_envs: int, generator: torch.Generator) -> Sampler:
-        gumbel = -torch.empty(steps, num_envs, self.size).exponential_(generator=generator).log_()
-        draws = iter(self.logits(gumbel, None).numpy())
-        return lambda outputs: (outputs.reshape(num_envs, *self.shape) + next(draws)).argmax(-1)
 
 
 class GaussianHead(Head):
@@ -96,12 +83,12 @@ class GaussianHead(Head):
             self.log_sigma = nn.Parameter(torch.full([dimensions], start), sigma == "learned")
 
     def mean_and_log_sigma(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        mean = outputs.float()
+        mean = full_precision(outputs)
         log_sigma: Tensor | None = self.log_sigma
         if log_sigma is None:
             mean, logit = mean.split(self.dimensions, -1)
             log_sigma = nn.functional.logsigmoid(logit)
-        return mean.tanh() if self.tanh_mean else mean, log_sigma
+        return mean.tanh() if self.tanh_mean else mean, full_precision(log_sigma)
 
     def act(
         self, outputs: Tensor, mask: Tensor | None, generator: torch.Generator | None
@@ -116,12 +103,3 @@ class GaussianHead(Head):
         log_scale = log_sigma.sum(-1) + self.dimensions * _LOG_SQRT_TWO_PI
         log_prob = -0.5 * ((action - mean) / log_sigma.exp()).square().sum(-1) - log_scale
         return log_prob, (log_scale + 0.5 * self.dimensions).expand_as(log_prob)
-
-    def numpy_sampler(
-        self, steps: int, num_envs: int, generator: torch.Generator
-    ) -> Sampler | None:
-        if self.log_sigma is None:
-            return None
-        normal = torch.randn(steps, num_envs, self.dimensions, generator=generator)
-        draws = iter((normal * self.log_sigma.detach().exp()).numpy())
-        return lambda outputs: (np.tanh(outputs) if self.tanh_mean else outputs) + next(draws)

@@ -25,5 +25,18 @@ class NoisyLinear(nn.Module):
             return mean
         sizes = [x.shape[-1], mean.shape[-1]]
         draws = torch.randn(*x.shape[:-1], sum(sizes), generator=generator, device=x.device)
-        e_in, e_out = draws.abs().sqrt_().copysign_(draws).split(sizes, -1)
+        e_in, e_out = draws.abs().sqrt_().copysign_(draws).to(x.dtype).split(sizes, -1)
         return mean + e_out * self.sigma(x * e_in)
+
+
+class NoisySequential(nn.Sequential):
+    """Layers in turn, of which the noisy ones draw from `generator`."""
+
+    def forward(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        for layer in self:
+            x = with_noise(layer, x, generator)
+        return x
+
+
+def with_noise(layer: nn.Module, x: Tensor, generator: torch.Generator | None) -> Tensor:
+    return layer(x, generator) if isinstance(layer, (NoisyLinear, NoisySequential)) else layer(x)

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.config import InputRange
+from lightning_rl.nn.precision import FullPrecisionModule
 
 SumOverRanks = Callable[[Tensor], Tensor]
 
 
-class RangeScaler(nn.Module):
+class RangeScaler(FullPrecisionModule):
     """Maps a fixed range to [0, 1], without clipping what lies outside it."""
 
     low: Tensor
@@ -34,7 +35,7 @@ class RangeScaler(nn.Module):
         return (x - self.low) / self.span
 
 
-class RunningNormalizer(nn.Module):
+class RunningNormalizer(FullPrecisionModule):
     """Standardises by the mean and variance of all it was shown; only `update` changes those."""
 
     mean: Tensor

@@ -4,59 +4,68 @@ Each keeps the state and results of torch's own, and steps in one fused kernel, 
 no sorting by device. All parameters must have one device and dtype.
 """
 
+import inspect
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
+_GLOBAL_HOOKS = _global_optimizer_pre_hooks, _global_optimizer_post_hooks
 _ONE = torch.tensor(1.0)  # a Python number would be made a tensor again for each parameter
 
 
-class Adam(torch.optim.Adam):
+class _Lean(torch.optim.Optimizer):
+    """Takes torch's own step for the first update, and for any of the `_rare_options`."""
+
+    _rare_options: tuple[str, ...]
+
+    def step(self, closure: Any = None) -> Any:
+        hooks = self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks, *_GLOBAL_HOOKS
+        return (self._step_with_hooks if any(hooks) else self._step)(closure)
+
+    step.hooked = True  # type: ignore[attr-defined]  # or torch would always wrap it
+
+    @torch.optim.Optimizer.profile_hook_step
+    def _step_with_hooks(self, closure: Any) -> Any:
+        return self._step(closure)
+
+    def _step(self, closure: Any) -> Any:
+        loss = closure() if closure else None
+        groups = _started_groups(self, unless=self._rare_options)
+        with torch.no_grad():
+            if groups is None:
+                inspect.unwrap(super().step)(self)  # unwrapped, as the hooks are run already
+            for group in groups or ():
+                self._move(*group)
+        return loss
+
+    def _move(self, group: dict[str, Any], weights: list[Tensor], states: list[Any]) -> None:
+        raise NotImplementedError
+
+
+class Adam(_Lean, torch.optim.Adam):
+    _rare_options = ("amsgrad", "weight_decay")
+
     def __init__(self, params: Any, lr: float = 1e-3, **options: Any) -> None:
         super().__init__(params, lr, **options, fused=True)
 
-    def step(self, closure: Any = None) -> Any:
-        loss = closure() if closure else None
-        groups = _started_groups(self, unless=("amsgrad", "weight_decay"))
-        if groups is None:
-            super().step()
-        for group, weights, states in groups or ():
-            means, squares = ([x[key] for x in states] for key in ("exp_avg", "exp_avg_sq"))
-            _fused_adam(group, weights, means, squares, _count_step(states), group["betas"])
-        return loss
-
-    step.hooked = True  # type: ignore[attr-defined]  # or torch wraps it for its profiler
+    def _move(self, group: dict[str, Any], weights: list[Tensor], states: list[Any]) -> None:
+        means, squares = ([x[key] for x in states] for key in ("exp_avg", "exp_avg_sq"))
+        _fused_adam(group, weights, means, squares, _count_step(states), group["betas"])
 
 
-class RMSprop(torch.optim.RMSprop):
+class RMSprop(_Lean, torch.optim.RMSprop):
     """Torch has no fused RMSprop, but this is Adam with no momentum and no bias left to correct."""
 
-    def step(self, closure: Any = None) -> Any:
-        loss = closure() if closure else None
-        groups = _started_groups(self, unless=("momentum", "centered", "weight_decay"))
-        if groups is None:
-            super().step()
-        for group, weights, states in groups or ():
-            _count_step(states)
-            means: list[Any] = [p.grad for p in weights]  # with no momentum, they are the gradients
-            squares = [x["square_avg"] for x in states]
-            forever = [weights[0].new_full((), 1e30)] * len(weights)
-            _fused_adam(group, weights, means, squares, forever, (0.0, group["alpha"]))
-        return loss
+    _rare_options = ("momentum", "centered", "weight_decay")
 
-    step.hooked = True  # type: ignore[attr-defined]
-
-
-def clip_gradient_norm(parameters: list[Tensor], max_norm: float | None) -> Tensor:
-    """`clip_grad_norm_`, in a fraction of its time. With no `max_norm` it only gives the norm."""
-    gradients = [p.grad for p in parameters if p.grad is not None]
-    if not gradients:
-        return parameters[0].new_zeros(())
-    norm = torch.linalg.vector_norm(torch._utils._flatten_dense_tensors(gradients))
-    if max_norm is not None:
-        torch._foreach_div_(gradients, (norm / max_norm).clamp_(min=1))
-    return norm
+    def _move(self, group: dict[str, Any], weights: list[Tensor], states: list[Any]) -> None:
+        _count_step(states)
+        means: list[Any] = [p.grad for p in weights]  # with no momentum, they are the gradients
+        squares = [x["square_avg"] for x in states]
+        forever = [weights[0].new_full((), 1e30, dtype=torch.float32)] * len(weights)
+        _fused_adam(group, weights, means, squares, forever, (0.0, group["alpha"]))
 
 
 def _started_groups(
@@ -95,19 +104,18 @@ def _fused_adam(
     betas: tuple[float, float],
 ) -> None:
     gradients: list[Any] = [p.grad for p in weights]
-    with torch.no_grad():
-        torch._fused_adam_(
-            weights,
-            gradients,
-            means,
-            squares,
-            [],
-            steps,
-            lr=group["lr"],
-            beta1=betas[0],
-            beta2=betas[1],
-            weight_decay=0.0,
-            eps=group["eps"],
-            amsgrad=False,
-            maximize=group["maximize"],
-        )
+    torch._fused_adam_(
+        weights,
+        gradients,
+        means,
+        squares,
+        [],
+        steps,
+        lr=group["lr"],
+        beta1=betas[0],
+        beta2=betas[1],
+        weight_decay=0.0,
+        eps=group["eps"],
+        amsgrad=False,
+        maximize=group["maximize"],
+    )

@@ -1,9 +1,7 @@
 """The base of everything that acts."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -13,12 +11,11 @@ from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.spaces import space_from_plain, space_to_plain
 from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.modes import evaluating
 from lightning_rl.nn.normalization import RangeScaler, RunningNormalizer
-from lightning_rl.nn.numpy_actor import Function, numpy_network
+from lightning_rl.nn.precision import full_precision
 from lightning_rl.plugins import import_object
 from lightning_rl.schema import parse, to_plain
-
-NumpyActor = Callable[[np.ndarray], np.ndarray]  # encoded observations to actions
 
 
 class Policy(nn.Module):
@@ -32,6 +29,7 @@ class Policy(nn.Module):
     state_size: int = 0
     expects_mask: bool = False  # it was trained with action masks
     byte_scale: Tensor | None
+    _like: Tensor  # empty; it follows the weights to their device and type
 
     def __init__(
         self,
@@ -52,6 +50,7 @@ class Policy(nn.Module):
         for part in self.observations.parts:
             scale[part.columns] = 1 / 255 if part.is_bytes else 1
         self.register_buffer("byte_scale", scale if scale.min() < 1 else None, persistent=False)
+        self.register_buffer("_like", torch.empty(0), persistent=False)
 
     def forward(
         self,
@@ -74,24 +73,12 @@ class Policy(nn.Module):
         mask: Tensor | None = None,
         generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """`forward`, as a collector calls it."""
-        return self(observation, state, mask, generator)
-
-    def numpy_actor(
-        self, steps: int, num_envs: int, generator: torch.Generator
-    ) -> NumpyActor | None:
-        """A faster way to explore for the next `steps` steps with no mask, if there is one."""
-        return None
-
-    def in_numpy(self, layers: Iterable[nn.Module]) -> Function | None:
-        """`prepare` and then `layers`, for NumPy observations, if all have a NumPy form."""
-        if self.scaler is not None or self.byte_scale is not None:
-            return None
-        first = [] if self.normalizer is None else [self.normalizer]
-        return numpy_network([*first, *layers])
+        """`forward`, as a collector calls it: in evaluation mode."""
+        with evaluating(self):
+            return self(observation, state, mask, generator)
 
     def initial_state(self, num_envs: int) -> Tensor:
-        return torch.zeros(num_envs, self.state_size, device=self.device)
+        return self._like.new_zeros(num_envs, self.state_size)
 
     @property
     def device(self) -> torch.device:
@@ -99,16 +86,18 @@ class Policy(nn.Module):
 
     def flatten(self, observation: Tensor) -> Tensor:
         """Encoded observations with any leading axes, as floats `[..., observations.size]`."""
-        return observation.flatten(-len(self.observations.shape)).float()
+        return full_precision(observation.flatten(-len(self.observations.shape)))
 
     def prepare(self, observation: Tensor) -> Tensor:
         """What the network reads: flat, and scaled as configured, or else bytes in [0, 1]."""
         x = self.flatten(observation)
         if self.normalizer is not None:
-            return self.normalizer(x)
-        if self.scaler is not None:
-            return self.scaler(x)
-        return x if self.byte_scale is None else x * self.byte_scale
+            x = self.normalizer(x)
+        elif self.scaler is not None:
+            x = self.scaler(x)
+        elif self.byte_scale is not None:
+            x = x * self.byte_scale
+        return x.to(self._like.dtype)
 
     def blueprint(self) -> dict[str, Any]:
         """Plain data from which `from_blueprint` builds a policy that takes this one's weights."""

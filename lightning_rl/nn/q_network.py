@@ -13,8 +13,8 @@ from lightning_rl.nn.bodies import build_body, check_has_no_memory, layered_body
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import build_encoder
 from lightning_rl.nn.ensemble import EnsembleLinear
-from lightning_rl.nn.kernels import Linear
-from lightning_rl.nn.noisy import NoisyLinear
+from lightning_rl.nn.noisy import NoisyLinear, NoisySequential, with_noise
+from lightning_rl.nn.precision import full_precision
 
 
 class QNetwork(nn.Module):
@@ -40,7 +40,7 @@ class QNetwork(nn.Module):
                 key = f"network.{name}"
                 raise SettingError(key, f"{key} is about a critic, and Q-learning has none")
         self.members, self.shape = members, shape
-        make_linear: Callable[[int, int], nn.Module] = Linear
+        make_linear: Callable[[int, int], nn.Module] = nn.Linear
         if members > 1:
             make_linear = partial(EnsembleLinear, members)
         elif noisy_sigma is not None:
@@ -52,21 +52,16 @@ class QNetwork(nn.Module):
             body = build_body(size, config.hidden, config)
         check_has_no_memory(body.layers, config)
         self.encoder = nn.Sequential(*encoder)
-        self.body = nn.Sequential(*body.layers)
+        self.body = NoisySequential(*body.layers)
         self.readout = make_linear(body.size, math.prod(shape))
         self.value = make_linear(body.size, math.prod(shape[:-2])) if dueling else None
-        self.hidden = (*encoder, *body.layers)  # looking modules up costs as much as running them
 
     def forward(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Noisy layers draw from `generator`, and without it use their mean weights."""
-        for layer in self.hidden:
-            x = _apply(layer, x, generator)
-        values = _apply(self.readout, x, generator).view(self.members, -1, *self.shape).float()
+        x = with_noise(self.body, self.encoder(x), generator)
+        values = with_noise(self.readout, x, generator).view(self.members, -1, *self.shape)
+        values = full_precision(values)
         if self.value is None:
             return values
-        state_value = _apply(self.value, x, generator).view(*values.shape[:-2], 1, 1)
+        state_value = with_noise(self.value, x, generator).view(*values.shape[:-2], 1, 1)
         return values + (state_value - values.mean(-1, keepdim=True))
-
-
-def _apply(layer: nn.Module, x: Tensor, generator: torch.Generator | None) -> Tensor:
-    return layer(x, generator) if type(layer) is NoisyLinear else layer(x)

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_rl.errors import InputError
 from lightning_rl.functional.q_learning import best_actions, random_actions
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.numpy_actor import Function
-from lightning_rl.nn.policy import NumpyActor, Policy
+from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.q_network import QNetwork
 
 
@@ -24,7 +22,9 @@ class QPolicy(Policy):
     """
 
     exists: Tensor | None
-    _views: tuple[Any, Function | None] = (None, None)
+    _chance: float
+    _explores: bool
+    _epsilon: Tensor  # a tensor, so that a captured step follows its schedule
 
     def __init__(
         self,
@@ -42,6 +42,7 @@ class QPolicy(Policy):
         layers: Any = {"dueling": dueling, "members": members, "noisy_sigma": noisy_sigma}
         options |= {"epsilon": epsilon, "prior_scale": prior_scale, **layers}
         super().__init__(observation_space, action_space, network, **options)
+        self.register_buffer("_epsilon", torch.zeros(()), persistent=False)
         self.epsilon, self.prior_scale = epsilon, prior_scale
         self.choices = self.action_choices()
         exists = torch.arange(max(self.choices)) < torch.tensor(self.choices).unsqueeze(1)
@@ -51,6 +52,15 @@ class QPolicy(Policy):
         if prior_scale:
             prior = QNetwork(self.observations, network, self.value_shape(), members=members)
             self.prior = prior.requires_grad_(False)
+
+    @property
+    def epsilon(self) -> float:
+        return self._chance
+
+    @epsilon.setter
+    def epsilon(self, chance: float) -> None:
+        vars(self).update(_chance=chance, _explores=chance > 0)  # a module is slow to assign to
+        self._epsilon.fill_(chance)
 
     def action_choices(self) -> tuple[int, ...]:
         """How many choices each action dimension has."""
@@ -91,49 +101,11 @@ class QPolicy(Policy):
     ) -> tuple[Tensor, Tensor]:
         allowed = self.allowed(mask)
         choice, state = self.choose(self.values(observation, generator), state, allowed, generator)
-        if generator is not None and self.epsilon:
-            explores = (
-                torch.rand(choice.shape, generator=generator, device=generator.device)
-                < self.epsilon
-            )
-            if explores.any():
-                shape = (*choice.shape, max(self.choices))
-                choice = torch.where(explores, random_actions(shape, allowed, generator), choice)
+        if generator is not None and self._explores:
+            draw = torch.rand(choice.shape, generator=generator, device=generator.device)
+            guess = random_actions((*choice.shape, max(self.choices)), allowed, generator)
+            choice = torch.where(draw < self._epsilon, guess, choice)
         return self.to_action(choice), state
-
-    def numpy_actor(
-        self, steps: int, num_envs: int, generator: torch.Generator
-    ) -> NumpyActor | None:
-        is_plain = self.prior is None and self.exists is None
-        if type(self) is not QPolicy or generator.device.type != "cpu" or not is_plain:
-            return None
-        if (network := self._numpy_network()) is None:
-            return None
-        shape = (num_envs, len(self.choices), self.choices[0])
-        draws = torch.rand(2, steps, *shape[:2], generator=generator).numpy()
-        plan = zip(draws[0] < self.epsilon, (draws[1] * shape[2]).astype(np.int64), strict=True)
-
-        def act(observation: np.ndarray) -> np.ndarray:
-            explores, random = next(plan)
-            count = np.count_nonzero(explores)
-            if count == explores.size:
-                return random
-            best = network(observation).reshape(shape).argmax(-1)
-            return np.where(explores, random, best) if count else best
-
-        return act
-
-    def _numpy_network(self) -> Function | None:
-        """Kept between rollouts while its views hold: making them costs as much as four steps."""
-        readout = self.q.readout
-        place = readout.weight.data_ptr() if isinstance(readout, nn.Linear) else 0
-        if self._views[0] != place or self.normalizer is not None:
-            # A dueling head's state value is the same for every choice, so it is left out.
-            self._views = place, self.in_numpy([*self.q.hidden, readout])
-        return self._views[1]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_views"}
 
     def choose(
         self,

@@ -53,6 +53,8 @@ class Stack(StatefulLayer):
 
     def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         """Runs a layer at a time, so that layers with no state see the whole sequence at once."""
+        if not self.state_size:
+            return self(x, state)[0]
         start = 0
         for layer in self.layers:
             if isinstance(layer, StatefulLayer):

@@ -39,7 +39,7 @@ _REPLACED = {
     "accumulate_grad_batches": "algorithm.batch_size",
 }
 _STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
-_PRECISIONS = ("32", "32-true", "bf16", "bf16-mixed")
+_PRECISIONS = ("32", "32-true", "64", "64-true", "bf16", "bf16-mixed", "bf16-true")
 _PARAMETERS_WORTH_THREADS = 500_000
 
 

@@ -110,7 +110,7 @@ def test_the_actors_loss_sends_no_gradient_to_the_critics(case):
     algorithm = train(case.on(Drift), total_steps=1).algorithm
     algorithm.zero_grad()
     action = torch.zeros(3, 2, requires_grad=True)
-    algorithm.judge(torch.ones(3, 2), action).sum().backward()
+    algorithm.action_values(torch.ones(3, 2), action).sum().backward()
     assert action.grad.all()
     assert all(p.grad is None and p.requires_grad for p in algorithm.policy.critics.parameters())
 

@@ -69,7 +69,10 @@ class WatchUpdates(CountSteps):
 def test_a_step_is_counted_alike_whether_or_not_hooks_watch_it(case):
     hooks = CountSteps()
     unwatched, watched = train(case.on(Drift)), train(case.on(Drift), callbacks=[hooks])
-    assert unwatched.algorithm.direct_optimizers
+    assert (unwatched.result.fast_path, watched.result.fast_path) == (
+        "numpy",
+        "eager: CountSteps.on_after_backward takes part in each gradient step",
+    )
     assert hooks.backwards == hooks.steps == watched.algorithm.global_step > 0
     assert unwatched.algorithm.global_step == hooks.steps
 
@@ -115,23 +118,26 @@ def test_mixed_precision_leaves_evaluation_in_full_precision():
 
 @pytest.fixture
 def traced(monkeypatch):
-    """Each graph that is compiled, which must be a whole loss. No code is generated, for speed."""
+    """Each graph that is compiled. No code is generated, for speed."""
     graphs, compile = [], torch.compile
 
-    def backend(graph, inputs):
+    def backend(graph, *inputs):
         graphs.append(graph)
         return graph
 
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", lambda f: compile(f, backend=backend, fullgraph=True))
+    monkeypatch.setattr("torch._inductor.compile", backend)
     return graphs
 
 
 @every_algorithm()
-def test_a_compiled_loss_is_one_graph_made_once_that_trains_and_reports_alike(case, traced):
-    eager = train(case.on(Drift), callbacks=[CountSteps()])  # which keeps DQN out of NumPy
+def test_a_compiled_update_is_made_once_and_trains_and_reports_alike(case, traced):
+    eager = train(case.on(Drift), fast_path=False)
     compiled = train(case.on(Drift), algorithm={"compile": True})
-    assert len(traced) == (2 if case.id == "td3" else 1)  # with the actor's loss, and without
+    assert compiled.result.fast_path == "inductor"
+    # TD3 has an update with the actor's loss and one without, and PPO one that measures the KL.
+    assert len(traced) == (2 if case.id in ("td3", "ppo") else 1)
     torch.testing.assert_close(compiled.weights, eager.weights)
     assert compiled.reports[-1][1].keys() == eager.reports[-1][1].keys()
     for name, value in eager.reports[-1][1].items():
@@ -158,6 +164,7 @@ def test_generated_kernels_train_two_ranks_as_torch_does_while_the_clip_shrinks(
     config = {"algorithm": settings, "env": {"id": "CartPole-v1"}, "network": {"hidden": []}}
     eager, _ = train_on(2, config, total_steps=256)
     first, second = train_on(2, config, total_steps=256, algorithm={"compile": True})
+    assert first.result.fast_path == "inductor"
     assert differing(first.weights, second.weights) == []
     torch.testing.assert_close(first.weights, eager.weights)
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from lightning_rl.nn.optimizers import Adam, RMSprop, clip_gradient_norm
+from lightning_rl.nn.optimizers import Adam, RMSprop
 
 
 def final_weights(optimizer_class, **options):
@@ -29,13 +29,15 @@ def test_rmsprop_agrees_with_torchs(options):
     torch.testing.assert_close(final_weights(RMSprop, **options), expected)
 
 
-@pytest.mark.parametrize(("limit", "scale"), [(None, 1), (20.0, 1), (6.5, 0.5)])
-def test_gradients_are_scaled_down_to_the_limit_together(limit, scale):
-    first, second, unused = (torch.zeros(size, requires_grad=True) for size in ((1, 2), 1, 1))
-    first.grad, second.grad = torch.tensor([[3.0, 4.0]]), torch.tensor([12.0])
-    assert clip_gradient_norm([first, second, unused], limit) == 13
-    assert [*first.grad[0], *second.grad] == [3 * scale, 4 * scale, 12 * scale]
-
-
-def test_parameters_that_the_loss_did_not_reach_have_a_norm_of_zero():
-    assert clip_gradient_norm([torch.ones(2, requires_grad=True)], 1.0) == 0
+@pytest.mark.parametrize("optimizer_class", [Adam, RMSprop])
+def test_step_hooks_are_called_once_a_step(optimizer_class):
+    weight, seen = torch.zeros(1, requires_grad=True), []
+    torch.optim.Adam([weight]), torch.optim.RMSprop([weight])  # which wrap their classes' `step`
+    optimizer = optimizer_class([weight], lr=0.1)
+    optimizer.register_step_pre_hook(lambda *_: seen.append(weight.item()))
+    optimizer.register_step_post_hook(lambda *_: seen.append(weight.item()))
+    for _ in range(2):
+        weight.grad = torch.ones(1)
+        optimizer.step()
+    assert len(seen) == 4
+    assert 0 == seen[0] > seen[1] == seen[2] > seen[3]

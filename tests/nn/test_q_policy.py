@@ -76,13 +76,3 @@ def test_a_sampled_member_is_kept_until_the_state_is_cleared(generator):
     first, state = policy(NOTHING, policy.initial_state(len(NOTHING)), None, generator)
     assert torch.equal(policy(NOTHING, state, None, generator)[0], first)
     assert shares(policy, None) == [0, 1, 0]
-
-
-@pytest.mark.parametrize("epsilon", [0, 0.3])
-def test_acting_through_numpy_is_epsilon_greedy_on_the_same_values(generator, epsilon):
-    policy = QPolicy(BOX, THREE, NetworkConfig(hidden=[8]), epsilon=epsilon, dueling=True)
-    observations = 10 * torch.randn(3000, 1)
-    greedy, _ = policy(observations, policy.initial_state(3000))
-    assert len(greedy.unique()) > 1
-    actions = policy.numpy_actor(1, 3000, generator)(observations.numpy())
-    assert (actions != greedy.numpy()).mean() == pytest.approx(epsilon * 2 / 3, rel=0.1)

@@ -1,5 +1,5 @@
-"""Deep Q-learning, its ways to explore, and federation."""
+"""Deep Q-learning, and its ways to explore."""
 
-from lightning_rl.algorithms.dqn.federated import DQN
+from lightning_rl.algorithms.dqn.algorithm import DQN
 
 __all__ = ["DQN"]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from lightning_rl.core.clients import FederationSettings
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.core.schedules import Schedule
 from lightning_rl.errors import SettingError
@@ -50,3 +51,8 @@ class QSettings(OffPolicySettings):
                 "algorithm.compile cannot be used with algorithm.variant=noisy, whose layers draw "
                 "random numbers inside the loss; turn it off",
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNSettings(QSettings):
+    federation: FederationSettings | None = None  # for the wrapper that this section brings in

@@ -27,6 +27,10 @@ class Plain(nn.Module):
         self.settings = settings
         self.steps_per_update = 1
 
+    @property
+    def noise(self) -> torch.Generator | None:
+        return self.generator
+
     def policy_options(self) -> dict[str, Any]:
         return {}
 

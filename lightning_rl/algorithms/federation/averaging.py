@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.algorithms.federation.settings import KEY, FederationSettings
+from lightning_rl.core.clients import KEY, FederationSettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.errors import SettingError, suggestion
 
@@ -28,6 +28,12 @@ def split_layers(policy: nn.Module, settings: FederationSettings) -> tuple[list[
             raise SettingError(f"{KEY}.personal", f"{KEY}.personal: no layer is '{part}'{hint}")
         personal.update(matches)
     return [x for x in names if x not in personal], [x for x in names if x in personal]
+
+
+def added_tensors(learner: nn.Module) -> list[Tensor]:
+    """The trained weights of modules that a subclass has added, which are shared too."""
+    named = learner.named_parameters()
+    return [x.detach() for name, x in named if x.requires_grad and not name.startswith("policy.")]
 
 
 def client_weights(weighting: str, steps: Sequence[int], scores: Sequence[float]) -> np.ndarray:

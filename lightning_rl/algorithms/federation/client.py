@@ -5,17 +5,58 @@ from collections import deque
 from typing import Any
 
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
+from torch.optim import Optimizer
 
-from lightning_rl.algorithms.dqn.learner import QLearning
+from lightning_rl.algorithms.dqn import DQN
+from lightning_rl.algorithms.federation.averaging import added_tensors
+from lightning_rl.algorithms.federation.mixing import Mixed
+from lightning_rl.core.capture import Captures
 from lightning_rl.core.metrics import MetricWindow
+from lightning_rl.core.optimization import Optimization
 from lightning_rl.core.ranks import Ranks
-from lightning_rl.core.resumable import LocalState
 from lightning_rl.data.episodes import Episode
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.seeding import derive_seed
 
 _EPISODES_IN_A_SCORE = 10
+
+
+class InClient(Mixed, DQN):
+    """A learner that a `Client` drives. Lightning's habits reach its own optimisers, not DDP's."""
+
+    host: tuple[DQN]  # the federation; in a tuple, so as not to be a submodule
+
+    def make_captures(self) -> Captures:
+        return self.host[0].captures
+
+    def optimizers(self, use_pl_optimizer: bool = True) -> Any:
+        return _one_or_all(self.optimization.optimizers)
+
+    def lr_schedulers(self) -> Any:
+        return _one_or_all([x.scheduler for x in self.optimization.learning_rates.configs])
+
+    def manual_backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        self.optimization.call_hook("on_before_backward", loss)
+        self.backward(loss, *args, **kwargs)
+        self.optimization.call_hook("on_after_backward")
+
+    def log(self, name: str, value: Any, *args: Any, **options: Any) -> None:
+        self.host[0].log(name, value, *args, **options)
+
+    def count_step(self) -> None:
+        """The federation counts one for each round of rollouts."""
+
+
+class _ClientOptimization(Optimization):
+    def _step_with_hooks(self, optimizer: Optimizer) -> None:
+        self.call_hook("on_before_optimizer_step", optimizer)
+        super()._step_with_hooks(optimizer)
+
+
+def _one_or_all(items: list[Any]) -> Any:
+    return items[0] if len(items) == 1 else items or None
 
 
 class Client:
@@ -26,33 +67,43 @@ class Client:
     """
 
     def __init__(
-        self,
-        number: int,
-        learner: QLearning,
-        device: torch.device | str,
-        metrics: MetricWindow,
-        saved: dict[str, Any] | None,
+        self, number: int, learner: InClient, host: DQN, saved: dict[str, Any] | None
     ) -> None:
         self.number = number
-        self.learner = learner.to(device)
+        device = host.ranks.device
+        self.learner = learner.to(device, host.dtype)
         self.episodes = 0
         self._returns: deque[float] = deque(maxlen=_EPISODES_IN_A_SCORE)
         self._unreported: list[Episode] = []
-        learner.ranks, learner.metrics = Ranks(device=device), _Tagged(metrics, number)
+        learner.ranks, learner.metrics = Ranks(device=device), _Tagged(host.metrics, number)
+        learner.host, learner.trainer = (host,), host.trainer
+        # All clients start from the global model, priors included.
+        learner.load_state_dict(saved["weights"] if saved else host.state_dict(), strict=False)
+        for name, parameter in learner.named_parameters():
+            parameter.requires_grad_(host.get_parameter(name).requires_grad)
+        learner.optimization = _ClientOptimization(
+            learner, *learner.new_optimizers(), learner.fast_path
+        )
         if saved:
-            learner.load_state_dict(saved["weights"])
             learner.env_steps, self.episodes = saved["env_steps"], saved["episodes"]
             self._returns.extend(saved["returns"])
+            self._load_optimizers(saved)
         seed = derive_seed(learner.seed, "client", number)
-        learner.local = LocalState(seed, learner.ranks, learner.env_steps, saved and saved["local"])
-        learner.direct_optimizers = learner.new_optimizers()  # its gradients are not for DDP
-        learner.start()
-        learner.local.restore()
-        if saved:  # the optimiser's settings are the config's, which may have changed
-            state = learner.optimizer.state_dict() | {"state": saved["optimizer"]}
-            learner.optimizer.load_state_dict(state)
+        learner.begin(seed, saved and saved["local"], is_resumed=bool(saved))
         self.online: dict[str, Tensor] = learner.policy.state_dict()
         self.target: dict[str, Tensor] = learner.target.state_dict()
+        self.added = added_tensors(learner)
+
+    def _load_optimizers(self, saved: dict[str, Any]) -> None:
+        optimization = self.learner.optimization
+        # The first release kept the state of one optimiser, without its groups.
+        states = saved.get("optimizers") or [{"state": saved["optimizer"]}]
+        for optimizer, state in zip(optimization.optimizers, states, strict=False):
+            optimizer.load_state_dict(optimizer.state_dict() | state)
+        for config, state in zip(
+            optimization.learning_rates.configs, saved.get("schedulers", ()), strict=False
+        ):
+            config.scheduler.load_state_dict(state)
 
     @property
     def score(self) -> float:
@@ -62,6 +113,7 @@ class Client:
     def learn(self, rollout: Rollout) -> None:
         self.learner.on_train_batch_start(rollout, 0)
         self.learner.training_step(rollout)
+        self.learner.optimization.learning_rates.after_rollout()
         ended = self.learner.collectors[0].take_episodes()
         self.episodes += len(ended)
         self._returns.extend(episode.total for episode in ended)
@@ -73,10 +125,11 @@ class Client:
 
     def state_dict(self) -> dict[str, Any]:
         learner = self.learner
-        optimizer = learner.optimizer.state_dict()["state"]
+        optimization = learner.optimization
         return {
             "weights": _on_cpu(learner.state_dict()),
-            "optimizer": {index: _on_cpu(state) for index, state in optimizer.items()},
+            "optimizers": _on_cpu([x.state_dict() for x in optimization.optimizers]),
+            "schedulers": [x.scheduler.state_dict() for x in optimization.learning_rates.configs],
             "local": learner.local.gather(),
             "env_steps": learner.env_steps,
             "episodes": self.episodes,
@@ -84,8 +137,8 @@ class Client:
         }
 
 
-def _on_cpu(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor.cpu() for name, tensor in tensors.items()}
+def _on_cpu(state: Any) -> Any:
+    return move_data_to_device(state, torch.device("cpu"))
 
 
 class _Tagged(MetricWindow):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lightning_rl.algorithms.federation.settings import overlay
+from lightning_rl.core.clients import overlay
 from lightning_rl.data.checkpoint import SECTION
 from lightning_rl.errors import InputError
 

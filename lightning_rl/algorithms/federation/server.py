@@ -3,11 +3,16 @@
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from lightning_rl.algorithms.federation.averaging import client_weights, split_layers, weighted_sum
+from lightning_rl.algorithms.federation.averaging import (
+    added_tensors,
+    client_weights,
+    split_layers,
+    weighted_sum,
+)
 from lightning_rl.algorithms.federation.client import Client
-from lightning_rl.algorithms.federation.settings import FederationSettings
+from lightning_rl.core.clients import FederationSettings
 from lightning_rl.core.ranks import Ranks
 
 T = TypeVar("T")
@@ -48,6 +53,7 @@ class Server:
         """Replace the shared layers of every online and target network by their averages."""
         models = [
             [side[name] for side in (client.online, client.target) for name in self.shared]
+            + client.added
             for client in self.clients
         ]
         average = weighted_sum(models, self._weights(), self._ranks)
@@ -56,11 +62,13 @@ class Server:
         self.rounds += 1
         self.bytes_exchanged += 2 * self._count * sum(tensor.nbytes for tensor in models[0])
 
-    def write_global_model(self, policy: nn.Module) -> None:
-        """Give `policy` the average as of now, with client 0's personal layers."""
+    def write_global_model(self, host: Any) -> None:
+        """Give the global model the average as of now, with client 0's personal layers."""
         first_only = [float(client.number == 0) for client in self.clients]
-        tensors = policy.state_dict()
-        for names, weights in ((self.shared, self._weights()), (self.personal, first_only)):
+        tensors, shares = host.policy.state_dict(), self._weights()
+        if added := added_tensors(host):
+            _assign(added, weighted_sum([x.added for x in self.clients], shares, self._ranks))
+        for names, weights in ((self.shared, shares), (self.personal, first_only)):
             models = [[client.online[name] for name in names] for client in self.clients]
             _assign([tensors[name] for name in names], weighted_sum(models, weights, self._ranks))
 

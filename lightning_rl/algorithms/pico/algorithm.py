@@ -26,8 +26,10 @@ from lightning_rl.mapf.render import gif
 from lightning_rl.mapf.spaces import agent_observation_space
 from lightning_rl.mapf.task import MAX_STEPS
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.precision import full_precision
 
 _NETWORK_KEYS = ("channels", "convolutions", "width", "message_size", "communication")
+_OBSTACLE = "pico's rollouts differ in length, and it clusters its agents on the host"
 
 
 class PICO(Algorithm):
@@ -96,8 +98,11 @@ class PICO(Algorithm):
         return self.fleet.collect(is_priming or draw < self.settings.imitation_probability)
 
     def training_step(self, rollout: FleetRollout) -> None:
+        self.captured(self.train_rollout, _OBSTACLE)(rollout)
+
+    def train_rollout(self, rollout: FleetRollout) -> None:
         heads, memory = self.policy.net(*rollout.observation, rollout.memory)
-        heads = Heads(*(head.float() for head in heads))
+        heads = Heads(*(full_precision(head) for head in heads))
         self.fleet.carry_on(memory)
         self.metrics.add("imitation/share", float(rollout.is_demonstration))
         if rollout.is_demonstration:
@@ -107,9 +112,9 @@ class PICO(Algorithm):
         else:
             return
         lr = self.settings.lr_at(self.progress * self.total_steps, self.progress)
-        self.trainer.optimizers[0].param_groups[0]["lr"] = lr
-        self.metrics.add("train/lr", lr)
-        self.descend(loss, max_norm=self.settings.max_grad_norm)
+        self.optimization.learning_rates.scale(lr / self.settings.lr, "algorithm.lr_decay_steps")
+        self.metrics.add("train/lr", self.optimization.optimizers[0].param_groups[0]["lr"])
+        self.gradient_step(loss, max_norm=self.settings.max_grad_norm)
 
     def imitation_loss(self, heads: Heads, rollout: FleetRollout) -> Tensor:
         mean = self._averager(rollout)
@@ -150,7 +155,7 @@ class PICO(Algorithm):
 
     def _averager(self, rollout: FleetRollout) -> Any:
         """A function that averages `[T, B, N]` values over the live steps, and logs the result."""
-        weight = rollout.live / rollout.live.sum()
+        weight = rollout.live.float() / rollout.live.sum()
 
         def mean(name: str, values: Tensor) -> Tensor:
             result = (weight * values).sum()
@@ -179,4 +184,4 @@ class PICO(Algorithm):
 
 def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """Refuses `[T]` labels for `[T, 1]` logits, which would teach only the mean label."""
-    return binary_cross_entropy_with_logits(logits, labels.float(), reduction="none")
+    return binary_cross_entropy_with_logits(logits, labels.to(logits.dtype), reduction="none")

@@ -16,11 +16,12 @@ from lightning_rl.mapf.network import Memory
 from lightning_rl.mapf.policy import PicoPolicy, sample
 from lightning_rl.mapf.task import GridTask
 from lightning_rl.mapf.world import World
+from lightning_rl.nn.precision import full_precision
 
 _MOST_EXPERT_FAILURES = 200  # in a row
 
 
-@dataclass(frozen=True)
+@dataclass
 class FleetRollout:
     """`[T, B, N]` tensors. A world that ends is replaced only after the rollout."""
 
@@ -90,7 +91,7 @@ class FleetCollector:
             num_steps=int(steps["live"][..., 0].sum()),
             observation=[self._stack(part) for part in zip(*observations, strict=True)],
             memory=self._memory,
-            next_value=None if demonstrate else torch.stack(values[1:]).float(),
+            next_value=None if demonstrate else full_precision(torch.stack(values[1:])),
             **steps,
         )
 
@@ -117,7 +118,9 @@ class FleetCollector:
 
         The network need not then run during a demonstration, only in its loss.
         """
-        hidden, cell = (part.detach().float().clone() for part in memory[:2])
+        hidden, cell = (
+            part.detach().to(self._memory.hidden.dtype, copy=True) for part in memory[:2]
+        )
         self._memory = Memory(hidden, cell, memory.roles.clone())
         for index in np.flatnonzero(~self._live).tolist():
             self._renew(index)

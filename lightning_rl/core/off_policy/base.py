@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -29,6 +29,7 @@ class OffPolicy(Algorithm):
     """
 
     settings: OffPolicySettings
+    train_minibatch: Callable[..., Tensor]  # the part of `update` that is all tensors
     buffers_on_device = 1  # this one and its like, which all ask for room before any takes it
 
     def check(self, ranks: Ranks) -> None:
@@ -103,7 +104,7 @@ class OffPolicy(Algorithm):
 
     def update(self, batch: ReplayBatch) -> Tensor:
         """Learn from one minibatch, and give its TD errors, `[batch]`, to set priorities by."""
-        raise NotImplementedError
+        return self.captured(self.train_minibatch)(batch)
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
         """Further fields, `[time, env, ...]`, to store with each transition."""

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from lightning_rl.core.off_policy.base import OffPolicy
 from lightning_rl.core.off_policy.settings import OffPolicySettings
-from lightning_rl.core.off_policy.targets import Follower, frozen_copy
-from lightning_rl.core.schedules import Schedule, scheduled
+from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
+from lightning_rl.core.schedules import Schedule
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.continuous import SquashedPolicy
@@ -44,23 +44,23 @@ class QActorCritic(OffPolicy):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         settings = self.settings
         critics = [p for p in self.policy.critics.parameters() if p.requires_grad]
-        others = [p for p in self.parameters() if p.requires_grad and p not in set(critics)]
+        others = self.added_parameters(critics)
         rates = (others, settings.lr), (critics, settings.critic_lr or settings.lr)
-        groups = [{"params": weights, "lr": lr, "initial_lr": lr} for weights, lr in rates]
+        groups = [{"params": weights, "lr": lr} for weights, lr in rates]
         return Adam(groups)
 
     def start(self) -> None:
         super().start()
         self.generator = self.local.generator("updates")
-        self.followers: list[Follower] = [Follower(self.target_critics, self.policy.critics)]
+        self.target_updaters: list[TargetUpdater] = [
+            TargetUpdater(self.target_critics, self.policy.critics)
+        ]
 
     def learn(self) -> None:
-        groups = self.trainer.optimizers[0].param_groups
-        for group in groups:
-            group["lr"] = scheduled(group["initial_lr"], self.settings.lr_schedule, self.progress)
+        self.follow_lr_schedule(self.settings.lr_schedule)
         super().learn()
         if self.is_reporting:
-            self.metrics.add("schedule/lr", groups[0]["lr"])
+            self.metrics.add("schedule/lr", self.optimization.optimizers[0].param_groups[0]["lr"])
 
     def draw_noise(self, batch: ReplayBatch) -> Tensor:
         """A standard normal number for each dimension of each action."""
@@ -78,12 +78,14 @@ class QActorCritic(OffPolicy):
         self.metrics.add("value/td_error", size.mean())
         return loss, size
 
-    def judge(self, x: Tensor, action: Tensor) -> Tensor:
+    def action_values(self, x: Tensor, action: Tensor) -> Tensor:
         """Q, `[member, batch]`, with a gradient for `action` and none for the critics."""
         critics = self.policy.critics
         weights = {name: weight.detach() for name, weight in critics.named_parameters()}
         return torch.func.functional_call(critics, weights, (x, action), tie_weights=False)
 
+    judge = action_values
+
     def move_targets(self) -> None:
-        for follower in self.followers:
-            follower.step(self.settings.tau)
+        for updater in self.target_updaters:
+            updater.step(self.settings.tau)

@@ -10,11 +10,11 @@ M = TypeVar("M", bound=nn.Module)
 
 
 def frozen_copy(online: M) -> M:
-    """A target network: no gradient reaches it, and DDP leaves it alone."""
-    return copy.deepcopy(online).requires_grad_(False)
+    """A target network: no gradient reaches it, DDP leaves it alone, and it has no dropout."""
+    return copy.deepcopy(online).requires_grad_(False).eval()
 
 
-class Follower(Generic[M]):
+class TargetUpdater(Generic[M]):
     """Moves `target` towards `online`. Make it in `start`, once both are on their device."""
 
     def __init__(self, target: M, online: M) -> None:

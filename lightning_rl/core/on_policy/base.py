@@ -8,18 +8,19 @@ from torch import Tensor
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.core.on_policy import diagnostics
 from lightning_rl.core.on_policy.batch import Batch
-from lightning_rl.core.on_policy.numpy_gradient import NumpyGradient
 from lightning_rl.core.on_policy.rewards import DiscountedReturns
 from lightning_rl.core.on_policy.settings import OnPolicySettings
-from lightning_rl.core.schedules import scheduled
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.errors import SettingError
 from lightning_rl.functional.returns import episode_weights, generalized_advantages
 from lightning_rl.nn.actor_critic import ActorCriticPolicy, Scores
+from lightning_rl.nn.modes import evaluating
 from lightning_rl.nn.normalization import RunningNormalizer
 from lightning_rl.nn.optimizers import Adam, RMSprop
 from lightning_rl.nn.spiking.body import firing_rates
 from lightning_rl.nn.spiking.neurons import unrolled_spikes
+
+_MOST_VALUES_WORTH_CAPTURING = 1024  # in a rollout's observations; a long one is estimated seldom
 
 
 class OnPolicy(Algorithm):
@@ -52,16 +53,21 @@ class OnPolicy(Algorithm):
 
     def start(self) -> None:
         super().start()
-        returns = DiscountedReturns(self.settings.gamma, self.collectors[0].envs.num_envs)
+        num_envs = self.collectors[0].envs.num_envs
+        returns = DiscountedReturns(self.settings.gamma, num_envs, self.device)
         self._returns = self.local.keep("returns", returns)
         self._health = diagnostics.Health(self.policy, self.probe)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         settings = self.settings
         actor, critic = self.policy.actor_parameters(), self.policy.critic_parameters()
+        added = self.added_parameters(actor, critic)
         if settings.critic_lr is None:
-            return [self._optimizer(actor + critic, settings.lr)]
-        return [self._optimizer(actor, settings.lr), self._optimizer(critic, settings.critic_lr)]
+            return [self._optimizer(actor + critic + added, settings.lr)]
+        return [
+            self._optimizer(actor + added, settings.lr),
+            self._optimizer(critic, settings.critic_lr),
+        ]
 
     def _optimizer(self, parameters: list[Any], lr: float) -> torch.optim.Optimizer:
         match self.settings.optimizer:
@@ -82,10 +88,7 @@ class OnPolicy(Algorithm):
         return self.env.num_envs if whole else super().fewest_steps_per_rollout()
 
     def training_step(self, rollout: Rollout) -> None:
-        schedule = self.settings.lr_schedule
-        for optimizer in self.trainer.optimizers:
-            lr = scheduled(optimizer.defaults["lr"], schedule, self.progress)
-            optimizer.param_groups[0]["lr"] = lr
+        self.follow_lr_schedule(self.settings.lr_schedule)
         batch = self.estimate(rollout)
         self.update(batch)
         if self.is_reporting:
@@ -97,11 +100,28 @@ class OnPolicy(Algorithm):
         """All the gradient steps that one rollout pays for."""
         raise NotImplementedError
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why an update cannot be captured, if the settings already tell."""
+        return "whole episodes differ in length" if self.settings.whole_episodes else None
+
+    def extras(self, rollout: Rollout) -> dict[str, Tensor]:
+        """Further fields, `[time, env, ...]`, for `batch.extras`, beside the rollout's own."""
+        return {}
+
     @torch.no_grad()
     def estimate(self, rollout: Rollout) -> Batch:
         """Values, advantages and weights for every step of `rollout`."""
+        make_batch = self._make_batch
+        if rollout.observation.numel() <= _MOST_VALUES_WORTH_CAPTURING and not self.obstacle:
+            make_batch = self.captures.get(make_batch, is_update=False)
+        return make_batch(rollout, self._values_where_cut(rollout), self.extras(rollout))
+
+    def _make_batch(
+        self, rollout: Rollout, cut_value: Tensor | None, extras: dict[str, Tensor]
+    ) -> Batch:
         settings = self.settings
-        value, next_value = self._values(rollout)
+        value, next_value = self._values(rollout, cut_value)
         advantage = generalized_advantages(
             self._training_rewards(rollout),
             value,
@@ -124,20 +144,31 @@ class OnPolicy(Algorithm):
             advantage=advantage,
             target=advantage + value,
             weight=episode_weights(counted, per_episode=settings.weighting == "episodes"),
+            extras=rollout.extras | extras,
         )
         if self.policy.state_size:
             return batch._replace(state=rollout.state[0])
-        return Batch._make(x if x is None else rollout.flatten(x) for x in batch)
+        return batch.map(lambda x, axis: rollout.flatten(x))
 
-    def _values(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+    def _values(self, rollout: Rollout, cut_value: Tensor | None) -> tuple[Tensor, Tensor]:
         """The value of each observation, and of the one that it really led to."""
-        cut = rollout.truncated.clone()  # elsewhere, the next value is the next row's or is unused
-        cut[-1] = True
-        observation = torch.cat([rollout.observation.flatten(0, 1), rollout.next_observation[cut]])
-        state = torch.cat([rollout.state.flatten(0, 1), rollout.next_state[cut]])
-        values = self.policy.value(observation, state)
-        value = values[: cut.numel()].view_as(cut)
-        return value, value.roll(-1, 0).masked_scatter(cut, values[cut.numel() :])
+        observation = torch.cat([rollout.observation, rollout.next_observation[-1:]])
+        state = torch.cat([rollout.state, rollout.next_state[-1:]])
+        with evaluating(self.policy):
+            values = self.policy.value(observation.flatten(0, 1), state.flatten(0, 1))
+        values = values.view(state.shape[:2])
+        if cut_value is None:
+            return values[:-1], values[1:]
+        return values[:-1], torch.where(rollout.truncated, cut_value, values[1:])
+
+    def _values_where_cut(self, rollout: Rollout) -> Tensor | None:
+        """After a time limit the next row starts another episode, so its value will not do."""
+        cut = rollout.truncated
+        if not cut.any():
+            return None
+        with evaluating(self.policy):
+            values = self.policy.value(rollout.next_observation[cut], rollout.next_state[cut])
+        return values.new_zeros(cut.shape).masked_scatter(cut, values)
 
     def _training_rewards(self, rollout: Rollout) -> Tensor:
         settings, reward = self.settings, rollout.reward
@@ -152,7 +183,7 @@ class OnPolicy(Algorithm):
     def score(self, batch: Batch) -> Scores:
         """The current policy's log-probabilities, entropies and values for `batch`."""
         steps = batch.observation, batch.action, batch.action_mask, batch.state, batch.starts
-        if self.network.kind != "spiking":
+        if self.network.kind != "spiking" or not torch.is_grad_enabled():
             return self.policy.score(*steps)
         with unrolled_spikes(self.policy.trunk, self.policy.actor) as spikes:
             scores = self.policy.score(*steps)
@@ -180,19 +211,7 @@ class OnPolicy(Algorithm):
             settings.max_grad_value,
             settings.critic_max_grad_value or settings.max_grad_value,
         )
-        self.descend(loss, max_norm=settings.max_grad_norm, max_values=limits)
-
-    def _make_numpy_gradient(self, stock: type) -> NumpyGradient | None:
-        """A quicker way to the gradient of `stock.loss`, if that is what this algorithm takes."""
-        methods = ("loss", "score", "total_loss", "step", "descend")
-        if not self._may_skip_autograd(stock, methods) or len(self.direct_optimizers) > 1:
-            return None
-        suits = NumpyGradient.suits(self.policy, self.settings)
-        return NumpyGradient(self.policy, self.settings, self.metrics) if suits else None
-
-    def _step_on_numpy_gradient(self) -> None:
-        self.direct_optimizers[0].step()
-        self.count_step()
+        self.gradient_step(loss, max_norm=settings.max_grad_norm, max_values=limits)
 
     def _rate_penalty(self, rates: Tensor) -> Tensor | float:
         spiking = self.network.spiking
@@ -204,10 +223,11 @@ class OnPolicy(Algorithm):
         return spiking.rate_weight * distance
 
     def _diagnose(self, rollout: Rollout, batch: Batch) -> None:
-        metrics = self._health(batch)
-        if self.settings.histograms:
-            steps = rollout.flatten(rollout.observation), rollout.flatten(rollout.state)
-            metrics |= diagnostics.histograms(self.policy, *steps)
-        metrics["schedule/lr"] = self.trainer.optimizers[0].param_groups[0]["lr"]
+        with evaluating(self.policy):
+            metrics = self._health(batch)
+            if self.settings.histograms:
+                steps = rollout.flatten(rollout.observation), rollout.flatten(rollout.state)
+                metrics |= diagnostics.histograms(self.policy, *steps)
+        metrics["schedule/lr"] = self.optimization.optimizers[0].param_groups[0]["lr"]
         for name, value in metrics.items():
             self.metrics.add(name, value)

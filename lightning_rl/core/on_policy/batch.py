@@ -1,6 +1,7 @@
 """A rollout made ready for gradient steps, and its minibatches."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,46 +22,70 @@ class Batch(NamedTuple):
     target: Tensor
     weight: Tensor
     log_prob: Tensor | None = None
+    extras: dict[str, Tensor] = {}  # the rollout's; never changed in place  # noqa: RUF012
 
     def mean(self, per_step: Tensor) -> Tensor:
         """A weighted mean such that its average over ranks is the mean over all their steps."""
         return torch.dot(self.weight.flatten(), per_step.flatten())
 
-    def split(self, count: int, order: torch.Generator) -> list["Batch"]:
-        """Deal the steps or sequences at random into `count` minibatches."""
+    def map(self, change: Callable[[Tensor, int], Any]) -> "Batch":
+        """Each tensor changed by a function of it and of its axis of steps or sequences."""
+        axis = self.weight.ndim - 1
+        fields: dict[str, Any] = {
+            name: change(x, 0 if name == "state" else axis) if isinstance(x, Tensor) else x
+            for name, x in self._asdict().items()
+        }
+        fields["extras"] = {name: change(x, axis) for name, x in self.extras.items()}
+        return Batch(**fields)
+
+    def shuffled(self, generator: torch.Generator) -> "Batch":
+        order = torch.randperm(len(self.state), generator=generator, device=generator.device)
+        return self.map(lambda x, axis: x.index_select(axis, order))
+
+    def split(self, count: int) -> list["Batch"]:
+        """`count` minibatches of consecutive steps or sequences, the longer ones first."""
         if count == 1:
             return [self]
-        shuffled = torch.randperm(len(self.state), generator=order, device=order.device)
-        columns = []
-        for x in self:
-            axis = 0 if x is self.state else self.weight.ndim - 1
-            columns.append(
-                [None] * count
-                if x is None
-                else x.index_select(axis, shuffled).tensor_split(count, axis)
-            )
+        parts: Any = self.map(lambda x, axis: x.tensor_split(count, axis))
+        extras = [{name: x[i] for name, x in parts.extras.items()} for i in range(count)]
+        columns = (column or [None] * count for column in parts._replace(extras=extras))
         return [Batch(*fields) for fields in zip(*columns, strict=True)]
 
+    def balanced(self, count: int, ranks: Ranks, normalize_advantages: bool) -> "Batch":
+        """Weights scaled, and advantages standardised, within each part of `split(count)`.
 
-def balance(batches: list[Batch], ranks: Ranks, normalize_advantages: bool) -> list[Batch]:
-    """Scale the weights, and standardise the advantages, of each minibatch over all ranks' parts.
+        Ranks may hold unequal numbers of steps, and their gradients are averaged equally. Dividing
+        by the weight of all their parts makes that the gradient of the joined minibatch.
+        """
+        weight, advantage = self.weight.double(), self.advantage.double()
+        moments = torch.stack([weight, weight * advantage, weight * advantage.square()])
+        moments = moments.sum(1) if weight.ndim == 2 else moments
+        total, first, second = _spread(ranks.sum(_sums(moments, count)), weight.shape[-1])
+        total = total.clamp(min=1e-12)
+        if normalize_advantages:
+            mean = first / total
+            deviation = (second / total - mean.square()).clamp(min=0).sqrt()
+            advantage = (advantage - mean) / (deviation + 1e-8)
+        dtype = self.advantage.dtype
+        return self._replace(
+            weight=(weight * ranks.size / total).to(dtype), advantage=advantage.to(dtype)
+        )
 
-    Ranks may hold unequal numbers of steps, and DDP averages their gradients equally. Dividing by
-    the global weight makes that average the gradient of the joined minibatch.
-    """
-    own = torch.stack([_moments(batch.weight, batch.advantage.double()) for batch in batches])
-    weight, total, squares = ranks.sum(own).unbind(1)
-    weight = weight.clamp(min=1e-12)
-    mean = total / weight
-    deviation = (squares / weight - mean.square()).clamp(min=0).sqrt()
-    statistics = torch.stack([ranks.size / weight, mean, deviation + 1e-8], 1).float()
-    balanced = []
-    for batch, (scale, shift, spread) in zip(batches, statistics, strict=True):
-        advantage = (batch.advantage - shift) / spread if normalize_advantages else batch.advantage
-        balanced.append(batch._replace(weight=batch.weight * scale, advantage=advantage))
-    return balanced
+
+def _sums(x: Tensor, count: int) -> Tensor:
+    """`[k, n]` to `[k, count]`: the sum of each part of `tensor_split(count)`."""
+    size, longer = divmod(x.shape[1], count)
+    if not longer:
+        return x.view(len(x), count, size).sum(2)
+    cut = longer * (size + 1)
+    return torch.cat([_sums(x[:, :cut], longer), _sums(x[:, cut:], count - longer)], 1)
 
 
-def _moments(weight: Tensor, x: Tensor) -> Tensor:
-    weighted = weight * x
-    return torch.stack([weight.double(), weighted, weighted * x]).flatten(1).sum(1)
+def _spread(x: Tensor, length: int) -> Tensor:
+    """`[k, count]` to `[k, length]`: each part's value, for every member of it."""
+    size, longer = divmod(length, x.shape[1])
+    if not longer:
+        return x.repeat_interleave(size, 1)
+    return torch.cat(
+        [x[:, :longer].repeat_interleave(size + 1, 1), x[:, longer:].repeat_interleave(size, 1)], 1
+    )

@@ -47,6 +47,6 @@ def histograms(policy: ActorCriticPolicy, observation: Tensor, state: Tensor) ->
         f"histogram/{name}/p{percentile}": float(value)
         for name, tensor in samples.items()
         for percentile, value in zip(
-            _PERCENTILES, np.percentile(tensor.cpu().numpy(), _PERCENTILES), strict=True
+            _PERCENTILES, np.percentile(tensor.float().cpu().numpy(), _PERCENTILES), strict=True
         )
     }

@@ -11,22 +11,24 @@ from lightning_rl.data.rollout import Rollout
 class DiscountedReturns:
     """Each env's discounted sum of rewards so far, whose spread is the scale that rewards get."""
 
-    def __init__(self, gamma: float, num_envs: int) -> None:
+    def __init__(self, gamma: float, num_envs: int, device: torch.device | str = "cpu") -> None:
         self._gamma = gamma
-        self._returns = torch.zeros(num_envs)
+        self._returns = torch.zeros(num_envs, device=device)
 
     def advance(self, rollout: Rollout, reward: Tensor) -> Tensor:
         """The running return after each step, `[time, env]`."""
-        returns, carried = [], self._returns.to(reward.device)
-        for reward_t, decay in zip(reward, self._gamma * ~rollout.done, strict=True):
+        returns, carried = [], self._returns
+        for reward_t, decay in zip(
+            reward, self._gamma * (~rollout.done).to(reward.dtype), strict=True
+        ):
             returns.append(carried + reward_t)
             carried = returns[-1] * decay
-        self._returns = carried
+        self._returns.copy_(carried)
         return torch.stack(returns)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"returns": self._returns.cpu()}
+        return {"returns": self._returns.to("cpu", copy=True)}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         if saved["returns"].shape == self._returns.shape:  # or else the envs have changed
-            self._returns = saved["returns"]
+            self._returns.copy_(saved["returns"])

@@ -45,4 +45,4 @@ def firing_rates(spikes: Sequence[Tensor], weight: Tensor) -> Tensor:
     """
     per_update = weight.repeat_interleave(len(spikes[0]) // len(weight), 0).flatten()
     per_update = per_update / per_update.sum().clamp(min=1e-12)
-    return torch.cat([per_update @ layer.flatten(0, 1) for layer in spikes])
+    return torch.cat([per_update @ layer.flatten(0, 1).to(weight.dtype) for layer in spikes])

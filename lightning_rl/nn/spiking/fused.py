@@ -86,6 +86,32 @@ def _backward(
     return d_beta, d_state
 
 
+# As operations of torch's own, the kernels are seen by anything that traces a network.
+@torch.library.custom_op("lightning_rl::leaky_recurrence", mutates_args=())
+def _recurrence(
+    current: Tensor, beta: Tensor, initial: Tensor, starts: Tensor, firing: list[float]
+) -> tuple[Tensor, Tensor]:
+    membrane, output = current.new_empty(current.shape), current.new_empty(current.shape)
+    inputs = _arrays(current, beta, initial, starts)
+    _forward(*inputs, _as_firing(firing), *_arrays(membrane, output))
+    return output, membrane
+
+
+@torch.library.custom_op("lightning_rl::leaky_recurrence_backward", mutates_args=())
+def _recurrence_backward(
+    d_output: Tensor,
+    membrane: Tensor,
+    beta: Tensor,
+    initial: Tensor,
+    starts: Tensor,
+    firing: list[float],
+) -> tuple[Tensor, Tensor, Tensor]:
+    d_current = d_output.new_empty(d_output.shape)
+    inputs = _arrays(d_output, membrane, beta, initial, starts)
+    d_beta, d_initial = _backward(*inputs, _as_firing(firing), d_current.numpy())
+    return d_current, torch.from_numpy(d_beta), torch.from_numpy(d_initial)
+
+
 class Recurrence(torch.autograd.Function):
     """Outputs and membranes `[time, env, neuron]` from input currents of the same shape."""
 
@@ -93,21 +119,22 @@ class Recurrence(torch.autograd.Function):
     def forward(
         ctx: Any, current: Tensor, beta: Tensor, initial: Tensor, starts: Tensor, firing: Firing
     ) -> tuple[Tensor, Tensor]:
-        membrane, output = current.new_empty(current.shape), current.new_empty(current.shape)
-        _forward(*_arrays(current, beta, initial, starts), firing, *_arrays(membrane, output))
+        ctx.firing = [float(number) for number in firing]
+        output, membrane = _recurrence(current, beta, initial, starts, ctx.firing)
         ctx.save_for_backward(membrane, beta, initial, starts)
         ctx.mark_non_differentiable(membrane)
         ctx.set_materialize_grads(False)
-        ctx.firing = firing
         return output, membrane
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_output: Tensor, _: None) -> tuple[Tensor | None, ...]:
-        d_current = d_output.new_empty(d_output.shape)
-        inputs = _arrays(d_output, *ctx.saved_tensors)
-        d_beta, d_initial = _backward(*inputs, ctx.firing, d_current.numpy())
-        return d_current, torch.from_numpy(d_beta), torch.from_numpy(d_initial), None, None
+        return *_recurrence_backward(d_output, *ctx.saved_tensors, ctx.firing), None, None
+
+
+def _as_firing(numbers: list[float]) -> Firing:
+    threshold, resets_to_zero, is_arctan, slope = numbers
+    return Firing(threshold, bool(resets_to_zero), bool(is_arctan), slope)
 
 
 def _arrays(*tensors: Tensor) -> list[Any]:

@@ -1,5 +1,7 @@
 """Layers of leaky neurons. Their conventions are those of snnTorch's `Leaky`."""
 
+import copy
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +9,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.nn.precision import full_precision
 from lightning_rl.nn.spiking.config import Firing, LearnBeta, SpikingConfig
 from lightning_rl.nn.stack import StatefulLayer
 
@@ -19,6 +22,7 @@ class LeakyIntegrator(StatefulLayer):
 
     beta_logit: Tensor  # a beta clamped to [0, 1] instead would stick at the edge
     firing = Firing()
+    uses_kernel = True
 
     def __init__(self, size: int, beta: float, leak: LearnBeta) -> None:
         super().__init__()
@@ -38,16 +42,26 @@ class LeakyIntegrator(StatefulLayer):
         return membrane, membrane
 
     def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
-        if x.device.type != "cpu":
+        if not (x.is_cpu and self.uses_kernel) or self._forward_hooks or self._forward_pre_hooks:
             return super().unroll(x, state, starts)
-        return self.fused(x, state, starts)[0]
+        return self.fused(x, state, starts)[0].to(self.beta_logit.dtype)
 
     def fused(self, x: Tensor, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         """Outputs and (without gradients) membranes for a whole sequence, on the CPU."""
         from lightning_rl.nn.spiking.fused import Recurrence  # acting never needs Numba
 
-        beta = self.beta.expand(self.state_size)
+        beta = full_precision(self.beta).expand(self.state_size)
         return Recurrence.apply(x.to(beta.dtype), beta, state.to(beta.dtype), starts, self.firing)
+
+    def matches_kernel(self) -> bool:
+        """Whether `forward`, which may have been edited, is what the fused kernel computes."""
+        layer, generator = copy.deepcopy(self).cpu().float(), torch.Generator().manual_seed(0)
+        x, slopes = torch.randn(2, 6, 2, self.state_size, generator=generator)
+        state, starts = torch.zeros_like(x[0]), torch.zeros(6, 2, dtype=torch.bool)
+        x.requires_grad_()
+        both = StatefulLayer.unroll(layer, x, state, starts), layer.fused(x, state, starts)[0]
+        plain, fused = (torch.cat([y, *torch.autograd.grad(y, x, slopes)]) for y in both)
+        return torch.allclose(plain, fused, atol=1e-3)
 
 
 class LIF(LeakyIntegrator):
@@ -68,7 +82,7 @@ class LIF(LeakyIntegrator):
         if self.firing.resets_to_zero:
             membrane = self.beta * state.masked_fill(fired, 0) + x
         else:
-            membrane = self.beta * state + x - THRESHOLD * fired
+            membrane = self.beta * state + x - THRESHOLD * fired.to(state.dtype)
         spikes = (membrane > THRESHOLD).to(membrane.dtype)
         if membrane.requires_grad:
             smooth = self._smooth_step(membrane - THRESHOLD)
@@ -85,6 +99,18 @@ class LIF(LeakyIntegrator):
         if self.unrolled is not None:
             self.unrolled.append(spikes)
         return spikes
+
+
+def check_kernels(network: nn.Module) -> None:
+    """Have each layer whose `forward` differs from the fused kernel step through that instead."""
+    layers = [x for x in network.modules() if isinstance(x, LeakyIntegrator) and x.beta.is_cpu]
+    changed = [layer for layer in layers if not layer.matches_kernel()]
+    for layer in changed:
+        layer.uses_kernel = False
+    for name in {type(layer).__name__ for layer in changed}:
+        logging.getLogger(__name__).warning(
+            "%s.forward differs from the fused kernel, so it is run step by step", name
+        )
 
 
 @contextmanager

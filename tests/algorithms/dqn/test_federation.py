@@ -9,7 +9,7 @@ import lightning_rl
 from lightning_rl import InputError
 from lightning_rl.algorithms import DQN
 from lightning_rl.algorithms.federation.averaging import client_weights
-from lightning_rl.algorithms.federation.settings import FederationSettings
+from lightning_rl.core.clients import FederationSettings
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
 from tests.conformance.cases.dqn import case
 from tests.support.envs import Drift, Probe

@@ -1,19 +1,20 @@
-"""`dqn`: one learner, or a federation of them."""
+"""A federation of Q-learners, as one algorithm."""
 
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
-from lightning_rl.algorithms.dqn.learner import QLearning
-from lightning_rl.algorithms.dqn.settings import QSettings
+from lightning_rl.algorithms.dqn import DQN
+from lightning_rl.algorithms.dqn.settings import DQNSettings
 from lightning_rl.algorithms.federation.averaging import split_layers
-from lightning_rl.algorithms.federation.client import Client
+from lightning_rl.algorithms.federation.client import Client, InClient
+from lightning_rl.algorithms.federation.hooks import HookRelay
+from lightning_rl.algorithms.federation.mixing import Mixed, mixed
 from lightning_rl.algorithms.federation.server import Server
-from lightning_rl.algorithms.federation.settings import KEY, FederationSettings
+from lightning_rl.core.clients import KEY, FederationSettings
 from lightning_rl.core.metrics import prefixed
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.checkpoint import SECTION
@@ -24,12 +25,8 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError, SettingError
+from lightning_rl.schema import to_plain
 from lightning_rl.schema.convert import field_values
-
-
-@dataclass(frozen=True, kw_only=True)
-class DQNSettings(QSettings):
-    federation: FederationSettings | None = None
 
 
 class ClientRollouts(NamedTuple):
@@ -42,25 +39,28 @@ class ClientRollouts(NamedTuple):
         return sum(rollout.num_steps for rollout in self.rollouts)
 
 
-class DQN(QLearning):
-    """Deep Q-learning, federated if `federation` says so.
+def federated(learner: Any) -> type:
+    """What `DQN`, or a subclass of it, becomes when its settings have a `federation`."""
+    return mixed(learner, Federation) if DQN in learner.__mro__ else learner
 
-    Each client is then an instance of this class with no federation, and `policy` is the global
-    model, which is only evaluated and saved.
+
+class Federation(Mixed, DQN):
+    """Drives clients, each a learner of the class that was asked for, and averages them.
+
+    Its own `policy` is the global model, which is only evaluated and saved.
     """
 
-    Settings = DQNSettings
     settings: DQNSettings
     server: Server | None = None
 
     @property
-    def federation(self) -> FederationSettings | None:
-        federation = self.settings.federation
-        return federation if federation and federation.enabled else None
+    def federation(self) -> FederationSettings:
+        assert self.settings.federation is not None
+        return self.settings.federation
 
     def inspect(self) -> EnvInterface:
         interface = super().inspect()
-        self.client_envs = self.federation.envs(self.env) if self.federation else []
+        self.client_envs = self.federation.envs(self.env)
         for number, env in enumerate(self.client_envs):
             if env != self.env:
                 _check_client(f"{KEY}.clients.{number}", env, interface)
@@ -68,15 +68,14 @@ class DQN(QLearning):
 
     def build(self) -> None:
         super().build()
-        if self.federation:
-            split_layers(self.policy, self.federation)  # refuses a layer that does not exist
-            # As a buffer, so that a resumed run is refused another number of clients.
-            self.register_buffer("federation_clients", torch.arange(len(self.client_envs)))
+        split_layers(self.policy, self.federation)  # refuses a layer that does not exist
+        # As a buffer, so that a resumed run is refused another number of clients.
+        self.register_buffer("federation_clients", torch.arange(len(self.client_envs)))
 
     def check(self, ranks: Ranks) -> None:
         count = len(self.client_envs)
-        super().check(Ranks() if count else ranks)  # a client is never split
-        if 0 < count < ranks.size:
+        super().check(Ranks())  # a client is never split
+        if count < ranks.size:
             raise SettingError(
                 f"{KEY}.clients",
                 f"{KEY}.clients has {count}, too few for {ranks.size} devices: each needs one",
@@ -85,30 +84,28 @@ class DQN(QLearning):
         check_fits_in_memory("algorithm.buffer_size", "a replay buffer for each client", size)
 
     def start(self) -> None:
-        if not self.federation:
-            super().start()
-            return
         ranks, count = self.ranks, len(self.client_envs)
         saved = self._resumed.get("clients") or [None] * count
         clients = [
-            Client(number, self._make_learner(number), ranks.device, self.metrics, saved[number])
+            Client(number, self._make_learner(number), self, saved[number])
             for number in range(ranks.index, count, ranks.size)
         ]
         self.server = Server(self.federation, clients, count, ranks)
+        self._hooks = HookRelay(self, [client.learner for client in clients])
         if self._resumed:
             self.server.load_state_dict(self._resumed["server"])
 
-    def _make_learner(self, number: int) -> QLearning:
-        """Made from the run's seed, so that all clients start alike and have the same priors."""
+    def _make_learner(self, number: int) -> InClient:
         env = self.client_envs[number]
         share = env.num_envs / sum(other.num_envs for other in self.client_envs)
-        learner = type(self)(
+        learner = mixed(self.asked_for, InClient)(
             env,
             math.ceil(share * self.total_steps),
             seed=self.seed,
             network=self.network,
             eval=self.eval_config,
             log_every_steps=math.ceil(share * self._log_every_steps),
+            fast_path=self.fast_path,
             **field_values(self.settings) | {"federation": None},
         )
         learner.buffers_on_device = math.ceil(len(self.client_envs) / self.ranks.size)
@@ -116,18 +113,16 @@ class DQN(QLearning):
         return learner
 
     def fewest_steps_per_rollout(self) -> int:
-        envs = self.client_envs or [self.env]
-        return self.settings.rollout_steps * sum(env.num_envs for env in envs)
+        return self.settings.rollout_steps * sum(env.num_envs for env in self.client_envs)
 
     def collect(self) -> Any:
-        if not self.server:
-            return super().collect()
+        assert self.server
+        self._hooks.update()
         return ClientRollouts([client.learner.collect() for client in self.server.clients])
 
     def training_step(self, batch: Any) -> None:
-        if not self.server:
-            super().training_step(batch)
-            return
+        assert self.server
+        self._hooks.update()
         for client, rollout in zip(self.server.clients, batch.rollouts, strict=True):
             client.learn(rollout)
         self.count_step()
@@ -136,16 +131,15 @@ class DQN(QLearning):
             self.report(prefixed("federation", self.server.state_dict()))
 
     def take_training_statistics(self) -> dict[str, float]:
-        if not self.server:
-            return super().take_training_statistics()
+        assert self.server
         own = [client.take_episodes() for client in self.server.clients]
         return _for_all_and_each(training_statistics, self.server.gather(own))
 
     def evaluate(self) -> dict[str, float]:
         """The global model on every client's env, with that client's personal layers."""
-        if not self.server:
+        if not self.server:  # it was loaded, and has no clients
             return super().evaluate()
-        self.server.write_global_model(self.policy)
+        self.server.write_global_model(self)
         policy, numbers, own = copy.deepcopy(self.policy), range(self.eval_config.episodes), []
         for client in self.server.clients:
             policy.load_state_dict(self.server.personal_layers(client), strict=False)
@@ -153,14 +147,19 @@ class DQN(QLearning):
             own.append(client.learner.evaluator.play(policy, seed, numbers))
         return _for_all_and_each(evaluation_statistics, self.server.gather(own))
 
+    def config(self) -> dict[str, Any]:
+        config = super().config()
+        config["algorithm"]["class_path"] = to_plain(self.asked_for)
+        return config
+
     def on_train_end(self) -> None:
         super().on_train_end()
         if self.server:
-            self.server.write_global_model(self.policy)
+            self.server.write_global_model(self)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if server := self.server:
-            server.write_global_model(self.policy)
+            server.write_global_model(self)
             checkpoint["state_dict"] = self.state_dict()
             checkpoint[SECTION] = checkpoint.get(SECTION, {}) | {
                 "clients": server.gather([client.state_dict() for client in server.clients]),

@@ -1,16 +1,14 @@
-"""Deep Q-learning by one learner, which may be spread over ranks."""
+"""Deep Q-learning (Mnih et al., 2015)."""
 
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.algorithms.dqn.numpy_gradient import NumpyGradient
-from lightning_rl.algorithms.dqn.settings import QSettings
-from lightning_rl.algorithms.dqn.variants import VARIANTS, Double, Langevin, Plain
+from lightning_rl.algorithms.dqn.settings import DQNSettings, QSettings
+from lightning_rl.algorithms.dqn.variants import VARIANTS
 from lightning_rl.core.off_policy.base import OffPolicy
-from lightning_rl.core.off_policy.targets import Follower, frozen_copy
-from lightning_rl.core.schedules import scheduled
+from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional.q_learning import action_value
@@ -20,10 +18,10 @@ from lightning_rl.nn.q_policy import QPolicy
 _LOSSES: dict[str, Any] = {"huber": nn.functional.huber_loss, "squared": nn.functional.mse_loss}
 
 
-class QLearning(OffPolicy):
+class DQN(OffPolicy):
     """Fits Q to bootstrapped targets. How it explores, and from what, is up to its `variant`."""
 
-    Settings: ClassVar[type] = QSettings
+    Settings: ClassVar[type] = DQNSettings
     defaults: ClassVar[dict[str, Any]] = {"network": {"activation": "relu"}}
     settings: QSettings
     policy: QPolicy
@@ -47,24 +45,14 @@ class QLearning(OffPolicy):
         return self.variant.policy_class(*spaces, self.network, **options)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.variant.optimizer([p for p in self.policy.parameters() if p.requires_grad])
+        weights = [p for p in self.policy.parameters() if p.requires_grad]
+        return self.variant.optimizer(weights + self.added_parameters(weights))
 
     def start(self) -> None:
         super().start()
-        self.optimizer = (self.direct_optimizers or self.trainer.optimizers)[0]
+        self.optimizer = self.optimization.optimizers[0]
         self.variant.start(self.local, self.optimizer)
-        self._follower = Follower(self.target, self.policy)
-        self._numpy_gradient = self._make_numpy_gradient()
-
-    def _make_numpy_gradient(self) -> NumpyGradient | None:
-        methods = ("update", "errors", "predictions", "targets", "descend")
-        if not self._may_skip_autograd(QLearning, methods):
-            return None
-        is_simple = type(self.variant) in (Plain, Double, Langevin)
-        if not is_simple or not NumpyGradient.suits(self.policy):
-            return None
-        double = isinstance(self.variant, Double)
-        return NumpyGradient(self.policy, self.target, self.settings, double)
+        self._target_updater = TargetUpdater(self.target, self.policy)
 
     def epsilon(self) -> float:
         """The chance of a random action in the next rollout."""
@@ -75,7 +63,7 @@ class QLearning(OffPolicy):
         return settings.epsilon_start + done * (settings.epsilon_end - settings.epsilon_start)
 
     def behaviour(self) -> QPolicy:
-        if self.policy.epsilon != (epsilon := self.epsilon()):  # a module is slow to assign to
+        if self.policy.epsilon != (epsilon := self.epsilon()):
             self.policy.epsilon = epsilon
         return self.policy
 
@@ -89,37 +77,25 @@ class QLearning(OffPolicy):
     def learn(self) -> None:
         settings = self.settings
         if self.crossed(settings.target_every_steps):
-            self._follower.step(settings.tau)
-        lr = scheduled(settings.lr, settings.lr_schedule, self.progress)
-        self.optimizer.param_groups[0]["lr"] = lr
+            self._target_updater.step(settings.tau)
+        self.follow_lr_schedule(settings.lr_schedule)
         for _ in range(self.variant.steps_per_update):
             super().learn()
         if self.is_reporting:
-            self.metrics.add("schedule/lr", lr)
+            self.metrics.add("schedule/lr", self.optimizer.param_groups[0]["lr"])
             self.metrics.add("schedule/epsilon", self.policy.epsilon)
 
-    def update(self, batch: ReplayBatch) -> Tensor:
-        if self._numpy_gradient:
-            return self._update_in_numpy(self._numpy_gradient, batch)
-        errors, value, target = self.compiled(self.errors)(batch)
+    def train_minibatch(self, batch: ReplayBatch) -> Tensor:
+        errors, value, target = self.errors(batch)
         loss = self.variant.loss(errors, batch, self.policy)
+        self.gradient_step(loss, max_norm=self.settings.max_grad_norm)
+        sizes = (target - value).abs().mean(0)
         self.metrics.add("loss/q", loss)
-        self.descend(loss, max_norm=self.settings.max_grad_norm)
-        sizes = (target - value).abs_().mean(0)
-        if self.is_reporting:
-            self.metrics.add("value/q_mean", value.mean())
-            self.metrics.add("value/td_error", sizes.mean())
-            if len(value) > 1:
-                self.metrics.add("value/member_std", value.std(0).mean())
+        self.metrics.add("value/q_mean", value.mean())
+        self.metrics.add("value/td_error", sizes.mean())
+        if len(value) > 1:
+            self.metrics.add("value/member_std", value.std(0).mean())
         return sizes
-
-    def _update_in_numpy(self, gradient: NumpyGradient, batch: ReplayBatch) -> Tensor:
-        metrics, sizes = gradient(batch)
-        for name, value in metrics.items():
-            self.metrics.add(name, value)
-        self.optimizer.step()
-        self.count_step()
-        return torch.from_numpy(sizes)
 
     def errors(self, batch: ReplayBatch) -> tuple[Tensor, Tensor, Tensor]:
         """The loss on each TD error; and, with no gradient, the predictions and their targets."""

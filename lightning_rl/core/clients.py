@@ -1,4 +1,4 @@
-"""The `algorithm.federation` section of a config."""
+"""The `algorithm.federation` section of a config: the clients, and when they meet."""
 
 import math
 from collections.abc import Mapping
@@ -29,6 +29,9 @@ class FederationSettings:
     def __post_init__(self) -> None:
         if not self.clients:
             raise SettingError(f"{KEY}.clients", f"{KEY}.clients must not be empty")
+
+    def __bool__(self) -> bool:
+        return self.enabled
 
     def envs(self, inherited: EnvConfig) -> list[EnvConfig]:
         """Each client's env."""

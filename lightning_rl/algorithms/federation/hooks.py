@@ -1,0 +1,71 @@
+"""Passing the hooks that a user puts on the global model on to its clients."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from torch.utils.hooks import RemovableHandle
+
+from lightning_rl.core.algorithm import Algorithm
+
+# Where torch keeps each kind of hook, and the method that adds one.
+_KINDS = {
+    "modules": {
+        "_forward_pre_hooks": "register_forward_pre_hook",
+        "_forward_hooks": "register_forward_hook",
+        "_backward_pre_hooks": "register_full_backward_pre_hook",
+        "_backward_hooks": "register_full_backward_hook",
+    },
+    "parameters": {
+        "_backward_hooks": "register_hook",
+        "_post_accumulate_grad_hooks": "register_post_accumulate_grad_hook",
+    },
+    "optimizers": {
+        "_optimizer_step_pre_hooks": "register_step_pre_hook",
+        "_optimizer_step_post_hooks": "register_step_post_hook",
+    },
+}
+
+
+class HookRelay:
+    """The global model never learns, so a hook on it alone would never be called in training."""
+
+    def __init__(self, host: Algorithm, learners: Sequence[Algorithm]) -> None:
+        self._host, self._learners = host, learners
+        self._passed_on: set[int] = set()
+        self._hooks_made = -1
+
+    def update(self) -> None:
+        if self._hooks_made == RemovableHandle.next_id:
+            return
+        for kind, name, part in _parts(self._host):
+            for store, register in _KINDS[kind].items():
+                hooks = getattr(part, store) or {}
+                for key in sorted(hooks.keys() - self._passed_on):
+                    self._passed_on.add(key)
+                    takes_kwargs = key in getattr(part, f"{store}_with_kwargs", ())
+                    options = {"with_kwargs": True} if takes_kwargs else {}
+                    for twin in self._twins(kind, name):
+                        # One that `build` or `configure_optimizers` made is there already.
+                        if _code(hooks[key]) not in map(
+                            _code, (getattr(twin, store) or {}).values()
+                        ):
+                            getattr(twin, register)(_while_registered(hooks, key), **options)
+        self._hooks_made = RemovableHandle.next_id
+
+    def _twins(self, kind: str, name: Any) -> list[Any]:
+        parts = (each for learner in self._learners for each in _parts(learner))
+        return [part for *place, part in parts if place == [kind, name]]
+
+
+def _parts(algorithm: Algorithm) -> Iterator[tuple[str, Any, Any]]:
+    yield from (("modules", name, x) for name, x in algorithm.named_modules())
+    yield from (("parameters", name, x) for name, x in algorithm.named_parameters())
+    yield from (("optimizers", i, x) for i, x in enumerate(algorithm.optimization.optimizers))
+
+
+def _code(hook: Any) -> Any:
+    return getattr(getattr(hook, "func", hook), "__code__", type(hook))
+
+
+def _while_registered(hooks: dict[int, Any], key: int) -> Callable[..., Any]:
+    return lambda *arguments: hooks[key](*arguments) if key in hooks else None

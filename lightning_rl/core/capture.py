@@ -1,0 +1,92 @@
+"""The seam between an algorithm and the fast path, which may be off or absent."""
+
+import inspect
+import os
+import shutil
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+
+from lightning_rl.errors import SettingError
+from lightning_rl.nn.config import NetworkConfig
+
+if TYPE_CHECKING:
+    from lightning_rl.core.metrics import MetricWindow
+
+try:
+    from lightning_rl.fastpath import FastPath, is_recording, live
+except ImportError:  # it has been deleted, or does not fit this version of torch
+    FastPath = None  # type: ignore[assignment, misc]
+
+    def is_recording() -> bool:
+        return False
+
+    def live(function: Any, can_wait: bool = False) -> Any:  # type: ignore[misc]
+        return function
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+_KEY = "algorithm.compile"
+
+
+class Captures:
+    """The functions of one run, each captured once. Only one rank of several should speak."""
+
+    def __init__(self, is_on: bool, compiles: bool = False, is_quiet: bool = False) -> None:
+        self._why_off = (
+            "fast_path is false" if FastPath is not None else "no fast path is installed"
+        )
+        self._kept: dict[Any, Any] = {}
+        self._fast_path = FastPath(compiles, is_quiet) if is_on and FastPath is not None else None
+
+    def get(self, function: F, is_update: bool, obstacle: str | None = None) -> F:
+        if self._fast_path is None:
+            return function
+        if function not in self._kept:
+            self._kept[function] = self._fast_path.capture(function, is_update, obstacle)
+        return self._kept[function]
+
+    def describe(self) -> str:
+        return self._fast_path.describe() if self._fast_path else f"eager: {self._why_off}"
+
+    def release(self) -> None:
+        if self._fast_path:
+            self._fast_path.release()
+
+
+def check_is_method(function: Any, taker: str) -> None:
+    if not inspect.ismethod(function):  # a closure would be new, and be kept, at every update
+        raise TypeError(
+            f"{taker}() takes a method, not {function!r}; give the method what changes as arguments"
+        )
+
+
+def check_can_compile(network: NetworkConfig, fast_path: bool) -> None:
+    if not fast_path:
+        raise SettingError(_KEY, f"{_KEY} is a back end of the fast path, and needs fast_path=true")
+    if network.kind != "mlp" or network.readout.kind == "leaky":
+        raise SettingError(
+            _KEY,
+            f"{_KEY} cannot be used with a recurrent, spiking or leaky network, whose every time "
+            "step would be compiled apart; turn it off",
+        )
+    compiler = os.environ.get("CXX", "g++")
+    if shutil.which(compiler) is None:
+        raise SettingError(
+            _KEY,
+            f"{_KEY} needs a C++ compiler, and '{compiler}' was not found; install it, or name "
+            "another in the environment variable CXX",
+        )
+
+
+def compile_loss(loss: Callable[..., Any], metrics: "MetricWindow") -> Callable[..., Any]:
+    """`loss` through `torch.compile`. It may add tensors to `metrics`."""
+    compiled = torch.compile(loss)
+
+    def call(*args: Any) -> Any:
+        result = compiled(*args)
+        metrics.keep_compiled()
+        return result
+
+    return call

@@ -1,0 +1,147 @@
+"""Deciding, call by call, whether a function is replayed, checked, recorded again or run as is."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_rl.fastpath import cpu, cuda_graph, inductor
+from lightning_rl.fastpath.plan import Plan
+from lightning_rl.fastpath.program import Program, Recording
+from lightning_rl.fastpath.tape import CannotCapture, is_recording
+from lightning_rl.fastpath.trees import Outline, flatten
+
+logger = logging.getLogger(__name__)
+
+_FIRST_CHECKS, _CHECK_EVERY = (16, 256), 4096  # in calls, after the check at the first
+_MOST_RECORDINGS, _CALLS_THAT_PAY_FOR_ONE = 8, 256
+_NUDGE = 1 + 2**-6
+
+
+class FastPath:
+    """The captured functions of one run, and what became of them."""
+
+    def __init__(self, compiles: bool = False, is_quiet: bool = False) -> None:
+        self._compiles, self._is_quiet = compiles, is_quiet
+        self._captured: list[Captured] = []
+        self._said: set[str] = set()
+
+    def capture(
+        self, function: Callable[..., Any], is_update: bool, obstacle: str | None = None
+    ) -> "Captured":
+        """`function`, made faster if it can be. A known `obstacle` says why it cannot."""
+        captured = Captured(function, is_update, self._compiles and is_update, self._say)
+        self._captured.append(captured)
+        if obstacle:
+            captured.step_aside(obstacle)
+        return captured
+
+    def __reduce__(self) -> Any:
+        return FastPath, (self._compiles, self._is_quiet)
+
+    def _say(self, captured: "Captured") -> None:
+        if captured.obstacle and captured.obstacle not in self._said and not self._is_quiet:
+            self._said.add(captured.obstacle)
+            logger.warning("%s runs eagerly: %s", captured.name, captured.obstacle)
+
+    def release(self) -> None:
+        """Free the programs' memory. What became of each function is still known."""
+        for captured in self._captured:
+            captured.programs.clear()
+
+    def describe(self) -> str:
+        """The back end of the updates, or why they ran eagerly; then any other part that did."""
+        eager = sorted((x for x in self._captured if x.obstacle), key=lambda x: not x.is_update)
+        backends = {x.backend for x in self._captured if x.is_update and x.backend}
+        if eager and eager[0].is_update:
+            return f"eager: {eager[0].obstacle}"
+        if not backends:
+            return "eager: no update has been captured"
+        notes = dict.fromkeys(f"{x.name} is eager: {x.obstacle}" for x in eager)
+        return "; ".join([", ".join(sorted(backends)), *notes])
+
+
+class Captured:
+    """Stands in for a function of tensors, with a program for each outline of its arguments.
+
+    Recordings and checks are undone, so every call's outcome is a replay's, however often a run
+    is stopped and resumed.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        is_update: bool,
+        compiles: bool,
+        say: Callable[["Captured"], None],
+    ) -> None:
+        self.function, self.is_update = function, is_update
+        self.name: str = getattr(function, "__qualname__", type(function).__name__)
+        self.backend: str | None = None
+        self.obstacle: str | None = None
+        self._compiles, self._say = compiles, say
+        self.programs: dict[Outline, Program] = {}
+        self._calls = self._recordings = 0
+
+    def __reduce__(self) -> Any:
+        """A copy is the plain function, since a program is bound to the original's memory."""
+        return partial, (self.function,)
+
+    def step_aside(self, obstacle: str) -> None:
+        self.obstacle = obstacle
+        self.programs.clear()
+        self._say(self)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self.obstacle is None and not is_recording():
+            tensors: list[Tensor] = []
+            outline = flatten(arguments, tensors)
+            self._calls += 1
+            try:
+                program = self._program(outline, tensors)
+            except CannotCapture as obstacle:
+                self.step_aside(str(obstacle))
+            except Exception as error:  # whatever a back end or a driver makes of it
+                self.step_aside(f"capturing it failed with {error!r}".splitlines()[0][:300])
+            else:
+                return program(tensors)
+        return self.function(*arguments)
+
+    def _program(self, outline: Outline, tensors: list[Tensor]) -> Program:
+        program = self.programs.get(outline)
+        if program is None or not program.guard.holds():
+            self._recordings += 1
+            if self._recordings > _MOST_RECORDINGS + self._calls // _CALLS_THAT_PAY_FOR_ONE:
+                what = f"`{program.guard.what_changed()}`" if program else "an argument"
+                raise CannotCapture(f"{what} keeps changing, in shape or as a Python value")
+            recording = Recording(self.function, outline, tensors)
+            program = self.programs[outline] = Program(recording, self._lower)
+            self._check(program, recording, outline, tensors)
+            self.backend = program.backend
+        elif program.calls % _CHECK_EVERY == 0 or program.calls in _FIRST_CHECKS:
+            self._check(program, Recording(self.function, outline, tensors), outline, tensors)
+        return program
+
+    def _lower(self, plan: Plan) -> Any:
+        if self._compiles:
+            return inductor.lower(plan)
+        return cuda_graph.lower(plan) if cuda_graph.suits(plan) else cpu.lower(plan)
+
+    def _check(
+        self, program: Program, eager: Recording, outline: Outline, tensors: list[Tensor]
+    ) -> None:
+        if program.agrees_with(eager, tensors):
+            return
+        # Rounding can tip an argmax or a spike. Such a tie does not survive a nudge; a fault does.
+        nudged = [x * _NUDGE if x.is_floating_point() else x for x in tensors]
+        try:
+            with torch.no_grad():
+                for parameter in eager.tape.parameters.values():
+                    parameter.data.mul_(_NUDGE)
+            if not program.agrees_with(Recording(self.function, outline, nudged), nudged):
+                raise CannotCapture("a replay of it gave other numbers than the code itself")
+        finally:
+            eager.tape.undo()

@@ -1,0 +1,50 @@
+"""The CPU back ends: NumPy for each small operation that it has, and torch for the rest.
+
+A call into torch costs about ten times one into NumPy, which is most of a small network's time.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_rl.fastpath.numpy_kernels import KERNELS, NoKernel
+from lightning_rl.fastpath.plan import Plan, Step, Steps
+from lightning_rl.fastpath.products import PRODUCTS, is_wide
+from lightning_rl.fastpath.tape import Op, Ref, replace
+
+_NUMPY_TYPES = {torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool}
+_MOST_NUMPY_VALUES = 2**15  # beyond this the cost of a call is lost in that of the arithmetic
+_ANY_SIZE = {"tanh", "empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
+
+
+def lower(plan: Plan) -> tuple[str, Steps]:
+    ops = [op for op in plan.ops if not op.is_view]
+    steps = [(step, op.is_live) for op in ops for step in _steps(plan, op)]
+    return "torch" if any(map(is_wide, ops)) else "numpy", steps
+
+
+def _steps(plan: Plan, op: Op) -> list[Step]:
+    refs = [*op.reads, *op.makes]
+    places = op.makes + op.writes
+    if op.can_wait and isinstance(op.args[-1], Ref) and refs == [op.args[-1]] and not refs[0].shape:
+        call, read = partial(op.function, *op.args[:-1], **op.kwargs), plan.tensor(refs[0]).item
+        return [lambda: call(read())]
+    if op.is_live or len(places) != 1 or not {ref.dtype for ref in refs} <= _NUMPY_TYPES:
+        return [plan.torch_step(op)]
+
+    def array(ref: Ref) -> np.ndarray:
+        return plan.tensor(ref).numpy()
+
+    name = op.function.overloadpacket.__name__
+    kernel: Any = PRODUCTS.get(name)
+    if name in _ANY_SIZE or max(array(ref).size for ref in refs) <= _MOST_NUMPY_VALUES:
+        kernel = kernel or KERNELS.get(name) or KERNELS.get(name.removesuffix("_"))
+    if kernel is None or op.function.namespace != "aten":
+        return [plan.torch_step(op)]
+    args, kwargs = replace(Ref, array, (op.args, op.kwargs))
+    try:
+        return kernel(array(places[0]), *args, **kwargs)
+    except NoKernel:
+        return [plan.torch_step(op)]

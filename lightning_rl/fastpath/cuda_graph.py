@@ -1,0 +1,56 @@
+"""The CUDA back end: each stretch between live calls is launched as one graph."""
+
+import torch
+
+from lightning_rl.fastpath.plan import Plan, Step, Steps
+from lightning_rl.fastpath.tape import CannotCapture, Op
+
+DEVICE = "cuda"
+_WARM_UP_RUNS = 3  # in which cuBLAS and cuDNN choose their kernels and claim their workspaces
+
+
+def suits(plan: Plan) -> bool:
+    return any(DEVICE in _devices(plan, op) for op in plan.ops if not op.is_view)
+
+
+def lower(plan: Plan) -> tuple[str, Steps]:
+    steps: Steps = []
+    for run, calls in plan.stretches(lambda op: False):
+        on_device: list[Op] = []
+        on_host: list[Op] = []
+        for op in (op for op in run if not op.is_view):
+            devices = _devices(plan, op)
+            if len(devices) > 1:  # a graph would freeze the value that is on the host
+                raise CannotCapture(f"{op.function} mixes tensors on the host and on the GPU")
+            (on_device if devices == {DEVICE} else on_host).append(op)
+        if on_device:
+            generators = {op.generator for op in on_device if op.generator is not None}
+            steps.append((_Graph([plan.torch_step(op) for op in on_device], generators), False))
+        steps += [(plan.torch_step(op), op.is_live) for op in on_host + calls]
+    return "cuda_graph", steps
+
+
+def _devices(plan: Plan, op: Op) -> set[str]:
+    changing = [ref for ref in op.reads if ref.shape or ref.storage not in plan.constants]
+    return {plan.tensor(ref).device.type for ref in changing + op.makes}
+
+
+class _Graph:
+    def __init__(self, steps: list[Step], generators: set[torch.Generator]) -> None:
+        self._steps = steps  # they hold the tensors whose addresses the graph keeps
+        self._graph = torch.cuda.CUDAGraph()
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for step in steps * _WARM_UP_RUNS:
+                step()
+        torch.cuda.current_stream().wait_stream(side)
+        for generator in generators:
+            self._graph.register_generator_state(generator)
+        # Other threads, such as NCCL's watchdog, go on calling CUDA meanwhile.
+        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+            for step in steps:
+                step()
+
+    def __call__(self) -> None:
+        self._graph.replay()

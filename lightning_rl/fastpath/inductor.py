@@ -1,0 +1,62 @@
+"""The back end of `algorithm.compile`: each stretch between live calls is compiled whole."""
+
+import operator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from lightning_rl.fastpath.plan import Plan, Step, Steps
+from lightning_rl.fastpath.tape import Op, Ref, replace
+
+_FEWEST_OPS = 8  # a shorter stretch is not worth seconds of compiling
+
+
+def lower(plan: Plan) -> tuple[str, Steps]:
+    steps: Steps = []
+    # Draws are left to torch, since Inductor would take them from a stream of its own.
+    for run, after in plan.stretches(lambda op: op.generator is not None):
+        if sum(not op.is_view for op in run) >= _FEWEST_OPS:
+            steps.append((_compile(plan, run), False))
+            run = []
+        steps += [(plan.torch_step(op), op.is_live) for op in run + after if not op.is_view]
+    return "inductor", steps
+
+
+def _compile(plan: Plan, run: list[Op]) -> Step:
+    graph = fx.Graph()
+    inputs: list[Tensor] = []
+    nodes: dict[Ref, fx.Node] = {}
+
+    def node(ref: Ref) -> fx.Node:
+        if ref not in nodes:  # it was made before this stretch
+            with graph.inserting_before(
+                next((x for x in graph.nodes if x.op != "placeholder"), None)
+            ):
+                nodes[ref] = graph.placeholder(f"input_{len(inputs)}")
+            inputs.append(plan.tensor(ref))
+        return nodes[ref]
+
+    for op in run:
+        call = graph.call_function(op.function, *replace(Ref, node, (op.args, op.kwargs)))
+        if isinstance(op.result, Ref):
+            nodes[op.result] = call
+        for i, ref in enumerate(op.result if isinstance(op.result, list | tuple) else ()):
+            if isinstance(ref, Ref):
+                nodes[ref] = graph.call_function(operator.getitem, (call, i))
+    inside = {id(op) for op in run}
+    wanted = plan.kept | {x.storage for op in plan.ops if id(op) not in inside for x in op.reads}
+    outputs = [ref for op in run for ref in op.makes if ref.storage in wanted]
+    graph.output([nodes[ref] for ref in outputs])
+    # Inductor's Python wrapper costs more than a small network's kernels.
+    options = {"cpp_wrapper": all(tensor.is_cpu for tensor in inputs)}
+    with torch.no_grad():
+        compiled = torch._inductor.compile(fx.GraphModule({}, graph), inputs, options)  # type: ignore[arg-type]
+    return partial(_run, compiled, inputs, [plan.tensor(ref) for ref in outputs])
+
+
+def _run(compiled: Any, inputs: list[Tensor], places: list[Tensor]) -> None:
+    results = compiled(*inputs)
+    if places:
+        torch._foreach_copy_(places, list(results))

@@ -1,0 +1,129 @@
+"""One recording of a function, and its replay."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lightning_rl.fastpath.plan import Plan, Step, Steps
+from lightning_rl.fastpath.tape import CannotCapture, Op, Ref, Tape
+from lightning_rl.fastpath.trees import Outline, flatten, unflatten
+from lightning_rl.fastpath.watching import Watch
+
+Backend = Callable[[Plan], tuple[str, Steps]]
+
+
+class Recording:
+    """An eager run of `function` on copies of its arguments, which leaves no trace.
+
+    `effects` is what it computed: its results, its live calls' arguments, and what it changed.
+    """
+
+    def __init__(self, function: Callable[..., Any], outline: Outline, tensors: list[Tensor]):
+        if any(tensor.requires_grad for tensor in tensors):
+            raise CannotCapture("an argument requires a gradient")
+        if torch.is_anomaly_enabled():
+            raise CannotCapture("anomaly detection is on")
+        self.tape = Tape()
+        copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
+        self.inputs = [self.tape.ref(tensor) for tensor in copies]
+        arguments = unflatten(outline, iter(copies))
+        watch = Watch([getattr(function, "__self__", None), *arguments])
+        results: list[Tensor] = []
+        try:
+            with self.tape.recording(), watch.watching():
+                result = function(*arguments)
+            self.result = flatten(result, results)
+            self.outputs = [self.tape.ref(tensor) for tensor in results]
+            self.effects = [self.tape.tensor(ref).clone() for ref in self.effect_refs()]
+        except Exception as error:  # the eager call that follows will raise it, if it is real
+            raise CannotCapture(watch.refusal or f"recording it raised {error!r}") from None
+        finally:
+            changed = watch.undo()
+            self.tape.undo()
+        given = {ref.storage for ref in self.inputs}
+        if changed:
+            raise CannotCapture(f"it changes `{changed[0]}` in Python")
+        if any(ref.storage in given for op in self.tape.ops for ref in op.writes):
+            raise CannotCapture("it changes an argument in place")
+        if any(tensor.requires_grad for tensor in results):
+            raise CannotCapture("its result requires a gradient")
+        stepped = [x for op in self.tape.ops for x in op.args if isinstance(x, Optimizer)]
+        self.guard = watch.guard(self.tape.parameters.values(), stepped)
+
+    def effect_refs(self) -> list[Ref]:
+        def effects(op: Op) -> list[Ref]:
+            return op.reads if op.is_live else [x for x in op.writes if x.storage in outside]
+
+        outside = self.tape.outside
+        return [*self.outputs, *(ref for op in self.tape.ops for ref in effects(op))]
+
+
+class Program:
+    """Replays a recording on new arguments of the same shapes."""
+
+    def __init__(self, recording: Recording, backend: Backend) -> None:
+        self.guard, self.calls = recording.guard, 0
+        plan = Plan(recording.tape, recording.outputs)
+        self._device = next((x.device for x in recording.tape.storages), torch.device("cpu")).type
+        # The casts are on the tape already.
+        self._autocast_off = torch.is_autocast_enabled(self._device)
+        try:
+            with self._context():
+                self.backend, steps = backend(plan)
+        finally:
+            recording.tape.undo()  # a back end may have run the steps
+        self._steps = [step for step, _ in steps]
+        self._dry_steps = [step for step, is_live in steps if not is_live]
+        self._effects = [plan.tensor(ref) for ref in recording.effect_refs()]
+        self._result = recording.result
+        inputs, used = recording.inputs, {ref.storage for op in plan.ops for ref in op.reads}
+        # An argument that comes back as it is need not be copied, either way.
+        self._outputs = [
+            inputs.index(ref) if ref in inputs else plan.tensor(ref) for ref in recording.outputs
+        ]
+        used |= {ref.storage for ref in recording.outputs if ref not in inputs}
+        self._inputs = [(i, plan.tensor(x)) for i, x in enumerate(inputs) if x.storage in used]
+        self._effects[: len(self._outputs)] = self._outputs  # type: ignore[assignment]
+
+    def _context(self) -> Any:
+        return torch.autocast(self._device, enabled=False) if self._autocast_off else nullcontext()
+
+    @np.errstate(all="ignore")  # as in torch; a diverged loss is reported by the algorithm
+    def _run(self, steps: list[Step], tensors: list[Tensor]) -> None:
+        for i, place in self._inputs:
+            place.copy_(tensors[i])
+        with self._context():
+            for step in steps:
+                step()
+
+    def __call__(self, tensors: list[Tensor]) -> Any:
+        self.calls += 1
+        self._run(self._steps, tensors)
+        results = [tensors[x] if isinstance(x, int) else x.clone() for x in self._outputs]
+        return unflatten(self._result, iter(results))
+
+    def agrees_with(self, eager: Recording, tensors: list[Tensor]) -> bool:
+        """Whether a replay without its live calls, which is then undone, has the same effects."""
+        try:
+            self._run(self._dry_steps, tensors)
+            effects = [tensors[x] if isinstance(x, int) else x for x in self._effects]
+            same_form = eager.result == self._result and len(eager.effects) == len(effects)
+            return same_form and all(map(_is_close, effects, eager.effects))
+        finally:
+            eager.tape.undo()
+
+
+def _is_close(ours: Tensor, eager: Tensor) -> bool:
+    if ours.shape != eager.shape or not eager.is_floating_point() or not eager.numel():
+        return torch.equal(ours, eager)
+    if not eager.isfinite().all():
+        return not ours.isfinite().all()
+    # Rounding is relative to the terms of a sum, which may cancel, as those of a mean loss do.
+    has_few_bits = eager.itemsize < 4 or torch.is_autocast_enabled(eager.device.type)
+    relative, absolute = (0.1, 1e-2) if has_few_bits else (1e-3, 1e-5)
+    return bool((ours - eager).abs().max() <= absolute + relative * eager.abs().max())

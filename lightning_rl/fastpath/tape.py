@@ -1,0 +1,223 @@
+"""The operations that a function ran, and the memory that they ran on."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+aten = torch.ops.aten
+F = TypeVar("F", bound=Callable[..., None])
+
+
+class CannotCapture(BaseException):
+    """A replay would not be faithful. No `except Exception` in the recorded code swallows this."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """A tensor, as a place in one of a tape's storages."""
+
+    storage: int
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    offset: int
+
+    def on(self, storage: torch.UntypedStorage) -> Tensor:
+        tensor = torch.empty(0, dtype=self.dtype, device=storage.device)
+        return tensor.set_(storage, self.offset, self.shape, self.stride)
+
+
+@dataclass(slots=True)
+class Op:
+    """An ATen operation or a `live` call, with a `Ref` in place of each tensor."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    reads: list[Ref]
+    writes: list[Ref] = field(default_factory=list)  # arguments that it changes in place
+    result: Any = None
+    makes: list[Ref] = field(default_factory=list)  # results in new storage
+    generator: torch.Generator | None = None
+    is_live: bool = False
+    can_wait: bool = False
+
+    @property
+    def is_view(self) -> bool:
+        return not (self.writes or self.makes or self.is_live)
+
+
+def replace(kind: type, change: Callable[[Any], Any], value: Any) -> Any:
+    """`value`, with each `kind` in its lists, tuples and dicts changed."""
+    if isinstance(value, kind):
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)([replace(kind, change, item) for item in value])
+    if type(value) is dict:
+        return {key: replace(kind, change, item) for key, item in value.items()}
+    return value
+
+
+def refs_in(value: Any) -> list[Ref]:
+    found: list[Ref] = []
+    replace(Ref, found.append, value)
+    return found
+
+
+class _Thread(threading.local):
+    tape: "Tape | None" = None
+
+
+_thread = _Thread()
+
+
+def is_recording() -> bool:
+    return _thread.tape is not None
+
+
+def live(function: F, can_wait: bool = False) -> F:
+    """`function`, left out of a recording and called for real, as Python, in every replay.
+
+    It returns nothing, and may change the tensors that it is given in place. If it `can_wait`, it
+    only reads them, may be given a scalar tensor as a number, and may be called later, so as not to
+    cut a GPU's graph in two.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> None:
+        if _thread.tape is None:
+            function(*args, **kwargs)
+        else:
+            _thread.tape.add_call(function, args, kwargs, can_wait)
+
+    return cast(F, call)
+
+
+class Tape(TorchDispatchMode):
+    """Records forward and backward passes alike, as they run on real tensors.
+
+    Storage that no recorded operation made is `outside`: arguments, weights and buffers.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ops: list[Op] = []
+        self.storages: list[torch.UntypedStorage] = []
+        self.outside: dict[int, torch.UntypedStorage] = {}  # each with a copy of it as it was
+        self.parameters: dict[int, Tensor] = {}
+        self._numbers: dict[int, int] = {}
+        self._generators: list[tuple[torch.Generator, Tensor]] = []
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        _thread.tape = self
+        try:
+            with self, torch.autograd.set_multithreading_enabled(False):
+                yield
+        finally:
+            _thread.tape = None
+
+    def undo(self) -> None:
+        """Put everything outside, and every generator, back as it was before the recording."""
+        for number, saved in self.outside.items():
+            self.storages[number].copy_(saved)
+        for generator, state in reversed(self._generators):
+            generator.set_state(state)
+
+    def ref(self, tensor: Tensor, is_new: bool = False) -> Ref:
+        if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+            raise CannotCapture("a sparse tensor, or a subclass of Tensor, is in use")
+        storage = tensor.untyped_storage()
+        number = self._numbers.setdefault(storage._cdata, len(self.storages))
+        if number == len(self.storages):
+            self.storages.append(storage)
+            if not is_new:
+                self.outside[number] = storage.clone()
+        if isinstance(tensor, torch.nn.Parameter):
+            self.parameters[id(tensor)] = tensor
+        offset = int(tensor.storage_offset())
+        return Ref(number, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
+
+    def tensor(self, ref: Ref) -> Tensor:
+        return ref.on(self.storages[ref.storage])
+
+    def add_call(self, function: Any, args: Any, kwargs: Any, can_wait: bool) -> None:
+        if can_wait:
+            args, kwargs = replace(Tensor, lambda x: x.detach().clone(), (args, kwargs))
+        with _unwatched(), torch.utils._python_dispatch._disable_current_modes():
+            args, kwargs = replace(Tensor, self.ref, (args, kwargs))
+        reads = refs_in((args, kwargs))
+        writes = [] if can_wait else reads
+        self.ops.append(Op(function, args, kwargs, reads, writes, is_live=True, can_wait=can_wait))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with _unwatched():
+            return self._record(func, args, kwargs or {})
+
+    def _record(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func is aten.lift_fresh.default:  # a literal, which must be as new in every replay
+            func = aten.clone.default
+        written, depends_on_values, is_random = _facts(func)
+        if depends_on_values and not _is_plain_indexing(func, args):
+            raise CannotCapture(
+                f"what runs depends on the values in a tensor ({func.overloadpacket.__name__})"
+            )
+        op = Op(func, replace(Tensor, self.ref, args), replace(Tensor, self.ref, kwargs), [])
+        op.reads = refs_in((op.args, op.kwargs))
+        op.writes = refs_in([op.args[i] if i < len(args) else op.kwargs[x] for i, x in written])
+        if is_random:
+            op.generator = _generator(args, kwargs)
+            self._generators.append((op.generator, op.generator.get_state()))
+        known = len(self.storages)
+        result = func(*args, **kwargs)
+        op.result = replace(Tensor, functools.partial(self.ref, is_new=True), result)
+        op.makes = [ref for ref in refs_in(op.result) if ref.storage >= known]
+        self.ops.append(op)
+        return result
+
+
+@contextmanager
+def _unwatched() -> Iterator[None]:
+    watch = sys.getprofile()
+    sys.setprofile(None)
+    try:
+        yield
+    finally:
+        sys.setprofile(watch)
+
+
+@functools.cache
+def _facts(func: Any) -> tuple[list[tuple[int, str]], bool, bool]:
+    """The arguments that it writes to, whether values steer it, and whether it is random."""
+    tags = set(func.tags)
+    arguments = [] if torch.Tag.inplace_view in tags else func._schema.arguments
+    return (
+        [(i, x.name) for i, x in enumerate(arguments) if x.alias_info and x.alias_info.is_write],
+        bool(tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}),
+        torch.Tag.nondeterministic_seeded in tags,
+    )
+
+
+def _is_plain_indexing(func: Any, args: Any) -> bool:
+    return func is aten.index.Tensor and all(x is None or x.dtype != torch.bool for x in args[1])
+
+
+def _generator(args: Any, kwargs: dict[str, Any]) -> torch.Generator:
+    """The generator that a random operation draws from."""
+    values = [*args, *kwargs.values()]
+    if given := [x for x in values if isinstance(x, torch.Generator)]:
+        return given[0]
+    devices = [x.device for x in values if isinstance(x, Tensor)]
+    device = kwargs.get("device") or next(iter(devices), torch.device("cpu"))
+    if device.type != "cuda":
+        return torch.default_generator
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return torch.cuda.default_generators[index]
