@@ -31,11 +31,9 @@ def _compile(plan: Plan, run: list[Op]) -> Step:
 
     def node(ref: Ref) -> fx.Node:
         if ref not in nodes:  # it was made before this stretch
-            with graph.inserting_before(
-                next((x for x in graph.nodes if x.op != "placeholder"), None)
-            ):
+            with graph.inserting_before():
                 nodes[ref] = graph.placeholder(f"input_{len(inputs)}")
-            inputs.append(plan.tensor(ref))
+            inputs.insert(0, plan.tensor(ref))
         return nodes[ref]
 
     for op in run:
@@ -46,7 +44,8 @@ def _compile(plan: Plan, run: list[Op]) -> Step:
             if isinstance(ref, Ref):
                 nodes[ref] = graph.call_function(operator.getitem, (call, i))
     inside = {id(op) for op in run}
-    wanted = plan.kept | {x.storage for op in plan.ops if id(op) not in inside for x in op.reads}
+    others = [op for op in plan.ops if id(op) not in inside and not op.is_view]
+    wanted = plan.kept | {ref.storage for op in others for ref in op.reads}
     outputs = [ref for op in run for ref in op.makes if ref.storage in wanted]
     graph.output([nodes[ref] for ref in outputs])
     # Inductor's Python wrapper costs more than a small network's kernels.

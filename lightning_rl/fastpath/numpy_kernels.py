@@ -173,7 +173,74 @@ def _addcmul(out: Array, x: Array, a: Array, b: Array, value: Any = 1) -> list[S
 
 @kernel("where")
 def _where(out: Array, condition: Array, a: Array, b: Array) -> list[Step]:
-    return [lambda: out.__setitem__(..., np.where(condition, a, b))]
+    return [*copy(out, b), partial(np.copyto, out, a, "unsafe", condition)]
+
+
+@kernel("threshold_backward")
+def _threshold_backward(out: Array, gradient: Array, x: Array, threshold: Any) -> list[Step]:
+    """Keeps or clears each number's bits, since a product with zero would keep a NaN."""
+    if gradient.dtype != out.dtype:
+        raise NoKernel
+    bits, is_cut = f"i{out.itemsize}", np.empty_like(out, bool)
+    steps = elementwise(np.less_equal, is_cut, x, threshold, dtype=x.dtype)
+    steps += elementwise(np.subtract, out.view(bits), is_cut, 1)
+    return steps + elementwise(np.bitwise_and, out.view(bits), out.view(bits), gradient.view(bits))
+
+
+@kernel("huber_loss")
+def _huber(out: Array, x: Array, y: Array, reduction: int = 1, delta: float = 1.0) -> list[Step]:
+    """`c * (d - c / 2)`, where `c` is the difference `d` clamped to `delta`."""
+    if reduction:
+        raise NoKernel
+    clamped = np.empty_like(out)
+    steps = elementwise(np.subtract, out, x, y) + _clamp(clamped, out, -delta, delta)
+    steps += KERNELS["sub"](out, out, clamped, alpha=0.5)
+    return steps + elementwise(np.multiply, out, out, clamped)
+
+
+@kernel("huber_loss_backward")
+def _huber_backward(
+    out: Array, gradient: Array, x: Array, y: Array, reduction: int, delta: float
+) -> list[Step]:
+    if reduction:
+        raise NoKernel
+    steps = elementwise(np.subtract, out, x, y) + _clamp(out, out, -delta, delta)
+    return steps + elementwise(np.multiply, out, out, gradient)
+
+
+def _flat_places(x: Array, dim: int, index: Array) -> tuple[Array, list[Step]]:
+    """Where in the flattened `x` each entry of an `index` into its last axis points."""
+    if (
+        not (x.ndim and x.flags.c_contiguous)
+        or dim % x.ndim != x.ndim - 1
+        or index.shape != (*x.shape[:-1], 1)
+    ):
+        raise NoKernel
+    places, rows = np.empty(index.shape, np.int64), np.arange(0, x.size, x.shape[-1])
+    width, in_row = np.array(x.shape[-1], np.uint64), index.view(np.uint64)
+    is_outside = np.empty(index.shape, bool)
+
+    def check() -> None:
+        if np.count_nonzero(np.greater_equal(in_row, width, is_outside)):
+            raise IndexError(f"an index is out of bounds for an axis of size {width}")
+
+    return places, [check, *elementwise(np.add, places, index, rows.reshape(index.shape))]
+
+
+@kernel("gather")
+def _gather(out: Array, x: Array, dim: int, index: Array, **options: Any) -> list[Step]:
+    places, steps = _flat_places(x, dim, index)
+    return [*steps, partial(x.take, places, None, out, "clip")]
+
+
+@kernel("scatter_add")
+def _scatter_add(out: Array, x: Array, dim: int, index: Array, source: Array) -> list[Step]:
+    places, steps = _flat_places(out, dim, index)
+    if source.shape != index.shape:
+        raise NoKernel
+    taken = np.empty(index.shape, out.dtype)
+    steps += [*copy(out, x), partial(out.take, places, None, taken, "clip")]
+    return [*steps, *elementwise(np.add, taken, taken, source), partial(out.put, places, taken)]
 
 
 @kernel("tanh_backward")
@@ -213,12 +280,13 @@ def _sum(
         raise NoKernel
     if along == 1:
         return copy(out.reshape(x.shape), x)
-    ones = np.full(along, 1 / along if is_mean else 1, x.dtype)
+    ones = np.ones(along, x.dtype)
+    scaling = elementwise(np.divide, out, out, along) if is_mean else []
     if after == 1:
-        return [partial(x[..., 0].dot, ones, out.reshape(before))]
+        return [partial(x[..., 0].dot, ones, out.reshape(before)), *scaling]
     if before == 1:
-        return [partial(ones.dot, x[0], out.reshape(after))]
-    return [partial(np.matmul, ones, x, out.reshape(before, after))]
+        return [partial(ones.dot, x[0], out.reshape(after)), *scaling]
+    return [partial(np.matmul, ones, x, out.reshape(before, after)), *scaling]
 
 
 KERNELS |= {"sum": _sum, "mean": partial(_sum, is_mean=True)}

@@ -32,26 +32,26 @@ def change(run):
     return {name: run.weights[name] - run.initial[name] for name in run.weights}
 
 
-@pytest.mark.parametrize("value_clip", [None, 1])  # the gradient in NumPy, and in torch
+@pytest.mark.parametrize("value_clip", [None, 1])
 def test_no_rollout_is_stale_so_the_first_ratio_is_one(value_clip, monkeypatch):
     """Scores each rollout under a copy of the policy that was taken as it was collected."""
-    collect, prepare, ratios = PPO.collect, PPO._prepare_step, []
+    collect, loss, ratios = PPO.collect, PPO.loss, []
     actors = []
 
     def copying_collect(self):
         actors.append(copy.deepcopy(self.policy))
         return collect(self)
 
-    def comparing_prepare(self, batch, clip):
-        step, log_ratio = prepare(self, batch, clip)
+    def comparing_loss(self, batch, clip):
+        total, log_ratio = loss(self, batch, clip)
         if actors:
             steps = batch.observation, batch.action, None, batch.state, batch.starts
             when_acting = actors.pop(0).score(*steps).log_prob
             ratios.extend([log_ratio, batch.log_prob - when_acting])
-        return step, log_ratio
+        return total, log_ratio
 
     monkeypatch.setattr(PPO, "collect", copying_collect)
-    monkeypatch.setattr(PPO, "_prepare_step", comparing_prepare)
+    monkeypatch.setattr(PPO, "loss", comparing_loss)
     experiment = config("ppo", steps=160, lr=0.05, batch_size=8, value_clip=value_clip)
     train(experiment, network={"normalize_observations": True})
     assert len(ratios) == 2 * 5
