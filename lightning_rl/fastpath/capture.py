@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from lightning_rl.fastpath.trees import Outline, flatten
 
 logger = logging.getLogger(__name__)
 
-_FIRST_CHECKS, _CHECK_EVERY = (16, 256), 4096  # in calls, after the check at the first
+_CHECK_EVERY = 8192  # calls, once the gap has grown from 16
 _MOST_RECORDINGS, _CALLS_THAT_PAY_FOR_ONE = 8, 256
 _NUDGE = 1 + 2**-6
 
@@ -96,19 +97,28 @@ class Captured:
         self._say(self)
 
     def __call__(self, *arguments: Any) -> Any:
+        tensors: list[Tensor] = []
+        program = self._prepare(arguments, tensors)
+        return program(tensors) if program else self.function(*arguments)
+
+    def on_arrays(self, *arguments: Any) -> Callable[..., list[np.ndarray]] | None:
+        """For a run of calls like this one on the CPU, between which no Python state changes.
+
+        It takes a NumPy array for each tensor in `arguments`, and gives one for each in the result.
+        """
+        program = self._prepare(arguments, [])
+        return program.on_arrays if program else None
+
+    def _prepare(self, arguments: Any, tensors: list[Tensor]) -> Program | None:
         if self.obstacle is None and not is_recording():
-            tensors: list[Tensor] = []
-            outline = flatten(arguments, tensors)
             self._calls += 1
             try:
-                program = self._program(outline, tensors)
+                return self._program(flatten(arguments, tensors), tensors)
             except CannotCapture as obstacle:
                 self.step_aside(str(obstacle))
             except Exception as error:  # whatever a back end or a driver makes of it
                 self.step_aside(f"capturing it failed with {error!r}".splitlines()[0][:300])
-            else:
-                return program(tensors)
-        return self.function(*arguments)
+        return None
 
     def _program(self, outline: Outline, tensors: list[Tensor]) -> Program:
         program = self.programs.get(outline)
@@ -121,7 +131,8 @@ class Captured:
             program = self.programs[outline] = Program(recording, self._lower)
             self._check(program, recording, outline, tensors)
             self.backend = program.backend
-        elif program.calls % _CHECK_EVERY == 0 or program.calls in _FIRST_CHECKS:
+        elif program.calls - program.checked_at >= min(16 * (program.checked_at + 1), _CHECK_EVERY):
+            program.checked_at = program.calls
             self._check(program, Recording(self.function, outline, tensors), outline, tensors)
         return program
 

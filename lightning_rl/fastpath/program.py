@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,8 @@ class Program:
     """Replays a recording on new arguments of the same shapes."""
 
     def __init__(self, recording: Recording, backend: Backend) -> None:
-        self.guard, self.calls = recording.guard, 0
+        self.guard = recording.guard
+        self.calls = self.checked_at = 0
         plan = Plan(recording.tape, recording.outputs)
         self._device = next((x.device for x in recording.tape.storages), torch.device("cpu")).type
         # The casts are on the tape already.
@@ -87,25 +89,39 @@ class Program:
             inputs.index(ref) if ref in inputs else plan.tensor(ref) for ref in recording.outputs
         ]
         used |= {ref.storage for ref in recording.outputs if ref not in inputs}
-        self._inputs = [(i, plan.tensor(x)) for i, x in enumerate(inputs) if x.storage in used]
+        self._used = [i for i, ref in enumerate(inputs) if ref.storage in used]
+        self._inputs = [plan.tensor(inputs[i]) for i in self._used]
         self._effects[: len(self._outputs)] = self._outputs  # type: ignore[assignment]
 
     def _context(self) -> Any:
         return torch.autocast(self._device, enabled=False) if self._autocast_off else nullcontext()
 
-    @np.errstate(all="ignore")  # as in torch; a diverged loss is reported by the algorithm
     def _run(self, steps: list[Step], tensors: list[Tensor]) -> None:
-        for i, place in self._inputs:
-            place.copy_(tensors[i])
+        if self._inputs:
+            torch._foreach_copy_(self._inputs, [tensors[i] for i in self._used])
         with self._context():
-            for step in steps:
-                step()
+            _take(steps)
 
     def __call__(self, tensors: list[Tensor]) -> Any:
         self.calls += 1
         self._run(self._steps, tensors)
         results = [tensors[x] if isinstance(x, int) else x.clone() for x in self._outputs]
         return unflatten(self._result, iter(results))
+
+    @cached_property
+    def on_arrays(self) -> Callable[..., list[np.ndarray]]:
+        """The same call, from NumPy arrays to NumPy arrays, which saves several trips to torch."""
+        inputs = [(i, place.numpy()) for i, place in zip(self._used, self._inputs, strict=True)]
+        outputs = [x if isinstance(x, int) else x.numpy() for x in self._outputs]
+
+        def call(*arrays: np.ndarray) -> list[np.ndarray]:
+            self.calls += 1
+            for i, place in inputs:
+                place[...] = arrays[i]
+            _take(self._steps)
+            return [arrays[x] if isinstance(x, int) else x.copy() for x in outputs]
+
+        return call
 
     def agrees_with(self, eager: Recording, tensors: list[Tensor]) -> bool:
         """Whether a replay without its live calls, which is then undone, has the same effects."""
@@ -116,6 +132,12 @@ class Program:
             return same_form and all(map(_is_close, effects, eager.effects))
         finally:
             eager.tape.undo()
+
+
+@np.errstate(all="ignore")  # as in torch; a diverged loss is reported by the algorithm
+def _take(steps: list[Step]) -> None:
+    for step in steps:
+        step()
 
 
 def _is_close(ours: Tensor, eager: Tensor) -> bool:

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from lightning_rl.errors import InputError
-from lightning_rl.functional.q_learning import best_actions, random_actions
+from lightning_rl.functional.q_learning import best_actions
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.q_network import QNetwork
@@ -102,9 +102,10 @@ class QPolicy(Policy):
         allowed = self.allowed(mask)
         choice, state = self.choose(self.values(observation, generator), state, allowed, generator)
         if generator is not None and self._explores:
-            draw = torch.rand(choice.shape, generator=generator, device=generator.device)
-            guess = random_actions((*choice.shape, max(self.choices)), allowed, generator)
-            choice = torch.where(draw < self._epsilon, guess, choice)
+            shape = (*choice.shape, 1 + max(self.choices))
+            draws = torch.rand(shape, generator=generator, device=generator.device)
+            guess = best_actions(draws[..., 1:], allowed)
+            choice = torch.where(draws[..., 0] < self._epsilon, guess, choice)
         return self.to_action(choice), state
 
     def choose(

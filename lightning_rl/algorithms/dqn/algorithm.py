@@ -88,13 +88,13 @@ class DQN(OffPolicy):
     def train_minibatch(self, batch: ReplayBatch) -> Tensor:
         errors, value, target = self.errors(batch)
         loss = self.variant.loss(errors, batch, self.policy)
-        self.gradient_step(loss, max_norm=self.settings.max_grad_norm)
         sizes = (target - value).abs().mean(0)
         self.metrics.add("loss/q", loss)
         self.metrics.add("value/q_mean", value.mean())
         self.metrics.add("value/td_error", sizes.mean())
         if len(value) > 1:
             self.metrics.add("value/member_std", value.std(0).mean())
+        self.gradient_step(loss, max_norm=self.settings.max_grad_norm)
         return sizes
 
     def errors(self, batch: ReplayBatch) -> tuple[Tensor, Tensor, Tensor]:
