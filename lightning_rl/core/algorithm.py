@@ -155,7 +155,7 @@ class Algorithm(EnvStepModule):
         collector = Collector(
             envs, policy, seed=seed, indices=indices, name=env.name, generator=generator
         )
-        collector.act = self.captures.get(Policy.act, is_update=False)
+        collector.act = self.captures.new(Policy.act, is_update=False)
         self.collectors.append(collector)
         return self.local.keep(name, collector)
 

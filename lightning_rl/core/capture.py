@@ -4,7 +4,7 @@ import inspect
 import os
 import shutil
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
 
@@ -40,12 +40,15 @@ class Captures:
         self._kept: dict[Any, Any] = {}
         self._fast_path = FastPath(compiles, is_quiet) if is_on and FastPath is not None else None
 
-    def get(self, function: F, is_update: bool, obstacle: str | None = None) -> F:
+    def get(self, method: F, is_update: bool, obstacle: str | None = None) -> F:
+        if method not in self._kept:
+            self._kept[method] = self.new(method, is_update, obstacle)
+        return self._kept[method]
+
+    def new(self, function: F, is_update: bool, obstacle: str | None = None) -> F:
         if self._fast_path is None:
             return function
-        if function not in self._kept:
-            self._kept[function] = self._fast_path.capture(function, is_update, obstacle)
-        return self._kept[function]
+        return cast(F, self._fast_path.capture(function, is_update, obstacle))
 
     def describe(self) -> str:
         return self._fast_path.describe() if self._fast_path else f"eager: {self._why_off}"

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,8 +13,9 @@ import torch
 from pytorch_lightning.plugins import HalfPrecision
 from torch import Tensor
 
+from lightning_rl.core import epoch
 from lightning_rl.core.capture import live
-from lightning_rl.core.hooks import ALIASES, link_aliases, protect_hooks
+from lightning_rl.core.hooks import ALIASES, link_aliases, overrides, protect_hooks
 from lightning_rl.core.metrics import MetricWindow, prefixed
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.errors import InputError, RunError
@@ -21,7 +23,11 @@ from lightning_rl.errors import InputError, RunError
 logger = logging.getLogger(__name__)
 
 _LONGEST_DEFAULT_REPORT_INTERVAL = 10_000
-_NEVER = 2**62
+_TRANSFER_HOOKS = (
+    "on_before_batch_transfer",
+    "transfer_batch_to_device",
+    "on_after_batch_transfer",
+)
 _PLAIN_TYPES = {bool, float, int, str, type(None)}
 
 
@@ -69,7 +75,7 @@ class EnvStepModule(pl.LightningModule):
         self._log_every_steps = log_every_steps or default_interval
         self._steps_before = 0
         self._hooks_reached: set[str] = set()
-        self._doubts_returned_loss = True
+        self._doubts_returned_loss = self._has_transfer_hooks = True
         self._clock = time.perf_counter()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -181,6 +187,10 @@ class EnvStepModule(pl.LightningModule):
     def setup(self, stage: str) -> None:
         trainer = self.trainer
         self.ranks = Ranks(trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
+        epoch.install(trainer)
+        self._has_transfer_hooks = any(
+            overrides(self, x, pl.LightningModule) for x in _TRANSFER_HOOKS
+        )
         if self.automatic_optimization:
             raise InputError(
                 "automatic_optimization must stay off, as one batch is a whole rollout; take each "
@@ -208,6 +218,10 @@ class EnvStepModule(pl.LightningModule):
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
         return batch  # rollouts are made there
 
+    def _call_batch_hook(self, hook_name: str, *args: Any) -> Any:
+        """Three hooks that do nothing would cost as much as a step of a small env."""
+        return super()._call_batch_hook(hook_name, *args) if self._has_transfer_hooks else args[0]
+
     def on_train_start(self) -> None:
         self._clock = time.perf_counter()
         self._last_report = (self.env_steps, self.train_seconds)
@@ -227,14 +241,14 @@ class EnvStepModule(pl.LightningModule):
             )
         trainer.should_stop = trainer.should_stop or self.finished
         is_reporting = self.is_reporting or self.interrupted
-        trainer.log_every_n_steps = 1 if is_reporting else _NEVER  # type: ignore[attr-defined]
+        trainer.log_every_n_steps = 1 if is_reporting else epoch.NEVER  # type: ignore[attr-defined]
         self._show_lightning_the_step()
         if is_reporting:
             self._report_training()
         if self.interrupted:  # stopping forces a validation, whose callbacks would find no metrics
             trainer.limit_val_batches = 0
         # Lightning validates when the batch count is a multiple of this.
-        trainer.val_check_batch = 1 if self.is_evaluation_due else _NEVER
+        trainer.val_check_batch = 1 if self.is_evaluation_due else epoch.NEVER
 
     def validation_step(self, batch: int, batch_idx: int = 0) -> None:
         if self.trainer.sanity_checking:
@@ -244,11 +258,14 @@ class EnvStepModule(pl.LightningModule):
                 return
             self._read_clock()
         self._show_lightning_the_step()
-        with torch.autocast(self.device.type, enabled=False):  # as the saved policy will act
+        with _as_when_collecting(self.device):
             metrics = prefixed("eval", self.evaluate())
         self.evaluated_at = self.env_steps
-        self.report(metrics)
-        self.log_dict(metrics, logger=False, batch_size=1)  # for callbacks such as EarlyStopping
+        if self.trainer.state.fn == "fit":
+            self.report(metrics)
+            self.log_dict(metrics, logger=False)  # for callbacks such as EarlyStopping
+        else:
+            self.log_dict(metrics)  # which is what `Trainer.validate` returns
         self._clock = time.perf_counter()
 
     def on_train_end(self) -> None:
@@ -274,3 +291,15 @@ class EnvStepModule(pl.LightningModule):
 
 def _unchanged(data: Any) -> Any:
     return data
+
+
+@contextmanager
+def _as_when_collecting(device: torch.device) -> Iterator[None]:
+    """Undo a precision plug-in's autocast and default type, which no env or saved policy has."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(default)

@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning as pl
@@ -160,21 +160,18 @@ class Optimization:
             module.metrics.add("norm/gradient", torch.nn.utils.get_total_norm(dense))
         if self._uses_lightning:
             module.configure_gradient_clipping(optimizer, None, None)
-            self._step_with_hooks(optimizer)
+            module.optimizer_step(module.current_epoch, self._batch_index, *self._hooked(optimizer))
         else:
             optimizer.step()
-            self._count_step()
+            module.count_step()
         self.learning_rates.after_step(optimizer)
 
-    def _step_with_hooks(self, optimizer: Optimizer) -> None:
+    def _hooked(self, optimizer: Optimizer) -> tuple[Any, Callable[[], None]]:
+        """An optimiser and a closure whose step calls `on_before_optimizer_step`."""
         wrappers = self.module.trainer.strategy._lightning_optimizers
-        wrapped = next((x for x in wrappers if x.optimizer is optimizer), optimizer)
-        self.module.optimizer_step(
-            self.module.current_epoch, self._batch_index, wrapped, lambda: None
-        )
-
-    def _count_step(self) -> None:
-        self.module.count_step()
+        if wrapped := [x for x in wrappers if x.optimizer is optimizer]:
+            return wrapped[0], lambda: None
+        return optimizer, lambda: self.call_hook("on_before_optimizer_step", optimizer)
 
     @property
     def _batch_index(self) -> int:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_rl.fastpath.numpy_kernels import KERNELS, NoKernel
+from lightning_rl.fastpath.kernels import KERNELS, NoKernel
+from lightning_rl.fastpath.kernels.products import PRODUCTS, is_wide
 from lightning_rl.fastpath.plan import Plan, Step, Steps
-from lightning_rl.fastpath.products import PRODUCTS, is_wide
 from lightning_rl.fastpath.tape import Op, Ref, replace
 
 _NUMPY_TYPES = {torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool}
 _MOST_NUMPY_VALUES = 2**15  # beyond this the cost of a call is lost in that of the arithmetic
-_ANY_SIZE = {"tanh", "empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
+_ANY_SIZE = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
 
 
 def lower(plan: Plan) -> tuple[str, Steps]:
@@ -39,7 +39,12 @@ def _steps(plan: Plan, op: Op) -> list[Step]:
 
     name = op.function.overloadpacket.__name__
     kernel: Any = PRODUCTS.get(name)
-    if name in _ANY_SIZE or max(array(ref).size for ref in refs) <= _MOST_NUMPY_VALUES:
+    is_lone_tanh = name == "tanh" and torch.get_num_threads() == 1  # torch's own is slow
+    if (
+        name in _ANY_SIZE
+        or is_lone_tanh
+        or max(array(ref).size for ref in refs) <= _MOST_NUMPY_VALUES
+    ):
         kernel = kernel or KERNELS.get(name) or KERNELS.get(name.removesuffix("_"))
     if kernel is None or op.function.namespace != "aten":
         return [plan.torch_step(op)]

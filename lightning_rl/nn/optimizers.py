@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 _GLOBAL_HOOKS = _global_optimizer_pre_hooks, _global_optimizer_post_hooks
-_ONE = torch.tensor(1.0)  # a Python number would be made a tensor again for each parameter
 
 
 class _Lean(torch.optim.Optimizer):
@@ -43,6 +42,18 @@ class _Lean(torch.optim.Optimizer):
     def _move(self, group: dict[str, Any], weights: list[Tensor], states: list[Any]) -> None:
         raise NotImplementedError
 
+    def _count_step(self, states: list[dict[str, Tensor]]) -> list[Tensor]:
+        """The counts are made views of one tensor, so that one addition advances them all."""
+        steps = [state["step"] for state in states]
+        joined = steps[0]._base
+        if joined is None or len(joined) != len(steps) or any(x._base is not joined for x in steps):
+            joined = torch.stack(steps)
+            steps = list(joined)
+            for state, step in zip(states, steps, strict=True):
+                state["step"] = step
+        joined += 1
+        return steps
+
 
 class Adam(_Lean, torch.optim.Adam):
     _rare_options = ("amsgrad", "weight_decay")
@@ -52,7 +63,7 @@ class Adam(_Lean, torch.optim.Adam):
 
     def _move(self, group: dict[str, Any], weights: list[Tensor], states: list[Any]) -> None:
         means, squares = ([x[key] for x in states] for key in ("exp_avg", "exp_avg_sq"))
-        _fused_adam(group, weights, means, squares, _count_step(states), group["betas"])
+        _fused_adam(group, weights, means, squares, self._count_step(states), group["betas"])
 
 
 class RMSprop(_Lean, torch.optim.RMSprop):
@@ -61,7 +72,7 @@ class RMSprop(_Lean, torch.optim.RMSprop):
     _rare_options = ("momentum", "centered", "weight_decay")
 
     def _move(self, group: dict[str, Any], weights: list[Tensor], states: list[Any]) -> None:
-        _count_step(states)
+        self._count_step(states)
         means: list[Any] = [p.grad for p in weights]  # with no momentum, they are the gradients
         squares = [x["square_avg"] for x in states]
         forever = [weights[0].new_full((), 1e30, dtype=torch.float32)] * len(weights)
@@ -84,15 +95,6 @@ def _started_groups(
         if weights:
             groups.append((group, weights, states))
     return groups
-
-
-def _count_step(states: list[dict[str, Tensor]]) -> list[Tensor]:
-    steps = [state["step"] for state in states]
-    if steps[0].is_cpu:
-        torch._foreach_add_(steps, _ONE, alpha=1.0)
-    else:
-        torch._foreach_add_(steps, 1)
-    return steps
 
 
 def _fused_adam(

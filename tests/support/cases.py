@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lightning_rl.algorithms.registry import class_names
+from lightning_rl.algorithms.registry import class_names, find_algorithm
 
 NOT_ON_GYMNASIUM = {"pico"}  # keeps the same promises on its own world, in its own tests
 
@@ -33,8 +33,19 @@ class Case:
     learning: dict = field(default_factory=dict)
     value: Callable = state_value  # of (agent, observation), for the first objective
     objectives: int = 0  # if set, every env pays a vector of this many rewards
+    is_capturable: bool = True  # its update runs on the fast path
     is_variant: bool = False  # a variant skips what its algorithm's main case shows for the core
     is_local: Callable = lambda name: False  # which weights may differ between ranks
+
+    @property
+    def algorithm(self):
+        return find_algorithm(self.config["algorithm"]["name"])
+
+    def with_class(self, subclass, env, **kwargs):
+        """As `on`, for a subclass of this case's algorithm."""
+        config = self.on(env, **kwargs)
+        settings = {key: x for key, x in config["algorithm"].items() if key != "name"}
+        return config | {"algorithm": {"class_path": subclass, **settings}}
 
     def on(self, env, actions=None, **kwargs):
         """A config for a short run on a Gymnasium id or on a class from tests.support.envs."""

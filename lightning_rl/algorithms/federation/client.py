@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
-from torch.optim import Optimizer
 
 from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.federation.averaging import added_tensors
@@ -49,12 +48,6 @@ class InClient(Mixed, DQN):
         """The federation counts one for each round of rollouts."""
 
 
-class _ClientOptimization(Optimization):
-    def _step_with_hooks(self, optimizer: Optimizer) -> None:
-        self.call_hook("on_before_optimizer_step", optimizer)
-        super()._step_with_hooks(optimizer)
-
-
 def _one_or_all(items: list[Any]) -> Any:
     return items[0] if len(items) == 1 else items or None
 
@@ -81,9 +74,7 @@ class Client:
         learner.load_state_dict(saved["weights"] if saved else host.state_dict(), strict=False)
         for name, parameter in learner.named_parameters():
             parameter.requires_grad_(host.get_parameter(name).requires_grad)
-        learner.optimization = _ClientOptimization(
-            learner, *learner.new_optimizers(), learner.fast_path
-        )
+        learner.optimization = Optimization(learner, *learner.new_optimizers(), learner.fast_path)
         if saved:
             learner.env_steps, self.episodes = saved["env_steps"], saved["episodes"]
             self._returns.extend(saved["returns"])

@@ -16,6 +16,7 @@ CASES = [
     Case(
         "ppo-whole-episodes",
         {"algorithm": {**PPO, "whole_episodes": True, "weighting": "episodes"}, "network": SMALL},
+        is_capturable=False,
         is_variant=True,
     ),
 ]

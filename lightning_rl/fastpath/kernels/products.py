@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lightning_rl.fastpath.numpy_kernels import NoKernel, elementwise
+from lightning_rl.fastpath.kernels.table import NoKernel, elementwise
 from lightning_rl.fastpath.plan import Step
 from lightning_rl.fastpath.tape import Op
 
@@ -47,8 +47,6 @@ def _product(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> list[Step]:
         if out[0].size * a.shape[-1] < 2**14:  # one call for all members
             return [partial(np.matmul, a, b, out)]
         return [step for member in zip(out, a, b, strict=True) for step in _product(*member)]
-    if a.shape[-1] == 1 and out.ndim == 2:
-        return elementwise(np.multiply, out, a, b)
     if out.size * a.shape[-1] <= _MOST_NUMPY_MULTIPLIES:
         return [partial(a.dot, b, out)]
     result, left, right = map(torch.from_numpy, (out, a, b))

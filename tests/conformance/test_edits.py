@@ -1,0 +1,237 @@
+"""The code that is read is the code that runs: on the fast path too, every edit takes effect."""
+
+import inspect
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import lightning_rl
+from lightning_rl.algorithms import A2C, DQN, PICO, PPO, LexicographicDQN
+from lightning_rl.algorithms.dqn.variants import Plain
+from lightning_rl.core.off_policy.critics import QActorCritic
+from lightning_rl.functional import losses, returns
+from lightning_rl.mapf.network import PicoNetwork
+from lightning_rl.nn.continuous import Critics
+from lightning_rl.nn.q_network import QNetwork
+from lightning_rl.nn.spiking.neurons import LIF
+from lightning_rl.nn.stack import Stack
+from tests.algorithms.test_pico import TINY
+from tests.support.cases import every_algorithm, every_case
+from tests.support.envs import Drift
+from tests.support.runs import differing, train, train_on
+
+TARGET = (returns.td_target, "addcmul(reward,", "addcmul(-reward,")
+# For each family: the function, and the text in it to replace, for its loss and its forward pass.
+SOURCES = {
+    PPO: [
+        (losses.clipped_surrogate_loss, "return -", "return "),
+        (Stack.forward, "layer(x)", "-layer(x)"),
+    ],
+    A2C: [
+        (losses.policy_gradient_loss, "return -", "return "),
+        (Stack.forward, "layer(x)", "-layer(x)"),
+    ],
+    LexicographicDQN: [
+        (LexicographicDQN.train_minibatch, "= losses.mean()", "= -losses.mean()"),
+        (QNetwork.forward, "self.encoder(x)", "self.encoder(-x)"),
+    ],
+    DQN: [
+        (Plain.loss, "return ", "return -"),
+        (QNetwork.forward, "self.encoder(x)", "self.encoder(-x)"),
+    ],
+    QActorCritic: [
+        (QActorCritic.critic_loss, "error.square()", "-error.square()"),
+        (Critics.forward, "self.encoder(x)", "self.encoder(-x)"),
+    ],
+    PICO: [
+        (PICO.imitation_loss, "return imitation", "return -imitation"),
+        (PicoNetwork.forward, "self.convolutions(images)", "self.convolutions(-images)"),
+    ],
+}
+PARTS = ["loss", "forward", "target"]
+
+
+def source_edit(algorithm, part):
+    edits = next(edits for family, edits in SOURCES.items() if issubclass(algorithm, family))
+    return [*edits, TARGET][PARTS.index(part)]
+
+
+def edit(monkeypatch, function, old, new):
+    """Give `function` the code that it would have if its file had been edited."""
+    source = textwrap.dedent(inspect.getsource(function))
+    assert old in source
+    made = {}
+    exec(
+        compile(source.replace(old, new), inspect.getfile(function), "exec"),
+        function.__globals__,
+        made,
+    )
+    monkeypatch.setattr(function, "__code__", made[function.__name__].__code__)
+
+
+def distance(first, second):
+    return max((first.weights[x].double() - second.weights[x]).abs().max() for x in first.weights)
+
+
+@every_algorithm()
+@pytest.mark.parametrize("part", PARTS)
+def test_an_edit_to_the_source_is_captured_and_changes_the_weights(case, part, monkeypatch):
+    stock = train(case.on(Drift))
+    edit(monkeypatch, *source_edit(case.algorithm, part))
+    edited = train(case.on(Drift))
+    assert edited.result.fast_path == "numpy"
+    assert distance(edited, stock) > 1e-2
+    assert distance(edited, train(case.on(Drift), fast_path=False)) < 1e-3
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_an_edit_to_picos_source_changes_the_weights(part, monkeypatch):
+    stock = train(TINY)
+    edit(monkeypatch, *source_edit(PICO, part))
+    assert distance(train(TINY), stock) > 1e-3
+
+
+def test_an_edit_to_a_spiking_neuron_is_not_lost_in_its_fused_kernel(monkeypatch, caplog):
+    config = {"algorithm": {"name": "a2c"}, "env": "CartPole-v1", "network": {"kind": "spiking"}}
+    stock = train(config, total_steps=200)
+    assert "fused" not in caplog.text
+    edit(monkeypatch, LIF._smooth_step, "return excess /", "return -excess /")
+    assert distance(train(config, total_steps=200), stock) > 1e-3
+    assert "LIF.forward differs from the fused kernel" in caplog.text
+
+
+def overriding(algorithm, part, **attributes):
+    """A subclass that negates one part, and counts its calls unless it has opted in."""
+    is_q = issubclass(algorithm, DQN)
+    is_on_policy = issubclass(algorithm, PPO | A2C)
+    name = {
+        "loss": "errors" if is_q else "loss",
+        "target": "targets" if is_q else "estimate" if is_on_policy else "critic_loss",
+        "forward": "build",
+    }[part]
+
+    class Negated(nn.Module):
+        capturable = attributes.get("capturable", False)
+
+        def forward(self, x):
+            return -x
+
+    def override(self, *arguments):
+        if name == "critic_loss":
+            arguments = *arguments[:-1], -arguments[-1]
+        result = getattr(algorithm, name)(self, *arguments)
+        if name == "build":
+            policy = self.policy
+            (
+                policy.q.body if is_q else policy.critic.layers if is_on_policy else policy.actor
+            ).append(Negated())
+        elif name == "estimate":
+            return result._replace(target=-result.target)
+        elif name != "critic_loss":
+            return (-result[0], *result[1:]) if isinstance(result, tuple) else -result
+        return result
+
+    return type("Mine", (algorithm,), {name: override, **attributes})
+
+
+@every_algorithm()
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("capturable", [False, True])
+def test_an_override_changes_the_weights_and_is_captured_only_if_it_opts_in(case, part, capturable):
+    config = case.with_class(overriding(case.algorithm, part, capturable=capturable), Drift)
+    run = train(config)
+    is_outside_the_update = part == "target" and issubclass(case.algorithm, PPO | A2C)
+    assert run.result.fast_path.startswith(
+        "numpy" if capturable or is_outside_the_update else "eager"
+    )
+    assert distance(run, train(case.on(Drift))) > 1e-2
+    assert distance(run, train(config, fast_path=False)) < 1e-3
+
+
+@every_case()
+def test_captured_and_eager_runs_agree_in_weights_and_metrics(case):
+    captured, eager = train(case.on(Drift)), train(case.on(Drift), fast_path=False)
+    assert captured.result.fast_path.startswith("eager: ") != case.is_capturable
+    assert captured.result.fast_path == "numpy" or not case.is_capturable
+    assert eager.result.fast_path == "eager: fast_path is false"
+    torch.testing.assert_close(captured.weights, eager.weights, rtol=1e-3, atol=1e-4)
+    for (_, ours), (_, theirs) in zip(captured.reports, eager.reports, strict=True):
+        timeless = [{k: v for k, v in x.items() if "time/" not in k} for x in (ours, theirs)]
+        assert timeless[0] == pytest.approx(timeless[1], rel=1e-2, abs=1e-4)
+
+
+@every_algorithm()
+def test_two_ranks_are_captured_and_agree_with_ddp(case):
+    captured, eager = (train_on(2, case.on(Drift), fast_path=x) for x in (True, False))
+    assert [run.result.fast_path for run in captured] == ["numpy"] * 2
+    torch.testing.assert_close(captured[0].weights, eager[0].weights, rtol=1e-3, atol=1e-4)
+
+
+@every_algorithm()
+def test_a_counter_in_a_users_loss_counts_every_call_and_one_line_names_it(case, caplog):
+    name = "errors" if issubclass(case.algorithm, DQN) else "loss"
+
+    def counting_loss(self, *arguments):
+        self.calls += 1
+        return getattr(case.algorithm, name)(self, *arguments)
+
+    run = train(
+        case.with_class(type("Mine", (case.algorithm,), {name: counting_loss, "calls": 0}), Drift)
+    )
+    assert run.algorithm.calls == run.algorithm.global_step > 0
+    (line,) = (x.getMessage() for x in caplog.records if "eagerly" in x.getMessage())
+    assert "counting_loss" in line
+    assert "counting_loss" in run.result.fast_path
+
+
+def test_a_schedule_written_into_the_source_is_followed(monkeypatch):
+    config = {"algorithm": {"name": "a2c"}, "env": "CartPole-v1", "total_steps": 800}
+    edit(
+        monkeypatch,
+        A2C.loss,
+        "batch.mean(value_loss(",
+        "(self.progress < 0.1) * batch.mean(value_loss(",
+    )
+    run = train(config)
+    assert "keeps changing" in run.result.fast_path
+    assert distance(run, train(config, fast_path=False)) < 1e-4
+
+
+def test_rollout_extras_reach_each_minibatch_beside_their_own_steps():
+    class Auxiliary(PPO):
+        def extras(self, rollout):
+            return {"doubled": 2 * rollout.observation}
+
+        def collect(self):
+            rollout = super().collect()
+            rollout.extras["action"] = rollout.action
+            return rollout
+
+        def loss(self, batch, clip):
+            sizes.append(batch.weight.numel())
+            assert torch.equal(batch.extras["doubled"], 2 * batch.observation)
+            assert torch.equal(batch.extras["action"], batch.action)
+            return super().loss(batch, clip)
+
+    settings = {"class_path": Auxiliary, "rollout_steps": 4, "batch_size": 12, "epochs": 1}
+    for kind, expected in (("mlp", [11, 11, 10]), ("gru", [12, 12, 8])):
+        sizes = []
+        train(algorithm=settings, env="CartPole-v1", network={"kind": kind}, total_steps=32)
+        assert sizes == expected
+
+
+def test_with_the_fast_path_deleted_training_is_the_eager_one():
+    ignored = shutil.ignore_patterns("fastpath", "*.ckpt")
+    shutil.copytree(Path(lightning_rl.__file__).parent, "lightning_rl", ignore=ignored)
+    arguments = ["algorithm.name=ppo", "env.id=CartPole-v1", "total_steps=1024", "eval.episodes=0"]
+    options = ["tracking.enabled=false", "checkpoint.dir=saved", "trainer.accelerator=cpu"]
+    command = [sys.executable, "-m", "lightning_rl", "fit", "--json", *arguments, *options]
+    assert "no fast path is installed" in subprocess.check_output(command, text=True)
+    eager = train(algorithm={"name": "ppo"}, env="CartPole-v1", total_steps=1024, fast_path=False)
+    assert differing(torch.load("saved/last.ckpt")["state_dict"], eager.weights) == []

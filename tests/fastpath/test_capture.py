@@ -1,0 +1,223 @@
+"""A captured function does what the function does, or says why it is not captured."""
+
+import copy
+import cProfile
+import logging
+import pickle
+import random
+import signal
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from lightning_rl.fastpath import FastPath, live
+from lightning_rl.fastpath.kernels import KERNELS
+from tests.support.capturing import capture
+
+X = torch.tensor([[1.0, -2.0], [0.5, 3.0]])
+
+
+class Pair(NamedTuple):
+    first: torch.Tensor
+    second: object
+
+
+@dataclass
+class Box:
+    parts: dict
+
+
+class Scaled(nn.Module):
+    capturable = True
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2), nn.Dropout(0.5))
+        self.scale, self.options = 2.0, {"shift": 0.0}
+
+    @torch.no_grad()
+    def forward(self, x):
+        return self.scale * self.layers(x) + self.options["shift"]
+
+
+def test_nested_arguments_and_results_keep_their_form_and_are_never_written_again():
+    captured = capture(lambda box, pair: Pair(box.parts["a"] * pair.second, [pair.first, None]))
+    first, second = (captured(Box({"a": X + i}), Pair(X, 2)) for i in range(2))
+    assert torch.equal(first.first, 2 * X)
+    assert torch.equal(second.first, 2 * X + 2)
+    assert second.second == [X, None]
+    assert torch.equal(captured(Box({"a": X[0]}), Pair(X, 3)).first, 3 * X[0])
+    assert captured.obstacle is None
+
+
+def test_recording_and_checking_leave_no_trace_on_buffers_or_random_streams():
+    def history(is_captured):
+        torch.manual_seed(0)
+        module, own = Scaled(), torch.Generator().manual_seed(1)
+
+        def function(x):
+            return module(x + torch.randn(2, 2, generator=own) + torch.tensor([1.0, 2]).mul_(2))
+
+        call = capture(function) if is_captured else function
+        results = [call(X) for _ in range(40)]  # past the second check
+        assert not is_captured or call.obstacle is None
+        return results, module.state_dict(), own.get_state(), torch.get_rng_state()
+
+    torch.testing.assert_close(history(True), history(False), rtol=1e-3, atol=1e-3)
+
+
+def test_a_live_call_runs_once_a_call_and_may_change_its_tensor():
+    seen = []
+
+    @live
+    def double(x):
+        seen.append(x.sum().item())
+        x.mul_(2)
+
+    def function(x):
+        double(y := x + 1)
+        return y + 1
+
+    captured = capture(function)
+    assert [captured(torch.tensor(float(i))).item() for i in range(20)] == list(range(3, 43, 2))
+    assert (seen, captured.obstacle) == (list(range(1, 21)), None)
+
+
+CHANGES = {
+    "attribute": lambda module: setattr(module, "scale", 3.0),
+    "entry": lambda module: module.options.update(shift=1.0),
+    "mode": lambda module: module.layers[1].train(),
+    "layer": lambda module: module.layers.__setitem__(2, nn.Tanh()),
+    "weight": lambda module: setattr(module.layers[0], "weight", nn.Parameter(X.clone())),
+    "storage": lambda module: setattr(module.layers[0].weight, "data", X.clone()),
+    "hook": lambda module: module.layers[0].register_forward_hook(lambda *call: -call[2]),
+    "patch": lambda module: setattr(module.layers[0], "forward", lambda x: x),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_after_the_recording_takes_effect_at_the_next_call(change):
+    module = Scaled().eval()
+    captured = FastPath().capture(module.forward, is_update=True)
+    before = captured(X)
+    CHANGES[change](module)
+    torch.testing.assert_close(captured(X), module(X))
+    assert not torch.allclose(before, module(X))
+
+
+def test_a_value_that_keeps_changing_ends_in_eager_calls_and_is_named():
+    module = Scaled().eval()
+    captured = FastPath().capture(module.forward, is_update=True)
+    for module.scale in range(12):
+        torch.testing.assert_close(captured(X), module(X))
+    assert "`scale` keeps changing" in captured.obstacle
+
+
+class Counting:
+    capturable = True
+    calls = 0
+
+    def in_attribute(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+class Unmarked:
+    calls = 0
+
+    def call(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+@pytest.mark.parametrize(
+    ("method", "reason"),
+    [
+        (Counting().in_attribute, "changes `calls`"),
+        (Unmarked().call, "Unmarked.call is not marked"),
+    ],
+)
+def test_a_counter_counts_each_call_once_and_one_line_says_why(method, reason, caplog):
+    captured = FastPath().capture(method, is_update=True)
+    assert [captured(torch.ones(())).item() for _ in range(3)] == [1, 2, 3]
+    assert len(caplog.records) == 1
+    assert reason in caplog.text
+
+
+UNSEEN = {
+    "values in a tensor": lambda x: x if x.sum() > 0 else -x,
+    "(index)": lambda x: x[x > 0].sum(),
+    "uses np": lambda x: x * np.float32(2),
+    "uses tolist": lambda x: x * x.tolist()[0][0],
+    "uses print": lambda x: print(end="") or x,
+    "uses random": lambda x: x + 0 * random.random(),
+    "uses logging": lambda x: logging.getLogger().debug("") or x,
+    "in place": lambda x: x.add_(1),
+    "sparse": lambda x: x.to_sparse().to_dense(),
+}
+
+
+@pytest.mark.parametrize("reason", UNSEEN)
+def test_what_a_tape_cannot_hold_runs_eagerly(reason):
+    captured = capture(UNSEEN[reason])
+    for x in (X, -X):
+        assert torch.equal(captured(x.clone()), UNSEEN[reason](x.clone()))
+    assert reason in captured.obstacle
+
+
+def test_a_real_error_reaches_the_caller_as_it_is():
+    with pytest.raises(RuntimeError, match="must match the size"):
+        capture(lambda x: x + torch.ones(3))(X)
+
+
+def test_a_wrong_kernel_is_caught_before_its_first_result(monkeypatch, caplog):
+    monkeypatch.setitem(KERNELS, "exp", KERNELS["expm1"])
+    assert torch.equal(capture(lambda x: x.exp())(X), X.exp())
+    assert "gave other numbers" in caplog.text
+
+
+def test_a_change_that_no_guard_sees_is_caught_by_a_later_check():
+    scale = 1.0
+    captured = capture(lambda x: scale * x)
+    captured(X)
+    scale = 2.0
+    assert torch.equal([captured(X) for _ in range(17)][-1], 2 * X)
+    assert "gave other numbers" in captured.obstacle
+
+
+def test_a_tie_that_rounding_tips_is_no_fault(monkeypatch):
+    exact = KERNELS["exp"]
+    monkeypatch.setitem(
+        KERNELS, "exp", lambda out, x: [*exact(out, x), lambda: out.__imul__(1 + 1e-6)]
+    )
+    edge = X.exp()
+    captured = capture(lambda x: (x.exp() > edge).float())
+    assert captured(X).all()
+    assert captured.obstacle is None
+
+
+def test_a_signal_handler_and_a_profiler_are_not_mistaken_for_the_functions_code():
+    received = []
+    previous = signal.signal(signal.SIGUSR2, lambda *_: received.append(1))
+    try:
+        with cProfile.Profile() as profile:
+            captured = capture(lambda x: signal.raise_signal(signal.SIGUSR2) or x + 1)
+            captured(X)
+            copy.copy(X)
+    finally:
+        signal.signal(signal.SIGUSR2, previous)
+    assert (captured.obstacle, received) == (None, [1])
+    assert any(getattr(x.code, "co_name", "") == "copy" for x in profile.getstats())
+
+
+def test_a_copy_runs_on_its_own_weights():
+    module = Scaled().eval()
+    module.captured = FastPath().capture(module.forward, is_update=True)
+    module.captured(X)
+    for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        twin.layers[0].weight.data.zero_()
+        assert torch.equal(twin.captured(X), twin(X))
