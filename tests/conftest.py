@@ -20,3 +20,24 @@ def in_temporary_folder(tmp_path, monkeypatch):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+# `scripts/test -m quick`: the maths, the fast path, and each algorithm's main promises.
+QUICK = (
+    *("tests/functional/", "tests/fastpath/", "tests/data/", "tests/config/test_config.py"),
+    *("tests/nn/test_optimizers.py", "tests/nn/test_distributions.py", "tests/test_schema.py"),
+    "test_its_agent_acts_as_it_did",
+    "test_it_resumes_from_its_own_weights_optimisers_and_episodes",
+    "test_an_edit_to_the_source_is_captured_and_changes_the_weights",
+    "test_captured_and_eager_runs_agree_in_weights_and_metrics",
+    "test_a_stopped_run_resumes_exactly",
+    "test_two_ranks_are_captured_and_agree_with_ddp[ppo]",
+    "test_links_lead_to_files_and_headings_that_exist",
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(part in item.nodeid for part in QUICK):
+            item.add_marker("quick")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lightning_rl.core.capture import Captures, check_can_compile, check_is_method, compile_loss
 from lightning_rl.core.evaluation import EvalConfig, Evaluator
-from lightning_rl.core.loading import constructor_arguments, make_room_for_added
+from lightning_rl.core.loading import constructor_arguments, match_added_weights
 from lightning_rl.core.loop import EnvStepModule
 from lightning_rl.core.optimization import Optimization, leave_to_later_optimizers, parse_optimizers
 from lightning_rl.core.ranks import Ranks
@@ -97,6 +97,7 @@ class Algorithm(EnvStepModule):
             check_can_compile(self.network, self.fast_path)
         self._compiled: dict[Callable[..., Any], Any] = {}
         self.captures = Captures(self.fast_path)
+        self._adopted: set[nn.Parameter] = set()  # by our optimiser, unless the user's has them
         self._tagged_path: str | None = None
         self._is_new_run = False  # from weights that an earlier run left
         self._resumed: dict[str, Any] = {}
@@ -202,7 +203,9 @@ class Algorithm(EnvStepModule):
     def added_parameters(self, *known: Sequence[nn.Parameter]) -> list[nn.Parameter]:
         """The trainable parameters besides the `known`: those of modules that a subclass adds."""
         taken = set(itertools.chain(*known))
-        return [p for p in self.parameters() if p.requires_grad and p not in taken]
+        added = [p for p in self.parameters() if p.requires_grad and p not in taken]
+        self._adopted = set(added) - set(self.policy.parameters())
+        return added
 
     def follow_lr_schedule(self, schedule: Schedule) -> None:
         if schedule == "linear":
@@ -256,7 +259,7 @@ class Algorithm(EnvStepModule):
     def on_fit_start(self) -> None:
         """The optimisers have been made, and not yet restored."""
         optimizers = self.trainer.optimizers
-        leave_to_later_optimizers(optimizers, self._outside_policy())
+        leave_to_later_optimizers(optimizers, self._adopted)
         self.optimization = Optimization(
             self, optimizers, self.trainer.lr_scheduler_configs, self.fast_path
         )
@@ -294,16 +297,19 @@ class Algorithm(EnvStepModule):
     def new_optimizers(self) -> tuple[list[torch.optim.Optimizer], list[Any]]:
         """The optimisers and the schedulers' configs, as a Trainer would make them."""
         optimizers, schedulers = parse_optimizers(self.configure_optimizers())
-        leave_to_later_optimizers(optimizers, self._outside_policy())
+        leave_to_later_optimizers(optimizers, self._adopted)
         return optimizers, schedulers
 
-    def _outside_policy(self) -> list[nn.Parameter]:
-        return self.added_parameters(list(self.policy.parameters()))
-
-    def upgrade(self, checkpoint: dict[str, Any], optimizers: list[torch.optim.Optimizer]) -> None:
-        """Bring the optimisers of a checkpoint from an earlier release up to date, in place."""
-        for saved, optimizer in zip(checkpoint["optimizer_states"][:1], optimizers, strict=False):
-            make_room_for_added(saved, optimizer, self._outside_policy())
+    def upgrade_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Bring the optimisers of a checkpoint from the first release up to date, in place."""
+        if "fast_path" in checkpoint[SECTION]["config"] or not checkpoint.get("optimizer_states"):
+            return
+        optimizers, _ = parse_optimizers(self.configure_optimizers())
+        if self._adopted:
+            offered = optimizers[0].param_groups[0]["params"]
+            leave_to_later_optimizers(optimizers, self._adopted)
+            kept = optimizers[0].param_groups[0]["params"]
+            match_added_weights(checkpoint["optimizer_states"][0], offered, kept)
 
     def teardown(self, stage: str) -> None:
         self._open_envs.close()
@@ -328,12 +334,7 @@ class Algorithm(EnvStepModule):
         self.env_steps, self.train_seconds = saved["env_steps"], saved["train_seconds"]
         self.evaluated_at, self.latest = saved["evaluated_at"], dict(saved["metrics"])
         self._is_new_run = False
-        if (
-            "fast_path" not in saved["config"]
-            and checkpoint.get("optimizer_states")
-            and self._outside_policy()
-        ):
-            self.upgrade(checkpoint, self.new_optimizers()[0])
+        self.upgrade_checkpoint(checkpoint)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -354,6 +355,7 @@ class Algorithm(EnvStepModule):
             algorithm = cls(**(own or constructor_arguments(checkpoint)) | changes)
         except InputError as error:
             raise InputError(f"{checkpoint_path} does not make a {cls.__name__}: {error}") from None
+        checkpoint.pop("optimizer_states", None)
         algorithm.on_load_checkpoint(checkpoint)
         algorithm.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
         algorithm._is_new_run = True

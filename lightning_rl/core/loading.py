@@ -1,9 +1,10 @@
 """An algorithm, or its optimisers, out of what a checkpoint holds."""
 
+import itertools
 from typing import Any
 
 from omegaconf import OmegaConf
-from torch.optim import Optimizer
+from torch import Tensor
 
 from lightning_rl.data.checkpoint import SECTION
 
@@ -19,10 +20,18 @@ def constructor_arguments(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return arguments | {key: x for key, x in settings.items() if key not in ("name", "class_path")}
 
 
-def make_room_for_added(saved: dict[str, Any], optimizer: Optimizer, added: list[Any]) -> None:
-    """Extend the state of an optimiser from the first release, which left `added` weights out."""
-    group, weights = saved["param_groups"][0], optimizer.param_groups[0]["params"]
-    missing = weights[len(group["params"]) :]
-    if {id(weight) for weight in missing} <= {id(weight) for weight in added}:
+def match_added_weights(saved: dict[str, Any], offered: list[Tensor], kept: list[Tensor]) -> None:
+    """Fit an optimiser's state from the first release to the added weights that it has `kept`.
+
+    Then, it had either none of the weights of added modules, or all that were `offered`.
+    """
+    group = saved["param_groups"][0]
+    numbers = group["params"]
+    if len(numbers) == len(offered):
+        is_kept = set(kept).__contains__
+        group["params"] = list(itertools.compress(numbers, map(is_kept, offered)))
+        for number in set(numbers) - set(group["params"]):
+            saved["state"].pop(number, None)
+    else:
         first = sum(len(each["params"]) for each in saved["param_groups"])
-        group["params"] = [*group["params"], *range(first, first + len(missing))]
+        group["params"] = [*numbers, *range(first, first + len(kept) - len(numbers))]

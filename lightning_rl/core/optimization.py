@@ -194,8 +194,8 @@ def parse_optimizers(configured: Any) -> tuple[list[Optimizer], list[Any]]:
     return optimizers, _configure_schedulers_manual_opt(schedulers)
 
 
-def leave_to_later_optimizers(optimizers: Sequence[Optimizer], parameters: list[Any]) -> None:
+def leave_to_later_optimizers(optimizers: Sequence[Optimizer], parameters: set[Any]) -> None:
     """Take out of the first optimiser those of `parameters` that another one has too."""
-    others = {id(p) for p in _parameters(*optimizers[1:])} & {id(p) for p in parameters}
+    others = parameters.intersection(_parameters(*optimizers[1:]))
     for group in itertools.chain.from_iterable(x.param_groups for x in optimizers[:1]):
-        group["params"] = [p for p in group["params"] if id(p) not in others]
+        group["params"] = [p for p in group["params"] if p not in others]

@@ -210,7 +210,7 @@ def _check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:
             "start a new run instead"
         )
     optimizers, states = algorithm.new_optimizers()[0], saved.checkpoint["optimizer_states"]
-    algorithm.upgrade(saved.checkpoint, optimizers)
+    algorithm.upgrade_checkpoint(saved.checkpoint)
     keys = [optimizer.defaults.keys() for optimizer in optimizers]
     groups = [state["param_groups"][0].keys() for state in states]
     if len(keys) != len(groups) or any(a - b for a, b in zip(keys, groups, strict=True)):

@@ -1,8 +1,8 @@
 """Training speed beside Stable-Baselines3's, at equal settings, on one thread, with MLflow on.
 
-python scripts/benchmarks/speed.py [WORKLOAD ...] [--device cuda] [--compile]
+python scripts/benchmarks/speed.py [WORKLOAD ...] [--device cuda] [--eager] [--compile]
 
-The two libraries take turns, each run in a new process. Start-up is not timed.
+The two libraries take turns, each run in a new process. Start-up is not timed, but capturing is.
 """
 
 import argparse
@@ -64,10 +64,11 @@ WORKLOADS = {
 }
 
 
-def run_ours(load: Workload, device: str, overrides: list[str], compile: bool = False) -> Figures:
+def run_ours(load: Workload, device: str, overrides: list[str], side: str = "") -> Figures:
     import pytorch_lightning as pl
 
     import lightning_rl
+    from lightning_rl.fastpath import capture
 
     seconds: dict[str, list[float]] = defaultdict(list)
 
@@ -82,31 +83,33 @@ def run_ours(load: Workload, device: str, overrides: list[str], compile: bool = 
 
     class Stopwatch(pl.Callback):
         def on_train_epoch_start(self, trainer: pl.Trainer, algorithm: Any) -> None:
-            collector, compiled = algorithm.collectors[0], algorithm.compiled
+            collector = algorithm.collectors[0]
             collector.collect = timed(collector.collect, "collecting")
             collector.envs.step = timed(collector.envs.step, "env")
             collector.envs.reset = timed(collector.envs.reset, "env")
             trainer.strategy.training_step = timed(trainer.strategy.training_step, "learning")
-            if compile:  # the first loss and the first backward pass compile
-                algorithm.compiled = lambda loss: timed(timed(compiled, "wrapping")(loss), "loss")
-                algorithm.descend = timed(algorithm.descend, "descend")
 
+    capture.Recording = timed(capture.Recording, "recording")
+    capture.Program = timed(capture.Program, "building")
     config = {
         "total_steps": load.steps,
         "threads": 1,
-        "algorithm": {"name": load.algorithm, "compile": compile, **load.ours},
+        "fast_path": side != "eager",
+        "algorithm": {"name": load.algorithm, "compile": side == "compile", **load.ours},
         # Not Gymnasium's faster array version of CartPole, which Stable-Baselines3 cannot use.
         "env": {"id": load.env, "num_envs": load.num_envs, "vectorization": "in_process"},
         "eval": {"episodes": 0},
         "trainer": {"accelerator": device, "enable_progress_bar": False},
     }
-    total = lightning_rl.fit(config, overrides, callbacks=[Stopwatch()]).train_seconds
-    if compile:
-        compiling = sum(seconds[name][0] for name in ("wrapping", "loss", "descend"))
-        return {"total": total - compiling, "compiling": compiling}
+    result = lightning_rl.fit(config, overrides, callbacks=[Stopwatch()])
+    if result.fast_path.startswith("eager") != (side == "eager"):
+        raise SystemExit(f"the wrong path was timed: {result.fast_path}")
+    total, capturing = result.train_seconds, sum(seconds["recording"] + seconds["building"])
+    if side == "compile":
+        return {"total": total - capturing, "capturing": capturing}
     env, collecting, learning = (sum(seconds[name]) for name in ("env", "collecting", "learning"))
     parts = env, collecting - env, learning, total - collecting - learning
-    return {"total": total, **dict(zip(PARTS, parts, strict=True))}
+    return {"total": total, "capturing": capturing, **dict(zip(PARTS, parts, strict=True))}
 
 
 def run_theirs(load: Workload, device: str) -> Figures:
@@ -134,7 +137,7 @@ def ratio(ours: list[Figures], theirs: list[Figures]) -> str:
     return f"**{statistics.median(each):.1f}** ({', '.join(f'{x:.2f}' for x in each)})"
 
 
-def row(load: Workload, ours: list[Figures], theirs: list[Figures], *more: Any) -> dict[str, str]:
+def row(load: Workload, ours: list[Figures], theirs: list[Figures], **more: Any) -> dict[str, str]:
     def median(runs: list[Figures], name: str) -> float:
         return statistics.median(run[name] for run in runs)
 
@@ -143,14 +146,16 @@ def row(load: Workload, ours: list[Figures], theirs: list[Figures], *more: Any) 
         "Steps/s, ours and SB3's": ", ".join(
             f"{load.steps / median(runs, 'total'):.0f}" for runs in (ours, theirs)
         ),
+        "Seconds capturing": f"{median(ours, 'capturing'):.2f}",
         "Peak MB": ", ".join(f"{median(runs, 'megabytes'):.0f}" for runs in (ours, theirs)),
         f"% {', '.join(PARTS)}": ", ".join(
             f"{100 * median(ours, part) / median(ours, 'total'):.0f}" for part in PARTS
         ),
     }
-    for compiled in more:
-        cells["Compiled"] = ratio(compiled, theirs)
-        cells["Seconds to compile"] = ", ".join(f"{run['compiling']:.0f}" for run in compiled)
+    for side, runs in more.items():
+        cells[side.capitalize()] = ratio(runs, theirs)
+    if "compile" in more:
+        cells["Seconds to compile"] = ", ".join(f"{x['capturing']:.0f}" for x in more["compile"])
     return cells
 
 
@@ -159,6 +164,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--eager", action="store_true", help="time fast_path=false too")
     parser.add_argument("--compile", action="store_true", help="time the compiled update too")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for ours")
     args = parser.parse_args()
@@ -166,7 +172,8 @@ def main() -> None:
         parser.error(f"unknown workload {min(unknown)}; choose from {', '.join(WORKLOADS)}")
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
     ours = partial(run_ours, overrides=args.set)
-    sides = [ours, run_theirs, *([partial(ours, compile=True)] if args.compile else [])]
+    others = [side for side in ("eager", "compile") if getattr(args, side)]
+    sides = [ours, run_theirs, *(partial(ours, side=side) for side in others)]
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
@@ -177,7 +184,8 @@ def main() -> None:
                     pool.submit(measure, run, load, args.device, folder).result()
                     for run in sides * args.pairs
                 ]
-            cells = row(load, *(runs[side :: len(sides)] for side in range(len(sides))))
+            by_side = [runs[side :: len(sides)] for side in range(len(sides))]
+            cells = row(load, *by_side[:2], **dict(zip(others, by_side[2:], strict=True)))
             if number == 0:
                 print(f"| Workload | {' | '.join(cells)} |\n|---|{'---|' * len(cells)}")
             print(f"| {name} | {' | '.join(cells.values())} |", flush=True)

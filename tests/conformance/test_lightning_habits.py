@@ -240,16 +240,31 @@ def test_an_added_module_with_an_optimiser_of_its_own_is_left_to_it():
     assert {name.split(".")[0] for name in differing(snapshot(model), before)} == {"policy"}
 
 
-def test_an_added_module_that_the_first_release_left_out_is_trained_after_a_resume():
-    class Released(with_auxiliary(A2C)):
-        def configure_optimizers(self):
-            return torch.optim.Adam(self.policy.parameters(), fused=True)
+def as_first_release(run):
+    checkpoint = torch.load(run.result.last_checkpoint)
+    del checkpoint["lightning_rl"]["config"]["fast_path"]
+    torch.save(checkpoint, run.result.last_checkpoint)
+    return run.result.last_checkpoint
 
-    config = {"algorithm": {"class_path": Released}, "env": "CartPole-v1", "total_steps": 160}
-    stopped = train(config, stop_at=40)
-    resumed = train(
-        resume=stopped.result.last_checkpoint, algorithm={"class_path": with_auxiliary(A2C)}
-    )
+
+@pytest.mark.parametrize("was_in_both", [False, True])
+def test_an_added_module_resumes_from_the_optimisers_of_the_first_release(was_in_both):
+    """It left such a module out of A2C's optimiser, and put it in SAC's beside the user's own."""
+
+    class Now(with_auxiliary(A2C)):
+        def own(self):
+            return [torch.optim.SGD(self.auxiliary.parameters(), 0.1)] if was_in_both else []
+
+        def configure_optimizers(self):
+            return [*super().configure_optimizers(), *self.own()]
+
+    class Then(Now):
+        def configure_optimizers(self):
+            weights = (self if was_in_both else self.policy).parameters()
+            return [torch.optim.Adam(weights, fused=True), *self.own()]
+
+    stopped = train(algorithm={"class_path": Then}, env="CartPole-v1", total_steps=160, stop_at=40)
+    resumed = train(resume=as_first_release(stopped), algorithm={"class_path": Now})
     assert "auxiliary.bias" in differing(resumed.weights, stopped.weights)
 
 

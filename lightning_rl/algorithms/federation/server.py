@@ -63,12 +63,13 @@ class Server:
         self.bytes_exchanged += 2 * self._count * sum(tensor.nbytes for tensor in models[0])
 
     def write_global_model(self, host: Any) -> None:
-        """Give the global model the average as of now, with client 0's personal layers."""
+        """Give the global model the average, with client 0's personal layers and counts."""
         first_only = [float(client.number == 0) for client in self.clients]
         tensors, shares = host.policy.state_dict(), self._weights()
         if added := added_tensors(host):
             _assign(added, weighted_sum([x.added for x in self.clients], shares, self._ranks))
-        for names, weights in ((self.shared, shares), (self.personal, first_only)):
+        counts = [name for name, x in tensors.items() if not x.is_floating_point()]
+        for names, weights in ((self.shared, shares), (self.personal + counts, first_only)):
             models = [[client.online[name] for name in names] for client in self.clients]
             _assign([tensors[name] for name in names], weighted_sum(models, weights, self._ranks))
 
