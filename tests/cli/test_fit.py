@@ -22,13 +22,14 @@ def test_a_fit_is_one_mlflow_run_that_evaluate_can_name():
     assert fit.status == 0
     assert all(" steps " in line for line in fit.stderr.splitlines()), fit.stderr
     fields = "run_id env_steps train_seconds eval_return_mean best_checkpoint last_checkpoint"
-    assert list(fit.json) == fields.split()
+    assert list(fit.json) == [*fields.split(), "fast_path"]
 
     client = open_client(f"sqlite:///{Path.cwd()}/mlflow.db")
     (run,) = client.search_runs([x.experiment_id for x in client.search_experiments()])
     run_id = run.info.run_id
     assert (run_id, run.info.status) == (fit.json["run_id"], "FINISHED")
     assert run.data.params["seed"] == "3"
+    assert run.data.tags["fast_path"] == fit.json["fast_path"] == "numpy"
     assert {"train/return", "loss/value", "time/steps_per_second"} <= set(run.data.metrics)
     assert [x.step for x in client.get_metric_history(run_id, "eval/return_mean")] == [512, 1024]
     saved = {artifact.path for artifact in client.list_artifacts(run_id, "checkpoints")}
@@ -41,7 +42,7 @@ def test_a_fit_is_one_mlflow_run_that_evaluate_can_name():
     assert scored["return_mean"] == scored["length_mean"] > 0
 
 
-def test_the_summary_gives_a_command_that_works_and_films(capsys):
+def test_the_summary_gives_a_command_that_works_and_records_video(capsys):
     assert main(["fit", *UNTRACKED, "env.max_episode_steps=5"]) == 0
     next_command = capsys.readouterr().out.splitlines()[-1].split()
     for name in ("film.gif", "film.mp4"):
