@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_rl.core import scale
 from lightning_rl.core.capture import live
 from lightning_rl.core.on_policy.base import OnPolicy
 from lightning_rl.core.on_policy.batch import Batch
@@ -23,6 +24,8 @@ from lightning_rl.functional.losses import (
 )
 from lightning_rl.nn.modes import evaluating
 from lightning_rl.schema import Positive, PositiveInt
+
+_MOST_STEPS_DEALT_AT_ONCE = 2**16  # a longer rollout is not copied whole for each epoch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +53,13 @@ class PPO(OnPolicy):
         if self.settings.batch_size is not None:
             ranks.share("algorithm.batch_size", self.settings.batch_size)
 
+    def scale_warnings(self, rollout: int) -> Iterator[str]:
+        yield from super().scale_warnings(rollout)
+        yield from scale.about_minibatches(self.settings.batch_size, rollout)
+
+    def updates_per_rollout(self, steps: int) -> int:
+        return self.settings.epochs * math.ceil(steps / (self.settings.batch_size or steps))
+
     def start(self) -> None:
         super().start()
         self._order = self.local.generator("minibatches")
@@ -60,7 +70,8 @@ class PPO(OnPolicy):
         if settings.clip_schedule != "constant":
             clip = batch.advantage.new_full((), clip)
         with torch.no_grad(), evaluating(self.policy):  # cheaper than step by step while acting
-            batch = batch._replace(log_prob=self.score(batch).log_prob)
+            parts = batch.split(batch.passes)
+            batch = batch._replace(log_prob=torch.cat([self.score(x).log_prob for x in parts], -1))
 
         train_minibatch = self.captured(self.train_minibatch, self.obstacle)
         with suppress(_MovedTooFar):
@@ -105,13 +116,19 @@ class PPO(OnPolicy):
 
     def _minibatches(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         """Every epoch's minibatches; each rank makes the same number, however many steps it has."""
-        settings = self.settings
-        count = math.ceil(self.rollout_size / (settings.batch_size or self.rollout_size))
+        settings, steps = self.settings, self.rollout_size
+        if self.may_skip_steps and not settings.whole_episodes:  # resets stay, with no weight
+            steps = self.fewest_steps_per_rollout()
+        count = math.ceil(steps / (settings.batch_size or steps))
         if self.policy.state_size:  # sequences are not cut
             count = min(count, len(batch.state))
+        normalize = settings.normalize_advantages
+        minibatches: Iterable[Batch] = ()
         for epoch in range(settings.epochs):
-            if count > 1 or epoch == 0:
+            if count > 1 and steps > _MOST_STEPS_DEALT_AT_ONCE:
+                orders = batch.random_order(self._order).tensor_split(count)
+                minibatches = (batch.take(x).balanced(1, self.ranks, normalize) for x in orders)
+            elif count > 1 or epoch == 0:
                 dealt = batch.shuffled(self._order) if count > 1 else batch
-                dealt = dealt.balanced(count, self.ranks, settings.normalize_advantages)
-                minibatches = dealt.split(count)
+                minibatches = dealt.balanced(count, self.ranks, normalize).split(count)
             yield from ((epoch, minibatch) for minibatch in minibatches)

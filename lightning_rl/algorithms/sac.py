@@ -30,7 +30,9 @@ class SAC(QActorCritic):
     def build(self) -> None:
         settings, interface = self.settings, self.interface
         spaces = interface.observation_space, interface.action_space
-        self.policy = SquashedGaussianPolicy(*spaces, self.network, settings.critics)
+        self.policy = SquashedGaussianPolicy(
+            *spaces, self.network, settings.critics, **self.critic_options
+        )
         super().build()
         start = torch.tensor(math.log(settings.initial_temperature))
         self.log_temperature = nn.Parameter(start, settings.learn_temperature)
@@ -53,14 +55,20 @@ class SAC(QActorCritic):
         """The sum of the three losses, and the sizes of the TD errors."""
         policy, temperature = self.policy, full_precision(self.log_temperature.detach()).exp()
         x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
+        critic_x = policy.for_critics(x, batch.critic_observation)
+        next_critic_x = policy.for_critics(next_x, batch.next_critic_observation)
 
         with torch.no_grad():
             next_action, next_log_prob = policy.sample(next_x, next_draw)
-            next_q = self.target_critics(next_x, next_action).amin(0)
-        critic_loss, errors = self.critic_loss(x, batch, next_q - temperature * next_log_prob)
+            next_q = self.target_critics(next_critic_x, next_action).amin(0)
+        critic_loss, errors = self.critic_loss(
+            critic_x, batch, next_q - temperature * next_log_prob
+        )
 
         action, log_prob = policy.sample(x, draw)
-        actor_loss = batch.mean(temperature * log_prob - self.action_values(x, action).amin(0))
+        actor_loss = batch.mean(
+            temperature * log_prob - self.action_values(critic_x, action).amin(0)
+        )
 
         entropy = -log_prob.detach().mean()
         temperature_loss = self.log_temperature * (entropy - self.target_entropy)

@@ -35,7 +35,9 @@ class TD3(QActorCritic):
     def build(self) -> None:
         spaces = self.interface.observation_space, self.interface.action_space
         critics, sigma = self.settings.critics, self.settings.exploration_noise
-        self.policy = DeterministicPolicy(*spaces, self.network, critics, sigma=sigma)
+        self.policy = DeterministicPolicy(
+            *spaces, self.network, critics, sigma=sigma, **self.critic_options
+        )
         super().build()
         self.target_actor = frozen_copy(self.policy.actor)
         self.updates = 0
@@ -60,6 +62,8 @@ class TD3(QActorCritic):
         """The critics' loss, with or without the actor's, and the sizes of the TD errors."""
         settings, policy = self.settings, self.policy
         x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
+        critic_x = policy.for_critics(x, batch.critic_observation)
+        next_critic_x = policy.for_critics(next_x, batch.next_critic_observation)
 
         with torch.no_grad():
             aim, noise = (
@@ -67,12 +71,12 @@ class TD3(QActorCritic):
                 settings.target_noise * draw,
             )
             next_action = smoothed_action(aim, noise, settings.target_noise_clip)
-            next_q = self.target_critics(next_x, next_action).amin(0)
-        critic_loss, errors = self.critic_loss(x, batch, next_q)
+            next_q = self.target_critics(next_critic_x, next_action).amin(0)
+        critic_loss, errors = self.critic_loss(critic_x, batch, next_q)
         if not with_actor:
             return critic_loss, errors
 
-        actor_loss = -batch.mean(self.action_values(x, policy.actor(x).tanh())[0])
+        actor_loss = -batch.mean(self.action_values(critic_x, policy.actor(x).tanh())[0])
         self.metrics.add("loss/policy", actor_loss)
         return critic_loss + actor_loss, errors
 

@@ -1,7 +1,9 @@
 """The base of every algorithm."""
 
+import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
@@ -9,6 +11,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.core import scale
 from lightning_rl.core.capture import Captures, check_can_compile, check_is_method, compile_loss
 from lightning_rl.core.evaluation import EvalConfig, Evaluator
 from lightning_rl.core.loading import constructor_arguments, match_added_weights
@@ -20,19 +23,22 @@ from lightning_rl.core.schedules import Schedule
 from lightning_rl.core.streams import seeded_globals
 from lightning_rl.data.checkpoint import FORMAT_VERSION, SECTION, read_checkpoint
 from lightning_rl.data.collector import Collector
-from lightning_rl.data.episodes import Episode, evaluation_statistics, training_statistics
+from lightning_rl.data.episodes import Episode, Episodes, evaluation_statistics, training_statistics
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
 from lightning_rl.envs.rewards import summed
 from lightning_rl.envs.seeding import derive_seed
-from lightning_rl.envs.vectorize import make_vector_env
+from lightning_rl.envs.spaces import space_to_plain
+from lightning_rl.envs.vectorize import check_trainable, make_training_envs
 from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.neurons import check_kernels
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
+
+logger = logging.getLogger(__name__)
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -107,6 +113,9 @@ class Algorithm(EnvStepModule):
         with seeded_globals(derive_seed(self.seed, "initial weights")):
             self.build()
         self.policy.expects_mask = self.interface.has_action_mask
+        self.may_skip_steps |= self.interface.may_skip_steps
+        if self.interface.is_single_instance and self._eval_every_steps:
+            self._eval_every_steps = self.total_steps  # or it would cut every training episode
 
     def _section(self, schema: type, key: str, given: Any) -> Any:
         if given is None or isinstance(given, Mapping):
@@ -116,6 +125,7 @@ class Algorithm(EnvStepModule):
     def inspect(self) -> EnvInterface:
         """What the env takes and gives, or an `InputError` if this algorithm cannot train on it."""
         interface = inspect_env(self.env)
+        check_trainable(self.env, interface)
         if interface.reward_shape and not self.takes_vector_rewards:
             count = interface.reward_shape[0]
             raise InputError(
@@ -130,14 +140,41 @@ class Algorithm(EnvStepModule):
         """Make `self.policy` and any other networks, for `self.interface` and `self.network`."""
         raise NotImplementedError
 
+    @property
+    def critic_options(self) -> dict[str, Any]:
+        """For a policy's constructor: the space of the critic's own observation, if any."""
+        space = self.interface.critic_space
+        return {} if space is None else {"critic_space": space_to_plain(space)}
+
     def check(self, ranks: Ranks) -> None:
         """Refuse, before any work, counts that these ranks cannot split or memory cannot hold."""
         num_envs = ranks.share("env.num_envs", self.env.num_envs)
-        codec = self.policy.observations
-        # Two observations a step, in the collector's list and again in the rollout.
-        step_bytes = 4 * codec.size * codec.dtype().itemsize + 16 * self.policy.state_size + 64
+        own = self.policy.critic_input
+        codecs = [self.policy.observations, *([own.codec] if own else [])]
+        # Two observations a step, in the rollout and again in its minibatches.
+        step_bytes = sum(4 * codec.size * codec.dtype().itemsize for codec in codecs)
+        step_bytes += 16 * self.policy.state_size + 64
         steps = self.settings.rollout_steps * num_envs
         check_fits_in_memory("algorithm.rollout_steps", "one rollout", steps * step_bytes)
+
+    def scale_warnings(self, rollout: int) -> Iterator[str]:
+        """What is amiss in the settings, given many envs and this many steps in a `rollout`."""
+        yield from scale.about_envs(self.env, self.interface)
+        yield from scale.about_evaluation(self._eval_every_steps, rollout, self.total_steps)
+
+    def _warn(self) -> None:
+        name, interface = self.env.name, self.interface
+        if interface.critic_space is not None and self.policy.critic_input is None:
+            logger.warning(
+                "%s has no use for the critic's observation of %s", type(self).__name__, name
+            )
+        if interface.is_single_instance and self._eval_every_steps:
+            logger.warning(
+                "%s allows one instance, so it is evaluated only when training ends", name
+            )
+        if self.collectors and self.env.num_envs >= scale.MANY_ENVS:
+            for warning in self.scale_warnings(self.fewest_steps_per_rollout()):
+                logger.warning("with env.num_envs=%d, %s", self.env.num_envs, warning)
 
     def start(self) -> None:
         """Make this rank's own parts, each through `self.local` so that it is checkpointed."""
@@ -147,12 +184,19 @@ class Algorithm(EnvStepModule):
 
     def add_collector(self, name: str, env: EnvConfig, policy: Policy, indices: range) -> Collector:
         """A collector over new envs with these global indices; saved, reported and closed."""
-        envs = make_vector_env(env, self.interface, len(indices))
-        self._open_envs.enter_context(closing(envs))
-        seed, generator = (
-            derive_seed(self.local.seed, "envs"),
-            self.local.generator(f"{name}/actions"),
+        interface, seed = self.interface, derive_seed(self.local.seed, "envs")
+        if self.policy.critic_input is None:
+            interface = dataclasses.replace(interface, critic_space=None)
+        envs = make_training_envs(
+            env,
+            interface,
+            len(indices),
+            torch.device(self.ranks.device),
+            derive_seed(seed, "building", indices[0]),
+            self.local.saved(name),
         )
+        self._open_envs.enter_context(closing(envs))
+        generator = self.local.generator(f"{name}/actions")
         collector = Collector(
             envs, policy, seed=seed, indices=indices, name=env.name, generator=generator
         )
@@ -213,21 +257,27 @@ class Algorithm(EnvStepModule):
 
     def update_normalizer(self, rollout: Rollout) -> None:
         """Show the policy's normaliser, if it has one, every rank's observations."""
-        if self.policy.normalizer is not None:
-            observations = self.policy.flatten(rollout.flatten(rollout.observation))
-            self.policy.normalizer.update(observations, self.ranks.sum)
+        shown = [(self.policy.normalizer, rollout.observation)]
+        if self.policy.critic_input and rollout.critic_observation is not None:
+            shown.append((self.policy.critic_input.normalizer, rollout.critic_observation))
+        for normalizer, observations in shown:
+            if normalizer is not None:
+                rows = observations.flatten(0, 1).flatten(1)
+                normalizer.update(rows, self.ranks.sum, rollout.valid)
 
     def take_training_statistics(self) -> dict[str, float]:
-        own = [episode for collector in self.collectors for episode in collector.take_episodes()]
+        own = Episodes.join(collector.take_episodes() for collector in self.collectors)
         return training_statistics(self.from_all_ranks(own))
 
     def evaluate(self) -> dict[str, float]:
         numbers = range(self.ranks.index, self.eval_config.episodes, self.ranks.size)
         own = self.evaluator.play(self.policy, derive_seed(self.seed, "evaluation"), numbers)
+        if self.interface.is_single_instance and self.trainer.state.fn == "fit":
+            self.collectors[0].restart()  # those episodes were played on its env
         return evaluation_statistics(self.from_all_ranks(own))
 
-    def from_all_ranks(self, episodes: list[Episode]) -> list[Episode]:
-        return list(itertools.chain(*self.ranks.gather(episodes)))
+    def from_all_ranks(self, episodes: Sequence[Episode]) -> Episodes:
+        return Episodes.join(self.ranks.gather(episodes))
 
     def is_better(self, new: dict[str, float], best: dict[str, float]) -> bool:
         """Whether the `new` evaluation replaces the `best` so far; a tie goes to the newer."""
@@ -267,6 +317,8 @@ class Algorithm(EnvStepModule):
     def on_train_start(self) -> None:
         self.begin(self.seed, self._resumed.get("local"), is_resumed=bool(self._resumed))
         self._resumed = {}
+        if self.ranks.index == 0:
+            self._warn()
         super().on_train_start()
 
     def begin(self, seed: int, saved: dict[str, Any] | None, is_resumed: bool) -> None:

@@ -14,7 +14,7 @@ from lightning_rl.data.episodes import Episode
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.seeding import derive_seed
-from lightning_rl.envs.vectorize import make_vector_env
+from lightning_rl.envs.vectorize import make_evaluation_envs
 from lightning_rl.nn.policy import Policy
 from lightning_rl.schema import NonNegative, NonNegativeInt, PositiveInt
 
@@ -45,7 +45,7 @@ class Evaluator:
 
     def __init__(self, env: EnvConfig, interface: EnvInterface, config: EvalConfig) -> None:
         self._env = config.env_config(env)
-        self._interface = interface
+        self.interface = interface
         self._config = config
         self._limit = self._env.max_episode_steps or interface.time_limit
         self._has_warned = False
@@ -57,7 +57,10 @@ class Evaluator:
         numbers: Sequence[int],
         watch: Callable[[Transition], None] = lambda transition: None,
     ) -> list[Episode]:
-        """One episode for each of `numbers`, whose start depends only on it and on `seed`."""
+        """One episode for each of `numbers`, whose start depends only on it and on `seed`.
+
+        A vector env takes one seed, so there it also depends on the episodes played beside it.
+        """
         if not numbers:
             return []
         width = min(len(numbers), self._config.num_envs)
@@ -66,9 +69,11 @@ class Evaluator:
             generator = torch.Generator(policy.device).manual_seed(
                 derive_seed(seed, "act", numbers[0])
             )
-        episodes = []
+        episodes: list[Episode] = []
         with seeded_globals(derive_seed(seed, "globals", numbers[0])):
-            envs = make_vector_env(self._env, self._interface, width)
+            own_seed = derive_seed(seed, "building", numbers[0])
+            envs = make_evaluation_envs(self._env, self.interface, width, policy.device, own_seed)
+            width = envs.num_envs
             with closing(envs):
                 for first in range(0, len(numbers), width):
                     wave = list(numbers[first : first + width])
@@ -84,6 +89,7 @@ class Evaluator:
                     limit = self._limit or _LIMIT_OF_UNLIMITED_ENVS
                     for transition in collector.play_episodes(limit, len(wave)):
                         watch(transition)
+                    envs.review()
                     episodes += collector.take_episodes()
         self._warn_if_cut(episodes)
         return sorted(episodes, key=lambda episode: episode.env)

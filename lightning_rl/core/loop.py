@@ -70,6 +70,7 @@ class EnvStepModule(pl.LightningModule):
         self.latest: dict[str, float] = {}  # the last reported value of each metric
         self.evaluated_at = 0
         self.interrupted = False
+        self.may_skip_steps = False  # up to every other step of an env only resets it
         self._eval_every_steps = eval_every_steps
         default_interval = min(math.ceil(total_steps / 100), _LONGEST_DEFAULT_REPORT_INTERVAL)
         self._log_every_steps = log_every_steps or default_interval
@@ -202,7 +203,8 @@ class EnvStepModule(pl.LightningModule):
 
     def train_dataloader(self) -> Rollouts:
         remaining = max(self.total_steps - self.env_steps, 0)
-        return Rollouts(self._next_rollout, math.ceil(remaining / self.fewest_steps_per_rollout()))
+        count = math.ceil(remaining / self.fewest_steps_per_rollout())
+        return Rollouts(self._next_rollout, 2 * count if self.may_skip_steps else count)
 
     def _next_rollout(self) -> Any:
         self._show_lightning_the_step()

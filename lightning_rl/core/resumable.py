@@ -59,6 +59,10 @@ class LocalState:
         stream = Stream(derive_seed(self.seed, purpose, rank), self._device)
         return self.keep(f"stream/{purpose}", stream).generator
 
+    def saved(self, name: str) -> dict[str, Any] | None:
+        """A saved state of the part `name`, for a choice that must be made before it is built."""
+        return next((parts[name] for parts in self._saved if name in parts), None)
+
     def restore(self) -> None:
         """Load every part that has been kept. Called once, when all have been."""
         self.keep("globals", GlobalStreams())  # last, as replaying episodes may draw from them

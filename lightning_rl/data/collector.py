@@ -1,58 +1,44 @@
 """Stepping environments under a policy."""
 
-import itertools
 import logging
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.data.episodes import Episode
+from lightning_rl.data.episodes import Episodes, EpisodeTally
+from lightning_rl.data.recording import Recording, Transition
 from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.adapters import single
+from lightning_rl.envs.arrays import Array, is_finite, like, to_numpy
+from lightning_rl.envs.batched import BatchedEnv, NotRestored, Observed
 from lightning_rl.envs.seeding import derive_seed
-from lightning_rl.envs.vector import Observed, Step, VectorEnv
 from lightning_rl.errors import RunError
 from lightning_rl.nn.policy import Policy
 
 logger = logging.getLogger(__name__)
 
-# An episode longer than this is not replayed after a resume, nor collected whole.
-LONGEST_EPISODE = 100_000
-
 Act = Callable[..., tuple[Tensor, Tensor]]  # `Policy.act`, or a faster form of it
+Chooser = Callable[[Observed], tuple[Array, Tensor]]
 
-
-class Transition(NamedTuple):
-    """One step of every env, `[env, ...]`; those where `active` is False sat idle."""
-
-    seen: Observed
-    state: Tensor
-    action: np.ndarray
-    step: Step
-    next_state: Tensor
-    episode_step: np.ndarray
-    active: np.ndarray | None
+_MOST_UNREAD_STEPS = 4096  # a few envs' episodes are read together, after many rollouts
 
 
 class Collector:
     """Owns the episodes in progress in `envs`, whose global indices are `indices`.
 
-    Each episode is reset with a seed of its own, and its actions are kept until it ends. Replaying
-    them restores any env, including those (Box2D, MuJoCo) that pickling silently starts afresh.
-    The policy explores by drawing from `generator`, and is greedy without it.
+    The policy explores by drawing from `generator`, and is greedy without it. With envs on a
+    device, nothing is read back from it until a rollout is complete.
     """
 
-    _seen: Observed
+    _observed: Observed
     _state: Tensor
-    _lengths: np.ndarray
-    _returns: Any
 
     def __init__(
         self,
-        envs: VectorEnv,
+        envs: BatchedEnv,
         policy: Policy,
         *,
         seed: int,
@@ -64,193 +50,181 @@ class Collector:
         self.envs = envs
         self.policy = policy
         self.indices = indices
+        self.act = act
         self._seed = seed
         self._name = name
         self._generator = generator
-        self.act = act
         self._device = policy.device
-        self._is_on_cpu = self._device.type == "cpu"
-        self._finished: list[Episode] = []
-        self._episode_numbers = np.zeros(envs.num_envs, dtype=np.int64)
+        self._tally = EpisodeTally(indices)
         self._steps = 0
         self._start_episodes()
 
+    @property
+    def env_device(self) -> torch.device | None:
+        """Where the envs' tensors are; None if they give NumPy arrays."""
+        return None if self._is_numpy else self._observed.observation.device
+
     def collect(self, steps: int) -> Rollout:
         """The next `steps` steps of every env."""
-        with torch.no_grad():
-            return self._stack([self._step(None) for _ in range(steps)])
+        recording = None
+        try:
+            with torch.no_grad():
+                choose = self._chooser()
+                for _ in range(steps):
+                    transition = self._step(choose)
+                    recording = recording or Recording(steps, transition)
+                    recording.add(transition)
+        except Exception:
+            if recording:  # a value that is not finite is the cause of whatever failed after it
+                self._check(recording)
+            raise
+        assert recording is not None
+        if not recording.is_finite():
+            self._check(recording)
+        return self._finish(recording)
 
     def collect_episodes(self) -> Rollout:
         """One whole episode from each env, padded to the longest."""
-        rollout = self._stack(list(self.play_episodes(LONGEST_EPISODE)))
+        transitions = list(self.play_episodes(single.LONGEST_EPISODE))
+        recording = Recording(len(transitions), transitions[0])
+        for transition in transitions:
+            recording.add(transition)
+        rollout = self._finish(recording)
         if not rollout.done.any(0).all():
             raise RunError(
-                f"an episode of {self._name} has not ended after {LONGEST_EPISODE} steps; "
+                f"an episode of {self._name} has not ended after {len(transitions)} steps; "
                 "whole-episode rollouts need env.max_episode_steps"
             )
+        if not self.envs.can_idle:
+            self.restart()
         return rollout
 
     @torch.no_grad()
     def play_episodes(self, limit: int, count: int | None = None) -> Iterator[Transition]:
         """Step the first `count` envs, or all, to the end of an episode or for `limit` steps."""
-        active = np.arange(self.envs.num_envs) < (count or self.envs.num_envs)
+        active = self._array(np.arange(self.envs.num_envs) < (count or self.envs.num_envs))
         for _ in range(limit):
-            transition = self._step(active)
+            transition = self._step(self._choose, active)
+            step = transition.step
+            shown = (step.reward, step.final.observation, step.observed.observation)
+            if not all(map(is_finite, (transition.action, *shown))):
+                recording = Recording(1, transition)
+                recording.add(transition)
+                self._check(recording)
             yield transition
-            active = active & ~(transition.step.terminated | transition.step.truncated)
-            if not active.any():
-                return
-        self._end_episodes(active, {})
+            if step.done is not None:
+                active = active & ~step.done
+                if not active.any():
+                    return
+        self._tally.end(active, {})
 
-    def take_episodes(self) -> list[Episode]:
+    def take_episodes(self) -> Episodes:
         """The episodes that have ended since the last call."""
-        episodes, self._finished = self._finished, []
-        return episodes
+        return self._tally.take()
 
-    def _act(self) -> tuple[np.ndarray, Tensor]:
-        observation, allowed = self._seen
-        mask = None if allowed is None else self._tensor(allowed)
-        inputs = self._tensor(observation), self._state, mask
-        action, state = self.act(self.policy, *inputs, self._generator)
-        return action.cpu().numpy(), state
-
-    def _step(self, active: np.ndarray | None) -> Transition:
-        seen, state = self._seen, self._state
-        action, next_state = self._act()
-        self._steps += 1
-        if not _is_finite(action):
-            raise RunError(f"the policy's action is not finite at step {self._steps}")
-        step = self.envs.step(self.policy.actions.decode(action), active)
-        self._check_finite(step.seen.observation, step.reward)
-        self._actions.append(action)
-        episode_step = self._lengths
-        self._lengths = episode_step + (1 if active is None else active)
-        self._returns = self._returns + step.reward
-        self._seen, self._state = step.seen, next_state
-        if active is not None and self.policy.state_size:
-            self._state = torch.where(self._tensor(active).unsqueeze(1), next_state, state)
-        done = step.terminated | step.truncated
-        if np.count_nonzero(done):
-            self._end_episodes(done, step.episode_metrics)
-        return Transition(seen, state, action, step, next_state, episode_step, active)
-
-    def _end_episodes(self, done: np.ndarray, metrics: dict[int, dict[str, float]]) -> None:
-        ended = done.nonzero()[0].tolist()
-        for i in ended:
-            reward, length = tuple(self._returns[i].ravel().tolist()), int(self._lengths[i])
-            self._finished.append(Episode(self.indices[i], reward, length, metrics.get(i, {})))
-            self._returns[i], self._lengths[i] = 0, 0
-            self._episode_numbers[i] += 1
-        for _ in range(len(self._actions) - self._lengths.max()):
-            self._actions.popleft()
-        self._reset(ended)
-        if self.policy.state_size:
-            self._state = self._state.masked_fill(self._tensor(done).unsqueeze(1), 0)
+    def restart(self) -> None:
+        """Drop the episodes in progress, and start others from seeds not used before."""
+        self._seed = derive_seed(self._seed, "fresh episodes", self._steps)
+        self._start_episodes()
 
     def _start_episodes(self) -> None:
-        count = self.envs.num_envs
-        self._lengths = np.zeros(count, dtype=np.int64)
-        self._returns = np.float64(0)  # takes its shape from the first rewards
-        self._actions: deque[np.ndarray] = deque(maxlen=LONGEST_EPISODE)
-        self._state = self.policy.initial_state(count)
-        self._reset(range(count))
+        self._observed = self.envs.reset(self._seed, self.indices)
+        self._is_numpy = isinstance(self._observed.observation, np.ndarray)
+        self._tensor: Callable[[Array], Tensor] = self._move
+        if self._is_numpy and self._device.type == "cpu":
+            self._tensor = torch.from_numpy
+        self._state = self.policy.initial_state(self.envs.num_envs)
+        lengths = np.zeros(self.envs.num_envs, np.int64)
+        self._tally.start(self._array(lengths), self._array(np.zeros(())))
+        if not is_finite(self._observed.observation):
+            rows = to_numpy(self._observed.observation)
+            env = int(np.argwhere(~np.isfinite(rows))[0, 0])
+            field = self.policy.observations.describe_non_finite(rows[env])
+            raise self._non_finite(self._steps, env, field)
 
-    def _reset(self, envs: Iterable[int]) -> None:
-        numbers = self._episode_numbers
-        seeds = {i: derive_seed(self._seed, self.indices[i], numbers[i]) for i in envs}
-        self._seen = self.envs.reset(seeds)
-        self._check_finite(self._seen.observation)
+    def _arguments(self, observed: Observed) -> tuple[Any, ...]:
+        mask = None if observed.action_mask is None else self._tensor(observed.action_mask)
+        return self.policy, self._tensor(observed.observation), self._state, mask, self._generator
 
-    def _check_finite(self, observation: np.ndarray, reward: np.ndarray | None = None) -> None:
-        if reward is not None and not _is_finite(reward):
-            i = np.argwhere(~np.isfinite(reward))[0, 0]
-            field = f"reward = {reward[i]}"
-        elif not _is_finite(observation):
-            i = np.argwhere(~np.isfinite(observation))[0, 0]
-            field = self.policy.observations.describe_non_finite(observation[i])
-        else:
-            return
-        raise RunError(
-            f"{self._name} (env {self.indices[i]}) gave a non-finite value at its step "
-            f"{self._steps}: {field}"
+    def _choose(self, observed: Observed) -> tuple[Array, Tensor]:
+        """The actions, as the kind of array that the envs take, and the policy's next state."""
+        action, state = self.act(*self._arguments(observed))
+        if self._is_numpy:
+            return action.numpy(force=True), state
+        return action.to(observed.observation.device), state
+
+    def _chooser(self) -> Chooser:
+        """`_choose`, or for one rollout a form of it that never leaves NumPy, if `act` has one."""
+        is_plain = self._tensor is torch.from_numpy and not self.policy.state_size
+        if not (is_plain and hasattr(self.act, "on_arrays")):
+            return self._choose
+        act, state = self.act.on_arrays(*self._arguments(self._observed)), self._state
+        if act is None:
+            return self._choose
+        return lambda observed: (act(observed.observation, None, observed.action_mask)[0], state)
+
+    def _step(self, choose: Chooser, active: Array | None = None) -> Transition:
+        observed, state = self._observed, self._state
+        action, next_state = choose(observed)
+        # It could crash a simulator, and on the host the check is cheap.
+        if self._is_numpy and not is_finite(action):
+            raise self._non_finite(self._steps + 1, 0, None)
+        step = self.envs.step(action, active)
+        self._steps += 1
+        episode_step = self._tally.lengths
+        self._tally.count(step)
+        self._observed, self._state = step.observed, next_state
+        if self.policy.state_size:  # a memory is empty until its episode's first step
+            starts = self._tensor(self._tally.lengths == 0)
+            self._state = next_state.masked_fill(starts[:, None], 0)
+        return Transition(observed, state, action, step, next_state, episode_step)
+
+    def _finish(self, recording: Recording) -> Rollout:
+        self.envs.review()
+        if self._tally.unread_steps > _MOST_UNREAD_STEPS:
+            self._tally.read()
+        return recording.rollout(self._tensor)
+
+    def _check(self, recording: Recording) -> None:
+        if fault := recording.first_non_finite(self.policy.observations):
+            steps, env, field = fault
+            raise self._non_finite(self._steps - recording.length + steps, env, field) from None
+
+    def _non_finite(self, step: int, env: int, field: str | None) -> RunError:
+        if field is None:
+            return RunError(f"the policy's action is not finite at step {step}")
+        return RunError(
+            f"{self._name} (env {self.indices[env]}) gave a non-finite value at its step {step}: "
+            f"{field}"
         )
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor if self._is_on_cpu else tensor.to(self._device)
+    def _move(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, device=self._device)
 
-    def _stack(self, transitions: list[Transition]) -> Rollout:
-        def stack(arrays: Iterable[Any], dtype: Any = None) -> Any:
-            rows = list(arrays)
-            return None if rows[0] is None else self._tensor(np.array(rows, dtype))
-
-        def stack_states(rows: Sequence[Tensor]) -> Tensor:
-            return torch.stack(list(rows)) if self.policy.state_size else no_states
-
-        no_states = self._state.new_empty(len(transitions), self.envs.num_envs, 0)
-        seen, states, actions, steps, next_states, ages, active = zip(*transitions, strict=True)
-        return Rollout(
-            observation=stack(x.observation for x in seen),
-            state=stack_states(states),
-            action=stack(actions),
-            reward=stack((step.reward for step in steps), np.float32),
-            terminated=stack(step.terminated for step in steps),
-            truncated=stack(step.truncated for step in steps),
-            next_observation=stack(step.seen.observation for step in steps),
-            next_state=stack_states(next_states),
-            episode_step=stack(ages),
-            valid=stack(active),
-            action_mask=stack(x.action_mask for x in seen),
-            next_action_mask=stack(step.seen.action_mask for step in steps),
-        )
+    def _array(self, values: np.ndarray) -> Array:
+        return like(values, self._observed.observation)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
+        return self.envs.state_dict() | {
             "seed": self._seed,
             "steps": self._steps,
-            "episode_numbers": self._episode_numbers.tolist(),
-            "lengths": self._lengths.tolist(),
-            "returns": self._returns.tolist(),
-            "actions": torch.from_numpy(np.array(self._actions)),
-            "observation": torch.from_numpy(self._seen.observation),
+            "lengths": self._tally.lengths.tolist(),
+            "returns": self._tally.returns.tolist(),
             "policy_state": self._state.cpu(),
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         """Bring the envs back to where they were, or warn and start new episodes."""
-        if len(saved["lengths"]) != self.envs.num_envs:
-            problem = "the number of envs has changed"
-        else:
-            self._seed, self._steps = saved["seed"], saved["steps"]
-            self._episode_numbers = np.array(saved["episode_numbers"])
-            problem = self._replay(saved)
-        if problem:
+        self._seed, self._steps = saved["seed"], saved["steps"]
+        try:
+            if len(saved["lengths"]) != self.envs.num_envs:
+                raise NotRestored("the number of envs has changed")
+            self._observed = self.envs.restore(saved)
+        except NotRestored as problem:
             logger.warning(
                 "%s cannot be restored (%s); going on from fresh episodes", self._name, problem
             )
-            self._seed = derive_seed(saved["seed"], "fresh episodes", saved["steps"])
-            self._start_episodes()
-
-    def _replay(self, saved: dict[str, Any]) -> str:
-        """Repeat each episode in progress from its reset; say what went wrong, if anything."""
-        lengths, actions = np.array(saved["lengths"]), saved["actions"].numpy()
-        if lengths.max() > len(actions):
-            return f"an episode has run for more than {LONGEST_EPISODE} steps"
-        self._start_episodes()
-        for steps_ago, action in zip(itertools.count(len(actions), -1), actions):
-            step = self.envs.step(self.policy.actions.decode(action), lengths >= steps_ago)
-            if step.terminated.any() or step.truncated.any():
-                return "a replayed episode ended early"
-            self._seen, self._returns = step.seen, self._returns + step.reward
-        same_observation = np.array_equal(self._seen.observation, saved["observation"].numpy())
-        if not (same_observation and np.all(self._returns == np.array(saved["returns"]))):
-            return "the same seed and actions did not lead to the same observation and return"
-        self._lengths = lengths
-        self._actions.extend(actions)
+            self.restart()
+            return
+        self._tally.start(*(self._array(np.array(saved[x])) for x in ("lengths", "returns")))
         self._state = saved["policy_state"].to(self._device)
-        return ""
-
-
-def _is_finite(array: np.ndarray) -> bool:
-    # On a small array `count_nonzero` takes a fraction of the time of `all`.
-    return array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size

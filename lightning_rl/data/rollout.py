@@ -22,10 +22,12 @@ class Rollout:
     next_observation: Tensor
     next_state: Tensor
     episode_step: Tensor  # how many steps of its episode came before this one
-    valid: Tensor | None = None  # for whole episodes: False on the padding after each one's end
+    valid: Tensor | None = None  # False on padding: a step that only reset, or an idle env's
     action_mask: Tensor | None = None
     next_action_mask: Tensor | None = None
     extras: dict[str, Tensor] = field(default_factory=dict)
+    critic_observation: Tensor | None = None  # if the env has one for the critic alone
+    next_critic_observation: Tensor | None = None
 
     @property
     def done(self) -> Tensor:

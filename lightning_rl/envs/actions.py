@@ -1,12 +1,13 @@
 """Actions of any supported space, as one row of numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from lightning_rl.envs.arrays import Array, convert, like, namespace
 from lightning_rl.errors import InputError
 
 
@@ -23,6 +24,7 @@ class ActionCodec:
     scale: np.ndarray
     offset: np.ndarray
     is_bounded: bool = True  # in every dimension
+    _by_device: dict[Any, list[Array]] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(cls, space: spaces.Space) -> "ActionCodec":
@@ -50,16 +52,31 @@ class ActionCodec:
     def size(self) -> int:
         return len(self.scale)
 
-    def decode(self, actions: np.ndarray) -> np.ndarray:
-        """A new array `[batch, *space.shape]` whose rows are members of the space."""
-        space = self.space
-        values = self.offset + (actions if self.choices else self.scale * actions)
-        values = values.reshape(len(actions), *(space.shape or ()))
+    def decode(self, actions: Array) -> Array:
+        """A new array or tensor `[batch, *space.shape]` whose rows are members of the space."""
+        space, values = self.space, actions
+        if not self._is_plain_index:
+            offset, scale, *bounds = self._constants(actions)
+            values = offset + (actions if self.choices else scale * actions)
         if isinstance(space, spaces.Box):
             if space.low.dtype.kind != "f":
                 values = values.round()
-            values = np.minimum(np.maximum(values, space.low), space.high)
-        return values.astype(space.dtype, copy=False)
+            xp = namespace(values)
+            values = xp.minimum(xp.maximum(values, bounds[0]), bounds[1])
+        return convert(values.reshape(len(actions), *(space.shape or ())), space.dtype)
+
+    @cached_property
+    def _is_plain_index(self) -> bool:
+        return self.choices is not None and not self.offset.any()
+
+    def _constants(self, actions: Array) -> list[Array]:
+        """The offset, the scale and a box's bounds, sent once to where `actions` are."""
+        if actions.device not in self._by_device:
+            space = self.space
+            bounds = (space.low, space.high) if isinstance(space, spaces.Box) else ()
+            rows = self.offset, self.scale, *(bound.ravel().astype(np.float64) for bound in bounds)
+            self._by_device[actions.device] = [like(row, actions) for row in rows]
+        return self._by_device[actions.device]
 
     def encode_mask(self, mask: Any, has_ended: bool = False) -> np.ndarray:
         """An env's `action_mask` as booleans `[size, max(choices)]`, True where allowed.
@@ -68,18 +85,18 @@ class ActionCodec:
         dimension with no allowed choice is an error, unless the episode `has_ended`: targets may
         still take a maximum there, so it then allows them all.
         """
-        allowed = self._exists.copy()
-        allowed[self._exists] = self._mask_entries(mask)
+        allowed = self.exists.copy()
+        allowed[self.exists] = self._mask_entries(mask)
         is_open = allowed.any(1)
         if not is_open.all():
             if not has_ended:
                 where = f" in dimension {is_open.argmin()}" if self.size > 1 else ""
                 raise InputError(f"action_mask allows no action{where}, and the episode goes on")
-            allowed[~is_open] = self._exists[~is_open]
+            allowed[~is_open] = self.exists[~is_open]
         return allowed
 
     @cached_property
-    def _exists(self) -> np.ndarray:
+    def exists(self) -> np.ndarray:
         """Which places of an encoded mask are choices, and not padding."""
         if self.choices is None:
             raise InputError(

@@ -38,7 +38,7 @@ class EnvConfig:
     max_episode_steps: PositiveInt | None = None
     observation_noise: NonNegative = 0.0
     use_action_mask: bool = True
-    vectorization: Literal["auto", "in_process", "subprocess"] = "auto"
+    vectorization: Literal["auto", "in_process", "subprocess", "native"] = "auto"
     workers: PositiveInt | None = None
 
     def __post_init__(self) -> None:

@@ -12,6 +12,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from lightning_rl.envs import mario
+from lightning_rl.envs.adapters.conventions import is_vector_env
 from lightning_rl.envs.atari import PLAIN_EMULATOR, QuickReseed, atari_pixels, is_atari
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.pixels import add_pixel_pipeline
@@ -53,18 +54,26 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
 
 def _create(config: EnvConfig, source: Any, kwargs: dict[str, Any], limit: int | None) -> gym.Env:
     if callable(source):
-        _check_arguments(config, source, kwargs)
+        check_arguments(config, source, kwargs)
         env = source(**kwargs)
+        if is_vector_env(env):
+            raise SettingError(
+                "env.id",
+                f"env.id '{config.name}' gave a vector env where a single one was needed; give "
+                "it a num_envs parameter, and set env.num_envs, not env.kwargs.num_envs",
+            )
         if not isinstance(env, gym.Env):
             raise SettingError(
                 "env.id", f"env.id '{config.name}' gave a {type(env).__name__}, not a gymnasium.Env"
             )
         return gym.wrappers.TimeLimit(env, limit) if limit else env
     entry = source.entry_point
+    if entry is None:
+        raise SettingError("env.id", f"{config.name} is a vector env, and has no single form")
     creator = load_env_creator(entry) if isinstance(entry, str) else entry
     kwargs = {"max_episode_steps": limit, **kwargs}
     own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
-    _check_arguments(config, creator, {**source.kwargs, **own})
+    check_arguments(config, creator, {**source.kwargs, **own})
     return gym.make(source.id, **{"disable_env_checker": True, **kwargs})
 
 
@@ -104,7 +113,7 @@ def _nearest_id(name: str) -> str:
     return f" (use '{same_name}')" if same_name else suggestion(name, newest.values())
 
 
-def _check_arguments(config: EnvConfig, creator: Any, kwargs: dict[str, Any]) -> None:
+def check_arguments(config: EnvConfig, creator: Any, kwargs: dict[str, Any]) -> None:
     signature = inspect.signature(creator)
     try:
         signature.bind(**kwargs)

@@ -1,5 +1,6 @@
 """What an environment takes and gives, found by trying one copy before any work starts."""
 
+import inspect
 import re
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,8 +10,10 @@ import gymnasium as gym
 import numpy as np
 
 from lightning_rl.envs.actions import ActionCodec
+from lightning_rl.envs.adapters.building import NotAVectorEnv, may_be_batched
+from lightning_rl.envs.adapters.probing import probe_vector_env
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.factory import make_env
+from lightning_rl.envs.factory import find_env, make_env
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError
 
@@ -27,15 +30,33 @@ class EnvInterface:
     has_action_mask: bool = False
     time_limit: int | None = None
     forbids_action_mask: bool = False  # masks are wanted, so a late one must not pass unnoticed
+    is_batched: bool = False  # it is a vector env; the rest is about those
+    critic_space: gym.Space | None = None  # of what only a critic may see
+    first_critic_observation: np.ndarray | None = None
+    may_skip_steps: bool = False  # the step after an ending may only reset
+    is_single_instance: bool = False  # a process can hold only one
+    ignores_time_limit: bool = False  # it has no way to obey `env.max_episode_steps`
 
 
 def inspect_env(config: EnvConfig) -> EnvInterface:
     """Build and reset one env, and refuse it if it cannot be trained on."""
+    if may_be_batched(config):
+        try:
+            return EnvInterface(config.name, **probe_vector_env(config))
+        except NotAVectorEnv:
+            if config.vectorization == "native" or not _builds_without_num_envs(config):
+                raise
     with closing(make_env(config)) as env:
         try:
             return _inspect(env, config)
         except InputError as error:
             raise InputError(f"{config.name}: {error}") from None
+
+
+def _builds_without_num_envs(config: EnvConfig) -> bool:
+    """Whether `num_envs` may be just an optional argument of a single env."""
+    parameter = inspect.signature(find_env(config)).parameters["num_envs"]  # type: ignore[arg-type]
+    return parameter.default is not parameter.empty
 
 
 def step_once(env: gym.Env, info: dict[str, Any]) -> tuple[Any, ...]:

@@ -63,11 +63,16 @@ class ObservationCodec:
         self._is_box = isinstance(space, spaces.Box)
         self.shape: tuple[int, ...] = (self._is_box and space.shape) or (self.size,)
         self.dtype = np.uint8 if self._is_box and space.dtype == np.uint8 else np.float32
+        self._dtype = np.dtype(self.dtype)  # which is quicker to compare
+
+    def is_encoded(self, observation: Any) -> bool:
+        """Whether `encode` would only copy it."""
+        is_array = self._is_box and type(observation) is np.ndarray
+        return is_array and observation.shape == self.shape and observation.dtype == self._dtype
 
     def encode(self, observation: Any) -> np.ndarray:
         """A copy of `observation` with this codec's shape and dtype."""
-        is_array = self._is_box and type(observation) is np.ndarray
-        if is_array and observation.shape == self.shape and observation.dtype == self.dtype:
+        if self.is_encoded(observation):
             return observation.copy()
         try:
             if self._is_box:
@@ -89,6 +94,8 @@ class ObservationCodec:
         flat = encoded.reshape(math.prod(self.shape))
         column = int(np.flatnonzero(~np.isfinite(flat))[0])
         part = next(part for part in self.parts if column < part.columns.stop)
+        if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
+            return f"{part.name} is not in {part.space}"
         return f"{part.name}[{column - part.columns.start}] = {flat[column]}"
 
 

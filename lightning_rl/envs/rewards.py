@@ -91,6 +91,18 @@ def summed(objectives: Sequence[Objective], count: int) -> str:
     return "{" + ", ".join(f"{term}: {weight:g}" for term, weight in total.items()) + "}"
 
 
+def own_reward_weights(objectives: Sequence[Objective], shape: tuple[int, ...]) -> np.ndarray:
+    """The matrix, or for one objective the vector, that weighs an env's own rewards of `shape`."""
+    terms, rows = list(_own_terms(np.zeros(shape))), [_weights(x) for x in objectives]
+    for term in (term for row in rows for term in row if term not in terms):
+        raise InputError(
+            f"env.reward: the key '{term}' is not offered; of a vector env it can weigh only "
+            f"{', '.join(terms)}"
+        )
+    weights = np.array([[row.get(term, 0.0) for row in rows] for term in terms], np.float64)
+    return weights if len(rows) > 1 else weights[:, 0]
+
+
 def _weights(objective: Objective) -> dict[str, float]:
     return {objective: 1.0} if isinstance(objective, str) else objective
 

@@ -1,23 +1,81 @@
-"""Choosing how a config's environments are stepped."""
+"""Choosing the adapter through which a config's environments are stepped."""
 
 import os
+from typing import Any
 
 import gymnasium as gym
+import torch
 
+from lightning_rl.envs.actions import ActionCodec
+from lightning_rl.envs.adapters import atari
+from lightning_rl.envs.adapters.building import build_vector_env
+from lightning_rl.envs.adapters.cartpole import ArrayCartPoles
+from lightning_rl.envs.adapters.in_process import InProcessEnvs
+from lightning_rl.envs.adapters.probing import check_num_envs
+from lightning_rl.envs.adapters.single import EnvGroup, SingleEnvs
+from lightning_rl.envs.adapters.vector import VectorEnvs
+from lightning_rl.envs.adapters.workers import SubprocessEnvs
+from lightning_rl.envs.batched import BatchedEnv
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import make_env
 from lightning_rl.envs.interface import EnvInterface
-from lightning_rl.envs.vector import InProcessEnvs, NativeCartPoles, VectorEnv
-from lightning_rl.envs.workers import SubprocessEnvs
+from lightning_rl.errors import InputError, SettingError
 
 # With fewer envs than this, NumPy's cost per call outweighs what its arrays save.
-_FEWEST_NATIVE_ENVS = 4
+_FEWEST_ARRAY_CARTPOLES = 4
+_CPU = torch.device("cpu")
 
 
-def make_vector_env(config: EnvConfig, interface: EnvInterface, num_envs: int) -> VectorEnv:
-    """`num_envs` copies of the configured env: this process's share of `config.num_envs`."""
+def check_trainable(config: EnvConfig, interface: EnvInterface) -> None:
+    """Evaluation can cut any episode short, but training must then start another."""
+    if interface.ignores_time_limit:
+        raise SettingError(
+            "env.max_episode_steps",
+            f"env.max_episode_steps cannot cut the episodes of {config.name}, which resets its own "
+            "envs; give it a max_episode_steps parameter, or set its own limit in env.kwargs",
+        )
 
-    def in_process(count: int) -> VectorEnv:
+
+def make_training_envs(
+    config: EnvConfig,
+    interface: EnvInterface,
+    num_envs: int,
+    device: torch.device = _CPU,
+    seed: int = 0,
+    saved: dict[str, Any] | None = None,
+) -> BatchedEnv:
+    """`num_envs` copies of the configured env: this process's share of `config.num_envs`.
+
+    A resumed run whose `saved` collector has episodes to replay keeps to single envs.
+    """
+    is_free = config.vectorization == "auto" and "actions" not in (saved or {})
+    if not (interface.is_batched or (is_free and atari.vector_env_suits(config))):
+        return _single_envs(config, interface, num_envs)
+    built = build_vector_env(config, num_envs, device, seed)
+    try:
+        check_num_envs(built, num_envs)
+    except InputError:
+        built.release()
+        raise
+    return VectorEnvs(built, config, with_critic=interface.critic_space is not None)
+
+
+def make_evaluation_envs(
+    config: EnvConfig, interface: EnvInterface, num_envs: int, device: torch.device, seed: int
+) -> BatchedEnv:
+    """`num_envs` copies, or as many as a vector env of a fixed size has."""
+    if not interface.is_batched:
+        return _single_envs(config, interface, num_envs)
+    built = build_vector_env(config, num_envs, device, seed, borrow=True)
+    return VectorEnvs(built, config, with_critic=False, warns=False)
+
+
+def _single_envs(config: EnvConfig, interface: EnvInterface, num_envs: int) -> SingleEnvs:
+    return SingleEnvs(_group(config, interface, num_envs), ActionCodec.of(interface.action_space))
+
+
+def _group(config: EnvConfig, interface: EnvInterface, num_envs: int) -> EnvGroup:
+    def in_process(count: int) -> EnvGroup:
         return InProcessEnvs([make_env(config) for _ in range(count)], interface)
 
     if config.vectorization == "subprocess":
@@ -26,8 +84,8 @@ def make_vector_env(config: EnvConfig, interface: EnvInterface, num_envs: int) -
         id=config.id, num_envs=config.num_envs, max_episode_steps=config.max_episode_steps
     )
     is_cartpole = config.id in ("CartPole-v0", "CartPole-v1")
-    if is_cartpole and config == plain and num_envs >= _FEWEST_NATIVE_ENVS:
+    if is_cartpole and config == plain and num_envs >= _FEWEST_ARRAY_CARTPOLES:
         limit = config.max_episode_steps or gym.spec(config.id).max_episode_steps
         assert limit is not None
-        return NativeCartPoles(num_envs, limit)
+        return ArrayCartPoles(num_envs, limit)
     return in_process(num_envs)

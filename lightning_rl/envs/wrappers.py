@@ -9,15 +9,19 @@ from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
 
 
+def noisy_space(space: gym.Space) -> gym.spaces.Box:
+    """The space of observations with noise added."""
+    if not (isinstance(space, gym.spaces.Box) and space.low.dtype.kind == "f"):
+        raise InputError(f"observation_noise needs a Box of floats, not {space}")
+    return gym.spaces.Box(-np.inf, np.inf, space.shape, np.float32)
+
+
 class ObservationNoise(gym.ObservationWrapper):
     """Adds N(0, `sigma`^2) to each component, from a stream apart from the env's own."""
 
     def __init__(self, env: gym.Env, sigma: float) -> None:
         super().__init__(env)
-        space = env.observation_space
-        if not (isinstance(space, gym.spaces.Box) and space.low.dtype.kind == "f"):
-            raise InputError(f"observation_noise needs a Box of floats, not {space}")
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, space.shape, np.float32)
+        self.observation_space = noisy_space(env.observation_space)
         self._sigma = sigma
         self._noise = np.random.default_rng()
 

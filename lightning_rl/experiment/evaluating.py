@@ -76,7 +76,8 @@ def evaluate(
         _draw_raster(SpikingActor.of(policy, "a spike raster"), evaluator, seed, Path(raster))
     if video is not None:
         env = config.eval.env_config(config.env)
-        record_video(Agent(policy), env, Path(video), derive_seed(seed, 0, 0), config.eval.greedy)
+        first, greedy = derive_seed(seed, 0, 0), config.eval.greedy
+        record_video(Agent(policy), env, evaluator.interface, Path(video), first, greedy)
     statistics = _score(evaluator, policy, seed, count)
     sweep = [
         {"noise": level} | evaluation_statistics(own.play(policy, seed, range(count)))
@@ -138,8 +139,8 @@ def _score(evaluator: Evaluator, policy: Policy, seed: int, count: int) -> dict[
     meter = CostMeter(policy)
 
     def watch(transition: Transition) -> None:
-        observation = torch.from_numpy(transition.seen.observation[transition.active])
-        meter.measure(observation, transition.state[transition.active])
+        active = transition.active
+        meter.measure(transition.observation[active], transition.state[active])
 
     played = evaluator.play(policy, seed, range(count), watch)
     return meter.results() | evaluation_statistics(played)

@@ -3,14 +3,23 @@
 import itertools
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import imageio.v2 as imageio
 import numpy as np
+import torch
 
+from lightning_rl.data.collector import Collector
+from lightning_rl.envs.adapters.building import build_vector_env
+from lightning_rl.envs.adapters.conventions import attribute
+from lightning_rl.envs.adapters.vector import VectorEnvs
+from lightning_rl.envs.atari import is_atari
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.factory import make_env
+from lightning_rl.envs.factory import find_env, make_env
+from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.experiment.agent import Agent
 from lightning_rl.files import check_output, replacing
@@ -19,14 +28,27 @@ _MOST_FRAMES = 10_000
 _FASTEST_GIF = 50  # frames a second; viewers slow down anything faster
 
 
-def record_video(agent: Agent, config: EnvConfig, path: Path, seed: int, greedy: bool) -> None:
+def record_video(
+    agent: Agent, config: EnvConfig, interface: EnvInterface, path: Path, seed: int, greedy: bool
+) -> None:
     """Write one episode to `path`, a GIF or an MP4."""
     check_output(path, ".gif", ".mp4")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # frames need no screen and no sound card
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    with _rendering_env(config) as env, replacing(path) as scratch:
-        fps = env.metadata.get("render_fps") or 30
-        frames = itertools.islice(_frames(agent, env, config, seed, greedy), _MOST_FRAMES)
+    # ale-py's vector env cannot draw, and under `env.pixels` a single game shows the same.
+    if interface.is_batched and not (config.pixels and is_atari(find_env(config))):
+        built = build_vector_env(config, 1, agent.policy.device, seed, render_mode="rgb_array")
+        with closing(VectorEnvs(built, config, with_critic=False, warns=False)) as envs:
+            _write(_vector_frames(agent, envs, config, seed, greedy), envs.env, path)
+    else:
+        with _rendering_env(config) as env:
+            _write(_frames(agent, env, config, seed, greedy), env, path)
+
+
+def _write(frames: Iterator[np.ndarray], env: Any, path: Path) -> None:
+    fps = (attribute(env, "metadata") or {}).get("render_fps") or 30
+    frames = itertools.islice(frames, _MOST_FRAMES)
+    with replacing(path) as scratch:
         if path.suffix.lower() == ".gif":
             timing = {"duration": 1000 / min(fps, _FASTEST_GIF), "loop": 0}
             imageio.mimsave(scratch, list(frames), format="GIF", **timing)
@@ -61,11 +83,31 @@ def _frames(
         yield _frame(env, config)
 
 
-def _frame(env: gym.Env, config: EnvConfig) -> np.ndarray:
+def _vector_frames(
+    agent: Agent, envs: VectorEnvs, config: EnvConfig, seed: int, greedy: bool
+) -> Iterator[np.ndarray]:
+    """The first env's episode, without its last frame, which a reset may already have replaced."""
+    generator = None if greedy else torch.Generator(agent.policy.device).manual_seed(seed)
+    indices = range(envs.num_envs)
+    collector = Collector(
+        envs, agent.policy, seed=seed, indices=indices, name=config.name, generator=generator
+    )
+    yield _frame(envs.env, config)
+    for transition in collector.play_episodes(config.max_episode_steps or _MOST_FRAMES, 1):
+        if transition.step.done is None or not transition.step.done[0]:
+            yield _frame(envs.env, config)
+
+
+def _frame(env: Any, config: EnvConfig) -> np.ndarray:
+    """A vector env may draw one picture, or one for each of its members."""
     try:
-        frame: object = env.render()
+        frame = env.render() if hasattr(env, "render") else None
     except NotImplementedError:
         frame = None
+    if isinstance(frame, list | tuple) or getattr(frame, "ndim", 0) == 4:
+        frame = frame[0]  # type: ignore[index]
+    if isinstance(frame, torch.Tensor):
+        frame = frame.numpy(force=True)
     if not isinstance(frame, np.ndarray):
         raise InputError(
             f"{config.name} cannot be recorded on video: it does not render as 'rgb_array'"

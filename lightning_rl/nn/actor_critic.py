@@ -1,14 +1,17 @@
 """The policy that A2C and PPO train."""
 
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.errors import SettingError
 from lightning_rl.nn.bodies import Body, build_body, with_readout
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.critic_input import CriticInput
 from lightning_rl.nn.distributions import CategoricalHead, GaussianHead, Head
 from lightning_rl.nn.encoders import build_encoder, image_parts
 from lightning_rl.nn.policy import Policy
@@ -36,9 +39,11 @@ class ActorCriticPolicy(Policy):
         sigma: float | Literal["learned", "state"] = "learned",
         initial_sigma: float = 1.0,
         tanh_mean: bool = False,
+        critic_space: dict[str, Any] | None = None,
     ) -> None:
         gaussian = {"sigma": sigma, "initial_sigma": initial_sigma, "tanh_mean": tanh_mean}
-        super().__init__(observation_space, action_space, network, **gaussian)
+        own = {"critic_space": critic_space} if critic_space else {}
+        super().__init__(observation_space, action_space, network, **gaussian, **own)
         choices = self.actions.choices
         self.head: Head = (
             CategoricalHead(choices)
@@ -46,25 +51,33 @@ class ActorCriticPolicy(Policy):
             else GaussianHead(self.actions.size, sigma, initial_sigma, tanh_mean)
         )
         has_images = bool(image_parts(self.observations, network))
-        shared = network.shared
+        shared, own_input = network.shared, self.critic_input
         if shared is None:
-            shared = has_images and network.critic_hidden is None and not network.dense_critic
-        critic_network = network if shared else _separate_critic(network)
+            is_set_apart = network.critic_hidden is not None or network.dense_critic or own_input
+            shared = has_images and not is_set_apart
         if shared:
-            trunk = self._features(network)
+            trunk, critic_network = self._features(network, self.observations), network
             actor = critic = Body([], trunk.size)
         else:
-            trunk, actor = Body([], 0), self._features(network)
-            critic = self._features(critic_network)
+            trunk, actor = Body([], 0), self._features(network, self.observations)
+            critic_network = _separate_critic(network, own_input)
+            codec = own_input.codec if own_input else self.observations
+            critic = self._features(critic_network, codec)
         self.trunk = Stack(trunk.layers)
         # Small first outputs start the policy near uniform, or near a mean of zero.
         self.actor = with_readout(actor, self.head.size, 0.01, network)
         self.critic = with_readout(critic, 1, 1.0, critic_network)
         self._state_sizes = [self.trunk.state_size, self.actor.state_size, self.critic.state_size]
         self.state_size = sum(self._state_sizes)
+        if own_input and self.critic.state_size:  # acting would have to show it every step
+            key = "network.class_path" if network.class_path else "network.dense_critic"
+            raise SettingError(
+                key,
+                f"{key} gives the critic a memory, which one with its own observation cannot have",
+            )
 
-    def _features(self, network: NetworkConfig) -> Body:
-        encoder, size = build_encoder(self.observations, network)
+    def _features(self, network: NetworkConfig, codec: ObservationCodec) -> Body:
+        encoder, size = build_encoder(codec, network)
         body = build_body(size, network.hidden, network)
         return Body(encoder + body.layers, body.size)
 
@@ -89,10 +102,15 @@ class ActorCriticPolicy(Policy):
             state = torch.cat([trunk_state, actor_state, critic_state], -1)
         return outputs, state
 
-    def value(self, observation: Tensor, state: Tensor) -> Tensor:
+    def value(
+        self, observation: Tensor, state: Tensor, critic_observation: Tensor | None = None
+    ) -> Tensor:
         """The critic's estimate, `[env]`. The state does not advance."""
         trunk_state, _, critic_state = self._split(state)
-        features, _ = self.trunk(self.prepare(observation), trunk_state)
+        if self.critic_input is None:
+            features, _ = self.trunk(self.prepare(observation), trunk_state)
+        else:
+            features = self.critic_input(critic_observation)
         return full_precision(self.critic(features, critic_state)[0].squeeze(-1))
 
     def score(
@@ -102,6 +120,7 @@ class ActorCriticPolicy(Policy):
         mask: Tensor | None,
         state: Tensor,
         starts: Tensor,
+        critic_observation: Tensor | None = None,
     ) -> Scores:
         """Replay stored steps `[time, env, ...]`, from the `state` before the first of them.
 
@@ -110,6 +129,8 @@ class ActorCriticPolicy(Policy):
         trunk_state, actor_state, critic_state = self._split(state)
         features = self.trunk.unroll(self.prepare(observation), trunk_state, starts)
         outputs = self.actor.unroll(features, actor_state, starts)
+        if self.critic_input is not None:
+            features = self.critic_input(critic_observation)
         value = full_precision(self.critic.unroll(features, critic_state, starts).squeeze(-1))
         return Scores(*self.head.score(outputs, mask, action), value)
 
@@ -125,9 +146,11 @@ class ActorCriticPolicy(Policy):
         return state.split(self._state_sizes, -1) if self.state_size else (state, state, state)
 
 
-def _separate_critic(network: NetworkConfig) -> NetworkConfig:
+def _separate_critic(network: NetworkConfig, own_input: CriticInput | None) -> NetworkConfig:
     """The network of a critic that shares no layers with the actor."""
-    dense = network.kind == "spiking" if network.dense_critic is None else network.dense_critic
+    network, dense = own_input.network if own_input else network, network.dense_critic
+    if dense is None:
+        dense = network.kind == "spiking" or own_input is not None
     if dense:
         network = replace(network, kind="mlp", readout=ReadoutConfig())
     if network.critic_hidden is None:

@@ -48,11 +48,20 @@ class SquashedPolicy(Policy):
         stack = with_readout(body, self.outputs_per_action * self.actions.size, 0.01, network)
         check_has_no_memory(stack.layers, network)
         self.actor = nn.Sequential(*encoder, *stack.layers)
-        self.critics = Critics(self.observations, self.actions.size, network, critics)
+        own = self.critic_input
+        codec, critic_network = (own.codec, own.network) if own else (self.observations, network)
+        self.critics = Critics(codec, self.actions.size, critic_network, critics)
 
-    def value(self, observation: Tensor, state: Tensor) -> Tensor:
+    def for_critics(self, x: Tensor, critic_observation: Tensor | None) -> Tensor:
+        """What `critics` read: the prepared observation `x`, unless they have their own."""
+        return x if self.critic_input is None else self.critic_input(critic_observation)
+
+    def value(
+        self, observation: Tensor, state: Tensor, critic_observation: Tensor | None = None
+    ) -> Tensor:
         """The lowest of the critics' estimates for the greedy action, `[env]`."""
-        return self.critics(self.prepare(observation), self(observation, state)[0]).amin(0)
+        x = self.for_critics(self.prepare(observation), critic_observation)
+        return self.critics(x, self(observation, state)[0]).amin(0)
 
 
 class SquashedGaussianPolicy(SquashedPolicy):

@@ -5,11 +5,21 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import SettingError
+from lightning_rl.functional.chunks import rows_per_pass
 from lightning_rl.nn.config import InputRange
 from lightning_rl.nn.precision import FullPrecisionModule
 
 SumOverRanks = Callable[[Tensor], Tensor]
+
+
+def byte_scale(codec: ObservationCodec) -> Tensor | None:
+    """What brings the bytes in a flat observation into [0, 1], if it has any."""
+    scale = torch.ones(codec.size)
+    for part in codec.parts:
+        scale[part.columns] = 1 / 255 if part.is_bytes else 1
+    return scale if scale.min() < 1 else None
 
 
 class RangeScaler(FullPrecisionModule):
@@ -62,11 +72,23 @@ class RunningNormalizer(FullPrecisionModule):
         return (self.variance + self.epsilon).rsqrt()
 
     @torch.no_grad()
-    def update(self, x: Tensor, sum_over_ranks: SumOverRanks = lambda sums: sums) -> None:
-        """Take in `[batch, size]` samples from every rank, so that all ranks stay equal."""
-        # Sums about the old mean, in double precision, lose nothing to a large offset.
-        centred = x.double() - self.mean
-        sums = torch.stack([torch.ones_like(centred), centred, centred.square()]).sum(1)
+    def update(
+        self,
+        x: Tensor,
+        sum_over_ranks: SumOverRanks = lambda sums: sums,
+        valid: Tensor | None = None,
+    ) -> None:
+        """Take in the `valid` ones of `[batch, size]` samples from every rank, alike on all."""
+        size = rows_per_pass(x)
+        sums = None
+        for start in range(0, max(len(x), 1), size):
+            # Sums about the old mean, in double precision, lose nothing to a large offset.
+            centred = x[start : start + size].double() - self.mean
+            terms = torch.stack([torch.ones_like(centred), centred, centred.square()])
+            if valid is not None:
+                terms = terms * valid.reshape(-1, 1)[start : start + size].double()
+            sums = terms.sum(1) if sums is None else sums + terms.sum(1)
+        assert sums is not None
         added, total, squares = sum_over_ranks(sums)
         count = (self.count + added).clamp(min=1)
         shift = total / count

@@ -11,8 +11,9 @@ from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.spaces import space_from_plain, space_to_plain
 from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.critic_input import CriticInput
 from lightning_rl.nn.modes import evaluating
-from lightning_rl.nn.normalization import RangeScaler, RunningNormalizer
+from lightning_rl.nn.normalization import RangeScaler, RunningNormalizer, byte_scale
 from lightning_rl.nn.precision import full_precision
 from lightning_rl.plugins import import_object
 from lightning_rl.schema import parse, to_plain
@@ -23,7 +24,8 @@ class Policy(nn.Module):
 
     The state is `state_size` numbers for each env, and is zero when an episode starts. A subclass
     hands its own constructor arguments to this one as `options`, which must be plain data, so that
-    a checkpoint can rebuild it.
+    a checkpoint can rebuild it. The option `critic_space` makes a `critic_input`, which acting
+    never uses.
     """
 
     state_size: int = 0
@@ -46,10 +48,9 @@ class Policy(nn.Module):
         size = self.observations.size
         self.normalizer = RunningNormalizer(size) if network.normalize_observations else None
         self.scaler = RangeScaler(network.input_range, size) if network.input_range else None
-        scale = torch.ones(size)
-        for part in self.observations.parts:
-            scale[part.columns] = 1 / 255 if part.is_bytes else 1
-        self.register_buffer("byte_scale", scale if scale.min() < 1 else None, persistent=False)
+        self.register_buffer("byte_scale", byte_scale(self.observations), persistent=False)
+        critic_space = options.get("critic_space")
+        self.critic_input = CriticInput(critic_space, network) if critic_space else None
         self.register_buffer("_like", torch.empty(0), persistent=False)
 
     def forward(

@@ -1,16 +1,20 @@
 import dataclasses
+import os
 import random
-from contextlib import closing
+import signal
+import subprocess
+import sys
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
 import torch
 
 from lightning_rl.data.collector import Collector
+from lightning_rl.envs.adapters.cartpole import ArrayCartPoles
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import inspect_env
-from lightning_rl.envs.vector import NativeCartPoles
-from lightning_rl.envs.vectorize import make_vector_env
+from lightning_rl.envs.vectorize import make_training_envs
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.config import NetworkConfig
@@ -23,15 +27,15 @@ def collector(id, **env):
     interface = inspect_env(config)
     generator = torch.manual_seed(0)
     policy = ActorCriticPolicy(interface.observation_space, interface.action_space, NetworkConfig())
-    envs = make_vector_env(config, interface, 5)
+    envs = make_training_envs(config, interface, 5)
     return Collector(envs, policy, seed=0, indices=range(5), name=config.name, generator=generator)
 
 
 @pytest.mark.parametrize("other", [{}, {"vectorization": "subprocess", "workers": 2}], ids=str)
-def test_native_and_subprocess_envs_give_the_same_experience(other):
+def test_array_and_subprocess_envs_give_the_same_experience(other):
     def experience(**env):
         source = collector("CartPole-v1", max_episode_steps=20, **env)
-        assert isinstance(source.envs, NativeCartPoles) == (not env)
+        assert isinstance(source.envs.group, ArrayCartPoles) == (not env)
         with closing(source.envs):
             rollouts = [source.collect_episodes(), source.collect(50)]
         assert rollouts[1].terminated.any()
@@ -75,7 +79,7 @@ def test_an_env_that_cannot_be_replayed_says_so_and_starts_afresh(caplog):
 
 
 def test_an_endless_episode_is_remembered_only_up_to_a_limit(monkeypatch, caplog):
-    monkeypatch.setattr("lightning_rl.data.collector.LONGEST_EPISODE", 10)
+    monkeypatch.setattr("lightning_rl.envs.adapters.single.LONGEST_EPISODE", 10)
     source = collector(OneState)
     source.collect(30)
     assert len(source.state_dict()["actions"]) == 10
@@ -112,6 +116,31 @@ def test_workers_draw_their_own_repeatable_numbers_from_the_global_generators(dr
     first = rewards()
     assert len(set(first)) == 5
     assert rewards() == first
+
+
+def test_workers_can_use_torch_after_the_parent_has_used_its_threads():
+    script = """
+import torch
+from tests.data.test_collector import Probe, closing, collector
+
+class Multiplies(Probe):
+    def pay(self, action):
+        return float((torch.ones(300, 300) @ torch.ones(300, 300)).exp2().isinf().float().mean())
+
+torch.set_num_threads(2)
+Multiplies().pay(0)
+source = collector(Multiplies, vectorization="subprocess", workers=2)
+with closing(source.envs):
+    print(source.collect(2).reward.sum().item())
+"""
+    process = subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, text=True, start_new_session=True
+    )
+    try:
+        assert process.communicate(timeout=60)[0].split() == ["10.0"]
+    finally:
+        with suppress(ProcessLookupError):  # workers that hang would outlive it
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 def test_one_env_object_is_not_stepped_as_if_it_were_several():

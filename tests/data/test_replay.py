@@ -3,10 +3,12 @@ import io
 import numpy as np
 import pytest
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.replay import ReplayBuffer, observation_bytes
 from lightning_rl.data.rollout import Rollout
+from tests.support.devices import host_reads
 
 
 def rollout(observation, next_observation, reward, age, terminated=False, **fields):
@@ -166,6 +168,72 @@ def test_a_mirror_gives_the_hosts_batches_as_the_ring_wraps_grows_and_is_restore
             found, expected = mirrored.sample(64), plain.sample(64)
             assert found.observation.device.type == device
             torch.testing.assert_close(found[:5], expected[:5], check_device=False)
+
+
+def with_resets(first, steps, envs=3):
+    """Env `i` spends every `i + 2`th step on a reset."""
+    rollout = counting(first, steps, envs)
+    t, period = torch.arange(first, first + steps)[:, None], torch.arange(envs) + 2
+    rollout.valid = t % period != period - 1
+    rollout.episode_step = t % period * rollout.valid
+    return rollout
+
+
+@pytest.mark.parametrize("exponent", [None, 0.6])
+def test_steps_that_only_reset_are_never_drawn_and_the_rest_are_drawn_alike(exponent):
+    def make():
+        return ReplayBuffer(18, 3, gamma=1, seed=0, n_step=3, priority_exponent=exponent)
+
+    buffer, steps = make(), 0
+    for size in (1, 3, 4, 9, 2, 5):
+        buffer.add(with_resets(steps, size))
+        steps += size
+        held = with_resets(max(steps - 6, 0), min(steps, 6))
+        assert len(buffer) == held.num_steps
+        restored = make()
+        restored.load_state_dict(through_a_file(buffer.state_dict())[0])
+        batch = buffer.sample(6000)
+        assert torch.equal(restored.sample(6000).slots, batch.slots)
+        names, counts = batch.action.unique(return_counts=True)
+        assert names.tolist() == sorted(held.flatten(held.action).tolist())
+        assert counts.numpy() == pytest.approx(6000 / len(names), rel=0.2)
+        is_alone = batch.action < 1000  # env 0's episodes are one step long
+        assert torch.equal(batch.reward[is_alone], batch.action[is_alone])
+
+
+def test_a_buffer_goes_on_when_its_env_starts_or_stops_having_steps_that_only_reset():
+    buffer = ReplayBuffer(30, 3, gamma=1, seed=0)
+    for rollout in (counting(0, 2, 3), with_resets(2, 2), counting(4, 2, 3)):
+        buffer.add(rollout)
+    assert len(buffer) == len(buffer.sample(500).action.unique()) == 18 - 3
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("exponent", [None, 0.6])
+@pytest.mark.parametrize("source", ["counting", "resets", "pixels"])
+def test_a_buffer_on_the_device_gives_the_hosts_batches_and_reads_nothing_back(
+    source, exponent, device
+):
+    options = {"gamma": 0.9, "seed": 0, "n_step": 2, "priority_exponent": exponent}
+    host = ReplayBuffer(40, 2, **options)
+    there = ReplayBuffer(40, 2, **options, device=device, on_device=True)
+    make = with_resets if source == "resets" else counting
+    steps = (make(t, 3, 2) for t in range(0, 90, 3))
+    for t, step in enumerate(game(LAYOUTS["grey stack"][0], 30) if source == "pixels" else steps):
+        host.add(step)
+        there.add(move_data_to_device(step, device))
+        if t == 10:
+            there.load_state_dict(through_a_file(host.state_dict())[0])
+        if t == 20:
+            host.load_state_dict(through_a_file(there.state_dict())[0])
+        with host_reads() as reads:
+            found = there.sample(16, 0.5)
+            there.update_priorities(found, found.reward)
+        assert reads == []
+        expected = host.sample(16, 0.5)
+        host.update_priorities(expected, expected.reward)
+        assert found.observation.device.type == device
+        torch.testing.assert_close(found, expected, check_device=False)
 
 
 def test_ten_thousand_atari_transitions_take_under_80_megabytes():

@@ -10,10 +10,11 @@ import pytest
 import torch
 
 from lightning_rl.data.collector import Collector
+from lightning_rl.envs.adapters.vector import VectorEnvs
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import make_env
 from lightning_rl.envs.interface import inspect_env
-from lightning_rl.envs.vectorize import make_vector_env
+from lightning_rl.envs.vectorize import make_training_envs
 from lightning_rl.errors import InputError
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.config import NetworkConfig
@@ -67,13 +68,15 @@ def test_atari_frameskip_beside_the_pipeline_is_refused():
 
 @pytest.mark.parametrize("name", ["ALE/Breakout-v5", pytest.param(MARIO, marks=needs_mario)])
 def test_new_emulators_go_on_exactly_where_the_saved_ones_were(name, caplog):
-    env = config(name, {"size": 36, "sticky": 0.25}, max_episode_steps=45)
+    env = config(
+        name, {"size": 36, "sticky": 0.25}, max_episode_steps=45, vectorization="in_process"
+    )
     interface = inspect_env(env)
     policy = ActorCriticPolicy(interface.observation_space, interface.action_space, NetworkConfig())
     generator = torch.Generator().manual_seed(0)
     first, second = (
         Collector(
-            make_vector_env(env, interface, 1),
+            make_training_envs(env, interface, 1),
             policy,
             seed=0,
             indices=[0],
@@ -102,10 +105,61 @@ def test_preset_trains_on_the_real_game_and_resumes_exactly(preset):
     small |= {"rollout_steps": 16, "updates_per_rollout": 1}
     brief = {"total_steps": 192, "algorithm": small, "env": {"num_envs": 1, "pixels": {"size": 36}}}
     brief["eval"] = {"episodes": 0}
+    brief["env"]["vectorization"] = "in_process"
     whole = train(preset, brief)
     resumed = train(resume=train(preset, brief, stop_at=64).result.last_checkpoint)
     assert differing(whole.weights, whole.initial)
     assert not differing(whole.weights, resumed.weights)
+
+
+@pytest.mark.parametrize("grey", [True, False])
+def test_ataris_vector_env_shows_and_pays_what_single_games_do(grey):
+    def experience(**keys):
+        pixels = {"size": 36, "sticky": 0, "grey": grey}
+        env = config("ALE/SpaceInvaders-v5", pixels, max_episode_steps=70, **keys)
+        envs = make_training_envs(env, inspect_env(env), 2)
+        assert isinstance(envs, VectorEnvs) == (not keys)
+        first = envs.reset(0, range(2)).observation
+        steps = [envs.step(np.array([[1], [4]])) for _ in range(75)]
+        envs.close()
+        # The vector env does not draw an episode's very last frame.
+        shown = [(x.observed.observation, x.final.observation[:, :-3]) for x in steps]
+        return first, shown, [x.reward for x in steps], [x.truncated for x in steps]
+
+    native, single = experience(), experience(vectorization="in_process")
+    assert np.max(native[2]) > 1
+    assert np.sum(native[3]) == 2
+    np.testing.assert_equal(native, single)
+
+
+def test_pong_trains_on_the_vector_env_unless_its_checkpoint_has_single_games(caplog):
+    brief = {"total_steps": 96, "env": {"num_envs": 1, "pixels": {"size": 36}}}
+    brief["algorithm"] = {"learning_starts": 16, "buffer_size": 500, "save_buffer": True}
+    brief["algorithm"] |= {"rollout_steps": 16, "updates_per_rollout": 1, "batch_size": 4}
+    brief["eval"] = {"episodes": 0}
+    native = train("dqn/pong", brief, stop_at=32)
+    assert isinstance(native.algorithm.collectors[0].envs, VectorEnvs)
+    assert differing(train(resume=native.result.last_checkpoint).weights, native.weights)
+    assert "fresh episodes" in caplog.text
+    caplog.clear()
+    single = train("dqn/pong", brief, env={"vectorization": "in_process"}, stop_at=32)
+    resumed = train(resume=single.result.last_checkpoint, env={"vectorization": "auto"})
+    assert resumed.rollouts[0].episode_step[0, 0] == single.result.env_steps
+    assert "fresh episodes" not in caplog.text
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_ataris_vector_env_is_read_in_its_own_reset_mode_whatever_is_built_later(mode):
+    kwargs = {"autoreset_mode": mode, "noop_max": 0, "use_fire_reset": False}
+    env = EnvConfig(
+        id="ALE/Pong-v5", num_envs=1, vectorization="native", kwargs=kwargs, max_episode_steps=3
+    )
+    envs = make_training_envs(env, inspect_env(env), 1)
+    gym.make_vec("ALE/Pong-v5", autoreset_mode={"NextStep": "SameStep"}.get(mode, "NextStep"))
+    envs.reset(0, [0])
+    steps = [envs.step(np.array([[0]])) for _ in range(7)]
+    real = [x.truncated.item() for x in steps if x.valid is None or x.valid.item()]
+    assert real[:6] == [False, False, True] * 2
 
 
 def test_missing_atari_extra_is_reported_with_its_command():

@@ -1,5 +1,6 @@
 """Deep Q-learning (Mnih et al., 2015)."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 
 from lightning_rl.algorithms.dqn.settings import DQNSettings, QSettings
 from lightning_rl.algorithms.dqn.variants import VARIANTS
+from lightning_rl.core import scale
 from lightning_rl.core.off_policy.base import OffPolicy
 from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
 from lightning_rl.data.replay import ReplayBatch
@@ -53,6 +55,11 @@ class DQN(OffPolicy):
         self.optimizer = self.optimization.optimizers[0]
         self.variant.start(self.local, self.optimizer)
         self._target_updater = TargetUpdater(self.target, self.policy)
+
+    def scale_warnings(self, rollout: int) -> Iterator[str]:
+        yield from super().scale_warnings(rollout)
+        if self.uses_epsilon:
+            yield from scale.about_exploration(self.settings.epsilon_steps, rollout)
 
     def epsilon(self) -> float:
         """The chance of a random action in the next rollout."""

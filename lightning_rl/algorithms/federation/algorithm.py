@@ -18,7 +18,7 @@ from lightning_rl.core.clients import KEY, FederationSettings
 from lightning_rl.core.metrics import prefixed
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.checkpoint import SECTION
-from lightning_rl.data.episodes import Episode, evaluation_statistics, training_statistics
+from lightning_rl.data.episodes import Episode, Episodes, evaluation_statistics, training_statistics
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
@@ -63,7 +63,8 @@ class Federation(Mixed, DQN):
         self.client_envs = self.federation.envs(self.env)
         for number, env in enumerate(self.client_envs):
             if env != self.env:
-                _check_client(f"{KEY}.clients.{number}", env, interface)
+                found = _check_client(f"{KEY}.clients.{number}", env, interface)
+                self.may_skip_steps |= found.may_skip_steps
         return interface
 
     def build(self) -> None:
@@ -169,7 +170,7 @@ class Federation(Mixed, DQN):
         super().on_save_checkpoint(checkpoint)
 
 
-def _check_client(key: str, env: EnvConfig, expected: EnvInterface) -> None:
+def _check_client(key: str, env: EnvConfig, expected: EnvInterface) -> EnvInterface:
     try:
         found = inspect_env(env)
     except InputError as error:
@@ -185,12 +186,14 @@ def _check_client(key: str, env: EnvConfig, expected: EnvInterface) -> None:
             f"{expected.observation_space} and {expected.action_space}; one network must fit both, "
             "and the reward must be one number",
         )
+    return found
 
 
 def _for_all_and_each(
-    summarise: Callable[[Sequence[Episode]], dict[str, float]], by_client: list[list[Episode]]
+    summarise: Callable[[Sequence[Episode]], dict[str, float]],
+    by_client: Sequence[Sequence[Episode]],
 ) -> dict[str, float]:
-    metrics = summarise([episode for episodes in by_client for episode in episodes])
+    metrics = summarise(Episodes.join(by_client))
     for number, episodes in enumerate(by_client):
         metrics |= prefixed(f"client_{number}", summarise(episodes))
     return metrics

@@ -15,7 +15,7 @@ from lightning_rl.core.capture import Captures
 from lightning_rl.core.metrics import MetricWindow
 from lightning_rl.core.optimization import Optimization
 from lightning_rl.core.ranks import Ranks
-from lightning_rl.data.episodes import Episode
+from lightning_rl.data.episodes import Episodes
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.seeding import derive_seed
 
@@ -67,7 +67,7 @@ class Client:
         self.learner = learner.to(device, host.dtype)
         self.episodes = 0
         self._returns: deque[float] = deque(maxlen=_EPISODES_IN_A_SCORE)
-        self._unreported: list[Episode] = []
+        self._unreported: list[Episodes] = []
         learner.ranks, learner.metrics = Ranks(device=device), _Tagged(host.metrics, number)
         learner.host, learner.trainer = (host,), host.trainer
         # All clients start from the global model, priors included.
@@ -107,12 +107,13 @@ class Client:
         self.learner.optimization.learning_rates.after_rollout()
         ended = self.learner.collectors[0].take_episodes()
         self.episodes += len(ended)
-        self._returns.extend(episode.total for episode in ended)
-        self._unreported += ended
+        if ended:
+            self._returns.extend(ended.reward[-_EPISODES_IN_A_SCORE:, 0].tolist())
+            self._unreported.append(ended)
 
-    def take_episodes(self) -> list[Episode]:
+    def take_episodes(self) -> Episodes:
         episodes, self._unreported = self._unreported, []
-        return episodes
+        return Episodes.join(episodes)
 
     def state_dict(self) -> dict[str, Any]:
         learner = self.learner

@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from lightning_rl.core import scale
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.core.ranks import Ranks
@@ -35,19 +37,41 @@ class OffPolicy(Algorithm):
     def check(self, ranks: Ranks) -> None:
         super().check(ranks)
         ranks.share("algorithm.batch_size", self.settings.batch_size)
+        if self.interface.may_skip_steps and self.settings.buffer_size <= self.env.num_envs:
+            raise SettingError(
+                "algorithm.buffer_size",
+                "algorithm.buffer_size must be above env.num_envs, or the buffer could hold "
+                f"nothing but steps on which {self.env.name} only reset",
+            )
         size = self.buffer_bytes() // ranks.size
         check_fits_in_memory("algorithm.buffer_size", "the replay buffer", size)
 
-    def buffer_bytes(self) -> int:
+    def scale_warnings(self, rollout: int) -> Iterator[str]:
+        yield from super().scale_warnings(rollout)
+        settings = self.settings
+        updates, key = settings.updates_per_rollout, "raise algorithm.updates_per_rollout"
+        steps = max(self.total_steps - settings.learning_starts, 0)
+        yield from scale.about_updates(steps, rollout, updates, key)
+        draws = updates * settings.batch_size
+        yield from scale.about_replay(settings.buffer_size, self.env.num_envs, rollout, draws)
+
+    def buffer_bytes(self, shares_frames: bool = True) -> int:
         """About how much memory the full buffer takes, over all ranks."""
-        rest = 8 * self.policy.actions.size + 4 * math.prod(self.interface.reward_shape) + 16
-        each = observation_bytes(self.interface.first_observation) + rest
+        first, critic = self.interface.first_observation, self.interface.first_critic_observation
+        each = observation_bytes(first) if shares_frames else 2 * first.nbytes
+        each += 8 * self.policy.actions.size + 4 * math.prod(self.interface.reward_shape) + 16
+        if critic is not None and self.policy.critic_input:
+            each += 2 * critic.nbytes
         return math.ceil(self.settings.buffer_size * each)
+
+    def _has_room(self, shares_frames: bool) -> bool:
+        size = self.buffers_on_device * self.buffer_bytes(shares_frames) // self.ranks.size
+        return has_room(self.ranks.device, size)
 
     def start(self) -> None:
         super().start()
         settings, ranks = self.settings, self.ranks
-        mirrored_bytes = self.buffers_on_device * self.buffer_bytes() // ranks.size
+        is_env_there = self.collectors[0].env_device == torch.device(ranks.device)
         replay = ReplayBuffer(
             math.ceil(settings.buffer_size / ranks.size),
             self.collectors[0].envs.num_envs,
@@ -57,7 +81,8 @@ class OffPolicy(Algorithm):
             priority_exponent=settings.priority_exponent if settings.prioritized else None,
             saved=settings.save_buffer,
             device=ranks.device,
-            mirrored=has_room(ranks.device, mirrored_bytes),
+            mirrored=self._has_room(shares_frames=True),
+            on_device=is_env_there and self._has_room(shares_frames=False),
         )
         self.replay = self.local.keep("replay", replay)
         self.local.keep("replay/meaning", _ReplaySettings(settings, self.env))
@@ -85,7 +110,9 @@ class OffPolicy(Algorithm):
         self.update_normalizer(rollout)
         # The ranks' buffers fill alike, so they agree on this, also after resuming without them.
         enough = min(self.settings.learning_starts / self.ranks.size, self.replay.capacity)
-        if len(self.replay) >= enough and not self.is_warming_up:
+        if self.may_skip_steps:  # one row may hold no transition
+            enough = max(enough, 2 * self.collectors[0].envs.num_envs)
+        if self.replay.filled >= enough and not self.is_warming_up:
             self.learn()
 
     def learn(self) -> None:

@@ -1,10 +1,12 @@
 """From a rollout to a batch with advantages; the update itself is each algorithm's own."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lightning_rl.core import scale
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.core.on_policy import diagnostics
 from lightning_rl.core.on_policy.batch import Batch
@@ -12,6 +14,7 @@ from lightning_rl.core.on_policy.rewards import DiscountedReturns
 from lightning_rl.core.on_policy.settings import OnPolicySettings
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.errors import SettingError
+from lightning_rl.functional.chunks import in_chunks
 from lightning_rl.functional.returns import episode_weights, generalized_advantages
 from lightning_rl.nn.actor_critic import ActorCriticPolicy, Scores
 from lightning_rl.nn.modes import evaluating
@@ -46,6 +49,7 @@ class OnPolicy(Algorithm):
             sigma=settings.sigma,
             initial_sigma=settings.initial_sigma,
             tanh_mean=settings.tanh_mean,
+            **self.critic_options,
         )
         self.reward_normalizer = RunningNormalizer(1) if settings.normalize_rewards else None
         probe = torch.from_numpy(interface.first_observation).unsqueeze(0)
@@ -56,7 +60,18 @@ class OnPolicy(Algorithm):
         num_envs = self.collectors[0].envs.num_envs
         returns = DiscountedReturns(self.settings.gamma, num_envs, self.device)
         self._returns = self.local.keep("returns", returns)
-        self._health = diagnostics.Health(self.policy, self.probe)
+        first = self.interface.first_critic_observation
+        own = [torch.as_tensor(first, device=self.device)[None]] if self.policy.critic_input else []
+        self._health = diagnostics.Health(self.policy, self.probe, *own)
+
+    def scale_warnings(self, rollout: int) -> Iterator[str]:
+        yield from super().scale_warnings(rollout)
+        if not self.settings.whole_episodes:
+            key, updates = "lower algorithm.rollout_steps", self.updates_per_rollout(rollout)
+            yield from scale.about_updates(self.total_steps, rollout, updates, key)
+
+    def updates_per_rollout(self, steps: int) -> int:
+        return 1
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         settings = self.settings
@@ -145,18 +160,25 @@ class OnPolicy(Algorithm):
             target=advantage + value,
             weight=episode_weights(counted, per_episode=settings.weighting == "episodes"),
             extras=rollout.extras | extras,
+            critic_observation=rollout.critic_observation,
         )
         if self.policy.state_size:
             return batch._replace(state=rollout.state[0])
-        return batch.map(lambda x, axis: rollout.flatten(x))
+        if settings.whole_episodes:  # mostly padding, which is not worth its static shape
+            return batch.map(lambda x, axis: rollout.flatten(x))
+        return batch.map(lambda x, axis: x.flatten(0, 1))
 
     def _values(self, rollout: Rollout, cut_value: Tensor | None) -> tuple[Tensor, Tensor]:
         """The value of each observation, and of the one that it really led to."""
-        observation = torch.cat([rollout.observation, rollout.next_observation[-1:]])
-        state = torch.cat([rollout.state, rollout.next_state[-1:]])
-        with evaluating(self.policy):
-            values = self.policy.value(observation.flatten(0, 1), state.flatten(0, 1))
-        values = values.view(state.shape[:2])
+        now, then = _critic_inputs(rollout)
+        if rollout.observation.numel() <= _MOST_VALUES_WORTH_CAPTURING:  # one pass, not two
+            values = self._value(
+                *(torch.cat([x, y[-1:]]).flatten(0, 1) for x, y in zip(now, then, strict=True))
+            )
+        else:
+            parts = [x.flatten(0, 1) for x in now], [x[-1] for x in then]
+            values = torch.cat([self._value(*part) for part in parts])
+        values = values.view(len(rollout.reward) + 1, -1)
         if cut_value is None:
             return values[:-1], values[1:]
         return values[:-1], torch.where(rollout.truncated, cut_value, values[1:])
@@ -166,23 +188,28 @@ class OnPolicy(Algorithm):
         cut = rollout.truncated
         if not cut.any():
             return None
-        with evaluating(self.policy):
-            values = self.policy.value(rollout.next_observation[cut], rollout.next_state[cut])
+        values = self._value(*(x[cut] for x in _critic_inputs(rollout)[1]))
         return values.new_zeros(cut.shape).masked_scatter(cut, values)
+
+    def _value(self, *inputs: Tensor) -> Tensor:
+        with evaluating(self.policy):
+            return in_chunks(self.policy.value, *inputs)
 
     def _training_rewards(self, rollout: Rollout) -> Tensor:
         settings, reward = self.settings, rollout.reward
         if settings.reward_clip is not None:
             reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
         if self.reward_normalizer is not None:
-            returns = rollout.flatten(self._returns.advance(rollout, reward))
-            self.reward_normalizer.update(returns.unsqueeze(1), self.ranks.sum)
+            returns = self._returns.advance(rollout, reward).view(-1, 1)
+            self.reward_normalizer.update(returns, self.ranks.sum, rollout.valid)
             reward = self.reward_normalizer.rescale(reward)
         return reward * settings.reward_scale
 
     def score(self, batch: Batch) -> Scores:
         """The current policy's log-probabilities, entropies and values for `batch`."""
-        steps = batch.observation, batch.action, batch.action_mask, batch.state, batch.starts
+        steps: Any = batch.observation, batch.action, batch.action_mask, batch.state, batch.starts
+        if batch.critic_observation is not None:
+            steps += (batch.critic_observation,)
         if self.network.kind != "spiking" or not torch.is_grad_enabled():
             return self.policy.score(*steps)
         with unrolled_spikes(self.policy.trunk, self.policy.actor) as spikes:
@@ -231,3 +258,10 @@ class OnPolicy(Algorithm):
         metrics["schedule/lr"] = self.optimization.optimizers[0].param_groups[0]["lr"]
         for name, value in metrics.items():
             self.metrics.add(name, value)
+
+
+def _critic_inputs(rollout: Rollout) -> tuple[list[Tensor], list[Tensor]]:
+    """The arguments of `policy.value`, for each step's start and for what it led to."""
+    now = rollout.observation, rollout.state, rollout.critic_observation
+    then = rollout.next_observation, rollout.next_state, rollout.next_critic_observation
+    return [x for x in now if x is not None], [x for x in then if x is not None]

@@ -1,5 +1,6 @@
 """A rollout made ready for gradient steps, and its minibatches."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.functional.chunks import rows_per_pass
 
 
 class Batch(NamedTuple):
@@ -23,10 +25,19 @@ class Batch(NamedTuple):
     weight: Tensor
     log_prob: Tensor | None = None
     extras: dict[str, Tensor] = {}  # the rollout's; never changed in place  # noqa: RUF012
+    critic_observation: Tensor | None = None
 
     def mean(self, per_step: Tensor) -> Tensor:
         """A weighted mean such that its average over ranks is the mean over all their steps."""
         return torch.dot(self.weight.flatten(), per_step.flatten())
+
+    @property
+    def passes(self) -> int:
+        """Into how many parts to `split` it, so that a network's activations stay small."""
+        rows = rows_per_pass(self.observation.flatten(0, self.weight.ndim - 1))
+        if self.weight.ndim == 2:  # each step of a sequence is a pass, which should not be narrow
+            rows *= 16
+        return min(math.ceil(self.weight.numel() / rows), len(self.state))
 
     def map(self, change: Callable[[Tensor, int], Any]) -> "Batch":
         """Each tensor changed by a function of it and of its axis of steps or sequences."""
@@ -39,7 +50,13 @@ class Batch(NamedTuple):
         return Batch(**fields)
 
     def shuffled(self, generator: torch.Generator) -> "Batch":
-        order = torch.randperm(len(self.state), generator=generator, device=generator.device)
+        return self.take(self.random_order(generator))
+
+    def random_order(self, generator: torch.Generator) -> Tensor:
+        return torch.randperm(len(self.state), generator=generator, device=generator.device)
+
+    def take(self, order: Tensor) -> "Batch":
+        """A copy of the steps or sequences with these indices."""
         return self.map(lambda x, axis: x.index_select(axis, order))
 
     def split(self, count: int) -> list["Batch"]:

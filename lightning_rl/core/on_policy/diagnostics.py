@@ -15,8 +15,8 @@ _PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
 class Health:
     """Every rank must call this, as the explained variance is taken over all their steps."""
 
-    def __init__(self, policy: ActorCriticPolicy, probe: Tensor) -> None:
-        self._policy, self._probe = policy, probe
+    def __init__(self, policy: ActorCriticPolicy, probe: Tensor, *critic_probe: Tensor) -> None:
+        self._policy, self._probe, self._critic_probe = policy, probe, critic_probe
         self._explained = ExplainedVariance().to(policy.device).set_dtype(torch.float64)
 
     @torch.no_grad()
@@ -26,7 +26,9 @@ class Health:
         explained.update(batch.value[counted].double(), batch.target[counted].double())
         return {
             "value/explained_variance": float(torch.as_tensor(explained.compute()).nan_to_num()),
-            "value/probe": float(policy.value(self._probe, policy.initial_state(1))),
+            "value/probe": float(
+                policy.value(self._probe, policy.initial_state(1), *self._critic_probe)
+            ),
             "norm/weights": float(torch.nn.utils.get_total_norm(policy.parameters())),
         }
 

@@ -2,21 +2,25 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.data.replay.mirror import Mirror, send
+from lightning_rl.data.replay.mirror import Mirror
 from lightning_rl.data.replay.priorities import Priorities
 from lightning_rl.data.replay.ring import Ring
+from lightning_rl.data.replay.valid import ValidSlots
 from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.arrays import Array, namespace, select, send, take
 
 logger = logging.getLogger(__name__)
 
 _FIELDS = ("observation", "next_observation", "action", "reward", "terminated")
+_OPTIONAL = ("next_action_mask", "valid", "critic_observation", "next_critic_observation")
 _EXTRA = "extras/"
 
 
@@ -31,7 +35,9 @@ class ReplayBatch(NamedTuple):
     next_action_mask: Tensor | None
     extras: dict[str, Tensor]  # of the first step
     weight: Tensor | None  # importance weights, if sampling is prioritised
-    slots: Tensor  # on the CPU
+    slots: Tensor  # where the buffer is kept
+    critic_observation: Tensor | None = None
+    next_critic_observation: Tensor | None = None
 
     def mean(self, loss: Tensor) -> Tensor:
         """The mean of a loss `[..., batch]`, corrected for prioritised sampling."""
@@ -44,7 +50,7 @@ class ReplayBuffer:
     `gamma` is one discount, or one for each objective of a vector reward. With a
     `priority_exponent`, draws follow the errors given to `update_priorities`. Without `saved`,
     checkpoints leave the transitions out. A `mirrored` buffer also keeps a copy on `device`, and
-    draws its batches there.
+    draws its batches there. One that is `on_device` is kept there alone, for envs that live there.
     """
 
     def __init__(
@@ -59,23 +65,40 @@ class ReplayBuffer:
         saved: bool = True,
         device: torch.device | str = "cpu",
         mirrored: bool = False,
+        on_device: bool = False,
     ) -> None:
         self._ring = Ring(math.ceil(capacity / num_envs), num_envs)
         self.capacity = self._ring.capacity
         self._n_step = n_step
-        self._powers = np.power.outer(np.asarray(gamma, float), np.arange(n_step + 1)).T
-        self._powers = self._powers.astype(np.float32)
-        self._powers[0] = 0  # the discount after termination
+        self._device = torch.device(device)
+        self._on_device = on_device
+        powers = np.power.outer(np.asarray(gamma, float), np.arange(n_step + 1)).T
+        powers[0] = 0  # the discount after termination
+        self._powers = self._kept(powers.astype(np.float32))
         self._random = np.random.default_rng(seed)
         self._priorities: Priorities | None = None
         if priority_exponent is not None:
-            self._priorities = Priorities(self.capacity, priority_exponent)
+            place = self._device if on_device else None
+            self._priorities = Priorities(self.capacity, priority_exponent, place)
+        self._valid: ValidSlots | None = None
         self._saved = saved
-        self._device = torch.device(device)
-        self._is_on_cpu = self._device.type == "cpu"
-        self._mirror = Mirror(self._device) if mirrored else None
+        self._mirror = Mirror(self._device) if mirrored and not on_device else None
+        # From the tensors of a rollout to the arrays that are kept, and from those to a batch's.
+        self._array: Callable[[Tensor], Array] = Tensor.numpy
+        self._tensor: Callable[[Array], Tensor] = torch.from_numpy
+        if on_device:
+            self._array = self._tensor = torch.as_tensor
+        elif self._device.type != "cpu":
+            self._array = partial(Tensor.numpy, force=True)
+            self._tensor = partial(send, device=self._device)
 
     def __len__(self) -> int:
+        """How many transitions can be drawn."""
+        return len(self._ring if self._valid is None else self._valid)
+
+    @property
+    def filled(self) -> int:
+        """The slots in use, with those of steps that only reset; alike on every rank."""
         return len(self._ring)
 
     @property
@@ -85,83 +108,114 @@ class ReplayBuffer:
 
     def add(self, rollout: Rollout) -> None:
         """Store a rollout that continues the last one, with its `extras`."""
-        tensors = {name: getattr(rollout, name) for name in _FIELDS}
-        tensors |= {_EXTRA + name: tensor for name, tensor in rollout.extras.items()}
-        if rollout.next_action_mask is not None:
-            tensors["next_action_mask"] = rollout.next_action_mask
-        steps = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-        steps["starts"] = rollout.episode_step.cpu().numpy() == 0
-        first = self._ring.written
-        self._ring.write(steps)
+        array, ring = self._array, self._ring
+        steps = {name: array(getattr(rollout, name)) for name in _FIELDS}
+        for name in _OPTIONAL:
+            if (tensor := getattr(rollout, name)) is not None:
+                steps[name] = array(tensor)
+        for name, tensor in rollout.extras.items():
+            steps[_EXTRA + name] = array(tensor)
+        steps["starts"] = array(rollout.episode_step) == 0
+        first = ring.written
+        if self._valid is None and rollout.valid is None:
+            ring.write(steps)
+        else:
+            self._write_valid(steps)
         if self._priorities:
-            slots = np.arange(first, self._ring.written) % self.capacity
-            self._priorities.assign(slots, self._priorities.largest)
+            self._prioritize(min(ring.written - first, self.capacity))
+
+    def _write_valid(self, steps: dict[str, Array]) -> None:
+        """A resumed run may step its env in a way that has resetting steps, or no longer does."""
+        ring, xp = self._ring, namespace(steps["starts"])
+        valid: Array = steps.setdefault("valid", xp.ones_like(steps["starts"]))
+        if self._valid is None:
+            if ring.written:
+                ring.fields["valid"] = xp.ones_like(ring.fields["starts"])
+                ring.fields["valid"][len(ring) :] = False
+            ring.write(steps)
+            self._valid = ValidSlots(ring)
+        else:
+            self._valid.expire(math.prod(valid.shape))
+            ring.write(steps)
+            self._valid.admit(math.prod(valid.shape))
+
+    def _prioritize(self, count: int) -> None:
+        """Give the newest `count` steps the largest priority, or none if they only reset."""
+        assert self._priorities
+        ring, largest = self._ring, self._priorities.largest
+        slots = ring.slots(ring.written - count, count)
+        is_valid = 1 if self._valid is None else ring.read("valid", slots)
+        self._priorities.assign(slots, largest * is_valid)
 
     def sample(self, count: int, correction: float = 1.0) -> ReplayBatch:
         """`count` transitions, with replacement; `correction` is the importance weights' power."""
         if self._priorities is None:
-            return self.batch((self._random.random(count) * len(self)).astype(int))
+            ranks = (self._random.random(count) * len(self)).astype(int)
+            return self.batch(self._kept(ranks) if self._valid is None else self._valid.at(ranks))
         slots = self._priorities.draw(count, self._random)
         weight = self._tensor(self._priorities.weights(slots, correction))
         return self.batch(slots)._replace(weight=weight)
 
-    def batch(self, slots: np.ndarray) -> ReplayBatch:
+    def batch(self, slots: Array) -> ReplayBatch:
         """The n-step transitions that begin at `slots`."""
-        ring = self._ring
+        ring, tensor = self._ring, self._tensor
         reward, steps, last = self._follow(slots)
-        discount = self._powers.take(steps * ~ring.read("terminated", last), axis=0)
+        discount = take(self._powers, steps * ~ring.read("terminated", last))
         if discount.ndim < reward.ndim:  # one gamma for all objectives
-            discount = discount[:, None].repeat(reward.shape[1], 1)
+            discount = discount[:, None] * namespace(reward).ones_like(reward)
 
-        def read(name: str, where: np.ndarray) -> Tensor:
+        def read(name: str, where: Array) -> Any:
+            if name not in ring.fields:
+                return None
             if self._mirror:
                 return ring.read(name, where, self._mirror)
-            return self._tensor(ring.read(name, where))
+            return tensor(ring.read(name, where))
 
-        is_masked = "next_action_mask" in ring.fields
-        extras = (name for name in ring.fields if name.startswith(_EXTRA))
+        extras = [name for name in ring.fields if name.startswith(_EXTRA)]
         return ReplayBatch(
             observation=read("observation", slots),
             action=read("action", slots),
-            reward=self._tensor(reward),
-            discount=self._tensor(discount),
+            reward=tensor(reward),
+            discount=tensor(discount),
             next_observation=read("next_observation", last),
-            next_action_mask=read("next_action_mask", last) if is_masked else None,
+            next_action_mask=read("next_action_mask", last),
             extras={name.removeprefix(_EXTRA): read(name, slots) for name in extras},
             weight=None,
-            slots=torch.from_numpy(slots),
+            slots=slots if self._on_device else torch.from_numpy(slots),
+            critic_observation=read("critic_observation", slots),
+            next_critic_observation=read("next_critic_observation", last),
         )
 
-    def _follow(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _follow(self, slots: Array) -> tuple[Array, Array, Array]:
         """Each window's discounted reward, length and last slot.
 
         A window is cut short by the end of its episode, of either kind, and by the newest row.
         """
         ring = self._ring
-        reward, steps, last = ring.read("reward", slots), np.ones(len(slots), int), slots
+        reward, steps, last = ring.read("reward", slots), 1, slots
         for k in range(1, self._n_step):
             later = (last + ring.num_envs) % self.capacity
             is_newest = (ring.written - 1 - last) % self.capacity < ring.num_envs
             goes_on = ~(is_newest | ring.read("starts", later))
-            reward[goes_on] += self._powers[k] * ring.read("reward", later[goes_on])
-            steps, last = steps + goes_on, np.where(goes_on, later, last)
+            reward += select(goes_on, self._powers[k] * ring.read("reward", later), 0)
+            steps, last = steps + goes_on, select(goes_on, later, last)
         return reward, steps, last
 
     def update_priorities(self, batch: ReplayBatch, errors: Tensor) -> None:
         """Record the TD errors, `[batch]`, of a batch. Uniform sampling ignores them."""
         if self._priorities:
-            self._priorities.update(batch.slots.numpy(), errors.detach().float().cpu().numpy())
+            self._priorities.update(self._array(batch.slots), self._array(errors.detach().float()))
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array) if self._is_on_cpu else send(array, self._device)
+    def _kept(self, array: np.ndarray) -> Array:
+        return send(array, self._device) if self._on_device else array
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"random": self._random.bit_generator.state}
         if self._saved:
             state["ring"] = self._ring.state_dict()
             if priorities := self._priorities:
-                values = torch.from_numpy(priorities.values[: len(self)])
-                state["priorities"] = (values, priorities.largest)
+                values = torch.as_tensor(priorities.values[: self.filled]).cpu()
+                state["priorities"] = (values, float(priorities.largest))
         return state
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
@@ -170,10 +224,11 @@ class ReplayBuffer:
         if "ring" not in saved or tuple(saved["ring"]["shape"]) != shape:
             self._deal([saved], 0, 1)
             return
-        self._ring = Ring.from_state_dict(saved["ring"])
-        if self._priorities:
-            values, self._priorities.largest = saved.get("priorities", (torch.ones(len(self)), 1.0))
-            self._priorities.assign(np.arange(len(self)), values.numpy())
+        self._adopt(Ring.from_state_dict(saved["ring"]))
+        if self._priorities and "priorities" in saved:
+            values, largest = saved["priorities"]
+            self._priorities.largest = self._kept(np.array(largest))
+            self._priorities.assign(self._kept(np.arange(len(values))), self._kept(values.numpy()))
 
     def load_from_ranks(self, states: list[dict[str, Any]], ranks: Any) -> None:
         """Take this rank's share of the buffers of another number of ranks."""
@@ -183,6 +238,14 @@ class ReplayBuffer:
         if "ring" not in states[0]:
             logger.warning("the checkpoint has no replay buffer; learning waits for it to refill")
             return
-        self._ring.refill([Ring.from_state_dict(state["ring"]) for state in states], part, parts)
-        if self._priorities:
-            self._priorities.assign(np.arange(len(self)), self._priorities.largest)
+        ring = Ring(self.capacity // self._ring.num_envs, self._ring.num_envs)
+        ring.refill([Ring.from_state_dict(state["ring"]) for state in states], part, parts)
+        self._adopt(ring)
+
+    def _adopt(self, ring: Ring) -> None:
+        self._ring = ring
+        if self._on_device:
+            ring.move(self._device)
+        self._valid = ValidSlots(ring) if "valid" in ring.fields else None
+        if self._priorities and ring.written:
+            self._prioritize(len(ring))

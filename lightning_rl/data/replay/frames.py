@@ -13,9 +13,10 @@ _DEEPEST_STACK = 16
 _HEADROOM = 1.05  # for the extra frame that each episode starts with
 
 
-def holds_frames(observation: np.ndarray) -> bool:
+def holds_frames(observation: Any) -> bool:
     """Whether observations like this one are worth a `FramePool`."""
-    return observation.dtype == np.uint8 and observation.ndim > 1
+    is_bytes = isinstance(observation, np.ndarray) and observation.dtype == np.uint8
+    return is_bytes and observation.ndim > 1
 
 
 def observation_bytes(first: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""Reading rows of a replay buffer's arrays, on the host or from copies on a device."""
+"""Reading rows of a replay buffer's arrays, where they are or from copies on a device."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,20 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rl.envs.arrays import Array, send, take
+
 # Takes a ring's name, its array, how many rows were ever written to it, and the rows to read.
 Take = Callable[[str, np.ndarray, int, np.ndarray], Any]
 
 
-def take_on_host(name: str, ring: np.ndarray, written: int, rows: np.ndarray) -> np.ndarray:
-    return ring.take(rows, axis=0)
-
-
-def send(array: np.ndarray, device: torch.device) -> Tensor:
-    """`array` on `device`, without waiting for the work that is queued there."""
-    tensor = torch.from_numpy(array)
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor if device.type == "cpu" else tensor.to(device)
+def take_in_place(name: str, ring: Array, written: int, rows: Array) -> Array:
+    return take(ring, rows)
 
 
 def has_room(device: torch.device | str, size: int) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from lightning_rl.data.replay.frames import FramePool, holds_frames
-from lightning_rl.data.replay.mirror import Take, take_on_host
+from lightning_rl.data.replay.mirror import Take, take_in_place
+from lightning_rl.envs.arrays import Array, namespace
 
 _OBSERVATIONS = ("observation", "next_observation")
 
@@ -15,14 +16,15 @@ _OBSERVATIONS = ("observation", "next_observation")
 class Ring:
     """Named fields for the last `rows` steps of `num_envs` envs, allocated at the first write.
 
-    A transition's slot is `row * num_envs + env`, so its successor is `num_envs` slots on.
+    A transition's slot is `row * num_envs + env`, so its successor is `num_envs` slots on. The
+    fields are of the kind written: NumPy arrays, which keep frames once, or tensors on a device.
     """
 
     def __init__(self, rows: int, num_envs: int) -> None:
         self.num_envs = num_envs
         self.capacity = rows * num_envs
         self.written = 0
-        self.fields: dict[str, np.ndarray] = {}
+        self.fields: dict[str, Array] = {}
         self._frames: FramePool | None = None
         self._observation_shape: tuple[int, ...] = ()
 
@@ -34,7 +36,7 @@ class Ring:
         frames = self._frames.nbytes if self._frames else 0
         return frames + sum(array.nbytes for array in self.fields.values())
 
-    def write(self, steps: dict[str, np.ndarray]) -> None:
+    def write(self, steps: dict[str, Array]) -> None:
         """Append `[time, env, ...]` arrays, overwriting the oldest rows."""
         if not self.written and holds_frames(first := steps["observation"][0, 0]):
             self._observation_shape = first.shape
@@ -48,23 +50,45 @@ class Ring:
             oldest = self.fields["observation"][self.oldest_slot :][: self.num_envs]
             self._frames.release(int(oldest.min()))
 
-    def _write(self, steps: dict[str, np.ndarray]) -> None:
-        count = len(steps["observation"]) * self.num_envs
-        first = self.written % self.capacity
+    def _write(self, steps: dict[str, Array]) -> None:
+        rows, most = len(steps["observation"]), self.capacity // self.num_envs
+        if rows > most:  # a device may apply two writes to one slot in either order
+            self.written += (rows - most) * self.num_envs
+            steps, rows = {name: array[-most:] for name, array in steps.items()}, most
+        if not steps.keys() <= self.fields.keys():
+            self._allocate(steps)
+        count, first = rows * self.num_envs, self.written % self.capacity
         slots: Any = slice(first, first + count)
         if first + count > self.capacity:
-            slots = np.arange(first, first + count) % self.capacity
+            slots = self.slots(first, count)
         for name, array in steps.items():
-            if name not in self.fields:
-                self.fields[name] = np.zeros((self.capacity, *array.shape[2:]), array.dtype)
             self.fields[name][slots] = array.reshape(count, *array.shape[2:])
         self.written += count
+
+    def _allocate(self, steps: dict[str, Array]) -> None:
+        for name, array in steps.items():
+            if name not in self.fields:
+                shape, xp = (self.capacity, *array.shape[2:]), namespace(array)
+                self.fields[name] = xp.zeros(shape, dtype=array.dtype, device=array.device)
+
+    def slots(self, first: int, count: int) -> Array:
+        """The slots of `count` consecutive transitions, from the `first` one ever written."""
+        some = self.fields["observation"]
+        return namespace(some).arange(first, first + count, device=some.device) % self.capacity
+
+    def move(self, device: torch.device) -> None:
+        """Turn NumPy fields into tensors on `device`."""
+        slots = np.arange(self.capacity)
+        for name in self.fields:
+            rows = self.read(name, slots) if self._frames else self.fields[name]
+            self.fields[name] = torch.from_numpy(rows).to(device)
+        self._frames = None
 
     @property
     def oldest_slot(self) -> int:
         return (self.written - len(self)) % self.capacity
 
-    def read(self, name: str, slots: np.ndarray, take: Take = take_on_host) -> Any:
+    def read(self, name: str, slots: Array, take: Take = take_in_place) -> Any:
         if self._frames and name in _OBSERVATIONS:
             return self._frames.gather(self.fields[name].take(slots, axis=0), take)
         return take(name, self.fields[name], self.written, slots)
@@ -96,7 +120,9 @@ class Ring:
         return {
             "shape": (self.capacity // self.num_envs, self.num_envs),
             "written": self.written,
-            "fields": {name: torch.from_numpy(x[: len(self)]) for name, x in self.fields.items()},
+            "fields": {
+                name: torch.as_tensor(x[: len(self)]).cpu() for name, x in self.fields.items()
+            },
             "observation_shape": self._observation_shape,
             "frames": self._frames and self._frames.state_dict(),
         }

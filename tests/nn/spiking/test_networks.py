@@ -6,7 +6,8 @@ from torch.testing import assert_close
 
 from lightning_rl import InputError
 from lightning_rl.data.collector import Collector
-from lightning_rl.envs.vector import NativeCartPoles
+from lightning_rl.envs.adapters.cartpole import ArrayCartPoles
+from lightning_rl.envs.adapters.single import SingleEnvs
 from lightning_rl.nn.spiking.actor import SpikingActor
 from lightning_rl.nn.spiking.body import firing_rates
 from lightning_rl.nn.spiking.neurons import LIF
@@ -25,7 +26,8 @@ NETWORKS = [
 @pytest.mark.parametrize("network", NETWORKS, ids=str)
 def test_replaying_a_rollout_gives_what_acting_gave_across_episode_ends(network):
     policy = random_policy(input_range=ORDER_ONE, **network)
-    collector = Collector(NativeCartPoles(4, 7), policy, seed=0, indices=range(4), name="poles")
+    envs = SingleEnvs(ArrayCartPoles(4, 7), policy.actions)
+    collector = Collector(envs, policy, seed=0, indices=range(4), name="poles")
     collector.collect(3)
     rollout = collector.collect(20)
     assert rollout.state[0].any()

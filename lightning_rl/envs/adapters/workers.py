@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from lightning_rl.envs.adapters.single import EnvGroup, group_step
+from lightning_rl.envs.batched import Observed, Step
 from lightning_rl.envs.seeding import derive_seed
-from lightning_rl.envs.vector import Observed, Step, VectorEnv
 from lightning_rl.errors import InputError, RunError
 
 _SECONDS_TO_CLOSE = 2.0
@@ -24,7 +25,7 @@ _SECONDS_TO_CLOSE = 2.0
 class SubprocessEnvs:
     """Deals `num_envs` environments to `workers` processes; `make(count)` builds one's share."""
 
-    def __init__(self, make: Callable[[int], VectorEnv], num_envs: int, workers: int) -> None:
+    def __init__(self, make: Callable[[int], EnvGroup], num_envs: int, workers: int) -> None:
         self.num_envs = num_envs
         shares = np.array_split(np.arange(num_envs), min(workers, num_envs))
         self._workers = [_Worker(make, range(share[0], share[-1] + 1)) for share in shares]
@@ -40,14 +41,17 @@ class SubprocessEnvs:
         for worker in self._workers:
             own = worker.indices
             worker.send("step", actions[own], None if active is None else active[own])
-        seen, *arrays, metrics = zip(*(worker.receive() for worker in self._workers), strict=True)
-        reward, terminated, truncated = map(np.concatenate, arrays)
-        by_env = {
-            worker.indices[index]: values
-            for worker, own in zip(self._workers, metrics, strict=True)
-            for index, values in own.items()
-        }
-        return Step(_join(seen), reward, terminated, truncated, by_env)
+        steps: list[Step] = [worker.receive() for worker in self._workers]
+        reward, terminated, truncated = (
+            np.concatenate([getattr(step, field) for step in steps])
+            for field in ("reward", "terminated", "truncated")
+        )
+        metrics: dict[str, np.ndarray] = {}
+        for worker, step in zip(self._workers, steps, strict=True):
+            for key, values in step.metrics.items():
+                metrics.setdefault(key, np.full(self.num_envs, np.nan))[worker.indices] = values
+        observed = _join([step.observed for step in steps])
+        return group_step(observed, reward, terminated, truncated, active, metrics)
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -56,14 +60,12 @@ class SubprocessEnvs:
 
 
 def _join(parts: Sequence[Observed]) -> Observed:
-    observations, masks = zip(*parts, strict=True)
-    return Observed(
-        np.concatenate(observations), None if masks[0] is None else np.concatenate(masks)
-    )
+    fields = zip(*parts, strict=True)
+    return Observed._make(None if rows[0] is None else np.concatenate(rows) for rows in fields)
 
 
 class _Worker:
-    def __init__(self, make: Callable[[int], VectorEnv], indices: range) -> None:
+    def __init__(self, make: Callable[[int], EnvGroup], indices: range) -> None:
         self.indices = indices
         self._pipe, far_end = multiprocessing.Pipe()
         build = CloudpickleWrapper(lambda: make(len(indices)))  # type: ignore[type-var]
@@ -98,11 +100,12 @@ class _Worker:
         self._process.join()
 
 
-def _serve(build: Callable[[], VectorEnv], pipe: Connection, parents_end: Connection) -> None:
+def _serve(build: Callable[[], EnvGroup], pipe: Connection, parents_end: Connection) -> None:
     parents_end.close()  # or the pipe would stay open after the parent is killed
     # These reach the whole process group, and the parent needs its envs until it has saved.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    torch.set_num_threads(1)  # a fork lacks the parent's threads, and torch would wait for them
     with contextlib.suppress(EOFError, OSError):
         envs, method = None, ""
         while method != "close":

@@ -1,0 +1,1 @@
+"""Each kind of environment behind the one contract of `envs.batched`."""

@@ -1,0 +1,236 @@
+"""One vector environment from its config."""
+
+import contextlib
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+from lightning_rl.envs.adapters import atari, vmas
+from lightning_rl.envs.adapters.conventions import Conventions, attribute, is_vector_env
+from lightning_rl.envs.arrays import Array
+from lightning_rl.envs.atari import is_atari
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.factory import check_arguments, find_env
+from lightning_rl.errors import InputError, SettingError
+from lightning_rl.plugins import import_object, unshared
+
+
+class NotAVectorEnv(SettingError):
+    """A function took `num_envs`, but gave something else."""
+
+
+@dataclass
+class BuiltEnv:
+    """A vector env, and what it was built from."""
+
+    env: Any
+    config: EnvConfig
+    conventions: Conventions
+    num_envs: int
+    device: torch.device | None  # if it was given one
+    has_time_limit: bool  # it was given `env.max_episode_steps`
+    users: int = 1
+
+    def check_device(self, observation: Array) -> None:
+        if isinstance(observation, np.ndarray):
+            return
+        if self.device is not None and observation.device != _resolved(self.device):
+            raise InputError(
+                f"observation is on device {observation.device}, but it was built with "
+                f"device='{self.device}'"
+            )
+
+    def release(self) -> None:
+        self.users -= 1
+        if self.users == 0:
+            self.close()
+
+    def close(self) -> None:
+        if any(built is self for built in _only_instance):
+            _only_instance.clear()
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+
+# The live env of a simulator that allows one in a process. With no users, it waits for the next.
+_only_instance: list[BuiltEnv] = []
+
+
+def may_be_batched(config: EnvConfig) -> bool:
+    """Whether to ask the config's env for many copies at once."""
+    source = find_env(config)
+    if config.vectorization == "native":
+        return True
+    if isinstance(source, EnvSpec):
+        return source.entry_point is None
+    return "num_envs" in _parameters(source) and "num_envs" not in config.kwargs
+
+
+def build_vector_env(
+    config: EnvConfig,
+    num_envs: int,
+    device: torch.device | None = None,
+    seed: int = 0,
+    *,
+    borrow: bool = False,
+    render_mode: str | None = None,
+) -> BuiltEnv:
+    """`num_envs` envs on `device`, or where they choose. Call `release` on the result when done.
+
+    To `borrow` is to accept, at any size, the live instance of an env that allows only one.
+    """
+    for live in _only_instance:
+        is_same = _recipe(live.config) == _recipe(config) and not render_mode
+        place = attribute(live.env, "device") or live.device
+        is_placed = device is None or place is None or _resolved(place) == _resolved(device)
+        if is_same and (borrow or (live.num_envs == num_envs and is_placed and not live.users)):
+            live.users += 1
+            return live
+        if not live.users:
+            live.close()
+        elif live.config.id == config.id:
+            raise InputError(f"{config.name} allows one instance in a process, and that is in use")
+    built = _build(config, num_envs, device, seed, render_mode)
+    if built.conventions.is_single_instance:
+        _only_instance[:] = [built]
+    return built
+
+
+def _recipe(config: EnvConfig) -> tuple[Any, ...]:
+    return config.id, repr(config.kwargs), repr(config.wrappers)
+
+
+def _build(
+    config: EnvConfig,
+    num_envs: int,
+    device: torch.device | None,
+    seed: int,
+    render_mode: str | None,
+) -> BuiltEnv:
+    source = find_env(config)
+    if "num_envs" in config.kwargs:
+        raise SettingError("env.kwargs.num_envs", "set env.num_envs, not env.kwargs.num_envs")
+    creator, kwargs = _creator(config, source)
+    parameters = _parameters(creator)
+    if (
+        device is None
+        and getattr(parameters.get("device"), "default", None) is inspect.Parameter.empty
+    ):
+        device = torch.device("cpu")
+    offered = {
+        "device": device and str(device),
+        "seed": seed,
+        "render_mode": render_mode,
+        "max_episode_steps": config.max_episode_steps,
+    }
+    given = {
+        key: value
+        for key, value in offered.items()
+        if value is not None and key in parameters and key not in config.kwargs
+    }
+    kwargs |= given | {"num_envs": num_envs}
+    check_arguments(config, creator, kwargs)
+    # An env with no `metadata` of its own shares this dict, to which ale-py writes.
+    VectorEnv.metadata.pop("autoreset_mode", None)
+    if isinstance(source, EnvSpec) and not is_atari(source):
+        env = gym.make_vec(source.id, vectorization_mode="vector_entry_point", **kwargs)
+    else:
+        env = creator(**kwargs)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(getattr(env, "close", lambda: None))
+        env = _wrap(config, env, render_mode)
+        try:
+            conventions = Conventions.of(env)
+        except InputError as error:
+            raise InputError(f"{config.name}: {error}") from None
+        count = attribute(env, "num_envs")
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise InputError(f"{config.name}: num_envs is {count!r}, but {num_envs} were asked for")
+        on_failure.pop_all()
+    has_limit = "max_episode_steps" in given or is_atari(source)
+    placed = device if "device" in given else None
+    return BuiltEnv(env, config, conventions, int(count), placed, has_limit)
+
+
+def _creator(config: EnvConfig, source: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """What builds the vector env, and the arguments that the config gives it."""
+    kwargs = unshared(config.kwargs)
+    if callable(source):
+        return source, kwargs
+    if is_atari(source):
+        return atari.vector_creator(config, source)
+    entry = source.vector_entry_point
+    if entry is None:
+        raise SettingError(
+            "env.vectorization",
+            f"{config.name} has no vector version of its own, so env.vectorization cannot be "
+            "native; use auto",
+        )
+    return load_env_creator(entry) if isinstance(entry, str) else entry, source.kwargs | kwargs
+
+
+def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
+    if vmas.is_vmas(env):
+        env = vmas.VmasTeam(env, render_mode)
+    if not is_vector_env(env):
+        raise NotAVectorEnv(
+            "env.id",
+            f"env.id '{config.name}' was given num_envs, but gave a {type(env).__name__}, not a "
+            "gymnasium.vector.VectorEnv",
+        )
+    if config.vectorization == "subprocess":
+        raise SettingError(
+            "env.vectorization",
+            f"{config.name} is a vector env, which steps its own copies; "
+            "env.vectorization=subprocess is for single envs",
+        )
+    if config.pixels and not is_atari(find_env(config)):
+        raise SettingError(
+            "env.pixels",
+            f"env.pixels is for single envs and Atari games, and {config.name} is a vector env; "
+            "have it show the frames to learn from",
+        )
+    if config.pixels:
+        env = atari.StackedFrames(env)
+    for wrapper in config.wrappers:
+        kind = import_object(wrapper.class_path)
+        if isinstance(env, VectorEnv) and isinstance(kind, type) and issubclass(kind, gym.Wrapper):
+            raise SettingError(
+                "env.wrappers",
+                f"env.wrappers: {kind.__name__} wraps a single env, and {config.name} is a vector "
+                "env; use a VectorWrapper, or env.vectorization=in_process if it has a single form",
+            )
+        env = wrapper.build(env)
+    # It fails on the `info` of a same-step reset, and adds nothing. Importing it needs an extra.
+    if type(env).__name__ == "NumpyToTorch":
+        env = env.env
+    if isinstance(inner := getattr(env, "unwrapped", env), SyncVectorEnv):
+        inner.envs = [_CopyFinalObservation(one) for one in inner.envs]
+    return env
+
+
+class _CopyFinalObservation(gym.Wrapper):
+    """`SyncVectorEnv` keeps it uncopied while it resets, so a reused array would lose it."""
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            observation = copy.deepcopy(observation)
+        return observation, reward, terminated, truncated, info
+
+
+def _parameters(creator: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(creator).parameters
+
+
+def _resolved(device: Any) -> torch.device:
+    """`cuda` as the `cuda:0` that its tensors report."""
+    return torch.empty(0, device=device).device

@@ -1,0 +1,71 @@
+"""VMAS, a batched multi-agent simulator in torch, as a vector env."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from torch import Tensor
+
+from lightning_rl.envs.adapters.conventions import as_gymnasium_space
+
+
+def is_vmas(env: Any) -> bool:
+    """By attribute, since importing the class needs VMAS."""
+    return hasattr(env, "vmas_random_state")
+
+
+class VmasTeam(VectorEnv):
+    """One policy sees every agent's observation, gives all their actions, and earns their mean."""
+
+    def __init__(self, env: Any, render_mode: str | None) -> None:
+        env.dict_spaces, env.terminated_truncated = False, True
+        self._env = env
+        self._random_state = list(env.vmas_random_state)
+        self.num_envs, self.render_mode = env.num_envs, render_mode
+        self.max_episode_steps = env.max_steps
+        self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
+        seen = env.observation_space.spaces
+        seen = seen.values() if isinstance(seen, dict) else seen
+        self.single_observation_space = spaces.Tuple(map(as_gymnasium_space, seen))
+        own = [env.get_agent_action_space(agent) for agent in env.agents]
+        self._sizes = [env.get_agent_action_size(agent) for agent in env.agents]
+        if env.continuous_actions:
+            low, high = np.concatenate([[space.low, space.high] for space in own], axis=1)
+            self.single_action_space = spaces.Box(low, high)
+        else:
+            counts = [space.nvec if hasattr(space, "nvec") else [space.n] for space in own]
+            self.single_action_space = spaces.MultiDiscrete(np.concatenate(counts))
+
+    @contextmanager
+    def _own_random_state(self) -> Iterator[None]:
+        """All instances share one, so evaluation would otherwise move training's."""
+        shared = self._env.vmas_random_state
+        shared[:] = self._random_state
+        yield
+        self._random_state = list(shared)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        ended = (options or {}).get("reset_mask")
+        with self._own_random_state():
+            if ended is None or ended.all():
+                return self._env.reset(seed), {}
+            *others, last = ended.nonzero().flatten().tolist()
+            for index in others:
+                self._env.reset_at(index, return_observations=False)
+            return self._env.reset_at(last), {}
+
+    def step(self, actions: Tensor) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        with self._own_random_state():
+            seen, rewards, terminated, truncated, _ = self._env.step(
+                list(actions.split(self._sizes, 1))
+            )
+        return seen, torch.stack(rewards).mean(0), terminated, truncated, {}
+
+    def render(self) -> Any:
+        return [self._env.render(mode="rgb_array")]

@@ -1,0 +1,46 @@
+"""An observation that only the critic sees, such as a simulator's true state."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.spaces import space_from_plain
+from lightning_rl.errors import SettingError
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.normalization import RunningNormalizer, byte_scale
+from lightning_rl.nn.precision import full_precision
+
+
+class CriticInput(nn.Module):
+    """Flattens and scales it, as `Policy.prepare` does the actor's. `space` is as plain data."""
+
+    byte_scale: Tensor | None
+    _like: Tensor
+
+    def __init__(self, space: dict[str, Any], network: NetworkConfig) -> None:
+        super().__init__()
+        if network.shared:
+            raise SettingError(
+                "network.shared",
+                "network.shared=true cannot be used where the critic has an observation of its own",
+            )
+        self.codec = ObservationCodec(space_from_plain(space))
+        # An encoder that is named was chosen for what the actor sees.
+        self.network = replace(network, encoder="mlp" if network.encoder == "mlp" else "auto")
+        size = self.codec.size
+        self.normalizer = RunningNormalizer(size) if network.normalize_observations else None
+        self.register_buffer("byte_scale", byte_scale(self.codec), persistent=False)
+        self.register_buffer("_like", torch.empty(0), persistent=False)
+
+    def forward(self, observation: Tensor | None) -> Tensor:
+        if observation is None:
+            raise TypeError("this policy's critic reads a critic_observation, and was given none")
+        x = full_precision(observation.flatten(-len(self.codec.shape)))
+        if self.normalizer is not None:
+            x = self.normalizer(x)
+        elif self.byte_scale is not None:
+            x = x * self.byte_scale
+        return x.to(self._like.dtype)
