@@ -78,13 +78,14 @@ class LexicographicDQN(BranchingDQN):
     def discounts(self) -> float | list[float]:
         return self.gammas if self.interface.reward_shape else self.gammas[0]
 
-    def train_minibatch(self, batch: ReplayBatch) -> Tensor:
+    def train_minibatch(self, batch: ReplayBatch, is_measured: bool) -> Tensor:
         errors, value, target = self.errors(batch)
         losses = torch.stack([batch.mean(own) for own in errors])
         td_errors = (target - value).abs()
         for objective, loss in enumerate(losses):
             self.metrics.add(f"loss/q_{objective}", loss)
-            self.metrics.add(f"value/q_mean_{objective}", value[objective].mean())
+            if is_measured:
+                self.metrics.add(f"value/q_mean_{objective}", value[objective].mean())
 
         if self.gate is not None:
             is_open = self.gate(self.ranks.sum(losses.detach()) / self.ranks.size)

@@ -258,7 +258,7 @@ class Algorithm(EnvStepModule):
     def update_normalizer(self, rollout: Rollout) -> None:
         """Show the policy's normaliser, if it has one, every rank's observations."""
         shown = [(self.policy.normalizer, rollout.observation)]
-        if self.policy.critic_input and rollout.critic_observation is not None:
+        if rollout.critic_observation is not None and self.policy.critic_input:
             shown.append((self.policy.critic_input.normalizer, rollout.critic_observation))
         for normalizer, observations in shown:
             if normalizer is not None:

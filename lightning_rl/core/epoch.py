@@ -1,13 +1,16 @@
 """Lightning's loop over batches, less the questions that it would ask anew for every rollout.
 
-They take 0.1 ms a batch, which is an eighth of the time of a small DQN.
+They take 0.15 ms a batch, which is a sixth of the time of a small DQN.
 """
 
 from collections import OrderedDict
+from contextlib import nullcontext
 from typing import Any
 
 import pytorch_lightning as pl
 from pytorch_lightning.loops import _TrainingEpochLoop
+from pytorch_lightning.profilers import PassThroughProfiler
+from pytorch_lightning.trainer.connectors.logger_connector import _LoggerConnector
 
 NEVER = 2**62  # as an interval in batches
 
@@ -33,6 +36,31 @@ class RolloutLoop(_TrainingEpochLoop):
         return super()._should_check_val_fx(data_fetcher)
 
 
+class _LoggedValues(_LoggerConnector):
+    def on_batch_end(self) -> None:
+        results = self.trainer.fit_loop.epoch_loop._results
+        if results or results.batch is None:  # something was logged, or this is a validation
+            super().on_batch_end()
+        results.batch = None
+
+    def update_train_step_metrics(self) -> None:
+        if self.trainer.fit_loop.epoch_loop._results:
+            super().update_train_step_metrics()
+
+
+class _NoProfiler(PassThroughProfiler):
+    _nothing = nullcontext()
+
+    def profile(self, action_name: str) -> Any:
+        return self._nothing
+
+
 def install(trainer: pl.Trainer) -> None:
-    if type(trainer.fit_loop.epoch_loop) is _TrainingEpochLoop:
-        trainer.fit_loop.epoch_loop.__class__ = RolloutLoop
+    """Change each of these parts that is still Lightning's own."""
+    for part, quicker in (
+        (trainer.fit_loop.epoch_loop, RolloutLoop),
+        (trainer._logger_connector, _LoggedValues),
+        (trainer.profiler, _NoProfiler),  # type: ignore[attr-defined]
+    ):
+        if type(part) is quicker.__base__:
+            part.__class__ = quicker

@@ -93,13 +93,13 @@ class Optimization:
         for optimizer, max_value in itertools.zip_longest(
             optimizers, max_values[: len(optimizers)]
         ):
-            gradients = [p.grad for p in _parameters(optimizer)]
+            gradients = [p.grad for p in _weights_of(optimizer)]
             if max_norm is not None or max_value is not None:
                 gradients = self._clipped(gradients, max_norm, max_value)
             self._apply(optimizer, gradients, max_norm is None and max_value is None)
 
     def _backward(self, loss: Tensor, optimizers: list[Optimizer]) -> None:
-        parameters = _parameters(*optimizers)
+        parameters = _weights_of(*optimizers)
         for parameter in parameters:
             parameter.grad = None
         # A recording must not add to gradients that no step clears.
@@ -112,7 +112,7 @@ class Optimization:
         """Average over ranks in one exchange. A weight that only some ranks used counts for all."""
         ranks, pairs = (
             self.module.ranks,
-            list(zip(_parameters(*optimizers), gradients, strict=True)),
+            list(zip(_weights_of(*optimizers), gradients, strict=True)),
         )
         parts = [torch.zeros_like(p) if gradient is None else gradient for p, gradient in pairs]
         used = parts[0].new_tensor([gradient is not None for gradient in gradients])
@@ -153,7 +153,7 @@ class Optimization:
     def _apply(self, optimizer: Optimizer, gradients: list[Any], lacks_norm: bool) -> None:
         """The optimiser's own `step`, which no replay stands in for."""
         module = self.module
-        for parameter, gradient in zip(_parameters(optimizer), gradients, strict=True):
+        for parameter, gradient in zip(_weights_of(optimizer), gradients, strict=True):
             parameter.grad = gradient
         if lacks_norm and module.is_reporting:
             dense = [x.to_dense() for x in gradients if x is not None]
@@ -184,7 +184,7 @@ class Optimization:
         getattr(self.module, name)(*arguments)
 
 
-def _parameters(*optimizers: Optimizer) -> list[Tensor]:
+def _weights_of(*optimizers: Optimizer) -> list[Tensor]:
     return [p for x in optimizers for group in x.param_groups for p in group["params"]]
 
 
@@ -196,6 +196,6 @@ def parse_optimizers(configured: Any) -> tuple[list[Optimizer], list[Any]]:
 
 def leave_to_later_optimizers(optimizers: Sequence[Optimizer], parameters: set[Any]) -> None:
     """Take out of the first optimiser those of `parameters` that another one has too."""
-    others = parameters.intersection(_parameters(*optimizers[1:]))
+    others = parameters.intersection(_weights_of(*optimizers[1:]))
     for group in itertools.chain.from_iterable(x.param_groups for x in optimizers[:1]):
         group["params"] = [p for p in group["params"] if p not in others]

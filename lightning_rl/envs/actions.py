@@ -54,16 +54,21 @@ class ActionCodec:
 
     def decode(self, actions: Array) -> Array:
         """A new array or tensor `[batch, *space.shape]` whose rows are members of the space."""
-        space, values = self.space, actions
+        space: Any = self.space
+        values = actions
         if not self._is_plain_index:
             offset, scale, *bounds = self._constants(actions)
             values = offset + (actions if self.choices else scale * actions)
-        if isinstance(space, spaces.Box):
+        if self.choices is None:
             if space.low.dtype.kind != "f":
                 values = values.round()
             xp = namespace(values)
             values = xp.minimum(xp.maximum(values, bounds[0]), bounds[1])
-        return convert(values.reshape(len(actions), *(space.shape or ())), space.dtype)
+        return convert(values.reshape(self._batch_shape), space.dtype)
+
+    @cached_property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return (-1, *(self.space.shape or ()))
 
     @cached_property
     def _is_plain_index(self) -> bool:

@@ -11,10 +11,9 @@ import torch
 
 from lightning_rl.fastpath.kernels import KERNELS, NoKernel
 from lightning_rl.fastpath.kernels.products import PRODUCTS, is_wide
-from lightning_rl.fastpath.plan import Plan, Step, Steps
+from lightning_rl.fastpath.plan import NUMPY_TYPES, Plan, Step, Steps
 from lightning_rl.fastpath.tape import Op, Ref, replace
 
-_NUMPY_TYPES = {torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool}
 _MOST_NUMPY_VALUES = 2**15  # beyond this the cost of a call is lost in that of the arithmetic
 _ANY_SIZE = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
 
@@ -29,9 +28,10 @@ def _steps(plan: Plan, op: Op) -> list[Step]:
     refs = [*op.reads, *op.makes]
     places = op.makes + op.writes
     if op.can_wait and isinstance(op.args[-1], Ref) and refs == [op.args[-1]] and not refs[0].shape:
-        call, read = partial(op.function, *op.args[:-1], **op.kwargs), plan.tensor(refs[0]).item
+        call, value = partial(op.function, *op.args[:-1], **op.kwargs), plan.tensor(refs[0])
+        read = (value.numpy() if value.dtype in NUMPY_TYPES else value).item
         return [lambda: call(read())]
-    if op.is_live or len(places) != 1 or not {ref.dtype for ref in refs} <= _NUMPY_TYPES:
+    if op.is_live or len(places) != 1 or not {ref.dtype for ref in refs} <= NUMPY_TYPES:
         return [plan.torch_step(op)]
 
     def array(ref: Ref) -> np.ndarray:

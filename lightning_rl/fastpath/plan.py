@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lightning_rl.fastpath.tape import Op, Ref, Tape, replace
 
+NUMPY_TYPES = {torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool}
 Step = Callable[[], Any]
 Steps = list[tuple[Step, bool]]  # each with whether it is a live call
 
@@ -82,6 +83,10 @@ class Plan:
         run: list[Op] = []
         after: list[Op] = []
         for op in self.ops:
+            waiting = {ref.storage for call in after for ref in call.reads}
+            if not op.is_live and any(ref.storage in waiting for ref in op.writes):
+                yield run, after
+                run, after = [], []
             if op.is_live or interrupts(op):
                 after.append(op)
                 if not op.can_wait:

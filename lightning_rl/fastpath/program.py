@@ -1,8 +1,10 @@
 """One recording of a function, and its replay."""
 
+import contextvars
+import operator
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lightning_rl.fastpath.plan import Plan, Step, Steps
+from lightning_rl.fastpath.plan import NUMPY_TYPES, Plan, Step, Steps
 from lightning_rl.fastpath.tape import CannotCapture, Op, Ref, Tape
 from lightning_rl.fastpath.trees import Outline, flatten, unflatten
 from lightning_rl.fastpath.watching import Watch
@@ -82,6 +84,8 @@ class Program:
         self._steps = [step for step, _ in steps]
         self._dry_steps = [step for step, is_live in steps if not is_live]
         self._effects = [plan.tensor(ref) for ref in recording.effect_refs()]
+        with np.errstate(all="ignore"):  # as in torch; the algorithm reports a diverged loss
+            self._take: Callable[..., Any] = partial(contextvars.copy_context().run, list)
         self._result = recording.result
         inputs, used = recording.inputs, {ref.storage for op in plan.ops for ref in op.reads}
         # An argument that comes back as it is need not be copied, either way.
@@ -91,6 +95,10 @@ class Program:
         used |= {ref.storage for ref in recording.outputs if ref not in inputs}
         self._used = [i for i, ref in enumerate(inputs) if ref.storage in used]
         self._inputs = [plan.tensor(inputs[i]) for i in self._used]
+        types = {ref.dtype for ref in (*inputs, *recording.outputs)}
+        self._suits_arrays = (
+            self.backend == "numpy" and types <= NUMPY_TYPES and not self._autocast_off
+        )
         self._effects[: len(self._outputs)] = self._outputs  # type: ignore[assignment]
 
     def _context(self) -> Any:
@@ -99,10 +107,16 @@ class Program:
     def _run(self, steps: list[Step], tensors: list[Tensor]) -> None:
         if self._inputs:
             torch._foreach_copy_(self._inputs, [tensors[i] for i in self._used])
-        with self._context():
-            _take(steps)
+        if self._autocast_off:
+            with self._context():
+                self._take(map(operator.call, steps))
+        else:
+            self._take(map(operator.call, steps))
 
     def __call__(self, tensors: list[Tensor]) -> Any:
+        if self._suits_arrays:  # torch's own copies would be all that it is called for
+            arrays = self.on_arrays(*map(Tensor.numpy, tensors))
+            return unflatten(self._result, map(torch.from_numpy, arrays))
         self.calls += 1
         self._run(self._steps, tensors)
         results = [tensors[x] if isinstance(x, int) else x.clone() for x in self._outputs]
@@ -118,7 +132,7 @@ class Program:
             self.calls += 1
             for i, place in inputs:
                 place[...] = arrays[i]
-            _take(self._steps)
+            self._take(map(operator.call, self._steps))
             return [arrays[x] if isinstance(x, int) else x.copy() for x in outputs]
 
         return call
@@ -132,12 +146,6 @@ class Program:
             return same_form and all(map(_is_close, effects, eager.effects))
         finally:
             eager.tape.undo()
-
-
-@np.errstate(all="ignore")  # as in torch; a diverged loss is reported by the algorithm
-def _take(steps: list[Step]) -> None:
-    for step in steps:
-        step()
 
 
 def _is_close(ours: Tensor, eager: Tensor) -> bool:

@@ -150,8 +150,6 @@ class Tape(TorchDispatchMode):
         return ref.on(self.storages[ref.storage])
 
     def add_call(self, function: Any, args: Any, kwargs: Any, can_wait: bool) -> None:
-        if can_wait:
-            args, kwargs = replace(Tensor, lambda x: x.detach().clone(), (args, kwargs))
         with _unwatched(), torch.utils._python_dispatch._disable_current_modes():
             args, kwargs = replace(Tensor, self.ref, (args, kwargs))
         reads = refs_in((args, kwargs))

@@ -5,29 +5,35 @@ This runs on every call, where torch's own pytrees would cost more than a small 
 
 import dataclasses
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from torch import Tensor
 
 Outline = tuple[Any, ...]  # the nesting, each tensor's shape and type, and every other value
+_NONE = None, None
 
 
 def flatten(tree: Any, tensors: list[Tensor]) -> Outline:
     """The outline of `tree`, whose tensors are appended to `tensors`."""
-    if isinstance(tree, Tensor):
+    cls: Any = type(tree)
+    kind = _kind(cls)
+    if kind is Tensor:
         tensors.append(tree)
         return Tensor, tree.shape, tree.dtype, tree.requires_grad
-    if tree is None:
-        return None, None
-    if isinstance(tree, (tuple, list)):
-        return type(tree), None, *[flatten(item, tensors) for item in tree]
-    if isinstance(tree, dict):
-        fields = tree
-    elif dataclasses.is_dataclass(tree):
-        fields = vars(tree)
-    else:
+    if kind is None:
         return None, tree
-    return type(tree), tuple(fields), *[flatten(item, tensors) for item in fields.values()]
+    fields = tree if kind is not object else vars(tree)
+    names, items = (None, tree) if kind is list else (tuple(fields), fields.values())
+    return cls, names, *[_NONE if x is None else flatten(x, tensors) for x in items]
+
+
+@cache
+def _kind(cls: type) -> type | None:
+    if issubclass(cls, tuple):
+        return list
+    known = (kind for kind in (Tensor, list, dict) if issubclass(cls, kind))
+    return next(known, object if dataclasses.is_dataclass(cls) else None)
 
 
 def unflatten(outline: Outline, tensors: Iterator[Tensor]) -> Any:

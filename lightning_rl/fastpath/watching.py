@@ -6,6 +6,7 @@ its class says `capturable = True`, and a replay is good only while what the cod
 
 import dataclasses
 import gc
+import operator
 import signal
 import sys
 from collections.abc import Iterable, Iterator
@@ -31,6 +32,7 @@ _EFFECTFUL = {"logging", "pdb", "random", "secrets"}  # harmless only where torc
 # Code that names one of these has effects, or sources of values, that a tape does not see.
 _UNSEEN = {"breakpoint", "np", "numpy", "print", "random", "time", "tolist"}
 _ABSENT = object()
+_requires_grad = operator.attrgetter("requires_grad")
 _MODULE_PARTS = ("_modules", "_parameters", "_buffers")
 
 Namespace = dict[str, Any]
@@ -54,7 +56,7 @@ class Guard:
         return [
             *map(dict.get, self._namespaces, self._names),
             RemovableHandle.next_id,  # counts every hook ever put on a module or a tensor
-            [(p.data_ptr(), p.requires_grad) for p in self._parameters],
+            [*map(Tensor.data_ptr, self._parameters), *map(_requires_grad, self._parameters)],
             [len(group["params"]) for x in self._optimizers for group in x.param_groups],
         ]
 

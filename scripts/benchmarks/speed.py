@@ -101,15 +101,15 @@ def run_ours(load: Workload, device: str, overrides: list[str], side: str = "") 
         "eval": {"episodes": 0},
         "trainer": {"accelerator": device, "enable_progress_bar": False},
     }
-    result = lightning_rl.fit(config, overrides, callbacks=[Stopwatch()])
+    result = lightning_rl.fit(config, overrides, callbacks=[Stopwatch()] * (side == "parts"))
     if result.fast_path.startswith("eager") != (side == "eager"):
         raise SystemExit(f"the wrong path was timed: {result.fast_path}")
     total, capturing = result.train_seconds, sum(seconds["recording"] + seconds["building"])
-    if side == "compile":
-        return {"total": total - capturing, "capturing": capturing}
+    if side != "parts":
+        return {"total": total - capturing * (side == "compile"), "capturing": capturing}
     env, collecting, learning = (sum(seconds[name]) for name in ("env", "collecting", "learning"))
     parts = env, collecting - env, learning, total - collecting - learning
-    return {"total": total, "capturing": capturing, **dict(zip(PARTS, parts, strict=True))}
+    return {"total": total, **dict(zip(PARTS, parts, strict=True))}
 
 
 def run_theirs(load: Workload, device: str) -> Figures:
@@ -137,7 +137,9 @@ def ratio(ours: list[Figures], theirs: list[Figures]) -> str:
     return f"**{statistics.median(each):.1f}** ({', '.join(f'{x:.2f}' for x in each)})"
 
 
-def row(load: Workload, ours: list[Figures], theirs: list[Figures], **more: Any) -> dict[str, str]:
+def row(
+    load: Workload, ours: list[Figures], theirs: list[Figures], parts: Figures, **more: Any
+) -> dict[str, str]:
     def median(runs: list[Figures], name: str) -> float:
         return statistics.median(run[name] for run in runs)
 
@@ -149,7 +151,7 @@ def row(load: Workload, ours: list[Figures], theirs: list[Figures], **more: Any)
         "Seconds capturing": f"{median(ours, 'capturing'):.2f}",
         "Peak MB": ", ".join(f"{median(runs, 'megabytes'):.0f}" for runs in (ours, theirs)),
         f"% {', '.join(PARTS)}": ", ".join(
-            f"{100 * median(ours, part) / median(ours, 'total'):.0f}" for part in PARTS
+            f"{100 * parts[part] / parts['total']:.0f}" for part in PARTS
         ),
     }
     for side, runs in more.items():
@@ -184,8 +186,12 @@ def main() -> None:
                     pool.submit(measure, run, load, args.device, folder).result()
                     for run in sides * args.pairs
                 ]
+                # Apart, as only our side would pay for the stopwatch.
+                parts = pool.submit(
+                    measure, partial(ours, side="parts"), load, args.device, folder
+                ).result()
             by_side = [runs[side :: len(sides)] for side in range(len(sides))]
-            cells = row(load, *by_side[:2], **dict(zip(others, by_side[2:], strict=True)))
+            cells = row(load, *by_side[:2], parts, **dict(zip(others, by_side[2:], strict=True)))
             if number == 0:
                 print(f"| Workload | {' | '.join(cells)} |\n|---|{'---|' * len(cells)}")
             print(f"| {name} | {' | '.join(cells.values())} |", flush=True)

@@ -70,9 +70,10 @@ class DQN(OffPolicy):
         return settings.epsilon_start + done * (settings.epsilon_end - settings.epsilon_start)
 
     def behaviour(self) -> QPolicy:
-        if self.policy.epsilon != (epsilon := self.epsilon()):
-            self.policy.epsilon = epsilon
-        return self.policy
+        policy = self.policy
+        if policy.epsilon != (epsilon := self.epsilon()):
+            policy.epsilon = epsilon
+        return policy
 
     def evaluate(self) -> dict[str, float]:
         self.policy.epsilon = self.policy.options["epsilon"]  # as the saved policy will have it
@@ -92,15 +93,19 @@ class DQN(OffPolicy):
             self.metrics.add("schedule/lr", self.optimizer.param_groups[0]["lr"])
             self.metrics.add("schedule/epsilon", self.policy.epsilon)
 
-    def train_minibatch(self, batch: ReplayBatch) -> Tensor:
+    def update(self, batch: ReplayBatch) -> Tensor:
+        return self.captured(self.train_minibatch)(batch, self.is_reporting)
+
+    def train_minibatch(self, batch: ReplayBatch, is_measured: bool) -> Tensor:
         errors, value, target = self.errors(batch)
         loss = self.variant.loss(errors, batch, self.policy)
         sizes = (target - value).abs().mean(0)
         self.metrics.add("loss/q", loss)
-        self.metrics.add("value/q_mean", value.mean())
-        self.metrics.add("value/td_error", sizes.mean())
-        if len(value) > 1:
-            self.metrics.add("value/member_std", value.std(0).mean())
+        if is_measured:
+            self.metrics.add("value/q_mean", value.mean())
+            self.metrics.add("value/td_error", sizes.mean())
+            if len(value) > 1:
+                self.metrics.add("value/member_std", value.std(0).mean())
         self.gradient_step(loss, max_norm=self.settings.max_grad_norm)
         return sizes
 
