@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import traceback
 from collections.abc import Iterable
 
 
@@ -23,6 +24,16 @@ class SettingError(InputError):
 
 class RunError(RuntimeError):
     """A run cannot go on, for the stated cause. The command line exits with status 1."""
+
+    @classmethod
+    def for_exit(cls, error: SystemExit) -> "RunError":
+        """For a `sys.exit` in the user's code, which must not pass for the end of the work."""
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{frame.filename}, line {frame.lineno}"
+        failure = cls(f"an env or plug-in ended the run with sys.exit({error.code!r}) at {where}")
+        for note in getattr(error, "__notes__", ()):
+            failure.add_note(note)
+        return failure
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

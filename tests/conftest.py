@@ -8,7 +8,10 @@ ROOT = Path(__file__).parents[1]
 
 # Child processes start in a temporary folder, and import the package and tests.support from here.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-os.environ.pop("MLFLOW_TRACKING_URI", None)
+for name in ("TRACKING_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID", "RUN_ID"):
+    os.environ.pop(f"MLFLOW_{name}", None)
+for name in [name for name in os.environ if name.startswith("SLURM_")]:
+    del os.environ[name]  # or a test's signal would requeue the job that runs the tests
 torch.set_num_threads(1)
 
 
@@ -32,6 +35,15 @@ QUICK = (
     "test_captured_and_eager_runs_agree_in_weights_and_metrics",
     "test_a_stopped_run_resumes_exactly",
     "test_two_ranks_are_captured_and_agree_with_ddp[ppo]",
+    # What leans on each library, for scripts/check_bounds.py.
+    *(
+        "tests/tracking/test_environment.py",
+        "tests/test_private_apis.py",
+        "tests/envs/test_factory",
+    ),
+    "test_a_fit_is_one_mlflow_run_that_evaluate_can_name",
+    "test_a_fork_names_its_parent_in_mlflow",
+    "test_a_job_stopped_twice_and_requeued_is_one_run_with_the_same_weights[2]",
     "test_links_lead_to_files_and_headings_that_exist",
 )
 

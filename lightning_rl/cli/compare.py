@@ -12,7 +12,7 @@ from lightning_rl.files import check_output, replacing
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--experiment", action="append", metavar="NAME", help="may repeat (default: lightning_rl)")
+    add("--experiment", action="append", metavar="NAME", help="may repeat (default: as for fit)")
     add("--uri", help="the store (default: MLFLOW_TRACKING_URI, else ./mlflow.db)")
     add("--filter", default="", help="an MLflow filter, such as \"params.`env.id` = 'Acrobot-v1'\"")
     add("--metric", default="eval/return_mean", help="any logged metric (default: %(default)s)")
@@ -35,7 +35,6 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
         check_output(args.figures / "figure.svg")
 
     from lightning_rl.experiment.comparison import Question, compare, log_comparison, tables
-    from lightning_rl.tracking.config import DEFAULT_EXPERIMENT
 
     question = Question(
         metric=args.metric,
@@ -44,8 +43,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
         threshold=args.threshold,
         group_by=[key.strip() for keys in args.group_by for key in keys.split(",")],
     )
-    experiments = args.experiment or DEFAULT_EXPERIMENT
-    comparison = compare(experiments, question, uri=args.uri, where=args.filter)
+    comparison = compare(args.experiment, question, uri=args.uri, where=args.filter)
     result = comparison.to_json()
 
     from lightning_rl.experiment.comparison import figures, report

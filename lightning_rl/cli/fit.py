@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import signal
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -35,6 +36,11 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
         raise InputError(f"nothing to train; try {command_line('fit', '--config', 'ppo/cartpole')}")
     read_config(args.config, args.overrides)  # a syntax error need not wait for torch
 
+    from lightning_rl.training.slurm import requeue_signals
+
+    # They would end the process during the imports. The run takes them up once it can save.
+    signal.pthread_sigmask(signal.SIG_BLOCK, requeue_signals())
+
     from lightning_rl.experiment import fitting
     from lightning_rl.tracking.uri import address, tracking_uri
 
@@ -47,7 +53,8 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
         result, args.exit_status = stop.result, stop.code
         if result.last_checkpoint:
             resume = command_line("fit", "--resume", result.last_checkpoint)
-            print(f"Stopped and saved. To go on:\n  {resume}", file=sys.stderr)
+            unless = ", unless SLURM requeues the job" if requeue_signals() else ""
+            print(f"Stopped and saved. To go on{unless}:\n  {resume}", file=sys.stderr)
     # Under torchrun every rank comes here, and only the one that saved has anything to say.
     if not result.last_checkpoint:
         return None

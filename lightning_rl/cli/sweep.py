@@ -17,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", "-c", metavar="FILE_OR_PRESET", help="may repeat; each is swept", **many)
     add("--seeds", help="such as 0,1,2 or 0-4 (default: the config's own)")
     add("--grid", metavar="KEY=A,B", help="try every value; may repeat", **many)
-    add("--jobs", type=int, default=1, help="runs at a time (default: 1)")
+    add("--jobs", type=int, help="runs at a time (default: 1, or all of a grid on a cluster)")
+    add("--launcher", choices=("local", "slurm"), default="local", help="where the runs go")
+    add("--sbatch", metavar="OPTION=VALUE", help="such as partition=gpu; may repeat", **many)
     add("--experiment", metavar="NAME", help="short for tracking.experiment=NAME")
     add("--search", metavar="KEY=RANGE", help="[log:][int:]LOW:HIGH or A,B; may repeat", **many)
     add("--trials", type=int, default=20, help="of a search (default: 20)")
@@ -37,6 +39,8 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
         search=args.search,
         trials=args.trials,
         prune=not args.no_prune,
+        launcher=args.launcher,
+        sbatch=args.sbatch,
     )
     result = sweep(plan)
     if result.signal:

@@ -24,7 +24,7 @@ from lightning_rl.core.streams import seeded_globals
 from lightning_rl.data.checkpoint import FORMAT_VERSION, SECTION, read_checkpoint
 from lightning_rl.data.collector import Collector
 from lightning_rl.data.episodes import Episode, Episodes, evaluation_statistics, training_statistics
-from lightning_rl.data.memory import check_fits_in_memory
+from lightning_rl.data.memory import check_fits_in_memory, shared_by
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
@@ -271,9 +271,10 @@ class Algorithm(EnvStepModule):
 
     def evaluate(self) -> dict[str, float]:
         numbers = range(self.ranks.index, self.eval_config.episodes, self.ranks.size)
-        own = self.evaluator.play(self.policy, derive_seed(self.seed, "evaluation"), numbers)
-        if self.interface.is_single_instance and self.trainer.state.fn == "fit":
-            self.collectors[0].restart()  # those episodes were played on its env
+        with self.env_guard.evaluating(self):
+            own = self.evaluator.play(self.policy, derive_seed(self.seed, "evaluation"), numbers)
+            if self.interface.is_single_instance and self.trainer.state.fn == "fit":
+                self.collectors[0].restart()  # those episodes were played on its env
         return evaluation_statistics(self.from_all_ranks(own))
 
     def from_all_ranks(self, episodes: Sequence[Episode]) -> Episodes:
@@ -301,7 +302,8 @@ class Algorithm(EnvStepModule):
             if not self.eval_config.episodes:
                 raise InputError("eval.episodes is 0, which leaves validation nothing to play")
             return
-        self.check(self.ranks)
+        with shared_by(self.trainer.num_devices):
+            self.check(self.ranks)
         if self._is_new_run:
             self._is_new_run, self._resumed, self.latest = False, {}, {}
             self.env_steps, self.train_seconds, self.evaluated_at = 0, 0.0, 0

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from lightning_rl.core import epoch
 from lightning_rl.core.capture import live
+from lightning_rl.core.env_guard import EnvGuard
 from lightning_rl.core.hooks import ALIASES, link_aliases, overrides, protect_hooks
 from lightning_rl.core.metrics import MetricWindow, prefixed
 from lightning_rl.core.ranks import Ranks
@@ -71,6 +72,7 @@ class EnvStepModule(pl.LightningModule):
         self.evaluated_at = 0
         self.interrupted = False
         self.may_skip_steps = False  # up to every other step of an env only resets it
+        self.env_guard = EnvGuard()
         self._eval_every_steps = eval_every_steps
         default_interval = min(math.ceil(total_steps / 100), _LONGEST_DEFAULT_REPORT_INTERVAL)
         self._log_every_steps = log_every_steps or default_interval
@@ -197,6 +199,11 @@ class EnvStepModule(pl.LightningModule):
                 "automatic_optimization must stay off, as one batch is a whole rollout; take each "
                 "step with self.gradient_step(loss)"
             )
+        if trainer.precision in ("16-mixed", "16-true"):
+            raise InputError(
+                f"precision={trainer.precision} is not supported, as returns and losses overflow "
+                "float16; use bf16-mixed"
+            )
         if isinstance(precision := trainer.precision_plugin, HalfPrecision):
             # Rewards, actions and raw observations need their bits; the policy casts its own input.
             precision.convert_input = _unchanged  # type: ignore[method-assign]
@@ -208,7 +215,8 @@ class EnvStepModule(pl.LightningModule):
 
     def _next_rollout(self) -> Any:
         self._show_lightning_the_step()
-        return self.collect()
+        with self.env_guard.stepping(self, "collection"):
+            return self.collect()
 
     def _show_lightning_the_step(self) -> None:
         """Whatever Lightning and its callbacks log, they log against this count."""
@@ -230,7 +238,7 @@ class EnvStepModule(pl.LightningModule):
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self._steps_before = self.env_steps
-        self.env_steps += self.ranks.total(batch.num_steps)
+        self.env_steps += self.env_guard.total(self, "collection", batch.num_steps)
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         self.check_finite()

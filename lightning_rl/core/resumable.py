@@ -1,15 +1,32 @@
 """What a checkpoint holds beyond Lightning's weights and optimisers, and going on from it."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 import torch
 
+from lightning_rl.core.gathering import gather_on_first
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.streams import GlobalStreams, Stream
 from lightning_rl.envs.seeding import derive_seed
 
 logger = logging.getLogger(__name__)
+
+
+_is_mid_rollout = ContextVar("is in mid-rollout", default=False)
+
+
+@contextmanager
+def without_episodes() -> Iterator[None]:
+    """Save no episodes in progress in this block: a failure has left them half stepped."""
+    token = _is_mid_rollout.set(True)
+    try:
+        yield
+    finally:
+        _is_mid_rollout.reset(token)
 
 
 class Stateful(Protocol):
@@ -45,7 +62,12 @@ class LocalState:
             logger.warning(
                 "the devices have changed from %s to %s; going on from fresh episodes", before, now
             )
+        if saved and saved.get("lacks_episodes"):
+            logger.warning("the run had stopped in mid-rollout; going on from fresh episodes")
+        self._failures: int = saved.get("failures", 0) if saved else 0
         self.seed = derive_seed(seed, "resumed", env_steps) if env_steps else seed
+        if self._failures:  # or an episode that failed just after a resume would be played again
+            self.seed = derive_seed(self.seed, "failures", self._failures)
         GlobalStreams.seed(derive_seed(self.seed, "globals", ranks.index))
 
     def keep(self, name: str, part: S) -> S:
@@ -75,5 +97,16 @@ class LocalState:
         self._saved = []
 
     def gather(self) -> dict[str, Any]:
-        own = {name: part.state_dict() for name, part in self._parts.items()}
-        return {"device": self._device.type, "ranks": self._ranks.gather(own)}
+        """Whole on rank 0 alone, which writes the checkpoint."""
+        has_failed = _is_mid_rollout.get()
+        own = {
+            name: part.state_dict()
+            for name, part in self._parts.items()
+            if not (has_failed and hasattr(part, "take_episodes"))
+        }
+        return {
+            "device": self._device.type,
+            "ranks": gather_on_first(self._ranks, own),
+            "lacks_episodes": has_failed,
+            "failures": self._failures + has_failed,
+        }

@@ -1,6 +1,6 @@
 """The checkpoint file: Lightning's dictionary, with a section and a format version of our own."""
 
-import pickle
+import copy
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -30,36 +30,55 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
         ) from None
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """The checkpoint at `path`, on the CPU. Nothing in the file is run."""
+def read_checkpoint(path: str | Path, *, lazily: bool = False) -> dict[str, Any]:
+    """The checkpoint at `path`, on the CPU. Nothing in the file is run.
+
+    `lazily`, its tensors stay in the file until they are read. See `in_memory`.
+    """
     try:
         with zipfile.ZipFile(path) as archive:  # torch does not check the archive's checksums
             if archive.testzip():
                 raise zipfile.BadZipFile
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"cannot read the checkpoint {path}: {error.strerror}") from None
-    except (zipfile.BadZipFile, EOFError, OSError, NotImplementedError, UnicodeError):
+    except Exception:  # damage can raise almost anything
         raise InputError(f"{path} is truncated or damaged, or is not a checkpoint") from None
-    except (pickle.UnpicklingError, RuntimeError):
-        checkpoint = None
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
+    except MemoryError:
+        raise
+    except Exception:
+        raise InputError(f"{path} is damaged, or is not a lightning_rl checkpoint") from None
     section = checkpoint.get(SECTION) if isinstance(checkpoint, dict) else None
-    version = section.get("format_version") if isinstance(section, dict) else None
-    if not isinstance(version, int):
+    if not (
+        isinstance(section, dict) and isinstance(version := section.get("format_version"), int)
+    ):
         raise InputError(f"{path} is not a lightning_rl checkpoint")
     if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this lightning_rl reads up to "
             f"{FORMAT_VERSION}; upgrade to a newer release"
         )
+    if not all(isinstance(x, dict) for x in (section.get("policy"), checkpoint.get("state_dict"))):
+        raise InputError(f"{path} is damaged: it holds no policy")
     return checkpoint
+
+
+def in_memory(checkpoint: dict[str, Any], rank: int) -> dict[str, Any]:
+    """A lazily read checkpoint, with all but the other ranks' own state copied out of its file.
+
+    Training must not depend on that file, which is soon replaced, perhaps from another machine.
+    """
+    states = (checkpoint[SECTION].get("local") or {}).get("ranks", [])
+    left = {id(state): state for index, state in enumerate(states) if index != rank}
+    return copy.deepcopy(checkpoint, left)
 
 
 def peek_section(path: Path) -> dict[str, Any] | None:
     """Our section of the checkpoint at `path`, if it is one, without reading its tensors."""
     try:
         section = torch.load(path, map_location="cpu", weights_only=True, mmap=True)[SECTION]
-    except (OSError, RuntimeError, ValueError, pickle.UnpicklingError, LookupError, TypeError):
+    except Exception:
         return None
     return section if isinstance(section, dict) else None
 

@@ -1,23 +1,81 @@
 """Refusing an allocation that would get the process killed."""
 
 import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 import psutil
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from lightning_rl.errors import SettingError
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_COPIES_IN_TRAINING = 4  # of a parameter: itself, its gradient, and Adam's two moments
+
+_ranks_here = ContextVar("ranks on this machine", default=1)
+
+
+@contextlib.contextmanager
+def shared_by(ranks: int) -> Iterator[None]:
+    """In this block, whatever is checked will be allocated by `ranks` processes on this machine."""
+    token = _ranks_here.set(ranks)
+    try:
+        yield
+    finally:
+        _ranks_here.reset(token)
 
 
 def check_fits_in_memory(key: str, what: str, size: int) -> None:
-    """Refuse `size` bytes for `what`, naming the config `key` that shrinks it."""
-    limit = psutil.virtual_memory().total
-    with contextlib.suppress(OSError, ValueError):  # no container, or one with no limit
-        limit = min(limit, int(_CONTAINER_LIMIT.read_text()))
-    if size > limit:
+    """Refuse `size` bytes a rank for `what`, naming the config `key` that shrinks it."""
+    ranks, limit = _ranks_here.get(), memory_limit()
+    if size * ranks > limit:
+        over = f" over {ranks} ranks" if ranks > 1 else ""
         raise SettingError(
             key,
-            f"{what} needs {size / 1e9:,.1f} GB, and this machine has {limit / 1e9:,.1f} GB; "
-            f"lower {key}",
+            f"{what} needs {size * ranks / 1e9:,.1f} GB{over}, and this machine has "
+            f"{limit / 1e9:,.1f} GB; lower {key}",
         )
+
+
+def memory_limit() -> int:
+    """The machine's memory, or less if a container or a scheduler has set a limit."""
+    limits = [psutil.virtual_memory().total]
+    for file in _limit_files():
+        with contextlib.suppress(OSError, ValueError):  # no such group, or one with no limit
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def _limit_files() -> Iterator[Path]:
+    """Those of this process's control group and of each one above it, in versions 2 and 1."""
+    with contextlib.suppress(OSError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            group = Path(name.lstrip("/"))
+            for level in (group, *group.parents):
+                if not controllers:
+                    yield _CGROUPS / level / "memory.max"
+                elif "memory" in controllers.split(","):
+                    yield _CGROUPS / "memory" / level / "memory.limit_in_bytes"
+
+
+@contextlib.contextmanager
+def parameters_must_fit(key: str) -> Iterator[None]:
+    """Refuse networks too large to train as they are made, before their weights are filled in."""
+    total = 0
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        nonlocal total
+        if not nn.parameter.is_lazy(parameter):
+            total += parameter.nbytes
+            check_fits_in_memory(key, "training the networks", _COPIES_IN_TRAINING * total)
+
+    with register_module_parameter_registration_hook(count):
+        try:
+            yield
+        except (RuntimeError, TypeError) as error:
+            if not any(x in str(error).lower() for x in ("can't allocate memory", "overflow")):
+                raise
+            raise SettingError(key, f"the networks do not fit in memory; lower {key}") from None

@@ -1,30 +1,28 @@
 """`fit`: from a config, or a checkpoint, to a trained and recorded agent."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
 
 import pytorch_lightning as pl
-from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint, Timer
 
 from lightning_rl.config import Config, read_config
 from lightning_rl.config.reading import Source
 from lightning_rl.core.algorithm import Algorithm
-from lightning_rl.core.ranks import Ranks
-from lightning_rl.data.checkpoint import SECTION
-from lightning_rl.errors import InputError, SettingError
+from lightning_rl.data.memory import parameters_must_fit
+from lightning_rl.errors import RunError, SettingError
+from lightning_rl.experiment.attempt import Attempt
+from lightning_rl.experiment.resuming import check_holds_a_run
 from lightning_rl.experiment.saved import SavedRun, open_saved
 from lightning_rl.schema.convert import field_values
-from lightning_rl.tracking import RunLogger
-from lightning_rl.tracking.record import public
-from lightning_rl.training.checkpointing import BEST, LAST, AtomicCheckpointIO, Checkpointer
-from lightning_rl.training.launcher import OwnLaunch, leave_process_group, other_ranks
-from lightning_rl.training.signals import StopSignals
-from lightning_rl.training.trainer import frozen_heap, make_trainer, quiet_lightning, torch_threads
+from lightning_rl.tracking.lineage import BEST, LAST
+from lightning_rl.training.cluster import restored_environment
+from lightning_rl.training.peers import failure_shared
+from lightning_rl.training.signals import Overdue, StopSignals
+from lightning_rl.training.trainer import quiet_lightning
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class FitResult:
 
 
 class Interrupted(SystemExit):
-    """A signal stopped the run after saving it. Uncaught, this exits with status 130 or 143."""
+    """A signal stopped the run after saving it. Uncaught, this exits with 128 plus its number."""
 
     def __init__(self, signal_number: int, result: FitResult) -> None:
         super().__init__(128 + signal_number)
@@ -62,6 +60,7 @@ def fit(
     return run(*prepare(config, overrides, resume), callbacks=callbacks)
 
 
+@failure_shared()
 def prepare(
     config: Source | Sequence[Source] | None, overrides: Sequence[str], resume: str | Path | None
 ) -> tuple[Config, SavedRun | None]:
@@ -69,9 +68,8 @@ def prepare(
     sources = [config] if isinstance(config, str | Path | Mapping) else list(config or [])
     if resume is None:
         return read_config(sources, overrides).resolve(), None
-    saved = open_saved(resume, overrides, prefer="last")
-    if "optimizer_states" not in saved.checkpoint:
-        raise InputError(f"{saved.path} holds only a policy, and no run to resume")
+    saved = open_saved(resume, overrides, prefer="last", lazily=True)
+    check_holds_a_run(saved)
     resumed = read_config(sources, overrides, base=saved.config).resolve()
     if resumed.stored["seed"] != (seed := saved.config["seed"]) != resumed.seed:
         problem = f"a resumed run goes on with the random streams of seed {seed}"
@@ -79,6 +77,7 @@ def prepare(
     return resumed, saved
 
 
+@parameters_must_fit("network.hidden")
 def build_algorithm(config: Config) -> Algorithm:
     return config.algorithm_class(
         config.env,
@@ -96,125 +95,30 @@ def run(
     config: Config, saved: SavedRun | None = None, callbacks: Sequence[pl.Callback] = ()
 ) -> FitResult:
     """Train as this process's rank, starting the machine's other ranks if nothing else has."""
-    try:
-        with quiet_lightning(), StopSignals() as signals:
-            return _run(config, saved, list(callbacks), signals)
-    except SettingError as error:
-        raise config.blame(error) from None
-
-
-def _run(
-    config: Config, saved: SavedRun | None, callbacks: list[pl.Callback], signals: StopSignals
-) -> FitResult:
-    algorithm = build_algorithm(config)
-    if saved:
-        _check_same_networks(algorithm, saved)
-    logger = RunLogger(config.tracking, _run_name(algorithm))
-    checkpointer = Checkpointer(config.checkpoint, public(config.stored), logger, signals)
-    io = AtomicCheckpointIO(saved.checkpoint if saved else None)
-    trainer = make_trainer(config.trainer, algorithm, logger, [*callbacks, checkpointer], [io])
-    algorithm.check(Ranks(0, trainer.world_size))
-    cluster = getattr(trainer.strategy, "cluster_environment", None)
-    if isinstance(cluster, OwnLaunch) and trainer.world_size > 1:
-        _check_callbacks_run_alone(callbacks)
-        _check_importable(config.stored)
-    resumed_from = saved.path if saved else None
-    first_step = saved.checkpoint[SECTION]["env_steps"] if saved else 0
-
-    status: Literal["FINISHED", "FAILED", "KILLED"] = "FAILED"
-    with ExitStack() as stack:
-        stack.callback(lambda: logger.finish(status))
-        if trainer.is_global_zero:
-            folder = config.checkpoint.prepare_dir(resumed_from)
-            logger.start(config.stored, saved.checkpoint[SECTION].get("run", {}) if saved else None)
-            checkpointer.use(folder or logger.checkpoint_dir, resumed_from)
-        if saved:
-            saved.checkpoint = {}  # or its replay buffer would stay in memory twice
-        if isinstance(cluster, OwnLaunch) and trainer.local_rank == 0:
-            job = {"config": config.stored, "resume": resumed_from and str(resumed_from)}
-            others = trainer.num_devices - 1
-            worker = f"{__package__}.rank"
-            stack.enter_context(
-                other_ranks(others, cluster, worker, job, lambda: logger.finish("FAILED"))
-            )
-        stack.enter_context(torch_threads(config.threads, algorithm, trainer.num_devices))
-        stack.enter_context(frozen_heap())
-        stack.callback(algorithm.teardown, "fit")  # which Lightning skips after an exception
-        if cluster is not None:
-            stack.callback(leave_process_group)
+    with quiet_lightning(), StopSignals(config.checkpoint.stop_seconds) as signals:
         try:
-            trainer.fit(algorithm, ckpt_path=resumed_from, weights_only=True)
-        except SystemExit:
-            if signals.received is None:
-                raise
-            status = "KILLED"  # Lightning turned an insistent Ctrl-C into exit status 1
-            raise KeyboardInterrupt from None
-        status = "KILLED" if algorithm.interrupted else "FINISHED"
-    if algorithm.env_steps == first_step and not algorithm.finished:
-        logging.getLogger(__name__).warning(
-            "nothing was trained: a callback stopped the run at once, as trainer.max_time does "
-            "when the time before a resume has used it up"
-        )
-
-    def written(name: str) -> str | None:
-        path = checkpointer.folder / name
-        return str(path) if trainer.is_global_zero and path.exists() else None
-
-    last = written(LAST) or (str(resumed_from) if resumed_from and trainer.is_global_zero else None)
+            with failure_shared():
+                algorithm = build_algorithm(config)
+            with restored_environment():
+                attempt = Attempt(config, algorithm, list(callbacks), signals)
+                attempt.run(saved)
+        except SettingError as error:
+            raise config.blame(error) from None
+        except Overdue:
+            log.warning("stopped before training had begun")
+            nothing = FitResult(None, 0, 0.0, None, None, None)
+            raise Interrupted(signals.received or 0, nothing) from None
+        except SystemExit as error:
+            raise RunError.for_exit(error) from error
     result = FitResult(
-        run_id=logger.run_id,
+        run_id=attempt.logger.run_id,
         env_steps=algorithm.env_steps,
         train_seconds=algorithm.train_seconds,
         eval_return_mean=algorithm.latest.get("eval/return_mean"),
-        best_checkpoint=written(BEST),
-        last_checkpoint=last,
+        best_checkpoint=attempt.written(BEST),
+        last_checkpoint=attempt.written(LAST),
         fast_path=algorithm.captures.describe(),
     )
     if algorithm.interrupted and signals.received:
         raise Interrupted(signals.received, result)
     return result
-
-
-def _run_name(algorithm: Algorithm) -> str:
-    env = algorithm.env.name.rpartition("/")[2]
-    return f"{type(algorithm).__name__.lower()}-{env}-seed{algorithm.seed}"
-
-
-def _check_callbacks_run_alone(callbacks: Sequence[pl.Callback]) -> None:
-    for callback in callbacks:
-        if isinstance(callback, EarlyStopping | ModelCheckpoint | Timer):
-            raise InputError(
-                f"{type(callback).__name__} waits for every rank, and `callbacks` run in this "
-                "process only; name it under trainer.callbacks instead"
-            )
-
-
-def _check_importable(value: Any, key: str = "") -> None:
-    """Refuse a stored config that names code which only this process has."""
-    if isinstance(value, dict | list):
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            _check_importable(item, f"{key}.{name}" if key else str(name))
-    elif key.endswith(("env.id", ".class_path")) and re.search("^__main__:|<", str(value)):
-        raise InputError(
-            f"the other ranks cannot import {key} '{value}'; define it at the top level of a "
-            "module, or name it as path/to/file.py:Name"
-        )
-
-
-def _check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:
-    shapes = {name: tensor.shape for name, tensor in algorithm.state_dict().items()}
-    stored = {name: tensor.shape for name, tensor in saved.checkpoint["state_dict"].items()}
-    if changed := sorted({name for name, _ in shapes.items() ^ stored.items()}):
-        raise InputError(
-            f"these overrides change the networks in {saved.path} (first at {changed[0]}); "
-            "start a new run instead"
-        )
-    optimizers, states = algorithm.new_optimizers()[0], saved.checkpoint["optimizer_states"]
-    algorithm.upgrade_checkpoint(saved.checkpoint)
-    keys = [optimizer.defaults.keys() for optimizer in optimizers]
-    groups = [state["param_groups"][0].keys() for state in states]
-    if len(keys) != len(groups) or any(a - b for a, b in zip(keys, groups, strict=True)):
-        raise InputError("the optimisers cannot be changed on resume; start a new run instead")
-    sizes = [len(group["params"]) for optimizer in optimizers for group in optimizer.param_groups]
-    if sizes != [len(group["params"]) for state in states for group in state["param_groups"]]:
-        raise InputError("these overrides change what is learned; start a new run instead")

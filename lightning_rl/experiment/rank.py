@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from lightning_rl.config import read_config
+from lightning_rl.core.env_guard import OtherRankFailed
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.experiment.fitting import Interrupted, run
 from lightning_rl.experiment.saved import open_saved
@@ -12,13 +13,13 @@ from lightning_rl.training.launcher import receive_job
 
 def main() -> None:
     job = receive_job()
-    saved = open_saved(Path(job["resume"])) if job["resume"] else None
+    saved = open_saved(Path(job["resume"]), lazily=True) if job["resume"] else None
     try:
         run(read_config([], base=job["config"]).resolve(), saved)
-    except Interrupted:
+    except (Interrupted, OtherRankFailed):
         pass  # rank 0 reports it
     except (InputError, RunError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))
 
 
 if __name__ == "__main__":

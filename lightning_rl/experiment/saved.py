@@ -16,6 +16,7 @@ from lightning_rl.tracking import find_checkpoint
 class SavedRun:
     path: Path
     checkpoint: dict[str, Any]
+    reference: str = ""  # what the user called it
 
     @property
     def config(self) -> dict[str, Any]:
@@ -23,7 +24,11 @@ class SavedRun:
 
 
 def open_saved(
-    reference: str | Path, overrides: Sequence[str] = (), prefer: Literal["last", "best"] = "best"
+    reference: str | Path,
+    overrides: Sequence[str] = (),
+    prefer: Literal["last", "best"] = "best",
+    *,
+    lazily: bool = False,
 ) -> SavedRun:
     """A checkpoint file or folder, or that of an MLflow run in the store that `overrides` name.
 
@@ -35,4 +40,4 @@ def open_saved(
         return SavedRun(whole.path, client_checkpoint(whole.checkpoint, int(client[2]), whole.path))
     uri = read_config([], overrides).layers.values.get("tracking", {}).get("uri")
     path = find_checkpoint(reference, uri and str(uri), prefer).resolve()
-    return SavedRun(path, read_checkpoint(path))
+    return SavedRun(path, read_checkpoint(path, lazily=lazily), str(reference))

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from lightning_rl.tracking import record, store
+from lightning_rl.tracking import artifacts, record, store
+from lightning_rl.tracking.lineage import LAST, Identity
+from lightning_rl.tracking.opening import open_run
 from lightning_rl.tracking.outbox import Outbox, outboxes_folder
 from lightning_rl.tracking.uri import address, sqlite_file, tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import Run
 
 log = logging.getLogger(__name__)
 
 _MAX_ATTEMPTS = 350  # as many as fit in a tag
+_NO_NEW_CURVE = ("total_steps", "tracking.", "checkpoint.")
 
 
 class Delivery:
@@ -28,35 +32,15 @@ class Delivery:
         self.outbox = outbox
         self.envelope = outbox.envelope
         self.client = client
-        self.run = self._open_run()
+        self.run = open_run(outbox, client)
         latest = max(record.attempts(self.run.data.tags), default=0)
         # A later attempt, made from another folder, owns the status and the checkpoints.
         self._superseded = self.envelope.opened and latest > self.envelope.attempt
+        self._has_diverged = False
         if not self.envelope.opened:
             self._describe_run()
         reached = self.run.data.to_proto().metrics if self.envelope.repeats else []
         self._reached = {metric.key: metric.step for metric in reached}
-
-    def _open_run(self) -> Run:
-        envelope, client = self.envelope, self.client
-        run = store.get_run(client, envelope.run_id) if envelope.run_id else None
-        if run is not None and run.info.lifecycle_stage == "active":
-            return run
-        experiment = store.experiment_id(client, envelope.experiment)
-        # The run may exist under an id that never reached us.
-        found = client.search_runs([experiment], f"tags.`{record.KEY_TAG}` = '{envelope.key}'")
-        if found:
-            run = found[0]
-        else:
-            tags = {record.KEY_TAG: envelope.key}
-            run = client.create_run(experiment, envelope.attempt, tags, envelope.name)
-        if envelope.run_id:
-            log.warning(
-                "Run %s is not in %s; recording to run %s instead",
-                *(envelope.run_id, envelope.store, run.info.run_id),
-            )
-        envelope.run_id, envelope.opened = run.info.run_id, False
-        return run
 
     def _describe_run(self) -> None:
         """Log the parameters of a new run, or what has changed in a resumed one."""
@@ -65,15 +49,20 @@ class Delivery:
         envelope, data, run_id = self.envelope, self.run.data, self.run.info.run_id
         params = record.flatten(envelope.config)
         attempts = sorted({*record.attempts(data.tags), envelope.attempt})[-_MAX_ATTEMPTS:]
-        tags = envelope.tags | {record.ATTEMPTS_TAG: ",".join(map(str, attempts))}
+        tags = envelope.tags | record.fork_tags(envelope.parent)
+        tags |= {record.KEY_TAG: envelope.key, record.ATTEMPTS_TAG: ",".join(map(str, attempts))}
         config_name = "config.yaml"
         if envelope.resumed and data.params:
             before = record.current_params(data.params, data.tags)
             after = dict.fromkeys(before, "null") | params
             changed = {key: value for key, value in after.items() if before.get(key) != value}
             tags |= {record.CHANGED_PREFIX + key: value for key, value in changed.items()}
-            envelope.repeats = all(key.startswith(("total_steps", "tracking.")) for key in changed)
+            envelope.repeats = all(key.startswith(_NO_NEW_CURVE) for key in changed)
             params, config_name = {}, f"config.resume-{len(attempts) - 1}.yaml"
+        else:  # `mlflow run` has logged its entry point's parameters, which may share our names
+            taken = {key: params.pop(key) for key in params.keys() & data.params.keys()}
+            tags |= {record.CHANGED_PREFIX + k: v for k, v in taken.items() if v != data.params[k]}
+        if self.run.info.status != "RUNNING":
             self.client.update_run(run_id, status="RUNNING")
         config = self.outbox.folder / config_name
         config.write_text(yaml.safe_dump(envelope.config, sort_keys=False))
@@ -129,10 +118,25 @@ class Delivery:
     def _send_files(self) -> None:
         for name, path in list(self.envelope.files.items()):
             source = self.outbox.folder / path
-            if source.is_file() and not (self._superseded and name.startswith("checkpoints/")):
-                store.store_artifact(self.client, self.run, source, name)
+            if source.is_file() and not name.startswith("checkpoints/"):
+                artifacts.store_artifact(self.client, self.run, source, name)
+            elif source.is_file() and not self._superseded:
+                self._send_checkpoint(source, name)
             del self.envelope.files[name]
             self.outbox.save()
+
+    def _send_checkpoint(self, source: Path, name: str) -> None:
+        """Replace the stored checkpoint, unless a process elsewhere has taken the run its way."""
+        if last := Identity.in_file(source.with_name(LAST)):
+            run = self.client.get_run(self.run.info.run_id)
+            if not last.has_reached(artifacts.stored_position(self.client, run)):
+                name = f"checkpoints/attempt-{self.envelope.attempt}/{source.name}"
+                if not self._has_diverged:
+                    log.warning("another process is training this run; saving this one as %s", name)
+                self._has_diverged = True
+            elif artifacts.artifact_folder(self.client, run) is None:
+                self.client.set_tag(run.info.run_id, record.POSITION_TAG, json.dumps(last.position))
+        artifacts.store_artifact(self.client, self.run, source, name)
 
 
 def deliver_abandoned(outbox: Outbox, client: MlflowClient) -> None:

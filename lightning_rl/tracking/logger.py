@@ -1,10 +1,10 @@
 """The Lightning logger that records one MLflow run."""
 
 import os
-import re
 import time
-import uuid
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -13,10 +13,12 @@ from pytorch_lightning.loggers import Logger
 from lightning_rl.errors import InputError
 from lightning_rl.files import replacing
 from lightning_rl.tracking import record
-from lightning_rl.tracking.config import DEFAULT_EXPERIMENT, TrackingConfig
+from lightning_rl.tracking.config import TrackingConfig, chosen_experiment
+from lightning_rl.tracking.lineage import BEST, Identity
+from lightning_rl.tracking.lookup import checkpoint_of_run
 from lightning_rl.tracking.outbox import Envelope, Outbox
 from lightning_rl.tracking.uploader import MetricUploader
-from lightning_rl.tracking.uri import address, runs_folder, tracking_uri
+from lightning_rl.tracking.uri import address, local_checkpoint_dir, tracking_uri
 
 
 class RunLogger(Logger):
@@ -30,7 +32,7 @@ class RunLogger(Logger):
         super().__init__()
         self.config = config
         self._name = config.run_name or default_name
-        self._key: str | None = None
+        self._identity: Identity | None = None
         self._envelope: Envelope | None = None
         self._live: tuple[Outbox, MetricUploader] | None = None
         self._checkpoint_dir: Path | None = None
@@ -47,6 +49,16 @@ class RunLogger(Logger):
         return self.run_id
 
     @property
+    def save_dir(self) -> str:
+        """Under which Lightning's own callbacks and profilers write."""
+        return str(Path.cwd())
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether the run has a store, and it is not answering."""
+        return self._live is not None and not self._live[1].is_connected
+
+    @property
     def run_id(self) -> str | None:
         """MLflow's id for the run: None with tracking off, or until the store first answers."""
         return self._envelope.run_id if self._envelope else None
@@ -58,42 +70,55 @@ class RunLogger(Logger):
             raise RuntimeError("a RunLogger has no checkpoint folder before start()")
         return self._checkpoint_dir
 
-    def identity(self) -> dict[str, str | None]:
+    def identity(self) -> dict[str, Any]:
         """What a checkpoint must keep for `start` to reopen this run."""
-        return {"key": self._key, "run_id": self.run_id}
+        identity = self._envelope.identity if self._envelope else self._identity
+        return asdict(identity) if identity else {}
 
     def start(
         self, stored_config: Mapping[str, Any], resumed: Mapping[str, Any] | None = None
     ) -> None:
-        """Create the run, or reopen the one whose `identity()` was `resumed`."""
-        self._key = _identifier(resumed, "key") or uuid.uuid4().hex
+        """Create the run, or reopen the one whose `identity()` was `resumed`.
+
+        If the store has a later checkpoint of that run than `resumed`'s, a fork of it is created.
+        """
+        self._identity = Identity.read(resumed)
         try:
             if self.config.enabled:
-                self._open(self._key, stored_config, resumed)
-            folder = self._artifacts or runs_folder() / "local" / self._key
-            self._checkpoint_dir = folder / "checkpoints"
+                self._open(self._identity, stored_config, resumed is not None)
+            own = local_checkpoint_dir(self.identity()["key"])
+            self._checkpoint_dir = self._artifacts / "checkpoints" if self._artifacts else own
             self._checkpoint_dir.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             self.finish("FAILED")
             raise InputError(f"cannot write to {error.filename}: {error.strerror}") from error
 
-    def _open(self, key: str, config: Mapping[str, Any], resumed: Mapping[str, Any] | None) -> None:
+    def _open(self, identity: Identity, config: Mapping[str, Any], resumed: bool) -> None:
         uri = tracking_uri(self.config.uri)
+        experiment, experiment_id = chosen_experiment(self.config.experiment)
         self._envelope = Envelope(
+            **asdict(identity),
             store=address(uri),
-            key=key,
             attempt=_now(),
-            experiment=self.config.experiment or DEFAULT_EXPERIMENT,
+            experiment=experiment,
+            experiment_id=experiment_id,
+            offered_run_id=os.environ.get("MLFLOW_RUN_ID") or None,
             name=self._name,
             config=record.public(config),
             tags=record.provenance() | record.flatten(self.config.tags),
-            resumed=resumed is not None,
-            run_id=_identifier(resumed, "run_id"),
+            resumed=resumed,
         )
         outbox = Outbox.create(self._envelope)
         uploader = MetricUploader(outbox, uri)
         self._artifacts = uploader.start()
         self._live = outbox, uploader
+
+    def fetch_best(self, run_id: str | None) -> Path | None:
+        """The `best.ckpt` that the store has for this run or another, if it answers."""
+        if run_id and self._live and not self.is_cut_off:
+            with suppress(InputError):
+                return checkpoint_of_run(run_id, tracking_uri(self.config.uri), [BEST])
+        return None
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         """Record values at an environment step (by default, the last one given)."""
@@ -159,12 +184,6 @@ class RunLogger(Logger):
 
 def _now() -> int:
     return time.time_ns() // 1_000_000
-
-
-def _identifier(identity: Mapping[str, Any] | None, field: str) -> str | None:
-    """An id from a checkpoint, if it looks like one: it goes into paths and queries."""
-    value = (identity or {}).get(field)
-    return value if isinstance(value, str) and re.fullmatch(r"[0-9a-f]{32}", value) else None
 
 
 def _artifact_name(name: str) -> str:

@@ -1,14 +1,14 @@
 """Turn what a user calls a checkpoint (a file, a folder or a run id) into a file."""
 
 import re
-import tempfile
 from pathlib import Path
 from typing import Literal
 
 from lightning_rl.errors import InputError
-from lightning_rl.tracking import record, store
+from lightning_rl.tracking import artifacts, record, store
+from lightning_rl.tracking.lineage import BEST, LAST
 from lightning_rl.tracking.outbox import has_outbox
-from lightning_rl.tracking.uri import address, runs_folder, tracking_uri
+from lightning_rl.tracking.uri import address, local_checkpoint_dir, tracking_uri
 
 
 class NoCheckpointError(InputError):
@@ -19,7 +19,7 @@ def find_checkpoint(
     reference: str | Path, uri: str | None, prefer: Literal["last", "best"]
 ) -> Path:
     """The file `reference`, or the preferred checkpoint (else the other) of that folder or run."""
-    names = ["last.ckpt", "best.ckpt"] if prefer == "last" else ["best.ckpt", "last.ckpt"]
+    names = [LAST, BEST] if prefer == "last" else [BEST, LAST]
     path = Path(reference).expanduser().absolute()
     if path.is_file():
         return path
@@ -28,19 +28,20 @@ def find_checkpoint(
             if found := _first(folder, names):
                 return found
         raise InputError(f"the folder {path} holds neither {names[0]} nor {names[1]}")
-    if not re.fullmatch(r"[0-9a-fA-F]{32}", str(reference)):
+    if not re.fullmatch(r"[0-9a-fA-F]{32}", str(reference).replace("-", "")):  # some have dashes
         raise InputError(
             f"there is no checkpoint at '{reference}'; give a .ckpt file, its folder, "
             "or the 32 characters of an MLflow run id"
         )
-    return _from_run(str(reference).lower(), tracking_uri(uri), names)
+    return checkpoint_of_run(str(reference).lower(), tracking_uri(uri), names)
 
 
 def _first(folder: Path, names: list[str]) -> Path | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
-def _from_run(run_id: str, uri: str, names: list[str]) -> Path:
+def checkpoint_of_run(run_id: str, uri: str, names: list[str]) -> Path:
+    """The first of `names` that the run has saved."""
     try:
         with store.reading(uri) as client:
             run = store.get_run(client, run_id)
@@ -49,19 +50,12 @@ def _from_run(run_id: str, uri: str, names: list[str]) -> Path:
             # A run that was killed may have left a newer checkpoint here than it delivered.
             key = run.data.tags.get(record.KEY_TAG, "")
             undelivered = has_outbox(key)
-            local = runs_folder() / "local" / key / "checkpoints"
+            local = local_checkpoint_dir(key)
             found = _first(local, names) if undelivered else None
-            if folder := store.artifact_folder(client, run):
+            if folder := artifacts.artifact_folder(client, run):
                 found = _first(folder / "checkpoints", names) or found
             elif found is None:
-                listed = {file.path for file in client.list_artifacts(run_id, "checkpoints")}
-                wanted = [name for name in names if f"checkpoints/{name}" in listed]
-                if wanted:
-                    found = runs_folder() / "downloads" / run_id / wanted[0]
-                    found.parent.mkdir(parents=True, exist_ok=True)
-                    with tempfile.TemporaryDirectory(dir=found.parent) as scratch:
-                        name = f"checkpoints/{found.name}"
-                        Path(client.download_artifacts(run_id, name, scratch)).replace(found)
+                found = artifacts.download_checkpoint(client, run_id, names)
     except (InputError, OSError) as error:
         raise InputError(f"cannot get the checkpoint of run {run_id}: {error}") from error
     if found is None:

@@ -10,6 +10,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from lightning_rl.files import replacing
+from lightning_rl.tracking.lineage import History, Identity
 from lightning_rl.tracking.uri import runs_folder
 
 
@@ -26,12 +27,25 @@ class Envelope:
     tags: dict[str, str]
     resumed: bool
     run_id: str | None
+    root: str | None = None  # these three as in `Identity`, when the attempt began
+    parent: dict[str, Any] | None = None
+    history: History = field(default_factory=dict)
+    experiment_id: str | None = None  # outranks `experiment`
+    offered_run_id: str | None = None  # that `mlflow run` or a platform made for this process
 
     opened: bool = False  # the store has the run and its parameters
     repeats: bool = False  # steps that the store has already would come out the same
     offset: int = 0  # bytes of the journal dealt with
     files: dict[str, str] = field(default_factory=dict)  # artifact name -> path, still to send
     end: tuple[str, int] | None = None  # status and time
+
+    @property
+    def identity(self) -> Identity:
+        return Identity.read(vars(self))
+
+    @identity.setter
+    def identity(self, identity: Identity) -> None:
+        vars(self).update(vars(identity))  # in one step, as the training thread may be reading
 
 
 class Outbox:

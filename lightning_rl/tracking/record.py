@@ -13,12 +13,19 @@ from importlib import metadata
 from typing import Any
 
 from lightning_rl import __version__
+from lightning_rl.errors import SettingError
 from lightning_rl.tracking.uri import without_credentials
 
 KEY_TAG = "lightning_rl.key"  # names a run before the store has given it an id
 ATTEMPTS_TAG = "lightning_rl.attempts"  # when it was started and resumed, in milliseconds
 KIND_TAG = "lightning_rl.kind"  # on runs that train nothing: "sweep" or "comparison"
 PRUNED_TAG = "lightning_rl.pruned"  # a search stopped it, at this step
+NESTING_TAG = "mlflow.parentRunId"  # the UI shows a run under this one
+FORKED_FROM_TAG = (
+    "lightning_rl.forked_from"  # the run whose earlier checkpoint this one went on from
+)
+FORKED_AT_TAG = "lightning_rl.forked_at"  # that checkpoint's step
+POSITION_TAG = "lightning_rl.position"  # of the last.ckpt on a server; see `lineage`
 CHANGED_PREFIX = "resumed."  # MLflow's parameters cannot change, so new values are tags
 
 _MAX_KEY, _MAX_VALUE = 230, 5000
@@ -59,6 +66,13 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     return flat
 
 
+def check_is_text(config: Mapping[str, Any]) -> None:
+    """Refuse bytes that are not UTF-8, which a command line can hold and no store will take."""
+    for key, value in flatten(public(config)).items():
+        if re.search("[\ud800-\udfff]", value):
+            raise SettingError(key, f"{key} is not valid UTF-8: {json.dumps(value)}")
+
+
 def current_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:
     """A run's parameters, with the changes that its resumes made."""
     changes = {
@@ -72,6 +86,15 @@ def current_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[s
 def attempts(tags: Mapping[str, str]) -> list[int]:
     """The times at which a run was started and resumed."""
     return [int(time) for time in tags.get(ATTEMPTS_TAG, "").split(",") if time.isdecimal()]
+
+
+def fork_tags(parent: Mapping[str, Any] | None) -> dict[str, str]:
+    """How a fork names its parent: by MLflow's id, or by its key if it had none."""
+    if parent is None:
+        return {}
+    run_id = parent.get("run_id")
+    tags = {FORKED_FROM_TAG: run_id or parent.get("key"), FORKED_AT_TAG: parent.get("env_steps")}
+    return flatten(tags | ({NESTING_TAG: run_id} if run_id else {}))
 
 
 def provenance() -> dict[str, str]:

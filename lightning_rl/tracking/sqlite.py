@@ -1,19 +1,24 @@
-"""Care of an embedded store: create it safely, and keep it working after its folder moves."""
+"""Care of an embedded store: create it safely, and keep it working after its folder moves.
+
+MLflow's tables are private to it, and are read and written only here.
+"""
 
 import logging
 import math
 import os
 import sqlite3
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from importlib.metadata import version
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from filelock import FileLock
 
 from lightning_rl.errors import InputError
 from lightning_rl.files import copy_whole
-from lightning_rl.tracking.uri import sqlite_uri
+from lightning_rl.tracking.uri import local_path, runs_folder, sqlite_uri
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +27,7 @@ _BUSY_SECONDS = 5
 
 def creation_lock(database: Path) -> FileLock:
     """MLflow itself locks neither the creation of tables nor that of the default experiment."""
-    return FileLock(f"{database}.lock", timeout=300)
+    return FileLock(f"{database}.lock", timeout=300, mode=0o666)  # all its users must open it
 
 
 def create(database: Path) -> None:
@@ -82,26 +87,50 @@ def metric_history(database: Path, run_id: str, key: str) -> list[tuple[int, int
     return [(step, time, math.nan if is_nan else value) for step, time, value, is_nan in rows]
 
 
+def set_artifact_uri(database_url: str, run_id: str, artifact_uri: str) -> None:
+    """In any of the databases that MLflow supports."""
+    import sqlalchemy
+
+    update = sqlalchemy.text("UPDATE runs SET artifact_uri = :uri WHERE run_uuid = :run")
+    with sqlalchemy.create_engine(
+        database_url, poolclass=sqlalchemy.NullPool
+    ).begin() as connection:
+        connection.execute(update, {"uri": artifact_uri, "run": run_id})
+
+
 def follow_move(database: Path) -> None:
     """Point runs at their artifacts, if these were moved or copied along with the database.
 
-    MLflow stores absolute paths and has no call that changes them. A folder beside the database
-    that bears a run's id can only be that run's.
+    MLflow stores absolute paths and has no call that changes them. A folder that bears a run's id
+    can only be that run's, and of several copies the one nearest to the database is this store's.
     """
     with closing(sqlite3.connect(database, timeout=_BUSY_SECONDS)) as connection, connection:
-        experiments = connection.execute("SELECT experiment_id, artifact_location FROM experiments")
-        for experiment, old in experiments.fetchall():
-            here = database.parent / "mlruns" / PurePosixPath(old or "").name
-            is_local = (old or "").startswith(("/", "file:"))
-            if not is_local or old in (str(here), here.as_uri()) or not here.is_dir():
-                continue
-            moved = connection.executemany(
-                "UPDATE runs SET artifact_uri = ? WHERE run_uuid = ? AND experiment_id = ?",
-                [((run / "artifacts").as_uri(), run.name, experiment) for run in here.iterdir()],
-            )
-            if moved.rowcount > 0:
-                connection.execute(
-                    "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?",
-                    (here.as_uri(), experiment),
-                )
-                log.info("The store has moved; its artifacts are now read from %s", here)
+        runs = defaultdict(list)  # by the location of their experiment's folder
+        query = "SELECT run_uuid, experiment_id, artifact_uri FROM runs"
+        for run, experiment, location in connection.execute(query).fetchall():
+            runs[experiment, (location or "").removesuffix(f"/{run}/artifacts")].append(run)
+        for (experiment, location), ids in runs.items():
+            old = local_path(location)
+            for new in _places(old, database) if old else ():
+                if new == old:
+                    break
+                if moved := [run for run in ids if os.access(new / run, os.F_OK)]:
+                    connection.executemany(
+                        "UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?",
+                        [((new / run / "artifacts").as_uri(), run) for run in moved],
+                    )
+                    connection.execute(
+                        "UPDATE experiments SET artifact_location = ? "
+                        "WHERE experiment_id = ? AND artifact_location = ?",
+                        (new.as_uri(), experiment, location),
+                    )
+                    log.info("The store has moved; its artifacts are now read from %s", new)
+                    break
+
+
+def _places(old: Path, database: Path) -> Iterator[Path]:
+    """The existing folders that `old` may have become, nearest to the database first."""
+    tails = [old.parts[-count:] for count in range(2, len(old.parts))]
+    places = [root.joinpath(*tail) for root in database.parents for tail in tails]
+    # Last, for a project that has moved away from a store outside it.
+    return (place for place in [*places, runs_folder() / old.name] if os.access(place, os.F_OK))

@@ -1,4 +1,4 @@
-"""Open an MLflow store, and find experiments, runs and artifact folders in it."""
+"""Open an MLflow store, and find experiments and runs in it."""
 
 from __future__ import annotations
 
@@ -10,12 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import copy_whole
 from lightning_rl.tracking import sqlite
+from lightning_rl.tracking.config import chosen_experiment
 from lightning_rl.tracking.uri import (
     is_server,
     runs_folder,
@@ -108,6 +106,34 @@ def brief(error: BaseException) -> str:
     return without_credentials(str(error).strip().partition("\n")[0])[:300] or type(error).__name__
 
 
+def experiment_name(client: MlflowClient, configured: str | None) -> str:
+    """The name of the experiment that the config, or else MLflow's variables, choose."""
+    name, number = chosen_experiment(configured)
+    if not configured and (run := offered_run(client)):
+        number = run.info.experiment_id
+    return name if number is None else name_of_experiment(client, number)
+
+
+def offered_run(client: MlflowClient) -> Run | None:
+    """The run that `mlflow run` or a platform made for this process."""
+    return active_run(client, os.environ.get("MLFLOW_RUN_ID"))
+
+
+def name_of_experiment(client: MlflowClient, number: str) -> str:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        experiment = client.get_experiment(number)
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+        experiment = None
+    if experiment is None or experiment.lifecycle_stage != "active":
+        where = without_credentials(client.tracking_uri)
+        raise InputError(f"MLFLOW_EXPERIMENT_ID is {number}, and {where} has no such experiment")
+    return experiment.name
+
+
 def experiment_id(client: MlflowClient, name: str) -> str:
     """The id of the experiment called `name`, which is created if need be."""
     from mlflow.exceptions import MlflowException
@@ -154,6 +180,11 @@ def get_run(client: MlflowClient, run_id: str) -> Run | None:
         raise
 
 
+def active_run(client: MlflowClient, run_id: str | None) -> Run | None:
+    run = get_run(client, run_id) if run_id else None
+    return run if run is not None and run.info.lifecycle_stage == "active" else None
+
+
 def search_runs(client: MlflowClient, experiment: str, query: str = "") -> Iterator[Run]:
     """Every run of the experiment with this id that matches `query`, newest first."""
     token = None
@@ -170,22 +201,3 @@ def metric_history(client: MlflowClient, run_id: str, key: str) -> list[tuple[in
         with suppress(sqlite3.Error):
             return sqlite.metric_history(database, run_id, key)
     return [(m.step, m.timestamp, m.value) for m in client.get_metric_history(run_id, key)]
-
-
-def artifact_folder(client: MlflowClient, run: Run) -> Path | None:
-    """The run's artifact folder, if it is on this machine."""
-    location = run.info.artifact_uri
-    if is_server(client.tracking_uri):
-        return None
-    if location.startswith("file:"):
-        return Path(url2pathname(urlsplit(location).path))
-    return Path(location) if Path(location).is_absolute() else None
-
-
-def store_artifact(client: MlflowClient, run: Run, source: Path, name: str) -> None:
-    """Store `source` as the artifact `name`, whose last part is the file's own name."""
-    folder = artifact_folder(client, run)
-    if folder is None:
-        client.log_artifact(run.info.run_id, str(source), name.rpartition("/")[0] or None)
-    elif source.resolve() != (folder / name).resolve():
-        copy_whole(source, folder / name)

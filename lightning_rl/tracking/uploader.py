@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lightning_rl.errors import InputError
-from lightning_rl.tracking import sqlite, store
+from lightning_rl.tracking import artifacts, sqlite, store
 from lightning_rl.tracking.delivery import Delivery, deliver_abandoned
 from lightning_rl.tracking.outbox import Outbox
 from lightning_rl.tracking.uri import is_server, sqlite_file
@@ -40,7 +40,11 @@ class MetricUploader:
         """Open the run if the store answers in time. Return its artifact folder, if local."""
         store.import_mlflow()
         if is_server(self._uri):
-            store.open_client(self._uri)  # contacts nobody, but keeps imports out of the wait
+            try:
+                store.open_client(self._uri)  # contacts nobody, but keeps imports out of the wait
+            except InputError:
+                self._outbox.discard()
+                raise
         self._thread.start()
         # A SQLite file answers or fails in a bounded time; a host on the network may do neither.
         if not self._tried.wait(None if sqlite_file(self._uri) else START_SECONDS):
@@ -57,7 +61,11 @@ class MetricUploader:
         if error is not None:
             self.warn(store.brief(error))
         delivery = self._delivery
-        return store.artifact_folder(delivery.client, delivery.run) if delivery else None
+        return artifacts.artifact_folder(delivery.client, delivery.run) if delivery else None
+
+    @property
+    def is_connected(self) -> bool:
+        return self._delivery is not None and self._error is None
 
     def close(self, upload_bytes: int) -> None:
         """Make one last delivery, and wait a bounded time for it."""

@@ -9,12 +9,18 @@ from lightning_rl.errors import InputError
 
 DEFAULT_URI = "sqlite:///mlflow.db"
 _SQLITE = "sqlite:///"
+_DATABASE = re.compile(r"(?i)(sqlite|postgresql|mysql|mssql)(\+\w+)?:")
 _EXAMPLES = "use sqlite:///FILE or the address of a server, such as http://localhost:5000"
 
 
 def runs_folder() -> Path:
     """`./mlruns`, which holds artifacts, checkpoints and whatever awaits delivery."""
     return Path.cwd() / "mlruns"
+
+
+def local_checkpoint_dir(key: str) -> Path:
+    """Where a run writes its checkpoints if its store has no folder on this machine."""
+    return runs_folder() / "local" / key / "checkpoints"
 
 
 def tracking_uri(configured: str | None) -> str:
@@ -38,18 +44,18 @@ def _problem(uri: str) -> str | None:
     if uri.lower().startswith("sqlite:"):
         name = uri.removeprefix(_SQLITE).partition("?")[0]
         return None if uri.startswith(_SQLITE) and name not in ("", ":memory:") else "names no file"
-    if uri == "databricks":
-        return None
-    if uri.startswith("file:") or "://" not in uri:
+    if not (is_server(uri) or database_url(uri)):
         if os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() in ("true", "1"):
             return None
         return "is neither a database nor a server"
+    if not is_http(uri):
+        return None  # for MLflow, or the plug-in that owns the scheme, to judge
     try:
         parts = urlsplit(uri)
         _ = parts.port
     except ValueError:
         return "has a malformed host or port"
-    return "names no host" if is_server(uri) and not parts.hostname else None
+    return None if parts.hostname else "names no host"
 
 
 def sqlite_file(uri: str) -> Path | None:
@@ -59,14 +65,31 @@ def sqlite_file(uri: str) -> Path | None:
     return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).expanduser().resolve()
 
 
+def local_path(location: str) -> Path | None:
+    """The folder that an artifact location names, if it names one."""
+    if location.startswith("file:"):
+        return Path(unquote(urlsplit(location).path))
+    return Path(location) if Path(location).is_absolute() else None
+
+
 def sqlite_uri(database: Path) -> str:
     """The URI of a SQLite file. SQLAlchemy would decode a bare `%` and stop at a bare `?`."""
     return _SQLITE + database.as_posix().replace("%", "%25").replace("?", "%3F")
 
 
+def database_url(uri: str) -> str | None:
+    """`uri`, if it is a SQL database's."""
+    return uri if _DATABASE.match(uri) else None
+
+
+def is_http(uri: str) -> bool:
+    return uri.lower().startswith(("http://", "https://"))
+
+
 def is_server(uri: str) -> bool:
-    """Whether the store is reached over HTTP, so that its files are not on this machine."""
-    return uri.lower().startswith(("http://", "https://", "databricks"))
+    """Whether the store keeps its own files: an MLflow server, Databricks, or a plug-in's."""
+    has_scheme = re.match(r"(?i)(?!file:)[a-z][a-z0-9+.-]*:", uri)
+    return uri == "databricks" or bool(has_scheme and not database_url(uri))
 
 
 def without_credentials(text: str) -> str:
@@ -80,4 +103,4 @@ def address(uri: str) -> str:
     database = sqlite_file(uri)
     if database is not None and database.is_relative_to(Path.cwd()):
         return sqlite_uri(database.relative_to(Path.cwd()))
-    return without_credentials(uri).rstrip("/")
+    return without_credentials(uri).rstrip("/" if is_http(uri) else "")

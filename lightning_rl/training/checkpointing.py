@@ -1,9 +1,8 @@
 """When and where a run is saved, and stopping it on a signal."""
 
-import itertools
-import logging
-import tempfile
+import contextlib
 import time
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,16 +11,16 @@ import pytorch_lightning as pl
 from pytorch_lightning.plugins import CheckpointIO
 
 from lightning_rl.core.algorithm import Algorithm
-from lightning_rl.data.checkpoint import SECTION, peek_section, read_checkpoint, write_checkpoint
-from lightning_rl.errors import RunError, SettingError
-from lightning_rl.files import copy_whole, remove_scratch_files
+from lightning_rl.core.env_guard import OtherRankFailed
+from lightning_rl.core.resumable import without_episodes
+from lightning_rl.data.checkpoint import SECTION, read_checkpoint, write_checkpoint
+from lightning_rl.errors import RunError
+from lightning_rl.files import copy_whole
 from lightning_rl.schema import Positive, PositiveInt
 from lightning_rl.tracking import RunLogger
-from lightning_rl.training.signals import StopSignals
-
-logger = logging.getLogger(__name__)
-
-LAST, BEST = "last.ckpt", "best.ckpt"
+from lightning_rl.tracking.lineage import BEST, LAST
+from lightning_rl.training.best import Scores, evaluation_scores, restore_best
+from lightning_rl.training.signals import Overdue, StopSignals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,48 +30,19 @@ class CheckpointConfig:
     dir: str | None = None  # by default, among the run's artifacts
     every_steps: PositiveInt | None = None
     every_seconds: Positive | None = 300.0
-
-    def prepare_dir(self, resumed_from: Path | None) -> Path | None:
-        """The folder that the user chose, if any, once it is known to be safe to write in."""
-        if self.dir is None:
-            return None
-        folder = Path(self.dir).expanduser().resolve()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            message = f"cannot write to checkpoint.dir {folder}: {error.strerror}"
-            raise SettingError("checkpoint.dir", message) from None
-        last = folder / LAST
-        if last.exists() and (resumed_from is None or _are_of_two_runs(last, resumed_from)):
-            raise SettingError(
-                "checkpoint.dir",
-                f"checkpoint.dir {folder} holds another run; choose another folder, or go on "
-                f"with fit --resume {last}",
-            )
-        return folder
-
-
-def _are_of_two_runs(*paths: Path) -> bool:
-    sections = filter(None, map(peek_section, paths))
-    return len({section.get("run", {}).get("key") for section in sections}) > 1
-
-
-def _steps_in(path: Path) -> int:
-    return int((peek_section(path) or {}).get("env_steps", 0))
+    stop_seconds: Positive | None = 15.0  # that the envs get after a signal; SLURM kills at 30
 
 
 class AtomicCheckpointIO(CheckpointIO):
     """Lightning's own writer stages in the temporary folder, and can leave half a file."""
 
-    def __init__(self, resumed: dict[str, Any] | None) -> None:
-        self._resumed = resumed
+    resumed: dict[str, Any] | None = None  # read already, and handed over once
 
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
         write_checkpoint(checkpoint, Path(path))
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        checkpoint, self._resumed = self._resumed or read_checkpoint(path), None
+        checkpoint, self.resumed = self.resumed or read_checkpoint(path), None
         return checkpoint
 
     def remove_checkpoint(self, path: Any) -> None:
@@ -82,7 +52,7 @@ class AtomicCheckpointIO(CheckpointIO):
 class Checkpointer(pl.callbacks.Checkpoint):
     """Keeps `last.ckpt` and `best.ckpt` in `folder`, and on a signal saves and ends the run.
 
-    It acts only between rollouts, where a run can be resumed exactly, and on all ranks together.
+    It acts between rollouts, where a run can be resumed exactly, and on all ranks together.
     """
 
     def __init__(
@@ -97,37 +67,24 @@ class Checkpointer(pl.callbacks.Checkpoint):
         self._stored_config = stored_config
         self._run = run
         self._signals = signals
-        self._best: dict[str, float] | None = None
+        self._attempt = uuid.uuid4().hex[:12]
+        self._best: Scores | None = None
+        self._is_best_unsent = False
+        self._first_step = 0
         self._saved_at: tuple[int, int] | None = None
         self._clock = time.monotonic()
 
-    def use(self, folder: Path, resumed_from: Path | None) -> None:
-        """Write in `folder`, bringing along the best checkpoint of a run that has moved."""
+    def use(self, folder: Path, resumed_from: Path | None, best: Scores | None) -> None:
+        """Write in `folder`, bringing along the checkpoint that had the `best` scores."""
         self.folder = folder
-        remove_scratch_files(folder)
-        if resumed_from is None or (folder / BEST).exists():
-            return
-        earlier = resumed_from.with_name(BEST)
-        if earlier.is_file() and not _are_of_two_runs(earlier, resumed_from):
-            self._copy(earlier, BEST)
+        self._best = restore_best(folder, self._run, resumed_from, best)
+        self._is_best_unsent = (folder / BEST).exists()
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         # Lightning has just added a SIGTERM handler whose broadcast can deadlock the ranks.
         self._signals.listen()
-        if trainer.is_global_zero and _steps_in(self.folder / LAST) > module.env_steps:
-            self._keep_later_checkpoints(module.env_steps)
-
-    def _keep_later_checkpoints(self, env_steps: int) -> None:
-        """The run goes on from an earlier point than it had reached, and would overwrite them."""
-        names = ((f"last-v{n}.ckpt", f"best-v{n}.ckpt") for n in itertools.count(1))
-        last, best = next(pair for pair in names if not (self.folder / pair[0]).exists())
-        self._copy(self.folder / LAST, last)
-        if _steps_in(self.folder / BEST) > env_steps:
-            (self.folder / BEST).replace(self.folder / best)
-            self._best = None
-        logger.warning(
-            "this run had gone beyond step %d; its end is kept as %s", env_steps, self.folder / last
-        )
+        self._signals.is_in_env = lambda: module.env_guard.is_in_env
+        self._first_step = module.env_steps
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *args: Any) -> None:
         steps, seconds = self._config.every_steps, self._config.every_seconds
@@ -146,37 +103,62 @@ class Checkpointer(pl.callbacks.Checkpoint):
         trainer.should_stop = bool(module.ranks.total(trainer.should_stop))
         if trainer.sanity_checking or module.evaluated_at != module.env_steps:
             return
-        metrics = {key: x for key, x in module.latest.items() if key.startswith("eval/")}
-        is_best = self._best is None or module.is_better(metrics, self._best)
+        scores = evaluation_scores(module.latest)
+        is_best = self._best is None or module.is_better(scores, self._best)
         if is_best:
-            self._best = metrics
+            self._best = scores
         self._save(trainer, module, is_best)
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
         if self._saved_at != (module.env_steps, module.evaluated_at):
             self._save(trainer, module)
 
-    def _save(self, trainer: pl.Trainer, module: Algorithm, is_best: bool = False) -> None:
-        # The best is written first: `last.ckpt` must never name a best that is not on disk.
-        trainer.save_checkpoint(self.folder / (BEST if is_best else LAST), weights_only=False)
+    def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:
+        """After an env's failure, or a signal that it outstayed, save the last whole update."""
+        if (phase := module.env_guard.failed_in) is None:
+            return
+        has_crashed = not isinstance(exception, Overdue | OtherRankFailed)
+        stop_signal, has_crashed = module.ranks.largest(self._signals.received or 0, has_crashed)
+        if not has_crashed:
+            self._signals.received, module.interrupted = stop_signal, True
+        if not module.env_steps:
+            return
+        with without_episodes() if phase == "collection" else contextlib.nullcontext():
+            self._save(trainer, module)
         if trainer.is_global_zero:
-            if is_best:
-                self._copy(self.folder / BEST, LAST)
-                self._run.log_file(self.folder / BEST, "checkpoints")
+            way = "other episodes" if phase == "collection" else "the next rollout"
+            exception.add_note(
+                f"The run is saved; fit --resume {self.folder / LAST} goes on with {way}."
+            )
+
+    def _save(self, trainer: pl.Trainer, module: Algorithm, is_best: bool = False) -> None:
+        # `last.ckpt` is written first, so that it is always the furthest. See `restore_best`.
+        trainer.save_checkpoint(self.folder / LAST, weights_only=False)
+        if trainer.is_global_zero:
             self._run.log_file(self.folder / LAST, "checkpoints")
+            if is_best:
+                self._copy_to_best()
+            if is_best or self._is_best_unsent:
+                self._run.log_file(self.folder / BEST, "checkpoints")
+            self._is_best_unsent = False
         self._saved_at, self._clock = (module.env_steps, module.evaluated_at), time.monotonic()
 
-    def _copy(self, source: Path, name: str) -> None:
+    def _copy_to_best(self) -> None:
         try:
-            copy_whole(source, self.folder / name)
+            copy_whole(self.folder / LAST, self.folder / BEST)
         except OSError as error:
-            raise RunError(f"cannot write {self.folder / name}: {error.strerror}") from None
+            raise RunError(f"cannot write {self.folder / BEST}: {error.strerror}") from None
 
     def on_save_checkpoint(self, trainer: pl.Trainer, module: Any, checkpoint: Any) -> None:
-        checkpoint[SECTION] = {"config": self._stored_config, "run": self._run.identity()}
+        run = self._run.identity()
+        if run and module.env_steps > self._first_step:
+            run["history"][self._attempt] = module.env_steps
+        checkpoint[SECTION] = {"config": self._stored_config, "run": run}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self._best}
+        return {"best": self._best}  # which comes back through `use`
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._best = state_dict["best"]
+
+def best_scores(checkpoint: dict[str, Any]) -> Scores | None:
+    """Those of the best evaluation up to this checkpoint."""
+    return checkpoint.get("callbacks", {}).get(Checkpointer.__qualname__, {}).get("best")

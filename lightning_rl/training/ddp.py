@@ -3,33 +3,51 @@
 import contextlib
 import inspect
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch.distributed as dist
 from pytorch_lightning.strategies import DDPStrategy
 from torch.nn.parallel import DistributedDataParallel
 
-from lightning_rl.training.launcher import OwnLaunch, is_launched_externally
-
 
 class RolloutDDP(DDPStrategy):
+    store: Any = None  # through which to form the process group, if not a new one at MASTER_PORT
+
     def __init__(self, find_unused_parameters: bool) -> None:
         # DDP would overwrite each rank's buffers with rank 0's. Torch 2.13 renamed the switch.
         renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
         keep_buffers: Any = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
-        super().__init__(
-            cluster_environment=None if is_launched_externally() else OwnLaunch(),
-            find_unused_parameters=find_unused_parameters,
-            **keep_buffers,
-        )
+        super().__init__(find_unused_parameters=find_unused_parameters, **keep_buffers)
 
     def setup_distributed(self) -> None:
+        if self.store is not None and not dist.is_initialized():
+            device = self.root_device
+            dist.init_process_group(
+                dist.get_default_backend_for_device(device),
+                store=self.store,
+                rank=self.global_rank,
+                world_size=self.world_size,
+                device_id=None if device.type == "cpu" else device,
+            )
         super().setup_distributed()
         for thread in gloo_polling_threads():
             # With no core to spare, this thread would on waking preempt the one that it is about to
             # wait for, which doubles the time of a small exchange. A batch thread never preempts.
             with contextlib.suppress(OSError):
                 os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))
+
+
+@contextlib.contextmanager
+def own_process_group() -> Iterator[None]:
+    """End the process group that is formed in this block; one that the caller made is theirs."""
+    was_there = dist.is_initialized()
+    try:
+        yield
+    finally:
+        if dist.is_initialized() and not was_there:
+            dist.destroy_process_group()
 
 
 def gloo_polling_threads() -> list[int]:

@@ -14,54 +14,49 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch.distributed as dist
-from pytorch_lightning.plugins.environments import (
-    LightningEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
+from pytorch_lightning.plugins.environments import ClusterEnvironment
 
+from lightning_rl.core.env_guard import OtherRankFailed
 from lightning_rl.errors import RunError
-from lightning_rl.training.signals import STOP_SIGNALS
+from lightning_rl.training.cluster import OWN_RANK
+from lightning_rl.training.signals import exit_at_once, stop_signals
 
 _SECONDS_TO_FAIL = 10.0  # for a rank to notice by itself that another has gone
 _SECONDS_TO_EXIT = 30.0
 
 
-class OwnLaunch(LightningEnvironment):
-    """Tells Lightning that the processes exist already."""
-
-    @property
-    def creates_processes_externally(self) -> bool:
-        return True
-
-
-def is_launched_externally() -> bool:
-    return TorchElasticEnvironment.detect() or SLURMEnvironment.detect()
-
-
 @contextlib.contextmanager
 def other_ranks(
-    count: int, cluster: OwnLaunch, module: str, job: Any, on_abort: Callable[[], None]
-) -> Iterator[None]:
+    count: int, cluster: ClusterEnvironment, module: str, job: Any, on_abort: Callable[[], None]
+) -> Iterator[Callable[[int], None]]:
     """Run `python -m module` as local ranks 1 to `count`; each gets `job` from `receive_job`.
 
     If one dies while this process is stuck waiting for it, `on_abort` runs and this process exits.
+    Gives a function that sends the ranks a signal.
     """
     shared = {
+        OWN_RANK: "1",
         "MASTER_ADDR": cluster.main_address,
         "MASTER_PORT": str(cluster.main_port),
         "PYTHONPATH": os.pathsep.join(path or os.curdir for path in sys.path),
     }
     # A rank inherits the blocked signals, so Ctrl-C waits until it is able to save.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals())
     ranks = [_start(module, shared | {"LOCAL_RANK": str(i + 1)}, job) for i in range(count)]
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     over = threading.Event()
     threading.Thread(target=_watch, args=(ranks, over, on_abort), daemon=True).start()
+
+    def send_signal(number: int) -> None:
+        for rank in ranks:
+            rank.send_signal(number)
+
     try:
-        yield
+        yield send_signal
         _wait(ranks, _SECONDS_TO_EXIT)
+    except OtherRankFailed:
+        _wait(ranks, _SECONDS_TO_FAIL / 2)  # for it to say why
+        raise
     except RuntimeError as error:
         if not isinstance(error, RunError):  # perhaps only the broken connection to another rank
             _wait(ranks, 2.0)
@@ -79,15 +74,10 @@ def receive_job() -> Any:
 
     def follow_parent() -> None:
         os.read(0, 1)  # returns when the pipe closes
-        os._exit(1)
+        exit_at_once(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()
     return job
-
-
-def leave_process_group() -> None:
-    if dist.is_available() and dist.is_initialized():
-        dist.destroy_process_group()
 
 
 def _start(module: str, variables: dict[str, str], job: Any) -> subprocess.Popen[str]:
@@ -116,7 +106,7 @@ def _watch(
             print(f"error: {failure}", file=sys.stderr, flush=True)
             _kill(ranks)
             on_abort()
-            os._exit(1)
+            exit_at_once(1)
 
 
 def _wait(ranks: list[subprocess.Popen[str]], seconds: float) -> None:

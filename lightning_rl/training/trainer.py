@@ -10,13 +10,15 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.environments import TorchElasticEnvironment
+from pytorch_lightning.plugins.environments import ClusterEnvironment, SLURMEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.errors import SettingError
 from lightning_rl.plugins import Plugin
 from lightning_rl.schema.convert import convert
+from lightning_rl.tracking.uri import runs_folder
+from lightning_rl.training.cluster import OwnLaunch, choose_environment
 from lightning_rl.training.ddp import RolloutDDP
 from lightning_rl.training.progress import EnvStepProgress
 
@@ -58,29 +60,41 @@ def make_trainer(
         callbacks.append(EnvStepProgress())
     if arguments["accelerator"] == "auto":  # Apple's MPS has no doubles, which statistics need
         arguments["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+    given = next((x for x in plugins if isinstance(x, ClusterEnvironment)), None)
+    nodes, devices = arguments.get("num_nodes", 1), count_devices(arguments)
+    cluster = choose_environment(devices, nodes, given)
     strategy = arguments.pop("strategy", "auto")
-    if strategy != "auto" or arguments["devices"] != 1 or arguments.get("num_nodes", 1) != 1:
-        strategy = RolloutDDP(algorithm.has_partial_losses or strategy.endswith("true"))
+    if strategy != "auto" or devices * nodes > 1:
+        # Unless it looks for unused parameters, DDP rearranges its buckets after one step. Beyond
+        # two ranks that changes the order of sums, so a resumed run would round differently.
+        keeps_buckets = devices * nodes > 2 and not strategy.endswith("false")
+        is_asked = algorithm.has_partial_losses or strategy.endswith("true")
+        strategy = RolloutDDP(find_unused_parameters=is_asked or keeps_buckets)
     defaults: dict[str, Any] = {"enable_model_summary": False, "num_sanity_val_steps": 0}
+    if SLURMEnvironment.detect():  # Lightning would resume any `hpc_ckpt_*` that it finds there
+        defaults["default_root_dir"] = runs_folder()
+    return _trainer(
+        **defaults | arguments,
+        strategy=strategy,
+        logger=logger,
+        callbacks=callbacks,
+        plugins=[cluster, *(x for x in plugins if x is not given)],
+        max_epochs=-1,
+        enable_progress_bar=False,
+    )
+
+
+def count_devices(arguments: dict[str, Any]) -> int:
+    """On each node, as Lightning reads `auto`, `-1`, `[2]` and the like."""
+    chosen = {name: arguments[name] for name in ("accelerator", "devices")}
+    return _trainer(**chosen, barebones=True, plugins=[OwnLaunch()]).num_devices
+
+
+def _trainer(**arguments: Any) -> pl.Trainer:
     try:
-        trainer = pl.Trainer(
-            **defaults | arguments,
-            strategy=strategy,
-            logger=logger,
-            callbacks=callbacks,
-            plugins=plugins,
-            max_epochs=-1,
-            enable_progress_bar=False,
-        )
+        return pl.Trainer(**arguments)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise SettingError("trainer", f"trainer: {error}") from None
-    if TorchElasticEnvironment.detect() and int(os.environ["WORLD_SIZE"]) != trainer.world_size:
-        raise SettingError(
-            "trainer.devices",
-            f"torchrun started {os.environ['WORLD_SIZE']} processes, but trainer.devices x "
-            f"trainer.num_nodes is {trainer.world_size}; set them to --nproc-per-node and --nnodes",
-        )
-    return trainer
 
 
 def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -108,6 +122,7 @@ def torch_threads(threads: int | None, algorithm: Algorithm, local_ranks: int) -
         is_large = sum(p.numel() for p in algorithm.policy.parameters()) > _PARAMETERS_WORTH_THREADS
         threads = max(before // local_ranks, 1) if is_large else 1
     torch.set_num_threads(threads)
+    os.environ.setdefault("OMP_NUM_THREADS", str(threads))  # or DDP's launcher sets its own count
     try:
         yield
     finally:

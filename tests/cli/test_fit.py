@@ -73,6 +73,10 @@ def test_the_printed_config_is_a_config_that_prints_the_same(capsys):
         ("trainer.devices=3", "env.num_envs=16 cannot be split over 3 devices; use 15 or 18"),
         ("trainer.max_steps=5", "set total_steps"),
         ("trainer.accelerator=abacus", "abacus"),
+        ("tracking.run_name=caf\udce9", "tracking.run_name is not valid UTF-8"),
+        ("network.hidden=[1e9]", "lower network.hidden"),
+        ("network.hidden=[1e6, 1e6]", "lower network.hidden"),
+        ("network={kind: lstm, hidden: [1e18]}", "lower network.hidden"),
         ("checkpoint.dir=/dev/null/folder", "cannot write to checkpoint.dir"),
     ],
 )

@@ -1,3 +1,4 @@
+import random
 import resource
 import signal
 from pathlib import Path
@@ -9,7 +10,7 @@ import lightning_rl
 from lightning_rl.data.checkpoint import FORMAT_VERSION, SECTION, read_checkpoint, write_checkpoint
 from lightning_rl.errors import InputError, RunError
 from tests.support.processes import Child
-from tests.support.runs import train
+from tests.support.runs import differing, train
 
 CONFIG = {"total_steps": 1, "algorithm": {"name": "a2c"}, "env": "CartPole-v1"}
 OWN_NETWORK = """
@@ -41,6 +42,29 @@ def test_a_changed_weight_is_noticed(path):
     path.write_bytes(path.read_bytes().replace(weights, weights[::-1]))
     with pytest.raises(InputError, match="damaged"):
         lightning_rl.load(path)
+
+
+def test_damage_to_the_archive_itself_is_refused_or_harmless(path):
+    whole, expected = path.read_bytes(), dict(read_checkpoint(path)["state_dict"])
+    directory, draw, refused = whole.index(b"PK\x01\x02"), random.Random(0), 0
+    for place in [*range(40), *range(directory, directory + 46), *range(-98, 0)]:
+        damaged = bytearray(whole)
+        damaged[place] ^= draw.choice([1, 8, 12, 14, 128])
+        Path("damaged.ckpt").write_bytes(damaged)
+        try:
+            assert differing(dict(read_checkpoint("damaged.ckpt")["state_dict"]), expected) == []
+        except InputError:
+            refused += 1
+    assert refused > 40
+
+
+@pytest.mark.parametrize("field", ["policy", "config", "env_steps", "metrics"])
+def test_a_checkpoint_that_lacks_a_field_is_called_damaged(path, field):
+    checkpoint = read_checkpoint(path)
+    del checkpoint[SECTION][field]
+    write_checkpoint(checkpoint, path)
+    with pytest.raises(InputError, match="damaged"):
+        lightning_rl.fit(resume=path)
 
 
 @pytest.mark.parametrize("content", [{"state_dict": {}}, [1], Path("an object")], ids=str)

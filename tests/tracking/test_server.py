@@ -1,12 +1,20 @@
+import os
+import shutil
 import time
 import uuid
+from pathlib import Path
 
 import pytest
+import pytorch_lightning as pl
 
+import lightning_rl
 from lightning_rl.cli import main
 from lightning_rl.experiment.comparison import Question, compare, log_comparison
-from lightning_rl.tracking import find_checkpoint, open_client, store, uploader
+from lightning_rl.tracking import find_checkpoint, open_client, record, store, uploader
 from lightning_rl.tracking.delivery import deliver_pending
+from tests.support.processes import Child
+from tests.support.runs import train
+from tests.support.stores import section
 
 
 @pytest.fixture
@@ -115,6 +123,67 @@ def test_a_late_delivery_does_not_undo_a_resume_made_elsewhere(
     assert deliver_pending() == 1
     assert client.get_run(first.run_id).info.status == "FINISHED"
     assert find_checkpoint(first.run_id, line.uri, "last").read_text() == "new"
+
+
+def on_server(uri):
+    return {
+        "total_steps": 200,
+        "algorithm": {"name": "a2c", "rollout_steps": 5},
+        "env": {"id": "tests.support.envs:Drift", "num_envs": 4},
+        "eval": {"episodes": 1, "every_steps": 40},
+        "tracking": {"enabled": True, "uri": uri},
+    }
+
+
+@pytest.mark.parametrize("case", ["usual", "first release", "server down"])
+def test_an_early_checkpoint_resumed_in_another_folder_forks(
+    line, client, tmp_path, monkeypatch, case
+):
+    stopped = train(on_server(line.uri), stop_at=60).result
+    early = shutil.copy(stopped.last_checkpoint, tmp_path / "early.ckpt")
+    parent = train(resume=stopped.last_checkpoint).result
+    if case == "first release":
+        client.delete_tag(parent.run_id, record.POSITION_TAG)
+    monkeypatch.chdir(tmp_path)
+    line.state = "down" if case == "server down" else "up"
+    train(resume=early, total_steps=120)
+    line.state = "up"
+    deliver_pending()
+    query = f"tags.`{record.FORKED_FROM_TAG}` = '{parent.run_id}'"
+    (child,) = client.search_runs([client.get_run(parent.run_id).info.experiment_id], query)
+    assert section(find_checkpoint(child.info.run_id, line.uri, "last"))["env_steps"] == 120
+    for name in ("last", "best"):
+        own = Path(getattr(parent, f"{name}_checkpoint")).read_bytes()
+        assert find_checkpoint(parent.run_id, line.uri, name).read_bytes() == own
+
+
+def test_a_run_resumed_elsewhere_by_its_id_is_the_same_run_and_keeps_its_best(
+    line, tmp_path, monkeypatch
+):
+    class Worse(pl.Callback):
+        def on_fit_start(self, trainer, algorithm):
+            algorithm.is_better = lambda new, best: False
+
+    stopped = train(on_server(line.uri), stop_at=40).result
+    monkeypatch.chdir(tmp_path)
+    overrides = [f"tracking.uri={line.uri}"]
+    resumed = lightning_rl.fit(None, overrides, resume=stopped.run_id, callbacks=[Worse()])
+    assert (resumed.run_id, section(resumed.best_checkpoint)["env_steps"]) == (stopped.run_id, 40)
+
+
+def test_two_machines_that_train_one_run_at_once_both_keep_their_ends(line, client, tmp_path):
+    class OtherMachine(pl.Callback):
+        def on_train_start(self, trainer, algorithm):
+            Child(lambda: (os.chdir(tmp_path), train(resume=copy).result)).result()
+
+    stopped = train(on_server(line.uri), stop_at=40).result
+    copy = shutil.copy(stopped.last_checkpoint, tmp_path / "copy.ckpt")
+    train(resume=stopped.last_checkpoint, total_steps=120, callbacks=[OtherMachine()])
+    assert section(find_checkpoint(stopped.run_id, line.uri, "last"))["env_steps"] == 200
+    (aside,) = [x.path for x in client.list_artifacts(stopped.run_id, "checkpoints") if x.is_dir]
+    assert (
+        section(client.download_artifacts(stopped.run_id, f"{aside}/last.ckpt"))["env_steps"] == 120
+    )
 
 
 def test_a_server_that_never_answers_stalls_nothing(start, line, warnings, monkeypatch, eventually):

@@ -51,6 +51,11 @@ def test_a_stock_trainer_saves_the_end_of_the_run(limit, steps):
     assert fit_with_own_trainer(**limit) == [steps]
 
 
+def test_float16_is_refused_on_a_stock_trainer_as_fit_refuses_it():
+    with pytest.raises(lightning_rl.InputError, match="16-mixed is not supported"):
+        fit_with_own_trainer(plugins=[pl.plugins.MixedPrecision("16-mixed", "cpu")])
+
+
 def test_a_signal_before_the_first_evaluation_saves_despite_early_stopping():
     stopped = train(CONSTANT, callbacks=[early_stopping()], stop_at=0).result
     assert read_checkpoint(stopped.last_checkpoint)[SECTION]["env_steps"] == 10

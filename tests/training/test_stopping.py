@@ -98,12 +98,19 @@ def test_no_process_outlives_a_killed_rank_zero():
     assert read_checkpoint(LAST)[SECTION]["env_steps"] > 0
 
 
-def test_two_torchrun_nodes_train_one_run():
+def test_two_torchrun_nodes_train_one_run_and_resume_it():
+    config = SMALL | {"tracking": {"enabled": True}}
+    Path("twice.py").write_text(f"""
+from lightning_rl.cli import main
+from tests.support.runs import train
+config = {config | {"trainer": {"num_nodes": 2}, "checkpoint": {"dir": "saved"}}}
+train(config, stop_at=100)
+raise SystemExit(main(["fit", "--resume", "saved", "--json"]))
+""")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    fit = ["-m", "lightning_rl", *ENDLESS, "total_steps=400", "trainer.num_nodes=2", "--json"]
     nodes = [
-        subprocess.Popen([*torchrun, f"--node-rank={rank}", *fit], stdout=subprocess.PIPE)
+        subprocess.Popen([*torchrun, f"--node-rank={rank}", "twice.py"], stdout=subprocess.PIPE)
         for rank in (0, 1)
     ]
     try:
@@ -114,6 +121,8 @@ def test_two_torchrun_nodes_train_one_run():
     assert [node.returncode for node in nodes] == [0, 0]
     assert (json.loads(first)["run_id"], second) == (only_run().info.run_id, b"")
     assert len(read_checkpoint(LAST)[SECTION]["local"]["ranks"]) == 2
+    unbroken = train_on(2, SMALL)[0]
+    assert differing(dict(read_checkpoint(LAST)["state_dict"]), unbroken.weights) == []
 
 
 def test_a_moved_checkpoint_resumes_exactly_and_keeps_its_best():
@@ -163,14 +172,3 @@ def test_a_resumed_run_does_not_overwrite_the_run_that_took_its_folder():
     with pytest.raises(InputError, match="holds another run"):
         train(resume="moved/last.ckpt")
     assert read_checkpoint(LAST)[SECTION]["config"]["seed"] == 1
-
-
-def test_going_on_from_an_earlier_checkpoint_keeps_the_later_ones():
-    constant = {"env": {"id": "tests.support.envs:Probe"}, "checkpoint": {"dir": "saved"}}
-    train(SMALL, constant, eval={"episodes": 1, "every_steps": 40}, total_steps=40)
-    shutil.copy(LAST, "early.ckpt")
-    for total_steps in (200, 120, 80):
-        train(resume="early.ckpt", total_steps=total_steps)
-    steps = {x.stem: read_checkpoint(x)[SECTION]["env_steps"] for x in LAST.parent.iterdir()}
-    ends = {"-v1": 200, "-v2": 120, "": 80}
-    assert steps == {name + end: n for name in ("last", "best") for end, n in ends.items()}

@@ -142,10 +142,11 @@ class Federation(Mixed, DQN):
             return super().evaluate()
         self.server.write_global_model(self)
         policy, numbers, own = copy.deepcopy(self.policy), range(self.eval_config.episodes), []
-        for client in self.server.clients:
-            policy.load_state_dict(self.server.personal_layers(client), strict=False)
-            seed = derive_seed(self.seed, "evaluation", client.number)
-            own.append(client.learner.evaluator.play(policy, seed, numbers))
+        with self.env_guard.evaluating(self):
+            for client in self.server.clients:
+                policy.load_state_dict(self.server.personal_layers(client), strict=False)
+                seed = derive_seed(self.seed, "evaluation", client.number)
+                own.append(client.learner.evaluator.play(policy, seed, numbers))
         return _for_all_and_each(evaluation_statistics, self.server.gather(own))
 
     def config(self) -> dict[str, Any]:
@@ -163,7 +164,7 @@ class Federation(Mixed, DQN):
             server.write_global_model(self)
             checkpoint["state_dict"] = self.state_dict()
             checkpoint[SECTION] = checkpoint.get(SECTION, {}) | {
-                "clients": server.gather([client.state_dict() for client in server.clients]),
+                "clients": server.gather_states(),
                 "personal": server.personal,
                 "server": server.state_dict(),
             }

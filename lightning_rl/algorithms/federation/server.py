@@ -1,5 +1,6 @@
 """Rounds of averaging among clients, wherever they are."""
 
+from collections import ChainMap
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +14,7 @@ from lightning_rl.algorithms.federation.averaging import (
 )
 from lightning_rl.algorithms.federation.client import Client
 from lightning_rl.core.clients import FederationSettings
+from lightning_rl.core.gathering import gather_on_first
 from lightning_rl.core.ranks import Ranks
 
 T = TypeVar("T")
@@ -38,6 +40,12 @@ class Server:
         own = [(client.number, value) for client, value in zip(self.clients, values, strict=True)]
         numbered = dict(pair for pairs in self._ranks.gather(own) for pair in pairs)
         return [numbered[number] for number in range(self._count)]
+
+    def gather_states(self) -> list[dict[str, Any]]:
+        """Every client's state, in order, on rank 0 alone: they hold the replay buffers."""
+        own = {client.number: client.state_dict() for client in self.clients}
+        states = ChainMap(*gather_on_first(self._ranks, own))
+        return [states[number] for number in sorted(states)]
 
     def hold_round_if_due(self) -> None:
         before, self._times_reached = self._times_reached, self._count_times()

@@ -171,7 +171,8 @@ class PICO(Algorithm):
     def evaluate(self) -> dict[str, float]:
         seed = derive_seed(self.seed, "evaluation")
         numbers = range(self.ranks.index, self.eval_config.episodes, self.ranks.size)
-        episodes = self.fleet_evaluator.play(self.policy, seed, numbers)
+        with self.env_guard.evaluating(self):
+            episodes = self.fleet_evaluator.play(self.policy, seed, numbers)
         if self.ranks.index == 0 and (store := getattr(self.logger, "log_artifact_bytes", None)):
             ((instance, outcome),) = self.fleet_evaluator.run(self.policy, seed, [0])
             store(f"episodes/{self.env_steps:010}.gif", gif(instance, outcome.paths))

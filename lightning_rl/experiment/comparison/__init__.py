@@ -9,7 +9,7 @@ from lightning_rl.errors import InputError
 from lightning_rl.experiment.comparison.analysis import Comparison, Question, analyse
 from lightning_rl.experiment.comparison.runs import read_runs
 from lightning_rl.tracking import record, store
-from lightning_rl.tracking.config import DEFAULT_EXPERIMENT
+from lightning_rl.tracking.artifacts import keep_in_this_project, store_artifact
 
 __all__ = ["Comparison", "Question", "compare"]
 
@@ -17,16 +17,17 @@ log = logging.getLogger(__name__)
 
 
 def compare(
-    experiments: str | Sequence[str] = DEFAULT_EXPERIMENT,
+    experiments: str | Sequence[str] | None = None,
     question: Question | None = None,
     *,
     uri: str | None = None,
     where: str = "",
 ) -> Comparison:
     """Compare the finished runs of `experiments` that match the MLflow filter `where`."""
-    names = [experiments] if isinstance(experiments, str) else list(dict.fromkeys(experiments))
     question = question or Question()
     with store.reading(uri) as client:
+        chosen = experiments or store.experiment_name(client, None)
+        names = [chosen] if isinstance(chosen, str) else list(dict.fromkeys(chosen))
         runs, left_out = read_runs(client, names, question.metric, where)
     return analyse(names, question, runs, left_out)
 
@@ -40,11 +41,13 @@ def log_comparison(comparison: Comparison, files: dict[str, bytes], uri: str | N
     try:
         with store.reading(uri) as client, tempfile.TemporaryDirectory() as folder:
             experiment = store.experiment_id(client, comparison.experiments[0])
-            run = client.create_run(experiment, tags=tags, run_name=name)
+            run = keep_in_this_project(
+                client, client.create_run(experiment, tags=tags, run_name=name)
+            )
             for artifact, data in files.items():
                 source = Path(folder) / artifact
                 source.write_bytes(data)
-                store.store_artifact(client, run, source, artifact)
+                store_artifact(client, run, source, artifact)
             client.set_terminated(run.info.run_id)
     except (InputError, OSError, SQLAlchemyError) as error:
         log.warning("The report was not logged to MLflow: %s", store.brief(error))

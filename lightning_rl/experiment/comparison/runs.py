@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -92,6 +92,25 @@ def _unusable(run: Run, metric: str) -> str | None:
 
 
 def _curve(client: MlflowClient, run: Run, metric: str) -> Curve:
+    """A fork's begins with its parent's, up to the step at which they parted."""
+    curve, tags = _own_curve(client, run, metric), run.data.tags
+    forked_from = tags.get(record.FORKED_FROM_TAG)
+    parent = store.get_run(client, forked_from) if forked_from else None
+    if parent is None or not abs(parent.data.metrics.get(metric, np.inf)) < _STORED_INFINITY:
+        return curve
+    past = _curve(client, parent, metric)
+    shared = past.steps <= int(tags[record.FORKED_AT_TAG])
+    return replace(
+        curve,
+        steps=np.append(past.steps[shared], curve.steps),
+        seconds=np.append(
+            past.seconds[shared], curve.seconds + past.seconds[shared].max(initial=0)
+        ),
+        values=np.append(past.values[shared], curve.values),
+    )
+
+
+def _own_curve(client: MlflowClient, run: Run, metric: str) -> Curve:
     points = np.array(store.metric_history(client, run.info.run_id, metric), float)
     points = points[np.abs(points[:, 2]) < _STORED_INFINITY]
     steps, times, values = points.T

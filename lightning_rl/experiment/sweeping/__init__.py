@@ -3,26 +3,29 @@
 import functools
 import itertools
 import math
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
 from lightning_rl.config import read_config
 from lightning_rl.config.overrides import split_overrides
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, require_extra
 from lightning_rl.experiment.sweeping import axes
+from lightning_rl.experiment.sweeping.jobs import SlurmJobs, jobs_in_queue, read_options
 from lightning_rl.experiment.sweeping.ledger import Ledger
 from lightning_rl.experiment.sweeping.points import Outcome, Point, Variant, check, digest
 from lightning_rl.experiment.sweeping.progress import Progress
 from lightning_rl.experiment.sweeping.runner import Runner
 from lightning_rl.experiment.sweeping.workers import Workers, busy_lock
-from lightning_rl.tracking.config import DEFAULT_EXPERIMENT
+from lightning_rl.tracking import open_client, store
 from lightning_rl.tracking.uri import address, runs_folder, tracking_uri
+from lightning_rl.training import slurm
 
 __all__ = ["Plan", "SweepResult", "sweep"]
 
@@ -35,10 +38,12 @@ class Plan:
     seeds: Sequence[int] = ()  # by default, each config's own
     grid: Sequence[str] = ()
     overrides: Sequence[str] = ()
-    jobs: int = 1
+    jobs: int | None = None  # by default one, or all of a grid on a cluster
     search: Sequence[str] = ()
     trials: int = 20
     prune: bool = True
+    launcher: Literal["local", "slurm"] = "local"
+    sbatch: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -60,17 +65,25 @@ def sweep(plan: Plan) -> SweepResult:
     """
     grid, space = axes.read_grid(plan.grid), axes.read_space(plan.search)
     variants = _variants(plan, grid, space)
-    workers = Workers(plan.jobs)
-    points = _checked(workers, plan, variants)
+    options = _sbatch_options(plan)
+    local = Workers(plan.jobs or 1 if plan.launcher == "local" else 1)
+    points = _checked(local, plan, variants)
+    if space and not points[0].stored["eval"]["episodes"]:
+        raise InputError("a search goes by evaluation return, so eval.episodes cannot be 0")
     uri, experiment = _destination(points)
     about = {"configs": ", ".join(plan.configs), "overrides": " ".join(plan.overrides)}
     # More seeds, values or trials continue a sweep. A search's trials must stay comparable.
     key = digest([address(uri), experiment, about, list(grid), space and [p.key for p in points]])
     about |= {"seeds": str(plan.seeds), "axes": " ".join([*plan.grid, *plan.search])}
-    if space and not points[0].stored["eval"]["episodes"]:
-        raise InputError("a search goes by evaluation return, so eval.episodes cannot be 0")
     total = plan.trials * (len(plan.seeds) or 1) if space else len(points)
     with _own_folder(key) as folder:
+        # The queue is read before the store, so that a job which ends meanwhile is seen in one.
+        workers: Workers | SlurmJobs = local
+        if plan.launcher == "slurm":
+            size = (plan.jobs or 1) if space else total  # SLURM itself holds back a grid's jobs
+            workers = SlurmJobs(folder, options, size, plan.jobs)
+        elif shutil.which("squeue") and jobs_in_queue(folder):
+            raise InputError("this sweep has SLURM jobs that have not ended; add --launcher slurm")
         ledger = Ledger(uri, experiment, key, about)
         status, best = "FAILED", None
         progress = Progress(total)
@@ -79,7 +92,7 @@ def sweep(plan: Plan) -> SweepResult:
             with progress, workers.supervised():
                 if space:
                     journal = folder / f"{ledger.parent_id}.optuna"
-                    best = _search(plan, journal, workers, runner, progress)
+                    best = _search(plan, journal, local, runner, progress)
                 else:
                     for point in points:
                         runner.submit(point)
@@ -89,12 +102,28 @@ def sweep(plan: Plan) -> SweepResult:
             status = "KILLED" if workers.signal else "FINISHED" if is_whole else "FAILED"
         finally:
             ledger.close(status)
+    if workers.signal in slurm.requeue_signals():  # of a job that this sweep itself runs in
+        slurm.requeue()
     shown = address(uri) if points[0].tracking.uri else None
     return SweepResult(experiment, shown, ledger.parent_id, runs, best, workers.signal)
 
 
 def _checked(workers: Workers, plan: Plan, variants: list[Variant]) -> list[Point]:
-    return workers.call(functools.partial(check, variants, plan.overrides, plan.seeds))
+    runs_here = plan.launcher == "local"
+    return workers.call(functools.partial(check, variants, plan.overrides, plan.seeds, runs_here))
+
+
+def _sbatch_options(plan: Plan) -> dict[str, str | bool]:
+    if plan.launcher not in ("local", "slurm"):
+        raise InputError(f"--launcher is local or slurm, not {plan.launcher}")
+    if plan.launcher == "local" and plan.sbatch:
+        raise InputError("--sbatch needs --launcher slurm")
+    options = read_options(plan.sbatch)
+    if plan.launcher == "slurm":
+        require_extra("slurm", "submitit", "a sweep on a cluster")
+        if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+            raise InputError("--launcher slurm needs sbatch, srun and squeue on PATH")
+    return options
 
 
 def _search(
@@ -122,7 +151,7 @@ def _variants(
     """Each config with each choice of values; for a search, the choices at its edges."""
     if not plan.configs:
         raise InputError("nothing to sweep; give --config at least once")
-    if min(plan.jobs, plan.trials) < 1:
+    if plan.trials < 1 or (plan.jobs is not None and plan.jobs < 1):
         raise InputError("--jobs and --trials must be at least 1")
     if space and (grid or len(plan.configs) > 1):
         raise InputError("a search takes one --config and no --grid; search choices as key=a,b")
@@ -148,13 +177,16 @@ def _variants(
 def _destination(points: Sequence[Point]) -> tuple[str, str]:
     if not all(point.tracking.enabled for point in points):
         raise InputError("a sweep needs tracking.enabled, to learn what has finished")
-    places = {
-        (tracking_uri(point.tracking.uri), point.tracking.experiment or DEFAULT_EXPERIMENT)
-        for point in points
-    }
-    if len(places) > 1:
+    uri, *others = {tracking_uri(point.tracking.uri) for point in points}
+    names: set[str] = set()
+    if not others:
+        open_client(uri)
+        with store.reading(uri) as client:
+            configured = {point.tracking.experiment for point in points}
+            names = {store.experiment_name(client, name) for name in configured}
+    if len(names) != 1:
         raise InputError("the configs differ in tracking.uri or tracking.experiment; override it")
-    return places.pop()
+    return uri, names.pop()
 
 
 @contextmanager

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from lightning_rl.errors import RunError
 from lightning_rl.experiment.sweeping.points import Outcome
-from lightning_rl.tracking import find_checkpoint, open_client, record, store
+from lightning_rl.tracking import find_checkpoint, record, store
 from lightning_rl.tracking.delivery import deliver_for
 from lightning_rl.tracking.lookup import NoCheckpointError
 from lightning_rl.tracking.outbox import has_outbox
@@ -20,12 +21,11 @@ _SWEEP_TAG = "lightning_rl.sweep"
 
 
 class Ledger:
-    """The experiment's runs as they stood when the sweep began."""
+    """The experiment's runs as they stood when the sweep began, or at a `refresh`."""
 
     def __init__(self, uri: str, experiment: str, key: str, about: Mapping[str, str]) -> None:
         self._uri = uri
         self._runs = defaultdict(list)
-        open_client(uri)
         with store.reading(uri) as client:
             self._client = client
             deliver_for(client)
@@ -37,14 +37,31 @@ class Ledger:
                     parent = run
             tags = {_SWEEP_TAG: key, record.KIND_TAG: "sweep"}
             name = f"sweep of {about['configs']}"[:250]
-            parent = parent or client.create_run(self._experiment, tags=tags, run_name=name)
+            parent = parent or self._new_parent(tags, name)
             self.parent_id: str = parent.info.run_id
             client.update_run(self.parent_id, status="RUNNING")
             for tag, value in record.flatten(record.public(about), "sweep.").items():
                 client.set_tag(self.parent_id, tag, value)
 
+    def _new_parent(self, tags: dict[str, str], name: str) -> Any:
+        """The run that `mlflow run` or a platform made for this process, if it is still free."""
+        run, client = store.offered_run(self._client), self._client
+        is_taken = run and run.data.tags.keys() & {record.KEY_TAG, record.KIND_TAG}
+        if run is None or is_taken or run.info.experiment_id != self._experiment:
+            return client.create_run(self._experiment, tags=tags, run_name=name)
+        for tag, value in tags.items():
+            client.set_tag(run.info.run_id, tag, value)
+        return run
+
+    def refresh(self, point: str) -> None:
+        """Learn how far the point has got since. While the store is away, it starts as before."""
+        with suppress(Exception):
+            deliver_for(self._client)
+            query = f"tags.`{POINT_TAG}` = '{point}'"
+            self._runs[point] = list(store.search_runs(self._client, self._experiment, query))
+
     def tags(self, point: str) -> dict[str, str]:
-        return {"mlflow.parentRunId": self.parent_id, POINT_TAG: point}
+        return {record.NESTING_TAG: self.parent_id, POINT_TAG: point}
 
     def done(self, point: str, *, or_pruned: bool) -> Outcome | None:
         """The point's outcome, if an earlier sweep took it to its end."""

@@ -10,10 +10,13 @@ from typing import Any, Literal
 from lightning_rl.config import read_config
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.tracking import TrackingConfig
+from lightning_rl.tracking.record import check_is_text
 
 Variant = tuple[str, dict[str, str]]  # a config, and a value for each swept key
 
 _NOT_PART_OF_A_POINT = ("tracking", "checkpoint", "threads")
+# Keys that the first release lacked, and their defaults, at which a point keeps its old key.
+_LATER_KEYS: dict[str, Any] = {"fast_path": True, "env.step_timeout": None}
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Point:
     choices: dict[str, str]
     stored: dict[str, Any]
     tracking: TrackingConfig
+    gpus: int  # to deal to it; none if it picks its own, or takes all
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,16 +47,28 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def _defining(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    return {
+        key: _defining(value, f"{prefix}{key}.") if isinstance(value, dict) else value
+        for key, value in values.items()
+        if (name := f"{prefix}{key}") not in _NOT_PART_OF_A_POINT
+        and not (name in _LATER_KEYS and value == _LATER_KEYS[name])
+    }
+
+
 def check(
     variants: Sequence[Variant],
     overrides: Sequence[str],
     seeds: Sequence[int],
+    runs_here: bool = True,
 ) -> list[Point]:
     """The points of each config and choice of values, seed by seed; or an `InputError`.
 
-    Each variant's env, networks and trainer are built once, as `fit` would build them.
+    Each variant's env, networks and trainer are built once, as `fit` would build them. Unless
+    the points run here, this machine's devices and memory are no limit.
     """
     from lightning_rl.core.ranks import Ranks
+    from lightning_rl.data.memory import shared_by
     from lightning_rl.experiment.fitting import build_algorithm
     from lightning_rl.training.trainer import make_trainer, quiet_lightning
 
@@ -61,20 +77,27 @@ def check(
         for source, choices in variants:
             chosen = [f"{key}={value}" for key, value in choices.items()]
             config = read_config([source], [*overrides, *chosen, *seeding]).resolve()
+            check_is_text(config.stored)
+            devices = config.trainer["devices"]
+            count = int(devices) if str(devices).isdecimal() else 0
+            if config.trainer.get("num_nodes", 1) != 1:
+                raise InputError("a run of a sweep is on one node; leave trainer.num_nodes at 1")
             if index == 0:
+                stand_ins = {} if runs_here else {"accelerator": "cpu", "devices": count or 1}
                 try:
                     with quiet_lightning():
                         algorithm = build_algorithm(config)
-                        trainer = make_trainer(config.trainer, algorithm, False, [], [])
-                    algorithm.check(Ranks(0, trainer.world_size))
+                        trainer = make_trainer(config.trainer | stand_ins, algorithm, False, [], [])
+                    with shared_by(trainer.num_devices if runs_here else 0):
+                        algorithm.check(Ranks(0, trainer.world_size))
                 except SettingError as error:
                     raise config.blame(error) from None
                 except InputError as error:
                     raise InputError(f"{' '.join([source, *chosen])}: {error}") from None
-            key = digest({k: v for k, v in config.stored.items() if k not in _NOT_PART_OF_A_POINT})
+            key = digest(_defining(config.stored))
             words = [source, *(text.removeprefix("algorithm.") for text in chosen)]
             name = " ".join([*words, f"seed={config.seed}"]).replace("${", "{")[-250:]
-            point = Point(key, name, source, dict(choices), config.stored, config.tracking)
+            point = Point(key, name, source, dict(choices), config.stored, config.tracking, count)
             points.setdefault(key, point)
     return list(points.values())
 

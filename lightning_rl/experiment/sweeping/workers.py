@@ -15,6 +15,8 @@ from typing import Any
 from filelock import FileLock
 
 from lightning_rl.errors import InputError, RunError
+from lightning_rl.experiment.sweeping.gpus import Gpus, visible_gpus
+from lightning_rl.training import slurm
 
 # Imported once, by the server that forks the workers. They take longer than a short run trains.
 PRELOADED = [
@@ -42,9 +44,10 @@ class Workers:
         self._context.set_forkserver_preload(PRELOADED)
         resource_tracker.ensure_running()
         # The server inherits the mask, so Ctrl-C during its imports prints no traceback.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, *slurm.requeue_signals()])
         forkserver.ensure_running()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._gpus = Gpus(self.call(visible_gpus) if size > 1 else [])
 
     def __len__(self) -> int:
         return len(self._running)
@@ -52,22 +55,18 @@ class Workers:
     @contextmanager
     def supervised(self) -> Iterator[None]:
         """Pass signals on to the workers, and leave none of them behind."""
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
-        previous = {number: signal.signal(number, self._stop) for number in numbers}
-        try:
-            yield
-        finally:
-            for _, process in self._running.values():
-                process.terminate()
-            for _, process in self._running.values():
-                _reap(process)
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+        with handling(self._stop):
+            try:
+                yield
+            finally:
+                for _, process in self._running.values():
+                    process.terminate()
+                for _, process in self._running.values():
+                    _reap(process)
 
     def _stop(self, number: int, frame: object) -> None:
         insisting = self.signal == number == signal.SIGINT
-        self.signal = number
+        self.signal = self.signal or number
         for _, process in list(self._running.values()):
             if insisting:
                 process.kill()
@@ -76,14 +75,18 @@ class Workers:
 
     def call(self, function: Callable[[], Any]) -> Any:
         """Call `function` in a new process and wait, so that this one need never import torch."""
-        answer = _receive(*self._spawn(function, None))
+        answer = _receive(*self._spawn(function, None, {}))
         if isinstance(answer, Exception):
             raise answer
         return answer
 
-    def start(self, job: str, function: Callable[[], Any], log: Path) -> None:
+    def take_up(self, job: str) -> bool:
+        """Whether an earlier sweep's process is still at this job. These end with their sweep."""
+        return False
+
+    def start(self, job: str, function: Callable[[], Any], log: Path, gpus: int = 0) -> None:
         """Call `function` in a new process, which writes to `log` and holds `busy_lock(log)`."""
-        receiver, process = self._spawn(function, log)
+        receiver, process = self._spawn(function, log, self._gpus.take(job, gpus))
         self._running[receiver] = job, process
         if self.signal:
             process.terminate()
@@ -94,16 +97,32 @@ class Workers:
         ready = connection.wait([*self._running, *ends])[0]
         receiver = ends.get(ready, ready)
         job, process = self._running.pop(receiver)
+        self._gpus.give_back(job)
         return job, _receive(receiver, process)
 
-    def _spawn(self, function: Callable[[], Any], log: Path | None) -> tuple[Any, Any]:
+    def _spawn(
+        self, function: Callable[[], Any], log: Path | None, variables: dict[str, str]
+    ) -> tuple[Any, Any]:
         receiver, sender = self._context.Pipe(duplex=False)
         threads = str(max(cores() // self.size, 1))
-        environment = dict.fromkeys(_THREAD_VARIABLES, threads) | dict(os.environ)
+        environment = dict.fromkeys(_THREAD_VARIABLES, threads) | dict(os.environ) | variables
         process = self._context.Process(target=_work, args=(function, log, environment, sender))
         process.start()
         sender.close()
         return receiver, process
+
+
+@contextmanager
+def handling(stop: Callable[[int, object], None]) -> Iterator[None]:
+    """Have `stop` called on each signal that stops a sweep."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [signal.SIGINT, signal.SIGTERM, *slurm.requeue_signals()] if is_main else []
+    previous = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def busy_lock(log: Path) -> FileLock:
@@ -143,18 +162,29 @@ def _work(
     with ExitStack() as stack:
         if log is not None:
             stack.enter_context(busy_lock(log))
-            file = stack.enter_context(log.open("ab"))
-            os.dup2(file.fileno(), 1)
-            os.dup2(file.fileno(), 2)
-        try:
-            answer = function()
-        except (InputError, RunError) as error:
-            answer = (InputError if isinstance(error, InputError) else RunError)(str(error))
-        except Exception as error:
-            traceback.print_exc()
-            answer = RunError(f"{type(error).__name__}: {error}")
+            write_to(log)
+        answer = answer_of(function)
     with suppress(OSError):
         sender.send(answer)
+
+
+def write_to(log: Path) -> None:
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+
+
+def answer_of(function: Callable[[], Any]) -> Any:
+    """What `function` returns, or else an exception that another process can unpickle."""
+    try:
+        return function()
+    except (InputError, RunError) as error:
+        return (InputError if isinstance(error, InputError) else RunError)(str(error))
+    except SystemExit as error:
+        return RunError.for_exit(error)
+    except Exception as error:
+        traceback.print_exc()
+        return RunError(f"{type(error).__name__}: {error}")
 
 
 def _end_with_parent() -> None:

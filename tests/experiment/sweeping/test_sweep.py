@@ -11,6 +11,8 @@ import pytest
 
 from lightning_rl.cli import main
 from lightning_rl.experiment.comparison import compare
+from lightning_rl.experiment.sweeping.gpus import Gpus
+from lightning_rl.experiment.sweeping.points import check
 from lightning_rl.tracking import open_client, record
 
 ENV = '''
@@ -168,6 +170,45 @@ def test_a_search_prunes_poor_trials_and_goes_on_after_a_signal(sweep):
     assert len(runs) == 16 - len(pruned)
 
 
+def test_runs_at_one_time_get_a_gpu_each(sweep, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
+    seen = "tracking.tags.gpu=${oc.env:CUDA_VISIBLE_DEVICES}"
+    assert sweep("--seeds", "0-2", "--jobs", "3", "trainer.accelerator=cpu", seen)[0] == 0
+    assert sorted(run.data.tags["gpu"] for run in stored_runs()) == ["4", "5", "7"]
+
+
+def test_a_run_takes_the_gpus_that_are_least_busy():
+    gpus = Gpus(["0", "1", "2", "3"])
+    taken = [gpus.take(run, count) for run, count in (("a", 2), ("b", 1), ("c", 1))]
+    gpus.give_back("b")
+    taken += [gpus.take("d", 1), gpus.take("e", 1)]
+    assert [x["CUDA_VISIBLE_DEVICES"] for x in taken] == ["0,1", "2", "3", "2", "0"]
+    assert gpus.take("picks its own", 0) == {}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "key"),
+    [
+        ("ppo", "CartPole-v1", "5caa3c04f0890c4e"),
+        ("dqn", "CartPole-v1", "53fb74f67f294174"),
+        ("sac", "Pendulum-v1", "327c270d35639397"),
+    ],
+)
+def test_a_point_keeps_the_key_that_the_first_release_gave_it(algorithm, env, key):
+    """Or its sweeps would start again. A new config key belongs in `points._LATER_KEYS`."""
+    Path("plain.yaml").write_text(f"{{algorithm: {{name: {algorithm}}}, env: {env}}}")
+    assert check([("plain.yaml", {})], [], [])[0].key == key
+
+
+def test_a_sweep_takes_the_run_that_mlflow_made_for_it_as_its_parent(sweep, monkeypatch):
+    client = open_client(None)
+    offered = client.create_run(client.create_experiment("platform")).info.run_id
+    monkeypatch.setenv("MLFLOW_RUN_ID", offered)
+    _, result = sweep("--seeds", "0,1", "--jobs", "2")
+    assert (result["experiment"], result["parent_run_id"]) == ("platform", offered)
+    assert [run.data.tags["mlflow.parentRunId"] for run in stored_runs("platform")] == [offered] * 2
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -181,6 +222,10 @@ def test_a_search_prunes_poor_trials_and_goes_on_after_a_signal(sweep):
         (["--seeds", "0,1", "seed=2"], "both swept and set"),
         (["tracking.enabled=false"], "tracking.enabled"),
         (["--jobs", "0"], "--jobs"),
+        (["trainer.num_nodes=2"], "on one node"),
+        (["--sbatch", "time=5"], "needs --launcher slurm"),
+        (["--launcher", "slurm", "--sbatch", "ntasks=2"], "set by the sweep"),
+        (["--launcher", "slurm", "--sbatch", "comment=a\nb"], "not an option"),
     ],
 )
 def test_every_config_is_checked_before_any_run_starts(sweep, arguments, message):

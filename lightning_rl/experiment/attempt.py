@@ -1,0 +1,214 @@
+"""One process's part in one attempt at a run: check, open the run, train, and close it."""
+
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Literal
+
+import pytorch_lightning as pl
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint, Timer
+
+from lightning_rl.config import Config
+from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.env_guard import OtherRankFailed
+from lightning_rl.core.ranks import Ranks
+from lightning_rl.data.checkpoint import SECTION, in_memory
+from lightning_rl.data.memory import shared_by
+from lightning_rl.errors import InputError
+from lightning_rl.experiment import resuming
+from lightning_rl.experiment.saved import SavedRun
+from lightning_rl.tracking import RunLogger
+from lightning_rl.tracking.lineage import LAST, Identity
+from lightning_rl.tracking.record import check_is_text, flatten, public
+from lightning_rl.training import slurm
+from lightning_rl.training.best import Scores, evaluation_scores
+from lightning_rl.training.checkpointing import AtomicCheckpointIO, Checkpointer, best_scores
+from lightning_rl.training.cluster import OwnLaunch
+from lightning_rl.training.ddp import RolloutDDP, own_process_group
+from lightning_rl.training.launcher import other_ranks
+from lightning_rl.training.peers import Peers
+from lightning_rl.training.run_folder import Origin, own_folder
+from lightning_rl.training.signals import Overdue, StopSignals
+from lightning_rl.training.trainer import frozen_heap, make_trainer, torch_threads
+
+log = logging.getLogger(__name__)
+
+# Ranks that differ in these would wait for each other for ever, or average unlike gradients.
+_SAME_ON_ALL_RANKS = ("total_steps", "algorithm", "network", "eval")
+
+
+class Attempt:
+    def __init__(
+        self,
+        config: Config,
+        algorithm: Algorithm,
+        callbacks: list[pl.Callback],
+        signals: StopSignals,
+    ) -> None:
+        self._config, self._algorithm, self._signals = config, algorithm, signals
+        self._callbacks = callbacks
+        self.logger = RunLogger(config.tracking, _run_name(algorithm))
+        stored = public(config.stored)
+        self._checkpointer = Checkpointer(config.checkpoint, stored, self.logger, signals)
+        self._io = AtomicCheckpointIO()
+        callbacks = [*callbacks, self._checkpointer]
+        self._trainer = make_trainer(config.trainer, algorithm, self.logger, callbacks, [self._io])
+        self._cluster = getattr(self._trainer.strategy, "cluster_environment", None) or OwnLaunch()
+        self._status: Literal["FINISHED", "FAILED", "KILLED"] = "FAILED"
+        self._bookmark: slurm.Bookmark | None = None
+        self._origin: Origin | None = None
+        self._best: Scores | None = None
+
+    @property
+    def _resumed_from(self) -> Path | None:
+        return self._origin.path if self._origin else None
+
+    def written(self, name: str) -> str | None:
+        """The path of the run's `last.ckpt` or `best.ckpt`, on rank 0."""
+        path: Path | None = self._checkpointer.folder / name
+        if path and not path.exists():
+            path = self._resumed_from if name == LAST else None
+        return str(path) if path and self._trainer.is_global_zero else None
+
+    def run(self, saved: SavedRun | None) -> None:
+        trainer, signals = self._trainer, self._signals
+        peers = Peers.of(self._cluster, trainer.num_nodes)
+        with shared_by(trainer.num_devices), ExitStack() as opened:
+            with peers.agreeing() as facts:
+                self._check()
+                facts["checkpoint"] = self._load(saved)
+                facts |= _settings(self._config.stored)
+            with peers.agreeing():
+                if trainer.is_global_zero:
+                    self._open(opened)
+            if isinstance(trainer.strategy, RolloutDDP) and not self._is_own_launch:
+                trainer.strategy.store = peers.fresh_store()
+            self._train()
+            # A launcher may end every rank once one has exited, so they wait for rank 0 here.
+            with peers.agreeing():
+                opened.close()
+                is_out_of_time = signals.received in slurm.requeue_signals()
+                if is_out_of_time and self._algorithm.interrupted and trainer.is_global_zero:
+                    slurm.requeue()
+
+    @property
+    def _is_own_launch(self) -> bool:
+        return isinstance(self._cluster, OwnLaunch)
+
+    def _check(self) -> None:
+        self._algorithm.check(Ranks(0, self._trainer.world_size))
+        if self._config.tracking.enabled:
+            check_is_text(self._config.stored)
+        if self._is_own_launch and self._trainer.world_size > 1:
+            _check_callbacks_run_alone(self._callbacks)
+            _check_importable(self._config.stored)
+
+    def _load(self, saved: SavedRun | None) -> str:
+        """Take up the checkpoint to go on from, and describe it."""
+        config, given = self._config, saved
+        self._origin = resuming.origin_of(saved) if saved else None
+        if not (self._is_own_launch and self._trainer.local_rank):  # which is told by rank 0
+            self._bookmark = slurm.Bookmark.of_this_job(
+                config.stored, saved.reference if saved else ""
+            )
+        if self._bookmark:
+            saved, self._origin = resuming.after_requeue(
+                self._bookmark, config, saved, self._origin
+            )
+        description = resuming.describe(saved)
+        if saved:
+            resuming.check_same_networks(self._algorithm, saved)
+            checkpoint = self._io.resumed = in_memory(saved.checkpoint, self._trainer.global_rank)
+            self._best = best_scores(checkpoint)
+            if resuming.task_has_changed(config, saved):
+                self._best, metrics = None, checkpoint[SECTION]["metrics"]
+                for name in evaluation_scores(metrics):
+                    del metrics[name]
+        if given:
+            given.checkpoint = {}  # or its file would stay mapped
+        return description
+
+    def _open(self, opened: ExitStack) -> None:
+        config, logger = self._config, self.logger
+        # The folder stays locked until its checkpoints have been delivered.
+        locks = opened.enter_context(ExitStack())
+        opened.callback(lambda: logger.finish(self._status))
+        self._signals.before_giving_up = lambda: logger.finish("KILLED")
+        owning = own_folder(config.checkpoint.dir, logger, config.stored, self._origin)
+        folder = locks.enter_context(owning)
+        if self._bookmark:
+            self._bookmark.write(Identity.read(logger.identity()), folder)
+            logger.set_tag("slurm.job_id", slurm.job_id())
+        self._checkpointer.use(folder, self._resumed_from, self._best)
+
+    def _train(self) -> None:
+        config, trainer, algorithm = self._config, self._trainer, self._algorithm
+        first_step = self._io.resumed[SECTION]["env_steps"] if self._io.resumed else 0
+        with ExitStack() as stack:
+            if self._is_own_launch and trainer.local_rank == 0:
+                resume = self._resumed_from and str(self._resumed_from)
+                ranks = other_ranks(
+                    trainer.num_devices - 1,
+                    self._cluster,
+                    f"{__package__}.rank",
+                    {"config": config.stored, "resume": resume},
+                    lambda: self.logger.finish("FAILED"),
+                )
+                self._signals.pass_on = stack.enter_context(ranks)
+            stack.enter_context(torch_threads(config.threads, algorithm, trainer.num_devices))
+            stack.enter_context(frozen_heap())
+            stack.callback(setattr, self._signals, "is_in_env", lambda: False)
+            stack.callback(algorithm.teardown, "fit")  # which Lightning skips after an exception
+            stack.enter_context(own_process_group())
+            try:
+                trainer.fit(algorithm, ckpt_path=self._resumed_from, weights_only=True)
+            except Overdue:
+                algorithm.interrupted = True
+            except OtherRankFailed:
+                if not algorithm.interrupted:
+                    raise
+            except SystemExit as error:
+                if not isinstance(error.__context__, KeyboardInterrupt):
+                    raise
+                self._status = "KILLED"  # Lightning turned an insistent Ctrl-C into exit status 1
+                raise KeyboardInterrupt from None
+            self._status = "KILLED" if algorithm.interrupted else "FINISHED"
+        if algorithm.env_steps == first_step and not (algorithm.finished or algorithm.interrupted):
+            log.warning(
+                "nothing was trained: a callback stopped the run at once, as trainer.max_time does "
+                "when the time before a resume has used it up"
+            )
+
+
+def _run_name(algorithm: Algorithm) -> str:
+    env = algorithm.env.name.rpartition("/")[2]
+    return f"{type(algorithm).__name__.lower()}-{env}-seed{algorithm.seed}"
+
+
+def _settings(stored: dict[str, Any]) -> dict[str, str]:
+    settings = flatten(public({key: stored[key] for key in _SAME_ON_ALL_RANKS}))
+    # Each rank has its own addresses for objects, and may have its own paths for files.
+    return {k: v for k, v in settings.items() if " at 0x" not in v and "class_path" not in k}
+
+
+def _check_callbacks_run_alone(callbacks: Sequence[pl.Callback]) -> None:
+    for callback in callbacks:
+        if isinstance(callback, EarlyStopping | ModelCheckpoint | Timer):
+            raise InputError(
+                f"{type(callback).__name__} waits for every rank, and `callbacks` run in this "
+                "process only; name it under trainer.callbacks instead"
+            )
+
+
+def _check_importable(value: Any, key: str = "") -> None:
+    """Refuse a stored config that names code which only this process has."""
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _check_importable(item, f"{key}.{name}" if key else str(name))
+    elif key.endswith(("env.id", ".class_path")) and re.search("^__main__:|<", str(value)):
+        raise InputError(
+            f"the other ranks cannot import {key} '{value}'; define it at the top level of a "
+            "module, or name it as path/to/file.py:Name"
+        )

@@ -1,0 +1,114 @@
+"""What may change when a run is resumed, and which checkpoint a requeued job goes on from."""
+
+import hashlib
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from lightning_rl.config import Config
+from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.data.checkpoint import SECTION, read_checkpoint
+from lightning_rl.errors import InputError, SettingError
+from lightning_rl.experiment.saved import SavedRun
+from lightning_rl.schema import to_plain
+from lightning_rl.tracking.lineage import LAST, Identity
+from lightning_rl.tracking.lookup import checkpoint_of_run
+from lightning_rl.tracking.record import flatten, public
+from lightning_rl.tracking.uri import tracking_uri
+from lightning_rl.training.run_folder import Origin
+from lightning_rl.training.slurm import Bookmark
+
+_RUN_FIELDS = {"env_steps", "train_seconds", "evaluated_at", "metrics", "config", "policy"}
+# Keys of `network` that bear on learning only: the same weights give the same actions.
+_LEARNING_ONLY = re.compile(r"spiking\.(surrogate|slope|rate_weight|target_rate)")
+# Keys of `env` and `eval` that have no bearing on what a score means.
+_SAME_TASK = re.compile(r"(env|eval)\.(num_envs|vectorization|workers|step_timeout|every_steps)")
+
+
+def check_holds_a_run(saved: SavedRun) -> None:
+    if "optimizer_states" not in saved.checkpoint:
+        raise InputError(f"{saved.path} holds only a policy, and no run to resume")
+    if missing := _RUN_FIELDS - saved.checkpoint[SECTION].keys():
+        raise InputError(f"{saved.path} is damaged: it has no {', '.join(sorted(missing))}")
+
+
+def origin_of(saved: SavedRun) -> Origin:
+    configured = saved.config.get("checkpoint", {}).get("dir")
+    return Origin(Identity.of(saved.checkpoint[SECTION]), saved.path, configured)
+
+
+def after_requeue(
+    bookmark: Bookmark, config: Config, saved: SavedRun | None, origin: Origin | None
+) -> tuple[SavedRun | None, Origin | None]:
+    """Where this job had got to, in place of where its command says to start."""
+    if (mark := bookmark.read()) is None:
+        return saved, origin
+    identity, folder = mark
+    path: Path | None = folder / LAST
+    last = Identity.in_file(folder / LAST)
+    if last is None or last.root != identity.root:  # perhaps it was on the last node's own disk
+        path = None
+        if identity.run_id:
+            with suppress(InputError):
+                path = checkpoint_of_run(identity.run_id, tracking_uri(config.tracking.uri), [LAST])
+    if path is None:
+        return saved, Origin(identity, saved.path if saved else None)
+    saved = SavedRun(path, read_checkpoint(path, lazily=True))
+    return saved, origin_of(saved)
+
+
+def describe(saved: SavedRun | None) -> str:
+    """Words that are the same for two copies of a checkpoint, and for no two others."""
+    if saved is None:
+        return "none"
+    digest = hashlib.sha256()
+    for tensor in saved.checkpoint["state_dict"].values():
+        digest.update(tensor.double().numpy().tobytes())
+    return f"step {saved.checkpoint[SECTION]['env_steps']} (weights {digest.hexdigest()[:8]})"
+
+
+def task_has_changed(config: Config, saved: SavedRun) -> bool:
+    """Whether the scores so far were earned on another env, or by another way of evaluating."""
+    before, now, given = (
+        flatten({name: public(values.get(name, {})) for name in ("env", "eval")})
+        for values in (saved.config, config.stored, config.layers.values)
+    )
+    # A key that nobody gave and the checkpoint lacks is a later release's, at its default.
+    keys = before.keys() | (now.keys() & given.keys())
+    return any(before.get(key) != now.get(key) for key in keys if not _SAME_TASK.fullmatch(key))
+
+
+def check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:
+    shapes = {name: tensor.shape for name, tensor in algorithm.state_dict().items()}
+    stored = {name: tensor.shape for name, tensor in saved.checkpoint["state_dict"].items()}
+    if changed := sorted({name for name, _ in shapes.items() ^ stored.items()}):
+        raise InputError(
+            f"these overrides change the networks in {saved.path} (first at {changed[0]}); "
+            "start a new run instead"
+        )
+    _check_same_settings(saved.checkpoint[SECTION]["policy"], algorithm.policy.blueprint())
+    optimizers, states = algorithm.new_optimizers()[0], saved.checkpoint["optimizer_states"]
+    algorithm.upgrade_checkpoint(saved.checkpoint)
+    keys = [optimizer.defaults.keys() for optimizer in optimizers]
+    groups = [state["param_groups"][0].keys() for state in states]
+    if len(keys) != len(groups) or any(a - b for a, b in zip(keys, groups, strict=True)):
+        raise InputError("the optimisers cannot be changed on resume; start a new run instead")
+    sizes = [len(group["params"]) for optimizer in optimizers for group in optimizer.param_groups]
+    if sizes != [len(group["params"]) for state in states for group in state["param_groups"]]:
+        raise InputError("these overrides change what is learned; start a new run instead")
+
+
+def _check_same_settings(stored: dict[str, Any], blueprint: dict[str, Any]) -> None:
+    """Refuse settings under which weights of the same shapes would compute something else."""
+    before, now = (flatten(to_plain(x["network"])) for x in (stored, blueprint))
+    for key in sorted(before.keys() | {key for key in now if "init_args." in key}):
+        old, new = before.get(key, "unset"), now.get(key, "another value")
+        if key.endswith("class_path"):  # code may move, and keep its name
+            old, new = (re.split("[:.]", path)[-1] for path in (old, new))
+        if old != new and not _LEARNING_ONLY.fullmatch(key):
+            raise SettingError(
+                f"network.{key}",
+                f"network.{key} cannot change on resume, as the weights were learned with {old}; "
+                "start a new run instead",
+            )

@@ -1,0 +1,123 @@
+"""Who started this run's processes: a launcher that Lightning knows, or `fit` itself."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from pytorch_lightning.plugins.environments import (
+    ClusterEnvironment,
+    KubeflowEnvironment,
+    LightningEnvironment,
+    LSFEnvironment,
+    MPIEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+
+from lightning_rl.errors import SettingError
+from lightning_rl.training import slurm
+
+OWN_RANK = "LIGHTNING_RL_OWN_RANK"  # set in the ranks that `fit` starts
+_RENDEZVOUS = {"MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE"}
+
+
+class OwnLaunch(LightningEnvironment):
+    """`fit` starts this machine's other ranks. Lightning is told that they exist already."""
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+
+def external_launcher() -> ClusterEnvironment | None:
+    """The launcher that started this process as one of several. This may set variables."""
+    if OWN_RANK in os.environ:
+        return None
+    if TorchElasticEnvironment.detect():  # first, as it may run under any of the others
+        return TorchElasticEnvironment()
+    if (step := slurm.Step.current()) and step.tasks > 1 and SLURMEnvironment.detect():
+        # Lightning insists on these, which `--ntasks` does not set, or sets for the whole job.
+        os.environ["SLURM_NTASKS_PER_NODE"] = str(step.tasks // step.nodes)
+        os.environ["SLURM_NNODES"] = str(step.nodes)
+        return SLURMEnvironment(auto_requeue=False)  # its handler saves from inside the signal
+    for kind in (LSFEnvironment, MPIEnvironment):
+        if kind.detect():
+            return kind()
+    if os.environ.keys() >= _RENDEZVOUS and int(os.environ["WORLD_SIZE"]) > 1:
+        if "LOCAL_RANK" in os.environ:
+            return TorchElasticEnvironment()  # which needs no more than these variables
+        if "NODE_RANK" not in os.environ:
+            return KubeflowEnvironment()  # Lightning does not detect this one
+    return None
+
+
+def choose_environment(
+    devices: int, nodes: int, given: ClusterEnvironment | None
+) -> ClusterEnvironment:
+    """That of `devices` ranks on each of `nodes`, or a refusal if other ranks were started."""
+    if isinstance(given, SLURMEnvironment | LightningEnvironment):
+        given = None  # whose jobs are done here
+    launcher = given or external_launcher()
+    if isinstance(launcher, KubeflowEnvironment) and devices > 1 and launcher.world_size() == nodes:
+        os.environ["NODE_RANK"] = str(launcher.node_rank())  # one process a pod starts the others
+        return OwnLaunch()
+    if launcher is None:
+        _check_can_launch(devices, nodes)
+        return OwnLaunch()
+    started, wanted = launcher.world_size(), devices * nodes
+    step = slurm.Step.current() if isinstance(launcher, SLURMEnvironment) else None
+    if step and (started != wanted or step.nodes != nodes or not step.is_even):
+        each, rest = divmod(step.tasks, step.nodes)
+        other = f", or set trainer.num_nodes={step.nodes} trainer.devices={each}"
+        problem = f"srun started {step.tasks} tasks on {step.nodes} node(s)"
+        raise _sbatch_flags(problem, devices, nodes, other if step.is_even and not rest else "")
+    if started != wanted:
+        is_torchrun = TorchElasticEnvironment.detect()
+        name = "torchrun" if is_torchrun else type(launcher).__name__.removesuffix("Environment")
+        advice = (
+            "--nproc-per-node and --nnodes" if is_torchrun else "its processes a node and nodes"
+        )
+        raise SettingError(
+            "trainer.devices",
+            f"{name} started {started} processes, but trainer.devices x trainer.num_nodes is "
+            f"{wanted}; set them to {advice}",
+        )
+    return launcher
+
+
+def _check_can_launch(devices: int, nodes: int) -> None:
+    """Refuse to wait for ranks that nothing will start, or to start them once in each process."""
+    if OWN_RANK in os.environ or devices * nodes == 1:
+        return
+    if int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1)) > 1:
+        raise SettingError("trainer", "ranks that mpirun started need mpi4py: pip install mpi4py")
+    if nodes == 1 or os.environ.keys() & {"NODE_RANK", "GROUP_RANK"}:
+        return
+    if "SLURM_JOB_ID" in os.environ:
+        raise _sbatch_flags("this is the job's only process", devices, nodes)
+    if "MASTER_PORT" not in os.environ:
+        raise SettingError(
+            "trainer.num_nodes",
+            f"trainer.num_nodes={nodes}, and nothing has started the other nodes; use torchrun or "
+            "srun, or set MASTER_ADDR, MASTER_PORT and NODE_RANK on each",
+        )
+
+
+def _sbatch_flags(problem: str, devices: int, nodes: int, other_way: str = "") -> SettingError:
+    return SettingError(
+        "trainer.devices",
+        f"{problem}, but the config has trainer.num_nodes={nodes} and trainer.devices={devices}; "
+        f"use sbatch --nodes={nodes} --ntasks-per-node={devices} and srun{other_way}",
+    )
+
+
+@contextlib.contextmanager
+def restored_environment() -> Iterator[None]:
+    """Undo what Lightning sets and deletes: a stale `MASTER_PORT` would mislead a later run."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)

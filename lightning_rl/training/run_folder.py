@@ -1,0 +1,145 @@
+"""Giving a run a folder that is its alone, and forking it if it goes back in time."""
+
+import itertools
+import logging
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning_rl.errors import InputError, SettingError
+from lightning_rl.files import remove_scratch_files
+from lightning_rl.tracking import RunLogger
+from lightning_rl.tracking.lineage import BEST, LAST, Identity
+from lightning_rl.tracking.lock import FOLDER_LOCK, is_locked, locked
+from lightning_rl.tracking.uri import local_checkpoint_dir, runs_folder
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_START = 600.0
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The run that an attempt goes on with."""
+
+    identity: Identity
+    path: Path | None = None  # of its checkpoint; a requeued job may have saved none
+    configured_dir: str | None = None  # the `checkpoint.dir` in that checkpoint
+
+
+@contextmanager
+def own_folder(
+    configured: str | None, logger: RunLogger, config: Mapping[str, Any], origin: Origin | None
+) -> Iterator[Path]:
+    """Start `logger`, and give the folder for its checkpoints, locked. Refusal touches nothing."""
+    chosen = _writable(configured) if configured is not None else None
+    with ExitStack() as held:
+        with ExitStack() as starting:
+            identity = None
+            if origin:
+                # Resumes of one run start in turn, so that each sees what the last one did.
+                turn = _run_lock(f"{origin.identity.key}-starting")
+                starting.enter_context(_holding(turn, _SECONDS_TO_START))
+                identity = _go_on_or_fork(origin, chosen)
+            claimed = chosen and _own_part(chosen, origin.identity if origin else None)
+            claim = starting.enter_context(ExitStack())
+            if claimed:
+                claim.enter_context(_holding(claimed / FOLDER_LOCK))
+                _check_is_for(claimed, origin)
+            logger.start(config, asdict(identity) if identity else None)
+            identity = Identity.read(logger.identity())
+            folder = _own_part(chosen or logger.checkpoint_dir, identity)
+            held.enter_context(_holding(_run_lock(identity.key)))
+            is_claimed = folder == claimed
+            held.enter_context(claim.pop_all() if is_claimed else _holding(folder / FOLDER_LOCK))
+        if origin and identity.key != origin.identity.key:
+            log.warning(
+                "the run had gone beyond step %d, and is left as it is; going on as a fork, in %s",
+                *(origin.identity.env_steps, folder),
+            )
+        remove_scratch_files(folder)
+        if (folder / LAST).exists() and Identity.in_file(folder / LAST) is None:
+            set_aside(folder / LAST)
+        yield folder
+
+
+def set_aside(path: Path) -> Path:
+    """Give the file the first free name of `best-v1.ckpt`, `best-v2.ckpt` and so on."""
+    names = (path.with_stem(f"{path.stem}-v{n}") for n in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
+
+
+def _writable(configured: str) -> Path:
+    folder = _absolute(configured)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        message = f"cannot write to checkpoint.dir {folder}: {error.strerror}"
+        raise SettingError("checkpoint.dir", message) from None
+    return folder
+
+
+def _absolute(configured: str) -> Path:
+    return Path(os.path.expanduser(configured)).resolve()  # noqa: PTH111 (for an unknown user)
+
+
+def _go_on_or_fork(origin: Origin, chosen: Path | None) -> Identity:
+    """Judged by the folders that the run is known to use. The store may yet know of another."""
+    identity = origin.identity
+    before = _absolute(origin.configured_dir) if origin.configured_dir else None
+    source = origin.path.parent if origin.path and origin.path.name in (LAST, BEST) else None
+    bases = filter(None, [source, chosen, before, local_checkpoint_dir(identity.key)])
+    lasts = {
+        folder: last
+        for folder in (_own_part(base, identity) for base in bases)
+        if (last := Identity.in_file(folder / LAST)) and last.key == identity.key
+    }
+    if any(map(is_locked, [_run_lock(identity.key), *(x / FOLDER_LOCK for x in lasts)])):
+        raise InputError(f"run {identity.run_id or identity.key} is still going on; stop it first")
+    is_furthest = all(identity.has_reached(last.position) for last in lasts.values())
+    return identity if is_furthest else identity.fork()
+
+
+def _own_part(base: Path, identity: Identity | None) -> Path:
+    """`base`, or a folder within it if a relative of the run has its checkpoints there."""
+    if identity is None:
+        return base
+    own, holder = base / f"run-{identity.key[:8]}", Identity.in_file(base / LAST)
+    is_relative = holder and holder.key != identity.key and holder.root == identity.root
+    return own if is_relative or os.access(own, os.F_OK) else base
+
+
+def _check_is_for(folder: Path, origin: Origin | None) -> None:
+    last = folder / LAST
+    if not last.exists() or (origin and origin.path == last):
+        return
+    holder = Identity.in_file(last)
+    if origin is None or (holder and holder.key != origin.identity.key):
+        raise SettingError(
+            "checkpoint.dir",
+            f"checkpoint.dir {folder} holds another run; choose another folder, or go on "
+            f"with fit --resume {last}",
+        )
+
+
+def _run_lock(name: str) -> Path:
+    return runs_folder() / "locks" / name
+
+
+@contextmanager
+def _holding(lock: Path, seconds: float = 0.2) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(lock, seconds))
+        except BlockingIOError:
+            raise InputError(
+                f"another run is going on in {lock.parent}; stop it, or set another checkpoint.dir"
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot write to {error.filename}: {error.strerror}") from None
+        yield

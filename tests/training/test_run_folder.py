@@ -1,0 +1,181 @@
+"""A run owns its folder, and going back in time forks it."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import pytorch_lightning as pl
+
+import lightning_rl
+from lightning_rl import InputError
+from lightning_rl.data.checkpoint import SECTION, read_checkpoint, write_checkpoint
+from lightning_rl.experiment.comparison.runs import read_runs
+from lightning_rl.tracking import open_client, record
+from tests.support.commands import Command, command
+from tests.support.runs import train
+from tests.support.stores import contents, section, training_runs
+
+SMALL = {
+    "total_steps": 200,
+    "algorithm": {"name": "a2c", "rollout_steps": 5, "lr": 0.05},
+    "network": {"hidden": [4]},
+    "env": {"id": "tests.support.envs:Drift", "num_envs": 4},
+    "eval": {"episodes": 2, "every_steps": 40},
+}
+TRACKED = {"tracking": {"enabled": True}}
+ENDLESS = ["fit", "algorithm.name=a2c", "env.id=CartPole-v1", "total_steps=1e9", "eval.episodes=0"]
+
+
+def early_and_whole(*configs):
+    """A finished run, with a copy of its checkpoint at step 80 in `early.ckpt`."""
+    stopped = train(SMALL, *configs, stop_at=60).result
+    shutil.copy(stopped.last_checkpoint, "early.ckpt")
+    return train(resume=stopped.last_checkpoint).result
+
+
+@pytest.mark.parametrize("is_tracked", [True, False])
+@pytest.mark.parametrize(("first", "then"), [(None, None), (None, "b"), ("a", "a"), ("a", "b")])
+def test_an_earlier_checkpoint_forks_and_leaves_the_run_as_it_was(first, then, is_tracked, caplog):
+    parent = early_and_whole({"tracking": {"enabled": is_tracked}, "checkpoint": {"dir": first}})
+    before = contents(".", "*.ckpt")
+    child = train(resume="early.ckpt", checkpoint={"dir": then}, algorithm={"lr": 0.01}).result
+    assert contents(".", "*.ckpt").items() > before.items()
+    assert "as a fork" in caplog.text
+    parents, childs = (section(x.last_checkpoint)["run"] for x in (parent, child))
+    assert childs["parent"] == {"key": parents["key"], "run_id": parent.run_id, "env_steps": 80}
+    assert section(child.best_checkpoint)["run"]["key"] == childs["key"] != parents["key"]
+
+    for run in (child, parent):  # each goes on as itself
+        longer = train(resume=run.last_checkpoint, total_steps=240).result
+        assert (longer.run_id, longer.last_checkpoint) == (run.run_id, run.last_checkpoint)
+
+
+def test_a_fork_names_its_parent_in_mlflow_and_its_curve_begins_with_the_parents():
+    parent = early_and_whole(TRACKED)
+    child = train(resume="early.ckpt", algorithm={"lr": 0.01}).result
+    first, second = training_runs()
+    assert [run.info.run_id for run in (first, second)] == [parent.run_id, child.run_id]
+    tags = second.data.tags
+    assert tags[record.FORKED_FROM_TAG] == tags["mlflow.parentRunId"] == parent.run_id
+    assert (tags[record.FORKED_AT_TAG], second.data.params["algorithm.lr"]) == ("80", "0.01")
+    assert not any(tag.startswith("resumed.") for tag in first.data.tags)
+    curves, _ = read_runs(open_client(None), ["lightning_rl"], "eval/return_mean", "")
+    assert curves[0].steps.tolist() == curves[1].steps.tolist()
+    assert curves[0].values[0] == curves[1].values[0]
+
+
+def test_a_branch_that_went_further_elsewhere_does_not_replace_the_run():
+    train(SMALL, checkpoint={"dir": "saved"}, stop_at=60)
+    shutil.move("saved", "away")
+    shutil.copytree("away", "other")
+    train(resume="other", checkpoint={"dir": "other"}, total_steps=400, algorithm={"lr": 0.01})
+    train(resume="away", checkpoint={"dir": "away"})
+    before = contents("away")
+    train(resume="other", checkpoint={"dir": "away"}, total_steps=440)
+    assert contents("away").items() > before.items()
+
+
+@pytest.mark.parametrize(
+    ("folder", "uri"), [(".", "sqlite:///db/mlflow.db"), ("work", "sqlite:///../db/mlflow.db")]
+)
+def test_a_copy_of_a_project_whose_store_is_elsewhere_in_it_writes_into_the_copy(
+    folder, uri, tmp_path, monkeypatch
+):
+    (tmp_path / "original" / folder).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "original" / folder)
+    stopped = train(SMALL, TRACKED, tracking={"uri": uri}, stop_at=60).result
+    shutil.copytree(tmp_path / "original", tmp_path / "copy")
+    before = contents(tmp_path / "original")
+    monkeypatch.chdir(tmp_path / "copy" / folder)
+    resumed = lightning_rl.fit(overrides=[f"tracking.uri={uri}"], resume=stopped.run_id)
+    new = train(SMALL, TRACKED, tracking={"uri": uri}).result
+    assert resumed.run_id == stopped.run_id
+    assert all(Path(x.last_checkpoint).is_relative_to(Path.cwd()) for x in (resumed, new))
+    assert contents(tmp_path / "original") == before
+
+
+def test_a_second_run_is_refused_while_the_first_has_yet_to_save():
+    class SecondRun(pl.Callback):
+        def on_train_start(self, trainer, algorithm):
+            refused.append(command(*ENDLESS, "checkpoint.dir=saved"))
+
+    refused = []
+    train(SMALL, checkpoint={"dir": "saved"}, callbacks=[SecondRun()])
+    assert refused[0].status == 2
+    assert "another run is going on" in refused[0].stderr
+    assert not Path("mlflow.db").exists()
+    assert sorted(path.name for path in Path("saved").iterdir()) == ["best.ckpt", "last.ckpt"]
+
+
+def test_a_second_resume_of_a_live_run_is_refused_and_touches_nothing(tmp_path, monkeypatch):
+    def saved():
+        return list(Path().glob("mlruns/*/*/artifacts/checkpoints/last.ckpt"))
+
+    uri = f"sqlite:///{tmp_path}/mlflow.db"
+    with Command(*ENDLESS, "checkpoint.every_steps=400", f"tracking.uri={uri}") as live:
+        live.wait_for(saved)
+        last, (run,) = saved()[0].resolve(), training_runs()
+        copy = shutil.copy(last, tmp_path / "copy.ckpt")
+        (being_written := last.with_name(".partial-0.ckpt")).touch()
+        (tmp_path / "elsewhere").mkdir()
+        for folder in (tmp_path, tmp_path / "elsewhere"):
+            monkeypatch.chdir(folder)
+            for reference in (last, copy, run.info.run_id):
+                for more in ([], ["checkpoint.dir=new"]):
+                    with pytest.raises(InputError, match="still going on"):
+                        lightning_rl.fit(None, [f"tracking.uri={uri}", *more], resume=reference)
+        assert being_written.exists()
+        (after,) = training_runs(uri)
+        assert after.info.status == "RUNNING"
+        assert record.attempts(after.data.tags) == record.attempts(run.data.tags)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"activation": "relu"}),
+        ({}, {"input_range": {"low": 0, "high": 2}}),
+        ({"input_range": {"low": 0, "high": 1}}, {"input_range": {"low": 0, "high": 2}}),
+        ({"kind": "spiking"}, {"spiking": {"reset": "subtract"}}),
+    ],
+    ids=str,
+)
+def test_a_network_of_the_same_shapes_and_another_meaning_is_refused(before, after):
+    stopped = train(SMALL, network=before, stop_at=0).result
+    with pytest.raises(InputError, match=rf"network\.{next(iter(after))}.* cannot change"):
+        train(resume=stopped.last_checkpoint, network=after)
+
+
+def test_the_best_is_chosen_afresh_on_another_env_and_the_old_one_is_kept():
+    config = SMALL | {"env": {"id": "tests.support.envs:Probe", "kwargs": {"length": 9}}}
+    first = train(config, TRACKED).result
+    old = Path(first.best_checkpoint).read_bytes()
+    poorer = {"env": {"kwargs": {"length": 2}}}
+    untrained = train(poorer, resume=first.last_checkpoint).result
+    assert (untrained.best_checkpoint, untrained.eval_return_mean) == (None, None)
+    best = train(poorer, resume=first.last_checkpoint, total_steps=280).result.best_checkpoint
+    assert section(best)["metrics"]["eval/return_mean"] == 2
+    assert Path(best).with_name("best-v1.ckpt").read_bytes() == old
+
+
+def test_a_run_killed_between_writing_its_last_and_its_best_gets_that_best_back():
+    class Stop(pl.Callback):
+        def on_validation_start(self, trainer, algorithm):
+            if algorithm.env_steps == 200:
+                shutil.copy("saved/best.ckpt", "earlier.ckpt")
+
+    ties = {"env": {"id": "tests.support.envs:Probe"}, "checkpoint": {"dir": "saved"}}
+    train(SMALL, ties, callbacks=[Stop()])
+    shutil.copy("earlier.ckpt", "saved/best.ckpt")
+    assert section(train(resume="saved").result.best_checkpoint)["env_steps"] == 200
+
+
+def test_checkpoints_of_the_first_release_fork_too():
+    parent = early_and_whole(TRACKED)
+    for path in (Path("early.ckpt"), Path(parent.last_checkpoint)):
+        checkpoint = read_checkpoint(path)
+        run = checkpoint[SECTION]["run"]
+        checkpoint[SECTION]["run"] = {name: run[name] for name in ("key", "run_id")}
+        write_checkpoint(checkpoint, path)
+    assert train(resume="early.ckpt").result.run_id != parent.run_id
+    assert train(resume=parent.run_id, total_steps=240).result.run_id == parent.run_id
