@@ -209,9 +209,14 @@ class EnvStepModule(pl.LightningModule):
             precision.convert_input = _unchanged  # type: ignore[method-assign]
 
     def train_dataloader(self) -> Rollouts:
-        remaining = max(self.total_steps - self.env_steps, 0)
+        remaining = max(self.total_steps - self.env_steps, self._lacks_last_evaluation)
         count = math.ceil(remaining / self.fewest_steps_per_rollout())
         return Rollouts(self._next_rollout, 2 * count if self.may_skip_steps else count)
+
+    @property
+    def _lacks_last_evaluation(self) -> bool:
+        """Whether the run was saved between its last update and the end of that evaluation."""
+        return self.finished and self.is_evaluation_due and bool(self.trainer.limit_val_batches)
 
     def _next_rollout(self) -> Any:
         self._show_lightning_the_step()
@@ -235,6 +240,10 @@ class EnvStepModule(pl.LightningModule):
     def on_train_start(self) -> None:
         self._clock = time.perf_counter()
         self._last_report = (self.env_steps, self.train_seconds)
+        if self._lacks_last_evaluation:
+            with torch.no_grad():
+                self.validation_step(0)
+            self.trainer.should_stop = True
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self._steps_before = self.env_steps

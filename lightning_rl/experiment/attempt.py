@@ -23,7 +23,7 @@ from lightning_rl.tracking import RunLogger
 from lightning_rl.tracking.lineage import LAST, Identity
 from lightning_rl.tracking.record import check_is_text, flatten, public
 from lightning_rl.training import slurm
-from lightning_rl.training.best import Scores, evaluation_scores
+from lightning_rl.training.best import Scores
 from lightning_rl.training.checkpointing import AtomicCheckpointIO, Checkpointer, best_scores
 from lightning_rl.training.cluster import OwnLaunch
 from lightning_rl.training.ddp import RolloutDDP, own_process_group
@@ -123,9 +123,8 @@ class Attempt:
             checkpoint = self._io.resumed = in_memory(saved.checkpoint, self._trainer.global_rank)
             self._best = best_scores(checkpoint)
             if resuming.task_has_changed(config, saved):
-                self._best, metrics = None, checkpoint[SECTION]["metrics"]
-                for name in evaluation_scores(metrics):
-                    del metrics[name]
+                self._best = None
+                resuming.forget_evaluations(checkpoint[SECTION], config.total_steps)
         if given:
             given.checkpoint = {}  # or its file would stay mapped
         return description

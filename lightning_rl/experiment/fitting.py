@@ -100,7 +100,8 @@ def run(
             with failure_shared():
                 algorithm = build_algorithm(config)
             with restored_environment():
-                attempt = Attempt(config, algorithm, list(callbacks), signals)
+                with failure_shared():
+                    attempt = Attempt(config, algorithm, list(callbacks), signals)
                 attempt.run(saved)
         except SettingError as error:
             raise config.blame(error) from None

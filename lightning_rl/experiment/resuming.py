@@ -16,6 +16,7 @@ from lightning_rl.tracking.lineage import LAST, Identity
 from lightning_rl.tracking.lookup import checkpoint_of_run
 from lightning_rl.tracking.record import flatten, public
 from lightning_rl.tracking.uri import tracking_uri
+from lightning_rl.training.best import evaluation_scores
 from lightning_rl.training.run_folder import Origin
 from lightning_rl.training.slurm import Bookmark
 
@@ -77,6 +78,13 @@ def task_has_changed(config: Config, saved: SavedRun) -> bool:
     # A key that nobody gave and the checkpoint lacks is a later release's, at its default.
     keys = before.keys() | (now.keys() & given.keys())
     return any(before.get(key) != now.get(key) for key in keys if not _SAME_TASK.fullmatch(key))
+
+
+def forget_evaluations(section: dict[str, Any], total_steps: int) -> None:
+    for name in evaluation_scores(section["metrics"]):
+        del section["metrics"][name]
+    if section["env_steps"] >= total_steps:  # so that the finished run is evaluated once more
+        section["evaluated_at"] = 0
 
 
 def check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:

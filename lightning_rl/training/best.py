@@ -8,6 +8,7 @@ from typing import Any
 
 from lightning_rl.data.checkpoint import SECTION, peek_section, read_checkpoint, write_checkpoint
 from lightning_rl.errors import InputError
+from lightning_rl.files import copy_whole
 from lightning_rl.tracking import RunLogger
 from lightning_rl.tracking.lineage import BEST, Identity
 from lightning_rl.training.run_folder import set_aside
@@ -32,9 +33,14 @@ def restore_best(
         there = Identity.in_file(found)
         if there and holder.key == identity.key and holder.position == there.position:
             return scores
+    if resumed_from and not (found or holder) and (stored := run.fetch_best(identity.run_id)):
+        copy_whole(stored, target)  # to be set aside, since the next best replaces it in the store
+        holder = Identity.in_file(target)
     is_outdone = found and holder and identity.has_reached(holder.position)
     if target.exists() and not is_outdone:
-        run.log_file(set_aside(target), "checkpoints")
+        kept = set_aside(target)
+        if holder and holder.key == identity.key:
+            run.log_file(kept, "checkpoints")
     if found is None:
         return scores if run.is_cut_off else None  # the store may have it
     try:

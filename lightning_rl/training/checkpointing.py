@@ -103,6 +103,9 @@ class Checkpointer(pl.callbacks.Checkpoint):
         trainer.should_stop = bool(module.ranks.total(trainer.should_stop))
         if trainer.sanity_checking or module.evaluated_at != module.env_steps:
             return
+        self._save_evaluated(trainer, module)
+
+    def _save_evaluated(self, trainer: pl.Trainer, module: Algorithm) -> None:
         scores = evaluation_scores(module.latest)
         is_best = self._best is None or module.is_better(scores, self._best)
         if is_best:
@@ -110,7 +113,9 @@ class Checkpointer(pl.callbacks.Checkpoint):
         self._save(trainer, module, is_best)
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
-        if self._saved_at != (module.env_steps, module.evaluated_at):
+        if self._saved_at is None and module.finished and module.evaluated_at == module.env_steps:
+            self._save_evaluated(trainer, module)  # all that this attempt had left to do
+        elif self._saved_at != (module.env_steps, module.evaluated_at):
             self._save(trainer, module)
 
     def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:

@@ -21,6 +21,10 @@ OWN_RANK = "LIGHTNING_RL_OWN_RANK"  # set in the ranks that `fit` starts
 _RENDEZVOUS = {"MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE"}
 
 
+class WrongLayout(SettingError):
+    """The processes that were started are not those that the config asks for."""
+
+
 class OwnLaunch(LightningEnvironment):
     """`fit` starts this machine's other ranks. Lightning is told that they exist already."""
 
@@ -77,7 +81,7 @@ def choose_environment(
         advice = (
             "--nproc-per-node and --nnodes" if is_torchrun else "its processes a node and nodes"
         )
-        raise SettingError(
+        raise WrongLayout(
             "trainer.devices",
             f"{name} started {started} processes, but trainer.devices x trainer.num_nodes is "
             f"{wanted}; set them to {advice}",
@@ -104,7 +108,7 @@ def _check_can_launch(devices: int, nodes: int) -> None:
 
 
 def _sbatch_flags(problem: str, devices: int, nodes: int, other_way: str = "") -> SettingError:
-    return SettingError(
+    return WrongLayout(
         "trainer.devices",
         f"{problem}, but the config has trainer.num_nodes={nodes} and trainer.devices={devices}; "
         f"use sbatch --nodes={nodes} --ntasks-per-node={devices} and srun{other_way}",

@@ -15,7 +15,12 @@ import torch.distributed as dist
 from pytorch_lightning.plugins.environments import ClusterEnvironment
 
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.training.cluster import OwnLaunch, external_launcher, restored_environment
+from lightning_rl.training.cluster import (
+    OwnLaunch,
+    WrongLayout,
+    external_launcher,
+    restored_environment,
+)
 
 _SECONDS_TO_MEET = 600.0  # imports from a shared disk can take minutes
 _SECONDS_FOR_BAD_NEWS = 20.0
@@ -102,6 +107,8 @@ def failure_shared() -> Iterator[None]:
     """For what comes before the first `Peers.agreeing`, at which the others will be waiting."""
     try:
         yield
+    except WrongLayout:
+        raise  # which each finds for itself, and under which they may have no way to meet
     except (Exception, SystemExit) as error:
         with restored_environment():
             if cluster := external_launcher():

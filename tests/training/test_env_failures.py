@@ -86,6 +86,18 @@ def test_a_late_failure_is_saved_and_named_and_a_resume_gets_past_it(fault, says
     assert [run.info.status for run in training_runs()] == ["FINISHED"]
 
 
+def test_a_run_that_failed_in_its_last_evaluation_is_only_evaluated_on_resume():
+    env = {"id": "trap.py:Trap", "num_envs": 2, "kwargs": {"at": 5}}
+    config = {"algorithm": {"name": "a2c"}, "env": env, "eval": {"episodes": 4, "num_envs": 1}}
+    with pytest.raises(ZeroDivisionError):
+        train(config, total_steps=10, checkpoint={"dir": "saved"})
+    before = weights(LAST)
+    next(Path().glob("fatal-*")).rename("fatal-never")
+    run = train(resume=LAST)
+    assert [step for step, _ in run.logged("eval/return_mean")] == [10]
+    assert differing(weights(run.result.best_checkpoint), before) == []
+
+
 def test_a_plug_in_that_exits_as_it_is_imported_is_a_failure(capsys):
     Path("trap.py").write_text("raise SystemExit(0)")
     assert main(FIT) == 1

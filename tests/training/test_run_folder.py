@@ -151,10 +151,12 @@ def test_the_best_is_chosen_afresh_on_another_env_and_the_old_one_is_kept():
     first = train(config, TRACKED).result
     old = Path(first.best_checkpoint).read_bytes()
     poorer = {"env": {"kwargs": {"length": 2}}}
+    poorest = {"env": {"kwargs": {"length": 1}}}
     untrained = train(poorer, resume=first.last_checkpoint).result
-    assert (untrained.best_checkpoint, untrained.eval_return_mean) == (None, None)
-    best = train(poorer, resume=first.last_checkpoint, total_steps=280).result.best_checkpoint
-    assert section(best)["metrics"]["eval/return_mean"] == 2
+    assert (untrained.env_steps, untrained.eval_return_mean) == (200, 2)
+    assert section(untrained.best_checkpoint)["config"]["env"]["kwargs"] == {"length": 2}
+    best = train(poorest, resume=first.last_checkpoint, total_steps=280).result.best_checkpoint
+    assert section(best)["metrics"]["eval/return_mean"] == 1
     assert Path(best).with_name("best-v1.ckpt").read_bytes() == old
 
 

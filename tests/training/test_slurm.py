@@ -24,7 +24,7 @@ from tests.support.stores import section, training_runs, weights
 ROOT = Path(__file__).parents[2]
 LOCAL_SLURM = runpy.run_path(str(ROOT / "scripts/local_slurm.py"))
 OBSTACLE = LOCAL_SLURM["obstacle"]()
-pytestmark = pytest.mark.skipif(OBSTACLE is not None, reason=str(OBSTACLE))
+pytestmark = [pytest.mark.slurm, pytest.mark.skipif(OBSTACLE is not None, reason=str(OBSTACLE))]
 
 ENV = """
 import os, time
