@@ -142,6 +142,6 @@ class LossGate(FullPrecisionModule):
         self.count.add_(1)
         is_due = self.count % self.window == 0
         has_settled = self.is_open[:-1] & (self.total / self.window < self.thresholds)
-        self.is_open[1:] |= is_due & has_settled
+        self.is_open[1:].bitwise_or_(is_due & has_settled)
         self.total.mul_(~is_due)
         return self.is_open

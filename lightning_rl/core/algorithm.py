@@ -70,6 +70,12 @@ class Algorithm(EnvStepModule):
     wrappers: ClassVar[dict[str, Callable[[type], type]]] = {}
     policy: Policy
     optimization: Optimization
+    _keywords: dict[str, Any]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        self = super().__new__(cls)
+        vars(self)["_keywords"] = keywords  # a subclass's own too, for making others like it
+        return self
 
     def __init__(
         self,
@@ -315,9 +321,15 @@ class Algorithm(EnvStepModule):
         self.optimization = Optimization(
             self, optimizers, self.trainer.lr_scheduler_configs, self.fast_path
         )
+        if (names := self.optimization.untrained(self.policy)) and self.ranks.index == 0:
+            logger.warning(
+                "%s is in no optimiser of configure_optimizers; add it, or freeze it", names[0]
+            )
 
     def on_train_start(self) -> None:
         self.begin(self.seed, self._resumed.get("local"), is_resumed=bool(self._resumed))
+        if self._resumed:
+            self.count_step(self._resumed_gradient_steps - self.global_step)
         self._resumed = {}
         if self.ranks.index == 0:
             self._warn()
@@ -388,6 +400,7 @@ class Algorithm(EnvStepModule):
         self.env_steps, self.train_seconds = saved["env_steps"], saved["train_seconds"]
         self.evaluated_at, self.latest = saved["evaluated_at"], dict(saved["metrics"])
         self._is_new_run = False
+        self._resumed_gradient_steps = checkpoint.get("global_step", 0)
         self.upgrade_checkpoint(checkpoint)
 
     @classmethod

@@ -12,7 +12,7 @@ ESSENTIAL_HOOKS = (
     *("on_train_start", "on_train_batch_start", "on_train_batch_end", "on_train_end"),
     *("on_save_checkpoint", "on_load_checkpoint"),
 )
-ALIASES = {"descend": "gradient_step"}  # released name: usual name
+ALIASES = {"descend": "gradient_step", "judge": "action_values"}  # released name: usual name
 
 
 def is_ours(definition: Any) -> bool:
@@ -62,7 +62,8 @@ def _followed_by_ours(override: Callable[..., Any], name: str) -> Callable[..., 
 def link_aliases(cls: type) -> None:
     """Make an override of a method under either of its names an override of both."""
     for names in ALIASES.items():
-        if len({getattr(cls, name, None) for name in names}) > 1:
+        methods = {getattr(cls, name, None) for name in names}
+        if len(methods) > 1 and None not in methods:
             nearest = next(vars(x)[name] for x in cls.__mro__ for name in names if name in vars(x))
             for name in names:
                 setattr(cls, name, nearest)

@@ -169,11 +169,11 @@ class EnvStepModule(pl.LightningModule):
                 "were, so try a lower algorithm.lr, or normalising them"
             )
 
-    def count_step(self) -> None:
+    def count_step(self, count: int = 1) -> None:
         """Tell Lightning of a step that bypassed it, or its `ModelCheckpoint` would never save."""
         if self._trainer is not None:
             loop = self._trainer.fit_loop.epoch_loop.manual_optimization
-            loop.optim_step_progress.increment_completed()
+            loop.optim_step_progress.total.completed += count
 
     def configure_callbacks(self) -> list[pl.Callback]:
         """None. This is the only hook that every rank runs before the callbacks' `setup`.

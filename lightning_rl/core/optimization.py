@@ -3,6 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning as pl
@@ -10,7 +11,7 @@ import torch
 from pytorch_lightning.core.optimizer import _configure_optimizers, _configure_schedulers_manual_opt
 from pytorch_lightning.plugins import DoublePrecision, HalfPrecision, MixedPrecision, Precision
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_rl.core.capture import is_recording, live
@@ -60,6 +61,13 @@ class Optimization:
         # Without the fast path, several ranks leave the averaging to DDP's own buckets.
         self._uses_lightning = bool(self.listener) or (module.ranks.size > 1 and not fast_path)
 
+    def untrained(self, known: nn.Module) -> list[str]:
+        """The trainable parameters, beyond those of `known`, that no optimiser has."""
+        held = {*_weights_of(*self.optimizers), *known.parameters()}
+        return [
+            name for name, p in self.module.named_parameters() if p.requires_grad and p not in held
+        ]
+
     def _find_listener(self) -> str | None:
         module, trainer = self.module, self.module.trainer
         strategy, precision = trainer.strategy, trainer.precision_plugin
@@ -96,6 +104,8 @@ class Optimization:
             gradients = [p.grad for p in _weights_of(optimizer)]
             if max_norm is not None or max_value is not None:
                 gradients = self._clipped(gradients, max_norm, max_value)
+                if is_recording():  # in which `_apply` is not called
+                    _assign(optimizer, gradients)
             self._apply(optimizer, gradients, max_norm is None and max_value is None)
 
     def _backward(self, loss: Tensor, optimizers: list[Optimizer]) -> None:
@@ -115,7 +125,7 @@ class Optimization:
             list(zip(_weights_of(*optimizers), gradients, strict=True)),
         )
         parts = [torch.zeros_like(p) if gradient is None else gradient for p, gradient in pairs]
-        used = parts[0].new_tensor([gradient is not None for gradient in gradients])
+        used = _flags(tuple(x is not None for x in gradients), parts[0].dtype, parts[0].device)
         flat = torch._utils._flatten_dense_tensors([*parts, used])
         ranks.sum_in_place(flat)
         *means, used = torch._utils._unflatten_dense_tensors(flat.div_(ranks.size), [*parts, used])
@@ -153,8 +163,7 @@ class Optimization:
     def _apply(self, optimizer: Optimizer, gradients: list[Any], lacks_norm: bool) -> None:
         """The optimiser's own `step`, which no replay stands in for."""
         module = self.module
-        for parameter, gradient in zip(_weights_of(optimizer), gradients, strict=True):
-            parameter.grad = gradient
+        _assign(optimizer, gradients)
         if lacks_norm and module.is_reporting:
             dense = [x.to_dense() for x in gradients if x is not None]
             module.metrics.add("norm/gradient", torch.nn.utils.get_total_norm(dense))
@@ -186,6 +195,16 @@ class Optimization:
 
 def _weights_of(*optimizers: Optimizer) -> list[Tensor]:
     return [p for x in optimizers for group in x.param_groups for p in group["params"]]
+
+
+def _assign(optimizer: Optimizer, gradients: list[Any]) -> None:
+    for parameter, gradient in zip(_weights_of(optimizer), gradients, strict=True):
+        parameter.grad = gradient
+
+
+@cache
+def _flags(values: tuple[bool, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=dtype, device=device)  # once, as sending it waits for a GPU
 
 
 def parse_optimizers(configured: Any) -> tuple[list[Optimizer], list[Any]]:

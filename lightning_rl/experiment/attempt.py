@@ -46,6 +46,7 @@ class Attempt:
         algorithm: Algorithm,
         callbacks: list[pl.Callback],
         signals: StopSignals,
+        was_on_gpu: bool,
     ) -> None:
         self._config, self._algorithm, self._signals = config, algorithm, signals
         self._callbacks = callbacks
@@ -54,7 +55,9 @@ class Attempt:
         self._checkpointer = Checkpointer(config.checkpoint, stored, self.logger, signals)
         self._io = AtomicCheckpointIO()
         callbacks = [*callbacks, self._checkpointer]
-        self._trainer = make_trainer(config.trainer, algorithm, self.logger, callbacks, [self._io])
+        self._trainer = make_trainer(
+            config.trainer, algorithm, self.logger, callbacks, [self._io], was_on_gpu
+        )
         self._cluster = getattr(self._trainer.strategy, "cluster_environment", None) or OwnLaunch()
         self._status: Literal["FINISHED", "FAILED", "KILLED"] = "FAILED"
         self._bookmark: slurm.Bookmark | None = None

@@ -101,7 +101,8 @@ def run(
                 algorithm = build_algorithm(config)
             with restored_environment():
                 with failure_shared():
-                    attempt = Attempt(config, algorithm, list(callbacks), signals)
+                    was_on_gpu = saved is not None and saved.device == "cuda"
+                    attempt = Attempt(config, algorithm, list(callbacks), signals, was_on_gpu)
                 attempt.run(saved)
         except SettingError as error:
             raise config.blame(error) from None

@@ -22,6 +22,11 @@ class SavedRun:
     def config(self) -> dict[str, Any]:
         return self.checkpoint[SECTION]["config"]
 
+    @property
+    def device(self) -> str | None:
+        """The kind that it was trained on."""
+        return (self.checkpoint[SECTION].get("local") or {}).get("device")
+
 
 def open_saved(
     reference: str | Path,

@@ -31,7 +31,8 @@ def _steps(plan: Plan, op: Op) -> list[Step]:
         call, value = partial(op.function, *op.args[:-1], **op.kwargs), plan.tensor(refs[0])
         read = (value.numpy() if value.dtype in NUMPY_TYPES else value).item
         return [lambda: call(read())]
-    if op.is_live or len(places) != 1 or not {ref.dtype for ref in refs} <= NUMPY_TYPES:
+    has_out = not op.is_live and any(x.is_out for x in op.function._schema.arguments)
+    if op.is_live or has_out or len(places) != 1 or not {ref.dtype for ref in refs} <= NUMPY_TYPES:
         return [plan.torch_step(op)]
 
     def array(ref: Ref) -> np.ndarray:

@@ -1,9 +1,13 @@
 """The CUDA back end: each stretch between live calls is launched as one graph."""
 
+from functools import cache
+from typing import Any
+
 import torch
 
 from lightning_rl.fastpath.plan import Plan, Step, Steps
 from lightning_rl.fastpath.tape import CannotCapture, Op
+from lightning_rl.fastpath.watching import collection_off
 
 DEVICE = "cuda"
 _WARM_UP_RUNS = 3  # in which cuBLAS and cuDNN choose their kernels and claim their workspaces
@@ -35,11 +39,17 @@ def _devices(plan: Plan, op: Op) -> set[str]:
     return {plan.tensor(ref).device.type for ref in changing + op.makes}
 
 
+@cache
+def _side_stream(device: int) -> Any:
+    """One for all graphs, as cuBLAS claims a workspace on each stream."""
+    return torch.cuda.Stream(device)
+
+
 class _Graph:
     def __init__(self, steps: list[Step], generators: set[torch.Generator]) -> None:
         self._steps = steps  # they hold the tensors whose addresses the graph keeps
         self._graph = torch.cuda.CUDAGraph()
-        side = torch.cuda.Stream()
+        side = _side_stream(torch.cuda.current_device())
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for step in steps * _WARM_UP_RUNS:
@@ -48,7 +58,9 @@ class _Graph:
         for generator in generators:
             self._graph.register_generator_state(generator)
         # Other threads, such as NCCL's watchdog, go on calling CUDA meanwhile.
-        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+        capturing = torch.cuda.graph(self._graph, capture_error_mode="thread_local")
+        # A failure must not leave torch on the capturing stream, nor a finaliser free a graph.
+        with torch.cuda.stream(torch.cuda.current_stream()), collection_off(), capturing:
             for step in steps:
                 step()
 

@@ -3,6 +3,7 @@
 import functools
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -165,9 +166,7 @@ class Tape(TorchDispatchMode):
             func = aten.clone.default
         written, depends_on_values, is_random = _facts(func)
         if depends_on_values and not _is_plain_indexing(func, args):
-            raise CannotCapture(
-                f"what runs depends on the values in a tensor ({func.overloadpacket.__name__})"
-            )
+            raise CannotCapture(f"{_caller()} depends on the values in a tensor")
         op = Op(func, replace(Tensor, self.ref, args), replace(Tensor, self.ref, kwargs), [])
         op.reads = refs_in((op.args, op.kwargs))
         op.writes = refs_in([op.args[i] if i < len(args) else op.kwargs[x] for i, x in written])
@@ -180,6 +179,13 @@ class Tape(TorchDispatchMode):
         op.makes = [ref for ref in refs_in(op.result) if ref.storage >= known]
         self.ops.append(op)
         return result
+
+
+def _caller() -> str:
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    machinery = (__name__, "torch._", "torch.utils")
+    outside = (x for x in frames if not x.f_globals.get("__name__", "").startswith(machinery))
+    return next(outside).f_code.co_qualname
 
 
 @contextmanager

@@ -43,6 +43,7 @@ _REPLACED = {
 _STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
 _PRECISIONS = ("32", "32-true", "64", "64-true", "bf16", "bf16-mixed", "bf16-true")
 _PARAMETERS_WORTH_THREADS = 500_000
+_PARAMETERS_WORTH_A_GPU, _ENVS_WORTH_A_GPU = 50_000, 256
 
 
 def make_trainer(
@@ -51,15 +52,17 @@ def make_trainer(
     logger: Any,
     callbacks: list[pl.Callback],
     plugins: list[Any],
+    was_on_gpu: bool = False,
 ) -> pl.Trainer:
-    """`arguments` are the `trainer` section of a config."""
+    """`arguments` are the `trainer` section of a config. A resumed run may have been on a GPU."""
     arguments = _checked(arguments)
     callbacks = [*_build(arguments, "callbacks"), *callbacks]
     plugins = [*_build(arguments, "plugins"), *plugins]
     if arguments.pop("enable_progress_bar", True) is not False:
         callbacks.append(EnvStepProgress())
     if arguments["accelerator"] == "auto":  # Apple's MPS has no doubles, which statistics need
-        arguments["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+        is_wanted = arguments["devices"] != 1 or _is_worth_a_gpu(algorithm) or was_on_gpu
+        arguments["accelerator"] = "cuda" if is_wanted and torch.cuda.is_available() else "cpu"
     given = next((x for x in plugins if isinstance(x, ClusterEnvironment)), None)
     nodes, devices = arguments.get("num_nodes", 1), count_devices(arguments)
     cluster = choose_environment(devices, nodes, given)
@@ -82,6 +85,12 @@ def make_trainer(
         max_epochs=-1,
         enable_progress_bar=False,
     )
+
+
+def _is_worth_a_gpu(algorithm: Algorithm) -> bool:
+    """A small network's step on a few envs takes less time than a trip to the device."""
+    size = sum(p.numel() for p in algorithm.policy.parameters())
+    return size >= _PARAMETERS_WORTH_A_GPU or algorithm.env.num_envs >= _ENVS_WORTH_A_GPU
 
 
 def count_devices(arguments: dict[str, Any]) -> int:

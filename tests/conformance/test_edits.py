@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import lightning_rl
-from lightning_rl.algorithms import A2C, DQN, PICO, PPO, LexicographicDQN
+from lightning_rl.algorithms import A2C, DQN, PICO, PPO, SAC, LexicographicDQN
 from lightning_rl.algorithms.dqn.variants import Plain
 from lightning_rl.core.off_policy.critics import QActorCritic
 from lightning_rl.functional import losses, returns
@@ -190,17 +190,30 @@ def test_a_counter_in_a_users_loss_counts_every_call_and_one_line_names_it(case,
     assert "counting_loss" in run.result.fast_path
 
 
-def test_a_schedule_written_into_the_source_is_followed(monkeypatch):
+@pytest.mark.parametrize(
+    ("switch", "reason"),
+    [("self.progress < 0.1", "keeps changing"), ("self.global_step < 2", "global_step")],
+)
+def test_a_schedule_written_into_the_source_is_followed(switch, reason, monkeypatch):
     config = {"algorithm": {"name": "a2c"}, "env": "CartPole-v1", "total_steps": 800}
     edit(
         monkeypatch,
         A2C.loss,
         "batch.mean(value_loss(",
-        "(self.progress < 0.1) * batch.mean(value_loss(",
+        f"({switch}) * batch.mean(value_loss(",
     )
     run = train(config)
-    assert "keeps changing" in run.result.fast_path
+    assert reason in run.result.fast_path
     assert distance(run, train(config, fast_path=False)) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["judge", "action_values"])
+def test_a_renamed_method_is_overridden_under_either_name(name):
+    calls = []
+    mine = type("Mine", (SAC,), {name: lambda *args: calls.append(1) or getattr(SAC, name)(*args)})
+    settings = {"class_path": mine, "learning_starts": 8, "batch_size": 4}
+    run = train(algorithm=settings, env="Pendulum-v1", total_steps=8, network={"hidden": [4]})
+    assert len(calls) == run.algorithm.global_step > 0
 
 
 def test_rollout_extras_reach_each_minibatch_beside_their_own_steps():

@@ -15,6 +15,7 @@ from torch.optim import lr_scheduler
 from lightning_rl import InputError
 from lightning_rl.algorithms import A2C, DQN, PICO, PPO, SAC
 from lightning_rl.core.hooks import ESSENTIAL_HOOKS
+from lightning_rl.training import trainer as trainers
 from tests.algorithms.test_pico import TINY
 from tests.support.cases import every_case
 from tests.support.envs import Drift
@@ -317,6 +318,65 @@ def test_loading_takes_changes_and_refuses_another_algorithms_checkpoint(monkeyp
         SAC.load_from_checkpoint(run.result.last_checkpoint)
     with pytest.raises(InputError, match=r"eval\.episodes is 0"):
         trainer().validate(model)
+
+
+def test_a_step_taken_by_hand_is_never_replayed():
+    class ByHand(A2C):
+        capturable = True
+
+        def step(self, loss):
+            optimizer = self.optimizers()
+            optimizer.zero_grad()
+            self.manual_backward(loss)
+            optimizer.step()
+
+    config = {"algorithm": {"class_path": ByHand}, "env": "CartPole-v1", "total_steps": 400}
+    run = train(config)
+    assert "ByHand.step uses Lightning's optimizers" in run.result.fast_path
+    torch.testing.assert_close(run.weights, train(config, fast_path=False).weights)
+
+
+def test_an_added_module_that_a_users_optimiser_leaves_out_is_named(caplog):
+    class Forgetful(with_auxiliary(A2C)):
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.policy.parameters())
+
+    trainer().fit(Forgetful("CartPole-v1", 40, eval={"episodes": 0}))
+    assert "auxiliary.weight is in no optimiser" in caplog.text
+
+
+def test_clients_get_a_subclasss_own_arguments_and_changes_to_the_global_model():
+    class Mine(DQN):
+        def __init__(self, *args, bonus=0, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.bonus = bonus
+
+        def on_train_batch_end(self, *_):
+            self.policy.q.readout.requires_grad_(False)
+            self.optimizers().param_groups[0]["lr"] = 0.5
+
+    model = Mine("CartPole-v1", 128, bonus=3, federation={"clients": 2}, eval={"episodes": 0})
+    trainer().fit(model)
+    for learner in (client.learner for client in model.server.clients):
+        assert (learner.bonus, learner.optimizer.param_groups[0]["lr"]) == (3, 0.5)
+        assert not learner.policy.q.readout.weight.requires_grad
+
+
+def test_global_step_goes_on_after_a_resume():
+    stopped = train(algorithm={"name": "a2c"}, env="CartPole-v1", total_steps=400, stop_at=120)
+    assert train(resume=stopped.result.last_checkpoint).algorithm.global_step == 10
+
+
+@pytest.mark.parametrize(("hidden", "expected"), [(64, "cpu"), (256, "cuda")])
+def test_auto_keeps_a_small_network_off_the_gpu(hidden, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(trainers, "count_devices", lambda arguments: 1)
+    monkeypatch.setattr(trainers, "_trainer", dict)
+    model, section = (
+        PPO("CartPole-v1", network={"hidden": [hidden] * 2}),
+        {"accelerator": "auto", "devices": 1},
+    )
+    assert trainers.make_trainer(section, model, None, [], [])["accelerator"] == expected
 
 
 def test_a_federation_can_be_pickled_and_copied():

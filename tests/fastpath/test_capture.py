@@ -2,10 +2,12 @@
 
 import copy
 import cProfile
+import io
 import logging
 import pickle
 import random
 import signal
+from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,6 +35,7 @@ class Box:
 
 class Scaled(nn.Module):
     capturable = True
+    offset = 0.0
 
     def __init__(self):
         super().__init__()
@@ -41,7 +44,7 @@ class Scaled(nn.Module):
 
     @torch.no_grad()
     def forward(self, x):
-        return self.scale * self.layers(x) + self.options["shift"]
+        return self.scale * self.layers(x) + self.options["shift"] + self.offset
 
 
 def test_nested_arguments_and_results_keep_their_form_and_are_never_written_again():
@@ -49,7 +52,7 @@ def test_nested_arguments_and_results_keep_their_form_and_are_never_written_agai
     first, second = (captured(Box({"a": X + i}), Pair(X, 2)) for i in range(2))
     assert torch.equal(first.first, 2 * X)
     assert torch.equal(second.first, 2 * X + 2)
-    assert second.second == [X, None]
+    torch.testing.assert_close(second.second, [X, None])
     assert torch.equal(captured(Box({"a": X[0]}), Pair(X, 3)).first, 3 * X[0])
     assert captured.obstacle is None
 
@@ -95,13 +98,16 @@ CHANGES = {
     "weight": lambda module: setattr(module.layers[0], "weight", nn.Parameter(X.clone())),
     "storage": lambda module: setattr(module.layers[0].weight, "data", X.clone()),
     "hook": lambda module: module.layers[0].register_forward_hook(lambda *call: -call[2]),
+    "buffer": lambda module: setattr(module.layers[1].running_mean, "data", torch.ones(2)),
+    "default": lambda module: setattr(module, "offset", 1.0),
+    "class": lambda module: setattr(type(module), "offset", 1.0),
     "patch": lambda module: setattr(module.layers[0], "forward", lambda x: x),
 }
 
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_after_the_recording_takes_effect_at_the_next_call(change):
-    module = Scaled().eval()
+    module = type("Own", (Scaled,), {})().eval()
     captured = FastPath().capture(module.forward, is_update=True)
     before = captured(X)
     CHANGES[change](module)
@@ -125,8 +131,14 @@ class Counting:
         self.calls += 1
         return x * self.calls
 
+    def in_class(this, x):
+        type(this).calls += 1
+        return x * this.calls
 
-class Unmarked:
+
+class Unmarked(Counting):
+    """Its parent's promise is not its own."""
+
     calls = 0
 
     def call(self, x):
@@ -138,6 +150,7 @@ class Unmarked:
     ("method", "reason"),
     [
         (Counting().in_attribute, "changes `calls`"),
+        (type("Own", (Counting,), {"calls": 0})().in_class, "changes `calls`"),
         (Unmarked().call, "Unmarked.call is not marked"),
     ],
 )
@@ -148,14 +161,18 @@ def test_a_counter_counts_each_call_once_and_one_line_says_why(method, reason, c
     assert reason in caplog.text
 
 
+HISTORY, LOG = {"a": deque()}, io.StringIO()
 UNSEEN = {
     "values in a tensor": lambda x: x if x.sum() > 0 else -x,
-    "(index)": lambda x: x[x > 0].sum(),
+    "depends on the values": lambda x: x[x > 0].sum(),
     "uses np": lambda x: x * np.float32(2),
     "uses tolist": lambda x: x * x.tolist()[0][0],
     "uses print": lambda x: print(end="") or x,
     "uses random": lambda x: x + 0 * random.random(),
     "uses logging": lambda x: logging.getLogger().debug("") or x,
+    "uses a file": lambda x: x + LOG.write(""),
+    "changes a deque": lambda x: HISTORY["a"].append(1) or x,
+    "by hand": lambda x: x.detach().requires_grad_().sum().backward() or x,
     "in place": lambda x: x.add_(1),
     "sparse": lambda x: x.to_sparse().to_dense(),
 }

@@ -52,8 +52,13 @@ def graphs(monkeypatch):
             yield
 
     monkeypatch.setattr(cuda_graph, "DEVICE", "cpu")
-    stand_ins = {"CUDAGraph": Graph, "graph": capturing, "Stream": Mock, "current_stream": Mock}
-    for name, stand_in in (stand_ins | {"stream": nullcontext}).items():
+    stand_ins = {
+        "CUDAGraph": Graph,
+        "graph": capturing,
+        "Stream": lambda device: Mock(),
+        "current_stream": Mock,
+    }
+    for name, stand_in in (stand_ins | {"stream": nullcontext, "current_device": object}).items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     return made
 

@@ -11,8 +11,8 @@ from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.dqn.settings import DQNSettings
 from lightning_rl.algorithms.federation.averaging import split_layers
 from lightning_rl.algorithms.federation.client import Client, InClient
-from lightning_rl.algorithms.federation.hooks import HookRelay
 from lightning_rl.algorithms.federation.mixing import Mixed, mixed
+from lightning_rl.algorithms.federation.relay import Relay
 from lightning_rl.algorithms.federation.server import Server
 from lightning_rl.core.clients import KEY, FederationSettings
 from lightning_rl.core.metrics import prefixed
@@ -92,22 +92,25 @@ class Federation(Mixed, DQN):
             for number in range(ranks.index, count, ranks.size)
         ]
         self.server = Server(self.federation, clients, count, ranks)
-        self._hooks = HookRelay(self, [client.learner for client in clients])
+        self._relay = Relay(self, [client.learner for client in clients])
         if self._resumed:
             self.server.load_state_dict(self._resumed["server"])
 
     def _make_learner(self, number: int) -> InClient:
         env = self.client_envs[number]
         share = env.num_envs / sum(other.num_envs for other in self.client_envs)
+        own = {
+            "env": env,
+            "total_steps": math.ceil(share * self.total_steps),
+            "seed": self.seed,
+            "network": self.network,
+            "eval": self.eval_config,
+            "log_every_steps": math.ceil(share * self._log_every_steps),
+            "fast_path": self.fast_path,
+        }
+        keywords = self._keywords | own | field_values(self.settings) | {"federation": None}
         learner = mixed(self.asked_for, InClient)(
-            env,
-            math.ceil(share * self.total_steps),
-            seed=self.seed,
-            network=self.network,
-            eval=self.eval_config,
-            log_every_steps=math.ceil(share * self._log_every_steps),
-            fast_path=self.fast_path,
-            **field_values(self.settings) | {"federation": None},
+            keywords.pop("env"), keywords.pop("total_steps"), **keywords
         )
         learner.buffers_on_device = math.ceil(len(self.client_envs) / self.ranks.size)
         self._open_envs.callback(learner.teardown, "fit")
@@ -118,12 +121,12 @@ class Federation(Mixed, DQN):
 
     def collect(self) -> Any:
         assert self.server
-        self._hooks.update()
+        self._relay.update()
         return ClientRollouts([client.learner.collect() for client in self.server.clients])
 
     def training_step(self, batch: Any) -> None:
         assert self.server
-        self._hooks.update()
+        self._relay.update()
         for client, rollout in zip(self.server.clients, batch.rollouts, strict=True):
             client.learn(rollout)
         self.count_step()

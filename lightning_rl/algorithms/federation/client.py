@@ -44,7 +44,7 @@ class InClient(Mixed, DQN):
     def log(self, name: str, value: Any, *args: Any, **options: Any) -> None:
         self.host[0].log(name, value, *args, **options)
 
-    def count_step(self) -> None:
+    def count_step(self, count: int = 1) -> None:
         """The federation counts one for each round of rollouts."""
 
 

@@ -19,10 +19,11 @@ class TargetUpdater(Generic[M]):
 
     def __init__(self, target: M, online: M) -> None:
         pairs = zip(target.parameters(), online.parameters(), strict=True)
-        trained = [(old, new.detach()) for old, new in pairs if new.requires_grad]
+        trained = [(old, new) for old, new in pairs if new.requires_grad]
         self._targets, self._weights = (list(side) for side in zip(*trained, strict=True))
         self._buffers = list(zip(target.buffers(), online.buffers(), strict=True))
 
+    @torch.no_grad()
     def step(self, tau: float = 1.0) -> None:
         """`target += tau * (online - target)`. Buffers, such as running statistics, are copied."""
         torch._foreach_lerp_(self._targets, self._weights, tau)

@@ -1,4 +1,4 @@
-"""Passing the hooks that a user puts on the global model on to its clients."""
+"""Passing on to the clients what a user does to the global model."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -26,17 +26,35 @@ _KINDS = {
 }
 
 
-class HookRelay:
-    """The global model never learns, so a hook on it alone would never be called in training."""
+class Relay:
+    """The global model never learns, so a hook, a frozen layer or a new rate is lost on it."""
 
     def __init__(self, host: Algorithm, learners: Sequence[Algorithm]) -> None:
         self._host, self._learners = host, learners
         self._passed_on: set[int] = set()
         self._hooks_made = -1
+        self._weights = dict(host.named_parameters())
+        self._controls = self._read_controls()
 
     def update(self) -> None:
-        if self._hooks_made == RemovableHandle.next_id:
-            return
+        before, self._controls = self._controls, self._read_controls()
+        if before != self._controls:
+            self._pass_on_controls(before)
+        if self._hooks_made != RemovableHandle.next_id:
+            self._pass_on_hooks()
+
+    def _read_controls(self) -> tuple[list[bool], list[dict[str, Any]]]:
+        trained = [weight.requires_grad for weight in self._weights.values()]
+        return trained, [group | {"params": None} for group in _groups(self._host)]
+
+    def _pass_on_controls(self, before: tuple[list[bool], list[dict[str, Any]]]) -> None:
+        for learner in self._learners:
+            for name, weight in self._weights.items():
+                learner.get_parameter(name).requires_grad_(weight.requires_grad)
+            for own, old, new in zip(_groups(learner), before[1], self._controls[1], strict=True):
+                own.update({key: value for key, value in new.items() if value != old.get(key)})
+
+    def _pass_on_hooks(self) -> None:
         for kind, name, part in _parts(self._host):
             for store, register in _KINDS[kind].items():
                 hooks = getattr(part, store) or {}
@@ -61,6 +79,10 @@ def _parts(algorithm: Algorithm) -> Iterator[tuple[str, Any, Any]]:
     yield from (("modules", name, x) for name, x in algorithm.named_modules())
     yield from (("parameters", name, x) for name, x in algorithm.named_parameters())
     yield from (("optimizers", i, x) for i, x in enumerate(algorithm.optimization.optimizers))
+
+
+def _groups(algorithm: Algorithm) -> list[dict[str, Any]]:
+    return [group for x in algorithm.optimization.optimizers for group in x.param_groups]
 
 
 def _code(hook: Any) -> Any:
