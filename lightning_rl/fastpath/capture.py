@@ -1,6 +1,7 @@
 """Deciding, call by call, whether a function is replayed, checked, recorded again or run as is."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 _CHECK_EVERY = 8192  # calls, once the gap has grown from 16
 _MOST_RECORDINGS, _CALLS_THAT_PAY_FOR_ONE = 8, 256
+_MOST_OUTLINES = 12
 _NUDGE = 1 + 2**-6
 
 
@@ -85,7 +87,8 @@ class Captured:
         self.obstacle: str | None = None
         self._compiles, self._say = compiles, say
         self.programs: dict[Outline, Program] = {}
-        self._calls = self._recordings = 0
+        self._calls = 0
+        self._recordings: Counter[Outline] = Counter()
 
     def __reduce__(self) -> Any:
         """A copy is the plain function, since a program is bound to the original's memory."""
@@ -123,8 +126,9 @@ class Captured:
     def _program(self, outline: Outline, tensors: list[Tensor]) -> Program:
         program = self.programs.get(outline)
         if program is None or not program.guard.holds():
-            self._recordings += 1
-            if self._recordings > _MOST_RECORDINGS + self._calls // _CALLS_THAT_PAY_FOR_ONE:
+            self._recordings[outline] += 1
+            allowed = _MOST_RECORDINGS + self._calls // _CALLS_THAT_PAY_FOR_ONE
+            if self._recordings[outline] > allowed or len(self._recordings) > _MOST_OUTLINES:
                 what = f"`{program.guard.what_changed()}`" if program else "an argument"
                 raise CannotCapture(f"{what} keeps changing, in shape or as a Python value")
             recording = Recording(self.function, outline, tensors)

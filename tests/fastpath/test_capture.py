@@ -123,6 +123,12 @@ def test_a_value_that_keeps_changing_ends_in_eager_calls_and_is_named():
     assert "`scale` keeps changing" in captured.obstacle
 
 
+def test_shapes_that_keep_changing_end_in_eager_calls():
+    captured = capture(lambda x: x.sum())
+    assert [captured(torch.ones(n)).item() for n in range(20)] == list(range(20))
+    assert "an argument keeps changing" in captured.obstacle
+
+
 class Counting:
     capturable = True
     calls = 0
