@@ -64,3 +64,15 @@ def install(trainer: pl.Trainer) -> None:
     ):
         if type(part) is quicker.__base__:
             part.__class__ = quicker
+
+
+def batch_index(trainer: pl.Trainer) -> int:
+    return trainer.fit_loop.batch_idx
+
+
+def count_optimizer_steps(trainer: pl.Trainer, count: int) -> None:
+    trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.total.completed += count
+
+
+def set_logging_step(trainer: pl.Trainer, step: int) -> None:
+    trainer.fit_loop.epoch_loop._batches_that_stepped = step

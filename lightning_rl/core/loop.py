@@ -172,8 +172,7 @@ class EnvStepModule(pl.LightningModule):
     def count_step(self, count: int = 1) -> None:
         """Tell Lightning of a step that bypassed it, or its `ModelCheckpoint` would never save."""
         if self._trainer is not None:
-            loop = self._trainer.fit_loop.epoch_loop.manual_optimization
-            loop.optim_step_progress.total.completed += count
+            epoch.count_optimizer_steps(self._trainer, count)
 
     def configure_callbacks(self) -> list[pl.Callback]:
         """None. This is the only hook that every rank runs before the callbacks' `setup`.
@@ -225,7 +224,7 @@ class EnvStepModule(pl.LightningModule):
 
     def _show_lightning_the_step(self) -> None:
         """Whatever Lightning and its callbacks log, they log against this count."""
-        self.trainer.fit_loop.epoch_loop._batches_that_stepped = self.env_steps
+        epoch.set_logging_step(self.trainer, self.env_steps)
 
     def val_dataloader(self) -> range:
         return range(1)  # one batch, which stands for a whole evaluation

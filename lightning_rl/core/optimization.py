@@ -14,10 +14,12 @@ from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from lightning_rl.core import epoch
 from lightning_rl.core.capture import is_recording, live
 from lightning_rl.core.hooks import overrides
 from lightning_rl.core.schedules import LearningRates
 from lightning_rl.errors import InputError
+from lightning_rl.nn.internals import foreach_copy_
 
 if TYPE_CHECKING:
     from lightning_rl.core.loop import EnvStepModule
@@ -129,7 +131,7 @@ class Optimization:
         flat = torch._utils._flatten_dense_tensors([*parts, used])
         ranks.sum_in_place(flat)
         *means, used = torch._utils._unflatten_dense_tensors(flat.div_(ranks.size), [*parts, used])
-        torch._foreach_copy_(parts, means)
+        foreach_copy_(parts, means)
         if any(gradient is None for gradient in gradients):
             for (parameter, own), mean, share in zip(pairs, parts, used.tolist(), strict=True):
                 if own is None and share:
@@ -184,7 +186,7 @@ class Optimization:
 
     @property
     def _batch_index(self) -> int:
-        return self.module.trainer.fit_loop.batch_idx
+        return epoch.batch_index(self.module.trainer)
 
     def call_hook(self, name: str, *arguments: Any) -> None:
         trainer = self.module.trainer

@@ -9,6 +9,7 @@ from torch import Tensor, fx
 
 from lightning_rl.fastpath.plan import Plan, Step, Steps
 from lightning_rl.fastpath.tape import Op, Ref, replace
+from lightning_rl.nn.internals import foreach_copy_
 
 _FEWEST_OPS = 8  # a shorter stretch is not worth seconds of compiling
 
@@ -58,4 +59,4 @@ def _compile(plan: Plan, run: list[Op]) -> Step:
 def _run(compiled: Any, inputs: list[Tensor], places: list[Tensor]) -> None:
     results = compiled(*inputs)
     if places:
-        torch._foreach_copy_(places, list(results))
+        foreach_copy_(places, list(results))

@@ -16,6 +16,7 @@ from lightning_rl.fastpath.plan import NUMPY_TYPES, Plan, Step, Steps
 from lightning_rl.fastpath.tape import CannotCapture, Op, Ref, Tape
 from lightning_rl.fastpath.trees import Outline, flatten, unflatten
 from lightning_rl.fastpath.watching import Watch
+from lightning_rl.nn.internals import foreach_copy_
 
 Backend = Callable[[Plan], tuple[str, Steps]]
 
@@ -106,7 +107,7 @@ class Program:
 
     def _run(self, steps: list[Step], tensors: list[Tensor]) -> None:
         if self._inputs:
-            torch._foreach_copy_(self._inputs, [tensors[i] for i in self._used])
+            foreach_copy_(self._inputs, [tensors[i] for i in self._used])
         if self._autocast_off:
             with self._context():
                 self._take(map(operator.call, steps))

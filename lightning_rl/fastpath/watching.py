@@ -20,9 +20,9 @@ from torch.optim import Optimizer
 from lightning_rl.fastpath import rules
 from lightning_rl.fastpath.guard import Guard, Namespace, is_same, snapshot
 from lightning_rl.fastpath.tape import CannotCapture
+from lightning_rl.nn.internals import MODULE_PARTS
 
 _ABSENT = object()
-_MODULE_PARTS = ("_modules", "_parameters", "_buffers")
 
 
 @contextmanager
@@ -142,8 +142,8 @@ class Watch:
     def guard(self, parameters: Iterable[Tensor], optimizers: Iterable[Optimizer]) -> Guard:
         entries: list[tuple[Namespace, str]] = []
         for namespace, _ in map(self._before.__getitem__, self._read):
-            entries += [(namespace, name) for name in _MODULE_PARTS if namespace.get(name)]
-            for name in self._names.intersection(namespace).difference(_MODULE_PARTS):
+            entries += [(namespace, name) for name in MODULE_PARTS if namespace.get(name)]
+            for name in self._names.intersection(namespace).difference(MODULE_PARTS):
                 value: Any = namespace[name]
                 if not (inspect.ismodule(value) or inspect.isclass(value)):
                     entries.append((namespace, name))

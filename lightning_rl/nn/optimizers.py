@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-_GLOBAL_HOOKS = _global_optimizer_pre_hooks, _global_optimizer_post_hooks
+from lightning_rl.nn.internals import has_step_hooks
 
 
 class _Columns:
@@ -39,8 +38,7 @@ class _Lean(torch.optim.Optimizer):
     _rare_options: tuple[str, ...]
 
     def step(self, closure: Any = None) -> Any:
-        hooks = self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks, *_GLOBAL_HOOKS
-        return (self._step_with_hooks if any(hooks) else self._step)(closure)
+        return (self._step_with_hooks if has_step_hooks(self) else self._step)(closure)
 
     step.hooked = True  # type: ignore[attr-defined]  # or torch would always wrap it
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from lightning_rl.nn.internals import foreach_lerp_
+
 
 class AdamSGLD(torch.optim.Optimizer):
     """Stochastic gradient Langevin dynamics with an Adam-like drift, and no bias correction.
@@ -70,7 +72,7 @@ class AdamSGLD(torch.optim.Optimizer):
                 self.state[weight].update(m=torch.zeros_like(weight), v=torch.zeros_like(weight))
         m, v = ([self.state[weight][name] for weight in weights] for name in "mv")
         b1, b2 = group["betas"]
-        torch._foreach_lerp_(m, g, 1 - b1)
+        foreach_lerp_(m, g, 1 - b1)
         torch._foreach_mul_(v, b2)
         torch._foreach_addcmul_(v, g, g, 1 - b2)
         scale = torch._foreach_sqrt(v)

@@ -6,24 +6,7 @@ from typing import Any
 from torch.utils.hooks import RemovableHandle
 
 from lightning_rl.core.algorithm import Algorithm
-
-# Where torch keeps each kind of hook, and the method that adds one.
-_KINDS = {
-    "modules": {
-        "_forward_pre_hooks": "register_forward_pre_hook",
-        "_forward_hooks": "register_forward_hook",
-        "_backward_pre_hooks": "register_full_backward_pre_hook",
-        "_backward_hooks": "register_full_backward_hook",
-    },
-    "parameters": {
-        "_backward_hooks": "register_hook",
-        "_post_accumulate_grad_hooks": "register_post_accumulate_grad_hook",
-    },
-    "optimizers": {
-        "_optimizer_step_pre_hooks": "register_step_pre_hook",
-        "_optimizer_step_post_hooks": "register_step_post_hook",
-    },
-}
+from lightning_rl.nn.internals import HOOK_STORES
 
 
 class Relay:
@@ -56,7 +39,7 @@ class Relay:
 
     def _pass_on_hooks(self) -> None:
         for kind, name, part in _parts(self._host):
-            for store, register in _KINDS[kind].items():
+            for store, register in HOOK_STORES[kind].items():
                 hooks = getattr(part, store) or {}
                 for key in sorted(hooks.keys() - self._passed_on):
                     self._passed_on.add(key)

@@ -6,6 +6,8 @@ from typing import Generic, TypeVar
 import torch
 from torch import nn
 
+from lightning_rl.nn.internals import foreach_lerp_
+
 M = TypeVar("M", bound=nn.Module)
 
 
@@ -26,6 +28,6 @@ class TargetUpdater(Generic[M]):
     @torch.no_grad()
     def step(self, tau: float = 1.0) -> None:
         """`target += tau * (online - target)`. Buffers, such as running statistics, are copied."""
-        torch._foreach_lerp_(self._targets, self._weights, tau)
+        foreach_lerp_(self._targets, self._weights, tau)
         for old, new in self._buffers:
             old.copy_(new)

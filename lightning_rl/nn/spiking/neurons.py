@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.nn.internals import has_forward_hooks
 from lightning_rl.nn.precision import full_precision
 from lightning_rl.nn.spiking.config import Firing, LearnBeta, SpikingConfig
 from lightning_rl.nn.stack import StatefulLayer
@@ -42,7 +43,7 @@ class LeakyIntegrator(StatefulLayer):
         return membrane, membrane
 
     def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
-        if not (x.is_cpu and self.uses_kernel) or self._forward_hooks or self._forward_pre_hooks:
+        if not (x.is_cpu and self.uses_kernel) or has_forward_hooks(self):
             return super().unroll(x, state, starts)
         return self.fused(x, state, starts)[0].to(self.beta_logit.dtype)
 

@@ -1,0 +1,38 @@
+"""The private parts of torch that more than one file needs."""
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+foreach_copy_, foreach_lerp_ = torch._foreach_copy_, torch._foreach_lerp_
+
+CHILDREN = "_modules"
+MODULE_PARTS = (CHILDREN, "_parameters", "_buffers")
+
+# The attribute that holds each kind of hook, and the method that adds one.
+HOOK_STORES = {
+    "modules": {
+        "_forward_pre_hooks": "register_forward_pre_hook",
+        "_forward_hooks": "register_forward_hook",
+        "_backward_pre_hooks": "register_full_backward_pre_hook",
+        "_backward_hooks": "register_full_backward_hook",
+    },
+    "parameters": {
+        "_backward_hooks": "register_hook",
+        "_post_accumulate_grad_hooks": "register_post_accumulate_grad_hook",
+    },
+    "optimizers": {
+        "_optimizer_step_pre_hooks": "register_step_pre_hook",
+        "_optimizer_step_post_hooks": "register_step_post_hook",
+    },
+}
+
+
+def has_forward_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def has_step_hooks(optimizer: Optimizer) -> bool:
+    own = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    return bool(own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)
