@@ -20,7 +20,7 @@ class EnvGuard:
     """Stepping envs changes no weight, so after a failure there the last update is still whole."""
 
     def __init__(self) -> None:
-        self.is_in_env = False
+        self.is_in_env = True  # as envs are built, and replay their episodes, before training
         self.failed_in: str | None = None  # "collection" or "evaluation", on all ranks alike
 
     @contextmanager

@@ -83,8 +83,8 @@ class Checkpointer(pl.callbacks.Checkpoint):
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         # Lightning has just added a SIGTERM handler whose broadcast can deadlock the ranks.
         self._signals.listen()
-        self._signals.is_in_env = lambda: module.env_guard.is_in_env
         self._first_step = module.env_steps
+        self._signals.is_in_env = lambda: module.env_guard.is_in_env
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *args: Any) -> None:
         steps, seconds = self._config.every_steps, self._config.every_seconds

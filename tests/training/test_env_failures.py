@@ -29,6 +29,9 @@ class Trap(Drift):
 
     def reset(self, *, seed=None, options=None):
         self.episodes, self.episode_seed = self.episodes + 1, seed
+        if self.fault == "hang at the start" and Path("saved/.lock").exists():
+            Path("trapped").touch()
+            time.sleep(1000)
         if self.episodes == self.at and not list(Path().glob("fatal-*")):
             Path(f"fatal-{seed}").touch()
         return super().reset(seed=seed)
@@ -148,6 +151,13 @@ def test_sigterm_ends_a_run_whose_env_hangs_and_all_its_processes(more, is_saved
     assert not [x for x in others if x.is_running() and x.status() != psutil.STATUS_ZOMBIE]
     assert LAST.exists() == is_saved
     assert [run.info.status for run in training_runs()] == ["KILLED"]
+
+
+def test_sigterm_ends_a_run_whose_env_hangs_before_its_first_step():
+    with Command(*FIT, "env.kwargs.fault=hang at the start", "checkpoint.stop_seconds=0.1") as fit:
+        fit.wait_for(Path("trapped").exists)
+        os.kill(fit.pid, signal.SIGTERM)
+        assert fit.finish().status == 143
 
 
 def test_an_env_can_terminate_a_process_that_it_forked_without_stopping_the_run():
