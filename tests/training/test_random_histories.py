@@ -6,7 +6,6 @@ import os
 import random
 import shutil
 import signal
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -62,8 +61,9 @@ class History:
         self.projects[0].mkdir()
         self.is_tracked = seed % 4 != 3
         self.uri = self.draw.choice(["sqlite:///mlflow.db", "sqlite:///db/mlflow.db"])
-        # In each project, the checkpoints that nothing has been trained on from.
+        # In each project, the checkpoints that no run there has been trained on from.
         self.ends = {self.projects[0]: set()}
+        self.past = {}  # each checkpoint, with all those that it was trained on from
 
     def act(self, number):
         draw = self.draw
@@ -97,9 +97,12 @@ class History:
         if child.process.exitcode != -signal.SIGKILL:
             refusal = child.result()
             assert refusal is None or "holds another run" in refusal
-        with suppress(ValueError):
-            furthest = fingerprint(max(archive.iterdir()))
-            self.ends[project] = self.ends[project] - {source} | {furthest}
+        saves = list(map(fingerprint, sorted(archive.iterdir())))
+        before = self.past.get(source, set())
+        for save in saves:
+            before = self.past[save] = before | {save}
+        if saves:
+            self.ends[project] = self.ends[project] - self.past.get(source, set()) | {saves[-1]}
 
     def check(self):
         for project, ends in self.ends.items():
