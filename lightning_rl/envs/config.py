@@ -40,6 +40,7 @@ class EnvConfig:
     use_action_mask: bool = True
     vectorization: Literal["auto", "in_process", "subprocess", "native"] = "auto"
     workers: PositiveInt | None = None
+    step_timeout: Annotated[float, Range(gt=0, le=1e6)] | None = None  # seconds, also for a reset
 
     def __post_init__(self) -> None:
         if not (callable(self.id) or (isinstance(self.id, str) and self.id)):

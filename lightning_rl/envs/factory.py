@@ -17,6 +17,7 @@ from lightning_rl.envs.atari import PLAIN_EMULATOR, QuickReseed, atari_pixels, i
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.pixels import add_pixel_pipeline
 from lightning_rl.envs.rewards import MujocoMetrics, WeightedReward, is_mujoco
+from lightning_rl.envs.timeouts import StepTimeout
 from lightning_rl.envs.wrappers import ObservationNoise
 from lightning_rl.errors import SettingError, require_extra, suggestion
 from lightning_rl.plugins import import_module, import_object, unshared
@@ -49,7 +50,9 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
         env = WeightedReward(env, config.reward)
     if pixels:
         env = add_pixel_pipeline(env, pixels, flickers=is_atari(source))
-    return ObservationNoise(env, config.observation_noise) if config.observation_noise else env
+    if config.observation_noise:
+        env = ObservationNoise(env, config.observation_noise)
+    return StepTimeout(env, config.step_timeout, config.name) if config.step_timeout else env
 
 
 def _create(config: EnvConfig, source: Any, kwargs: dict[str, Any], limit: int | None) -> gym.Env:

@@ -79,7 +79,8 @@ def _group(config: EnvConfig, interface: EnvInterface, num_envs: int) -> EnvGrou
         return InProcessEnvs([make_env(config) for _ in range(count)], interface)
 
     if config.vectorization == "subprocess":
-        return SubprocessEnvs(in_process, num_envs, config.workers or os.cpu_count() or 1)
+        workers = config.workers or os.cpu_count() or 1
+        return SubprocessEnvs(in_process, num_envs, workers, config.name, config.step_timeout)
     plain = EnvConfig(
         id=config.id, num_envs=config.num_envs, max_episode_steps=config.max_episode_steps
     )

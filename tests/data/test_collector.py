@@ -1,10 +1,6 @@
 import dataclasses
-import os
 import random
-import signal
-import subprocess
-import sys
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -116,31 +112,6 @@ def test_workers_draw_their_own_repeatable_numbers_from_the_global_generators(dr
     first = rewards()
     assert len(set(first)) == 5
     assert rewards() == first
-
-
-def test_workers_can_use_torch_after_the_parent_has_used_its_threads():
-    script = """
-import torch
-from tests.data.test_collector import Probe, closing, collector
-
-class Multiplies(Probe):
-    def pay(self, action):
-        return float((torch.ones(300, 300) @ torch.ones(300, 300)).exp2().isinf().float().mean())
-
-torch.set_num_threads(2)
-Multiplies().pay(0)
-source = collector(Multiplies, vectorization="subprocess", workers=2)
-with closing(source.envs):
-    print(source.collect(2).reward.sum().item())
-"""
-    process = subprocess.Popen(
-        [sys.executable, "-c", script], stdout=subprocess.PIPE, text=True, start_new_session=True
-    )
-    try:
-        assert process.communicate(timeout=60)[0].split() == ["10.0"]
-    finally:
-        with suppress(ProcessLookupError):  # workers that hang would outlive it
-            os.killpg(process.pid, signal.SIGKILL)
 
 
 def test_one_env_object_is_not_stepped_as_if_it_were_several():

@@ -23,6 +23,8 @@ class _AnyAction(gym.Space):
 class ArrayCartPoles:
     """An `EnvGroup` on Gymnasium's array CartPole, whose own resets are switched off."""
 
+    current: int | None = None
+
     def __init__(self, num_envs: int, max_episode_steps: int) -> None:
         self.num_envs = num_envs
         self._env: Any = CartPoleVectorEnv(num_envs, max_episode_steps)

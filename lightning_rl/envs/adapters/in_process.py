@@ -18,6 +18,7 @@ class InProcessEnvs:
 
     def __init__(self, envs: Sequence[gym.Env], interface: EnvInterface) -> None:
         self.num_envs = len(envs)
+        self.current: int | None = None
         self._envs = envs
         self._interface = interface
         self._codec = ObservationCodec(interface.observation_space)
@@ -31,6 +32,7 @@ class InProcessEnvs:
 
     def reset(self, seeds: Mapping[int, int]) -> Observed:
         for index, seed in seeds.items():
+            self.current = index
             self._observe(index, *self._envs[index].reset(seed=seed))
         return self._observed()
 
@@ -41,6 +43,7 @@ class InProcessEnvs:
         done = None
         rows = actions.tolist() if self._takes_scalars else actions
         for index in range(self.num_envs) if active is None else np.flatnonzero(active).tolist():
+            self.current = index
             result = self._envs[index].step(rows[index])
             if len(result) != 5 or not isinstance(result[4], dict):
                 raise self._misuse(

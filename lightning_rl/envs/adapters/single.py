@@ -15,6 +15,7 @@ import torch
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.batched import BatchedEnv, NotRestored, Observed, Step
 from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.errors import InputError, RunError
 
 # An episode longer than this is not replayed after a resume, nor collected whole.
 LONGEST_EPISODE = 100_000
@@ -24,6 +25,7 @@ class EnvGroup(Protocol):
     """Environments on the host that take members of their action space, and never reset unasked."""
 
     num_envs: int
+    current: int | None  # after an exception, the env that raised it, if that is known
 
     def reset(self, seeds: Mapping[int, int]) -> Observed:
         """Reset the envs whose indices are the keys of `seeds`; the first call resets them all."""
@@ -76,11 +78,19 @@ class SingleEnvs(BatchedEnv):
     def _reset(self, envs: Sequence[int]) -> Observed:
         seed, indices, numbers = self._seed, self._indices, self._episode_numbers
         seeds = {i: derive_seed(seed, indices[i], numbers[i]) for i in envs}
-        self._observed = self.group.reset(seeds)
+        try:
+            self._observed = self.group.reset(seeds)
+        except (Exception, SystemExit) as error:
+            self._locate(error, is_reset=True)
+            raise
         return self._observed
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
-        step = self.group.step(self._codec.decode(actions), active)
+        try:
+            step = self.group.step(self._codec.decode(actions), active)
+        except (Exception, SystemExit) as error:
+            self._locate(error, is_reset=False)
+            raise
         self._actions.append(actions)
         self._steps += 1
         if active is not None:
@@ -95,6 +105,18 @@ class SingleEnvs(BatchedEnv):
         for _ in range(len(self._actions) - self._steps + self._started_at.min()):
             self._actions.popleft()
         return Step(self._reset(ended), *step[1:])
+
+    def _locate(self, error: BaseException, is_reset: bool) -> None:
+        """Add to `error` what it takes to play the failed episode again."""
+        if (i := self.group.current) is None or isinstance(error, InputError):
+            return
+        seed = derive_seed(self._seed, self._indices[i], self._episode_numbers[i])
+        when = "the reset" if is_reset else f"step {self._steps - self._started_at[i] + 1}"
+        where = f"in env {self._indices[i]}, at {when} of the episode with seed {seed}"
+        if type(error) is RunError:  # which is shown without its notes
+            error.args = (f"{error}\n{where}",)
+        else:
+            error.add_note(where)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from lightning_rl.envs.batched import BatchedEnv, NotRestored, Observed, Step
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.rewards import own_reward_weights
 from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.envs.timeouts import call_within
 from lightning_rl.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -52,6 +54,7 @@ class VectorEnvs(BatchedEnv):
         self._actions = ActionCodec.of(built.conventions.action_space)
         self._reader = BatchReader(self.num_envs)
         self._observer = Observer(self._reader, built.conventions, config, with_critic)
+        self._call = partial(call_within, config.step_timeout, config.name)
         self._weights: Array | None = None
         self._faults: dict[str, Array] = {}
         self._guessed: Array | None = None  # whether a truncated episode had no final observation
@@ -76,14 +79,14 @@ class VectorEnvs(BatchedEnv):
         return self._observer.read(*self._reset(**arguments))
 
     def _reset(self, **arguments: Any) -> tuple[Any, Mapping[str, Any]]:
-        result = self.env.reset(**arguments)
+        result = self._call(self.env.reset, **arguments)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("reset() must return (observation, info), as in Gymnasium")
         return result
 
     def step(self, actions: Array, active: Array | None = None) -> Step:
         try:
-            step = self._step(self.env.step(self._actions.decode(actions)), active)
+            step = self._step(self._call(self.env.step, self._actions.decode(actions)), active)
             self._observed = self._check_mask(step.observed)
         except InputError as error:
             raise self._named(error) from None

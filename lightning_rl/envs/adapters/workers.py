@@ -1,47 +1,85 @@
 """Stepping environments in subprocesses, for those slow enough to repay the messages."""
 
-import atexit
 import contextlib
+import math
 import multiprocessing
+import os
 import random
 import signal
+import threading
+import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection
-from typing import Any
+from multiprocessing.util import Finalize
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from lightning_rl.envs.adapters.single import EnvGroup, group_step
 from lightning_rl.envs.batched import Observed, Step
 from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.envs.timeouts import overdue
 from lightning_rl.errors import InputError, RunError
 
 _SECONDS_TO_CLOSE = 2.0
+_SECONDS_BETWEEN_LOOKS = 0.25  # at a worker that has not answered
+# These may reach every process of a job, and the parent needs its envs until it has saved.
+_IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class SubprocessEnvs:
-    """Deals `num_envs` environments to `workers` processes; `make(count)` builds one's share."""
+    """Deals `num_envs` environments to `workers` processes; `make(count)` builds one's share.
 
-    def __init__(self, make: Callable[[int], EnvGroup], num_envs: int, workers: int) -> None:
+    The envs keep to their own `timeout`. A worker that is stuck in native code cannot, and is given
+    up on once all its envs' time is spent.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[int], EnvGroup],
+        num_envs: int,
+        workers: int,
+        name: str,
+        timeout: float | None = None,
+    ) -> None:
         self.num_envs = num_envs
-        shares = np.array_split(np.arange(num_envs), min(workers, num_envs))
-        self._workers = [_Worker(make, range(share[0], share[-1] + 1)) for share in shares]
-        atexit.register(self.close)
+        self.current: int | None = None
+        self._workers: list[_Worker] = []
+        # A process waits for its children as it exits, and not every kind runs `atexit` first.
+        self._close = Finalize(None, _close_all, (self._workers,), exitpriority=0)
+        for share in np.array_split(np.arange(num_envs), min(workers, num_envs)):
+            self._workers.append(_Worker(make, range(share[0], share[-1] + 1), name, timeout))
+        self._is_built = False
+
+    def _ask(self, method: str, arguments: list[Any], is_timed: bool = True) -> list[Any]:
+        """Each worker's reply to its own arguments."""
+        self.current, replies = None, []
+        for worker, own in zip(self._workers, arguments, strict=True):
+            worker.send(method, *own)
+        for worker in self._workers:
+            reply = worker.receive(is_timed)
+            if isinstance(reply, _Failure):
+                self.current = None if reply.env is None else worker.indices[reply.env]
+                raise reply.error
+            replies.append(reply)
+        return replies
 
     def reset(self, seeds: Mapping[int, int]) -> Observed:
-        for worker in self._workers:
-            own = worker.indices
-            worker.send("reset", {i - own.start: seed for i, seed in seeds.items() if i in own})
-        return _join([worker.receive() for worker in self._workers])
+        shares = [worker.indices for worker in self._workers]
+        if not self._is_built:
+            self._ask("build", [[seeds[own.start]] for own in shares], is_timed=False)
+            self._is_built = True
+        parts = [[{i - own.start: x for i, x in seeds.items() if i in own}] for own in shares]
+        return _join(self._ask("reset", parts))
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
-        for worker in self._workers:
-            own = worker.indices
-            worker.send("step", actions[own], None if active is None else active[own])
-        steps: list[Step] = [worker.receive() for worker in self._workers]
+        shares = [worker.indices for worker in self._workers]
+        parts = [[actions[own], None if active is None else active[own]] for own in shares]
+        steps: list[Step] = self._ask("step", parts)
         reward, terminated, truncated = (
             np.concatenate([getattr(step, field) for step in steps])
             for field in ("reward", "terminated", "truncated")
@@ -54,9 +92,7 @@ class SubprocessEnvs:
         return group_step(observed, reward, terminated, truncated, active, metrics)
 
     def close(self) -> None:
-        atexit.unregister(self.close)
-        while self._workers:
-            self._workers.pop().close()
+        self._close()
 
 
 def _join(parts: Sequence[Observed]) -> Observed:
@@ -64,14 +100,24 @@ def _join(parts: Sequence[Observed]) -> Observed:
     return Observed._make(None if rows[0] is None else np.concatenate(rows) for rows in fields)
 
 
+class _Failure(NamedTuple):
+    error: InputError | RunError
+    env: int | None  # among the worker's own
+
+
 class _Worker:
-    def __init__(self, make: Callable[[int], EnvGroup], indices: range) -> None:
+    """Not a daemon, since an env may start processes of its own."""
+
+    def __init__(
+        self, make: Callable[[int], EnvGroup], indices: range, name: str, timeout: float | None
+    ) -> None:
         self.indices = indices
+        self._name = f"{name}: the worker for envs {indices[0]} to {indices[-1]}"
+        self._timeout = timeout
         self._pipe, far_end = multiprocessing.Pipe()
         build = CloudpickleWrapper(lambda: make(len(indices)))  # type: ignore[type-var]
-        self._process = multiprocessing.Process(
-            target=_serve, args=(build, far_end, self._pipe), daemon=True
-        )
+        arguments = build, self._name, far_end, self._pipe
+        self._process = multiprocessing.Process(target=_serve, args=arguments)
         self._process.start()
         far_end.close()
 
@@ -79,47 +125,79 @@ class _Worker:
         with contextlib.suppress(OSError):  # `receive` says why the worker has gone
             self._pipe.send((method, args))
 
-    def receive(self) -> Any:
-        name = f"the worker for envs {self.indices[0]} to {self.indices[-1]}"
-        try:
-            reply = self._pipe.recv()
-        except (EOFError, OSError):
-            self._process.join(_SECONDS_TO_CLOSE)
-            raise RunError(f"{name} died with exit status {self._process.exitcode}") from None
-        if isinstance(reply, InputError):
-            raise reply
-        if isinstance(reply, str):
-            raise RunError(f"{name} failed:\n{reply}")
-        return reply
-
-    def close(self) -> None:
-        self.send("close")
-        self._pipe.close()
+    def receive(self, is_timed: bool) -> Any:
+        timeout = self._timeout if is_timed and self._timeout else math.inf
+        deadline = time.monotonic() + timeout * len(self.indices) + _SECONDS_TO_CLOSE
+        with contextlib.suppress(EOFError, OSError):
+            # An env's own processes would hold the pipe of a dead worker open.
+            while not self._pipe.poll(_SECONDS_BETWEEN_LOOKS):
+                if not self._process.is_alive():
+                    raise EOFError
+                if time.monotonic() > deadline:
+                    raise overdue(self._name, timeout)
+            return self._pipe.recv()
         self._process.join(_SECONDS_TO_CLOSE)
-        self._process.kill()
-        self._process.join()
+        raise RunError(f"{self._name} died with exit status {self._process.exitcode}")
+
+    def close(self, deadline: float) -> None:
+        """Wait for it to leave, as it was told to, and kill it after the `deadline`."""
+        self._pipe.close()
+        self._process.join(max(deadline - time.monotonic(), 0))
+        if self._process.is_alive():
+            _kill_descendants(self._process.pid)
+            self._process.kill()
+            self._process.join()
 
 
-def _serve(build: Callable[[], EnvGroup], pipe: Connection, parents_end: Connection) -> None:
+def _close_all(workers: list[_Worker]) -> None:
+    for worker in workers:
+        worker.send("close")
+    deadline = time.monotonic() + _SECONDS_TO_CLOSE
+    while workers:
+        workers.pop().close(deadline)
+
+
+def _kill_descendants(pid: int | None) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def _serve(
+    build: Callable[[], EnvGroup], name: str, pipe: Connection, parents_end: Connection
+) -> None:
     parents_end.close()  # or the pipe would stay open after the parent is killed
-    # These reach the whole process group, and the parent needs its envs until it has saved.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in _IGNORED_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
     torch.set_num_threads(1)  # a fork lacks the parent's threads, and torch would wait for them
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
     with contextlib.suppress(EOFError, OSError):
         envs, method = None, ""
         while method != "close":
             method, args = pipe.recv()
             try:
-                if envs is None and method == "reset":
-                    _seed_globals(derive_seed(args[0][0], "worker"))
-                envs = envs or build()
-                reply = getattr(envs, method)(*args)
-            except InputError as error:
-                reply = error
-            except Exception:
-                reply = traceback.format_exc()
+                if method == "build":
+                    _seed_globals(derive_seed(args[0], "worker"))
+                    envs, reply = build(), None
+                else:
+                    reply = envs and getattr(envs, method)(*args)
+            except (InputError, RunError) as error:
+                reply = _Failure(error, envs.current if envs else None)
+            except (Exception, SystemExit):
+                failure = RunError(f"{name} failed:\n{traceback.format_exc().rstrip()}")
+                reply = _Failure(failure, envs.current if envs else None)
             pipe.send(reply)
+    _kill_descendants(None)  # they inherited its deafness to signals
+
+
+def _leave_with_parent() -> None:
+    """A worker whose env hangs would not notice that its pipe has closed."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    _kill_descendants(None)
+    os._exit(1)
 
 
 def _seed_globals(seed: int) -> None:
