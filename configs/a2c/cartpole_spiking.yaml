@@ -3,6 +3,7 @@ total_steps: 400_000
 env: {id: CartPole-v1, num_envs: 64}
 algorithm:
   name: a2c
+  normalize_rewards: false
   gae_lambda: 0.95
   normalize_advantages: true
   reward_scale: 0.1
@@ -10,6 +11,7 @@ algorithm:
   lr: 5e-3
   lr_schedule: linear
 network:
+  normalize_observations: false
   kind: spiking
   hidden: [64]
   critic_hidden: [64, 64]

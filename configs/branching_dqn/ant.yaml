@@ -11,6 +11,7 @@ env:
     - {reward_forward: 5, reward_survive: 1, reward_ctrl: 1}
 algorithm:
   name: branching_dqn
+  normalize_rewards: false
   bins: 3
   bin_span: 0.25  # full torque throws the ant over
   gamma: 0.97

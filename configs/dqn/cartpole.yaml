@@ -5,6 +5,7 @@ network: {normalize_observations: true}
 eval: {every_steps: 5_000}
 algorithm:
   name: dqn
+  normalize_rewards: false
   lr: 2e-3
   lr_schedule: linear
   n_step: 10

@@ -1,10 +1,11 @@
 # Four clients find the Deep Sea treasure with bootstrapped linear ensembles and randomised priors.
 total_steps: 48_000
 env: {id: lightning_rl/DeepSea-v0, kwargs: {size: 20}, num_envs: 2}
-network: {hidden: []}
+network: {hidden: [], normalize_observations: false}
 eval: {episodes: 1, every_steps: 4_000}
 algorithm:
   name: dqn
+  normalize_rewards: false
   variant: bootstrapped
   members: 10
   prior_scale: 10

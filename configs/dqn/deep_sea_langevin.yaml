@@ -1,10 +1,11 @@
 # Find the Deep Sea treasure by Langevin Monte Carlo on linear action values.
 total_steps: 12_000
 env: {id: lightning_rl/DeepSea-v0, kwargs: {size: 12}, num_envs: 2}
-network: {hidden: []}
+network: {hidden: [], normalize_observations: false}
 eval: {episodes: 1, every_steps: 1_000}
 algorithm:
   name: dqn
+  normalize_rewards: false
   variant: langevin
   loss: squared
   max_grad_norm: null

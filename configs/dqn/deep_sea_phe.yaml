@@ -1,10 +1,11 @@
 # Find the Deep Sea treasure by perturbed-history exploration.
 total_steps: 12_000
 env: {id: lightning_rl/DeepSea-v0, kwargs: {size: 12}, num_envs: 4}
-network: {hidden: [50, 50]}
+network: {hidden: [50, 50], normalize_observations: false}
 eval: {episodes: 1, every_steps: 1_000}
 algorithm:
   name: dqn
+  normalize_rewards: false
   variant: phe
   members: 10
   weight_noise: 0.3

@@ -1,10 +1,11 @@
 # Land on the moon with dueling double DQN (needs the box2d extra).
 total_steps: 400_000
 env: {id: LunarLander-v3, num_envs: 16}
-network: {hidden: [128, 128]}
+network: {hidden: [128, 128], normalize_observations: false}
 eval: {every_steps: 40_000, episodes: 10}
 algorithm:
   name: dqn
+  normalize_rewards: false
   gamma: 0.995
   lr: 1.5e-3
   lr_schedule: linear

@@ -8,6 +8,7 @@ env:
   pixels: {size: 52, sticky: 0.25}
 algorithm:
   name: dqn
+  normalize_rewards: false
   variant: double
   members: 4
   dueling: true
@@ -29,5 +30,5 @@ algorithm:
       - {id: SuperMarioBros-1-2-v0}
       - {id: SuperMarioBros-1-3-v0}
       - {id: SuperMarioBros-1-4-v0}
-network: {hidden: []}
+network: {hidden: [], normalize_observations: false}
 eval: {every_steps: 20_000, episodes: 3, num_envs: 1}

@@ -1,10 +1,11 @@
 # Four clients walk a chain of 25 states by perturbed history, averaging ever more rarely.
 total_steps: 24_000
 env: {id: lightning_rl/NChain-v0, kwargs: {size: 25}, num_envs: 2}
-network: {hidden: [32, 32]}
+network: {hidden: [32, 32], normalize_observations: false}
 eval: {episodes: 1, every_steps: 2_000}
 algorithm:
   name: dqn
+  normalize_rewards: false
   variant: phe
   members: 4
   weight_noise: 0.3

@@ -6,6 +6,7 @@ env:
   pixels: {skip: 4, size: 84, stack: 4}
 algorithm:
   name: dqn
+  normalize_rewards: false
   variant: double
   dueling: true
   gamma: 0.99
@@ -21,5 +22,5 @@ algorithm:
   target_every_steps: 2_000
   epsilon_steps: 150_000
   epsilon_end: 0.01
-network: {hidden: []}
+network: {hidden: [], normalize_observations: false}
 eval: {every_steps: 100_000, episodes: 10, num_envs: 4}

@@ -18,5 +18,5 @@ algorithm:
   rollout_steps: 4
   updates_per_rollout: 8
   target_every_steps: 256
-network: {encoder: lightning_rl.nn.cells.OneHotCell, hidden: []}  # a table
+network: {encoder: lightning_rl.nn.cells.OneHotCell, hidden: [], normalize_observations: false}  # a table
 eval: {episodes: 1}  # nothing is left to chance

@@ -10,3 +10,4 @@ algorithm:
   lr: 2e-3
   lr_schedule: linear
   clip_schedule: linear
+network: {normalize_observations: false}

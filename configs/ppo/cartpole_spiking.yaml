@@ -3,6 +3,7 @@ total_steps: 150_000
 env: {id: CartPole-v1, num_envs: 64}
 algorithm:
   name: ppo
+  normalize_rewards: false
   gamma: 0.98
   gae_lambda: 0.9
   reward_scale: 0.1
@@ -12,6 +13,7 @@ algorithm:
   lr: 3e-3
   lr_schedule: linear
 network:
+  normalize_observations: false
   kind: spiking
   hidden: [64]
   critic_hidden: [64, 64]

@@ -7,6 +7,7 @@ env:
   kwargs: {start_height: [0.101, 2.0], graded_landings: true}
 algorithm:
   name: ppo
+  normalize_rewards: false
   gamma: 0.998
   gae_lambda: 0.95
   reward_scale: 0.02
@@ -16,6 +17,7 @@ algorithm:
   lr: 4e-3
   lr_schedule: linear
 network:
+  normalize_observations: false
   kind: spiking
   hidden: [64]
   critic_hidden: [64, 64]

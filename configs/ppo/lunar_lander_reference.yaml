@@ -3,6 +3,7 @@ total_steps: 5_000_000
 env: {id: LunarLanderContinuous-v3, num_envs: 60, max_episode_steps: 500}
 algorithm:
   name: ppo
+  normalize_rewards: false
   whole_episodes: true
   gamma: 0.999
   gae_lambda: 1.0
@@ -19,5 +20,5 @@ algorithm:
   critic_max_grad_value: 0.1
   sigma: state
   tanh_mean: true
-network: {hidden: [100, 100], critic_hidden: [100, 64], activation: relu}
+network: {hidden: [100, 100], critic_hidden: [100, 64], activation: relu, normalize_observations: false}
 eval: {every_steps: 100_000}

@@ -12,6 +12,7 @@ algorithm:
   lr: 4e-3
   lr_schedule: linear
 network:
+  normalize_observations: false
   kind: spiking
   hidden: [128]
   critic_hidden: [64, 64]

@@ -3,6 +3,7 @@ total_steps: 1_000_000
 env: {id: HalfCheetah-v5, num_envs: 8}
 algorithm:
   name: sac
+  normalize_rewards: false
   gamma: 0.98
   initial_temperature: 0.2
   learning_starts: 5_000

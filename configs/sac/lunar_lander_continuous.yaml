@@ -3,6 +3,7 @@ total_steps: 150_000
 env: {id: LunarLanderContinuous-v3, num_envs: 16}
 algorithm:
   name: sac
+  normalize_rewards: false
   gamma: 0.995
   reward_scale: 0.1
   initial_temperature: 0.05

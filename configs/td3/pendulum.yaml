@@ -3,6 +3,7 @@ total_steps: 20_000
 env: {id: Pendulum-v1, num_envs: 8}
 algorithm:
   name: td3
+  normalize_rewards: false
   gamma: 0.98
   reward_scale: 0.1
   exploration_noise: 0.2
@@ -14,5 +15,5 @@ algorithm:
   lr: 1e-3
   critic_lr: 3e-3
   lr_schedule: linear
-network: {hidden: [64, 64]}
+network: {hidden: [64, 64], normalize_observations: false}
 eval: {every_steps: 4_000}

@@ -24,6 +24,7 @@ class LexicographicSettings(BranchingSettings):
     """A list has an entry for each objective, and one number stands for them all."""
 
     variant: Literal["plain", "double", "noisy", "langevin"] = "double"
+    normalize_rewards: bool = False  # refused: slack is in the env's units
     gamma: Fraction | list[Fraction] = 0.99  # type: ignore[assignment]
     slack: NonNegative | list[NonNegative] = 0.1
     relative_slack: NonNegative | list[NonNegative] = 0.0
@@ -35,10 +36,17 @@ class LexicographicDQN(BranchingDQN):
 
     Settings: ClassVar[type] = LexicographicSettings
     takes_vector_rewards = True
+    measures_rewards_when = ()
     settings: LexicographicSettings
     policy: LexicographicPolicy
 
     def build(self) -> None:
+        if self.settings.normalize_rewards:
+            raise SettingError(
+                "algorithm.normalize_rewards",
+                "algorithm.normalize_rewards would change what algorithm.slack means; weight the "
+                "objectives in env.reward, or set algorithm.reward_scale",
+            )
         self.objectives = math.prod(self.interface.reward_shape)
         self.gammas = self._for_each("gamma", self.objectives)
         super().build()

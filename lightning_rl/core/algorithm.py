@@ -16,6 +16,12 @@ from lightning_rl.core.capture import Captures, check_can_compile, check_is_meth
 from lightning_rl.core.evaluation import EvalConfig, Evaluator
 from lightning_rl.core.loading import constructor_arguments, match_added_weights
 from lightning_rl.core.loop import EnvStepModule
+from lightning_rl.core.normalization import (
+    Normalization,
+    RandomPlay,
+    decide_observations,
+    decide_rewards,
+)
 from lightning_rl.core.optimization import Optimization, leave_to_later_optimizers, parse_optimizers
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.resumable import LocalState
@@ -39,6 +45,8 @@ from lightning_rl.nn.spiking.neurons import check_kernels
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
 
 logger = logging.getLogger(__name__)
+
+DECIDED_PREFIX = "decided."  # of the tags that say what a key such as `auto` came to
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -64,6 +72,8 @@ class Algorithm(EnvStepModule):
     Settings: ClassVar[type]
     defaults: ClassVar[dict[str, Any]] = {}  # for the other sections of the config
     takes_vector_rewards: ClassVar[bool] = False
+    # The values of `settings.normalize_rewards` at which the rewards' baseline is measured.
+    measures_rewards_when: ClassVar[tuple[Any, ...]] = ()
     has_partial_losses: ClassVar[bool] = False  # some backward pass skips trainable parameters
     OwnEvaluator: ClassVar[type | None] = None  # plays and records, if the env is not Gymnasium's
     # A section of the settings that, when given, makes another class out of the one asked for.
@@ -116,9 +126,8 @@ class Algorithm(EnvStepModule):
         self._open_envs = ExitStack()
         with seeded_globals(derive_seed(self.seed, "inspection")):
             self.interface = self.inspect()
-        with seeded_globals(derive_seed(self.seed, "initial weights")):
-            self.build()
-        self.policy.expects_mask = self.interface.has_action_mask
+        self._asked = self.network, self.settings  # before `auto` is settled
+        self._build(*self._decide_normalization())
         self.may_skip_steps |= self.interface.may_skip_steps
         if self.interface.is_single_instance and self._eval_every_steps:
             self._eval_every_steps = self.total_steps  # or it would cut every training episode
@@ -127,6 +136,46 @@ class Algorithm(EnvStepModule):
         if given is None or isinstance(given, Mapping):
             given = {**self.defaults.get(key, {}), **(given or {})}
         return parse(schema, given, key)
+
+    def _decide_normalization(self) -> tuple[Normalization, Tensor | None]:
+        if self.OwnEvaluator:
+            return Normalization(self.network.normalize_observations is True), None
+        with RandomPlay(self.env, self.interface) as play:
+            observations, sample = decide_observations(self.network, self.interface, play)
+            asked = self.measures_rewards_when and self.settings.normalize_rewards
+            found = Normalization(observations, rewards=asked is True)
+            if asked in self.measures_rewards_when:
+                found = decide_rewards(found, self.settings, play)
+        return found, sample
+
+    def _build(self, normalization: Normalization, sample: Tensor | None = None) -> None:
+        """Make the networks, from settings that say what was decided in place of `auto`."""
+        self.normalization = normalization
+        self.network = dataclasses.replace(
+            self.network, normalize_observations=normalization.observations
+        )
+        if self.measures_rewards_when:
+            self.settings = dataclasses.replace(
+                self.settings, normalize_rewards=normalization.rewards
+            )
+        with seeded_globals(derive_seed(self.seed, "initial weights")):
+            self.build()
+        self.policy.expects_mask = self.interface.has_action_mask
+        if sample is not None and self.policy.normalizer is not None:
+            self.policy.normalizer.update(sample)
+
+    def adopt_decisions(self, checkpoint: dict[str, Any]) -> None:
+        """Settle `auto` as the run of `checkpoint` did, whatever the env now looks like."""
+        saved = Normalization.of(checkpoint[SECTION], checkpoint["state_dict"])
+        own, (network, settings) = self.normalization, self._asked
+        if network.normalize_observations != "auto" or network.input_range:
+            saved = dataclasses.replace(saved, observations=own.observations)
+        asked = self.measures_rewards_when and settings.normalize_rewards
+        if asked != "auto" and saved.rewards != own.rewards:
+            saved = dataclasses.replace(own, observations=saved.observations)
+        self.normalization = saved
+        if (saved.observations, saved.rewards) != (own.observations, own.rewards):
+            self._build(saved)
 
     def inspect(self) -> EnvInterface:
         """What the env takes and gives, or an `InputError` if this algorithm cannot train on it."""
@@ -292,12 +341,16 @@ class Algorithm(EnvStepModule):
 
     def config(self) -> dict[str, Any]:
         """The config of this experiment, as plain data."""
+        network, settings = to_plain(self.network), to_plain(self.settings)
+        network["normalize_observations"] = self._asked[0].normalize_observations
+        if self.measures_rewards_when:
+            settings["normalize_rewards"] = self._asked[1].normalize_rewards
         return {
             "seed": self.seed,
             "total_steps": self.total_steps,
             "fast_path": self.fast_path,
-            "algorithm": {"class_path": to_plain(type(self)), **to_plain(self.settings)},
-            "network": to_plain(self.network),
+            "algorithm": {"class_path": to_plain(type(self)), **settings},
+            "network": network,
             "env": to_plain(self.env),
             "eval": to_plain(self.eval_config),
         }
@@ -333,7 +386,20 @@ class Algorithm(EnvStepModule):
         self._resumed = {}
         if self.ranks.index == 0:
             self._warn()
+            self._record_normalization()
         super().on_train_start()
+
+    def _record_normalization(self) -> None:
+        decided = {"network.normalize_observations": self.normalization.observations}
+        if self.measures_rewards_when:
+            decided["algorithm.normalize_rewards"] = self.normalization.rewards
+        for key, value in decided.items():
+            self._set_tag(f"{DECIDED_PREFIX}{key}", str(value).lower())
+
+    def _set_tag(self, key: str, value: str) -> None:
+        for recorder in self.loggers:
+            if hasattr(recorder, "set_tag"):
+                recorder.set_tag(key, value)
 
     def begin(self, seed: int, saved: dict[str, Any] | None, is_resumed: bool) -> None:
         """Start this rank's parts, from `saved` ones if there are any."""
@@ -356,9 +422,7 @@ class Algorithm(EnvStepModule):
         super().report(metrics)
         if self.trainer.training and (path := self.captures.describe()) != self._tagged_path:
             self._tagged_path = path
-            for recorder in self.loggers:
-                if hasattr(recorder, "set_tag"):
-                    recorder.set_tag("fast_path", path)
+            self._set_tag("fast_path", path)
 
     def new_optimizers(self) -> tuple[list[torch.optim.Optimizer], list[Any]]:
         """The optimisers and the schedulers' configs, as a Trainer would make them."""
@@ -388,6 +452,7 @@ class Algorithm(EnvStepModule):
             "format_version": FORMAT_VERSION,
             "config": self.config(),
             "policy": self.policy.blueprint(),
+            "normalization": dataclasses.asdict(self.normalization),
             "env_steps": self.env_steps,
             "train_seconds": self.train_seconds,
             "evaluated_at": self.evaluated_at,
@@ -396,6 +461,7 @@ class Algorithm(EnvStepModule):
         } | checkpoint.get(SECTION, {})
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.adopt_decisions(checkpoint)
         saved = self._resumed = checkpoint[SECTION]
         self.env_steps, self.train_seconds = saved["env_steps"], saved["train_seconds"]
         self.evaluated_at, self.latest = saved["evaluated_at"], dict(saved["metrics"])

@@ -36,6 +36,11 @@ class Part:
         return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
 
     @property
+    def has_units(self) -> bool:
+        """Whether its numbers are measurements, in whatever units: not bytes, bits or labels."""
+        return isinstance(self.space, spaces.Box) and not self.is_bytes
+
+    @property
     def is_image(self) -> bool:
         """Bytes with three axes, or any array with two long axes and at most one more."""
         shape = self.space.shape or ()

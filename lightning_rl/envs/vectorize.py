@@ -61,7 +61,11 @@ def make_training_envs(
 
 
 def make_evaluation_envs(
-    config: EnvConfig, interface: EnvInterface, num_envs: int, device: torch.device, seed: int
+    config: EnvConfig,
+    interface: EnvInterface,
+    num_envs: int,
+    device: torch.device | None,
+    seed: int,
 ) -> BatchedEnv:
     """`num_envs` copies, or as many as a vector env of a fixed size has."""
     if not interface.is_batched:

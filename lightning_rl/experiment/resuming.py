@@ -89,6 +89,7 @@ def forget_evaluations(section: dict[str, Any], total_steps: int) -> None:
 
 
 def check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:
+    algorithm.adopt_decisions(saved.checkpoint)
     shapes = {name: tensor.shape for name, tensor in algorithm.state_dict().items()}
     stored = {name: tensor.shape for name, tensor in saved.checkpoint["state_dict"].items()}
     if changed := sorted({name for name, _ in shapes.items() ^ stored.items()}):

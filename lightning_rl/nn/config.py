@@ -31,7 +31,7 @@ class NetworkConfig:
     dense_critic: bool | None = None  # None: only beside a spiking actor that shares no layers
     readout: ReadoutConfig = field(default_factory=ReadoutConfig)
     spiking: SpikingConfig = field(default_factory=SpikingConfig)
-    normalize_observations: bool = False
+    normalize_observations: bool | Literal["auto", "vectors"] = "auto"
     input_range: InputRange | None = None
     class_path: str | None = None
     init_args: dict[str, Any] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class NetworkConfig:
     def __post_init__(self) -> None:
         if self.init_args and not self.class_path:
             raise SettingError("network.init_args", "network.init_args needs network.class_path")
-        if self.input_range and self.normalize_observations:
+        if self.input_range and self.has_normalizer:
             raise _conflict("input_range", "normalize_observations=true")
         if self.critic_hidden is not None and self.shared:
             raise _conflict("critic_hidden", "shared=true")
@@ -51,6 +51,11 @@ class NetworkConfig:
             raise SettingError(
                 "network.hidden", f"network.hidden needs a layer for network.kind={self.kind}"
             )
+
+    @property
+    def has_normalizer(self) -> bool:
+        """An algorithm settles `auto` before it builds its networks; anywhere else it is off."""
+        return self.normalize_observations not in (False, "auto")
 
 
 def _conflict(key: str, other: str) -> SettingError:

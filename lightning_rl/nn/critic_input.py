@@ -10,7 +10,7 @@ from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.spaces import space_from_plain
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.normalization import RunningNormalizer, byte_scale
+from lightning_rl.nn.normalization import byte_scale, observation_normalizer
 from lightning_rl.nn.precision import full_precision
 
 
@@ -30,8 +30,7 @@ class CriticInput(nn.Module):
         self.codec = ObservationCodec(space_from_plain(space))
         # An encoder that is named was chosen for what the actor sees.
         self.network = replace(network, encoder="mlp" if network.encoder == "mlp" else "auto")
-        size = self.codec.size
-        self.normalizer = RunningNormalizer(size) if network.normalize_observations else None
+        self.normalizer = observation_normalizer(self.codec, network)
         self.register_buffer("byte_scale", byte_scale(self.codec), persistent=False)
         self.register_buffer("_like", torch.empty(0), persistent=False)
 

@@ -16,7 +16,7 @@ def build_encoder(codec: ObservationCodec, config: NetworkConfig) -> tuple[list[
     """The encoder's layers (none for plain vectors), and the number of features they give."""
     if isinstance(config.encoder, Plugin):
         module = config.encoder.build(codec.space)
-        if isinstance(module, OneHotCell) and (config.normalize_observations or config.input_range):
+        if isinstance(module, OneHotCell) and (config.has_normalizer or config.input_range):
             raise SettingError(
                 "network.encoder",
                 "OneHotCell reads raw coordinates; turn off network.normalize_observations and "

@@ -8,7 +8,7 @@ from torch import Tensor
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import SettingError
 from lightning_rl.functional.chunks import rows_per_pass
-from lightning_rl.nn.config import InputRange
+from lightning_rl.nn.config import InputRange, NetworkConfig
 from lightning_rl.nn.precision import FullPrecisionModule
 
 SumOverRanks = Callable[[Tensor], Tensor]
@@ -51,6 +51,7 @@ class RunningNormalizer(FullPrecisionModule):
     mean: Tensor
     variance: Tensor
     count: Tensor
+    fixed: Tensor | None  # the columns whose statistics stay as they are
     limit = 10.0  # in standard deviations
     epsilon = 1e-8
 
@@ -59,6 +60,7 @@ class RunningNormalizer(FullPrecisionModule):
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.ones(size))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("fixed", None, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.rescale(x - self.mean)
@@ -93,6 +95,24 @@ class RunningNormalizer(FullPrecisionModule):
         count = (self.count + added).clamp(min=1)
         shift = total / count
         variance = (self.variance.double() * self.count + squares) / count - shift.square()
+        if self.fixed is not None:
+            shift = shift.masked_fill(self.fixed, 0)
+            variance = torch.where(self.fixed, self.variance, variance)
         self.mean.add_(shift)
         self.variance.copy_(variance.clamp(min=0))
         self.count.add_(added[0].long())
+
+
+def observation_normalizer(
+    codec: ObservationCodec, network: NetworkConfig
+) -> RunningNormalizer | None:
+    """With `vectors`, it brings bytes into [0, 1], and leaves bits and labels as they are."""
+    if not network.has_normalizer:
+        return None
+    normalizer = RunningNormalizer(codec.size)
+    if network.normalize_observations == "vectors":
+        normalizer.fixed = torch.zeros(codec.size, dtype=torch.bool)
+        for part in codec.parts:
+            normalizer.fixed[part.columns] = not part.has_units
+            normalizer.variance[part.columns] = 255**2 if part.is_bytes else 1
+    return normalizer

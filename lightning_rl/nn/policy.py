@@ -13,7 +13,7 @@ from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.critic_input import CriticInput
 from lightning_rl.nn.modes import evaluating
-from lightning_rl.nn.normalization import RangeScaler, RunningNormalizer, byte_scale
+from lightning_rl.nn.normalization import RangeScaler, byte_scale, observation_normalizer
 from lightning_rl.nn.precision import full_precision
 from lightning_rl.plugins import import_object
 from lightning_rl.schema import parse, to_plain
@@ -46,7 +46,7 @@ class Policy(nn.Module):
         self.network = network
         self.options = options
         size = self.observations.size
-        self.normalizer = RunningNormalizer(size) if network.normalize_observations else None
+        self.normalizer = observation_normalizer(self.observations, network)
         self.scaler = RangeScaler(network.input_range, size) if network.input_range else None
         self.register_buffer("byte_scale", byte_scale(self.observations), persistent=False)
         critic_space = options.get("critic_space")

@@ -96,6 +96,8 @@ def run_ours(load: Workload, device: str, overrides: list[str], side: str = "") 
         "threads": 1,
         "fast_path": side != "eager",
         "algorithm": {"name": load.algorithm, "compile": side == "compile", **load.ours},
+        "algorithm.normalize_rewards": False,
+        "network": {"normalize_observations": False},
         # Not Gymnasium's faster array version of CartPole, which Stable-Baselines3 cannot use.
         "env": {"id": load.env, "num_envs": load.num_envs, "vectorization": "in_process"},
         "eval": {"episodes": 0},

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -109,9 +110,13 @@ class Federation(Mixed, DQN):
             "fast_path": self.fast_path,
         }
         keywords = self._keywords | own | field_values(self.settings) | {"federation": None}
+        keywords["normalize_rewards"] = False  # or it would measure its own
         learner = mixed(self.asked_for, InClient)(
             keywords.pop("env"), keywords.pop("total_steps"), **keywords
         )
+        # One model is averaged, so every client learns values in the same units.
+        learner.normalization = self.normalization
+        learner.settings = replace(self.settings, federation=None)
         learner.buffers_on_device = math.ceil(len(self.client_envs) / self.ranks.size)
         self._open_envs.callback(learner.teardown, "fit")
         return learner

@@ -76,5 +76,6 @@ def read_task(env: EnvConfig) -> GridTask:
 def refuse_changes(section: str, given: Any, default: Any, *used: str) -> None:
     """Refuse a key of a shared section that would have no effect here."""
     for name in (each.name for each in fields(given) if each.name not in used):
-        if getattr(given, name) != getattr(default, name):
+        value, usual = getattr(given, name), getattr(default, name)
+        if value != usual and not (usual == "auto" and value is False):
             raise SettingError(f"{section}.{name}", f"{section}.{name} does not apply to pico")

@@ -30,6 +30,7 @@ class OffPolicy(Algorithm):
     Each rank has a buffer of its own, for its share of `buffer_size` and of `batch_size`.
     """
 
+    measures_rewards_when = ("auto", True)
     settings: OffPolicySettings
     train_minibatch: Callable[..., Tensor]  # the part of `update` that is all tensors
     buffers_on_device = 1  # this one and its like, which all ask for room before any takes it
@@ -141,6 +142,8 @@ class OffPolicy(Algorithm):
         settings, reward, extras = self.settings, rollout.reward, self.extras(rollout)
         if settings.reward_clip is not None:
             reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
+        if settings.normalize_rewards:
+            reward = self.normalization.standardize(reward, rollout, settings.gamma)
         if settings.reward_scale != 1:
             reward = reward * settings.reward_scale
         if reward is rollout.reward and not extras:
@@ -153,6 +156,7 @@ class _ReplaySettings:
 
     def __init__(self, settings: OffPolicySettings, env: EnvConfig) -> None:
         self._values = {
+            "algorithm.normalize_rewards": settings.normalize_rewards,
             "algorithm.reward_scale": settings.reward_scale,
             "algorithm.reward_clip": settings.reward_clip,
             "env.reward": to_plain(env.reward),
@@ -163,6 +167,7 @@ class _ReplaySettings:
         return self._values
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
+        saved = {"algorithm.normalize_rewards": False} | saved  # which the first release lacked
         for key, value in self._values.items():
             if saved[key] != value:
                 raise SettingError(

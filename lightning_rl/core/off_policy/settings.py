@@ -1,6 +1,7 @@
 """The keys of the `algorithm` section that every off-policy algorithm has."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from lightning_rl.schema import Fraction, NonNegativeInt, Positive, PositiveInt
 
@@ -21,6 +22,7 @@ class OffPolicySettings:
     priority_exponent: Fraction = 0.6
     priority_correction: Fraction = 0.4  # rises to one over the run
 
+    normalize_rewards: bool | Literal["auto"] = "auto"
     reward_scale: Positive = 1.0
     reward_clip: Positive | None = None
 

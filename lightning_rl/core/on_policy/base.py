@@ -29,6 +29,7 @@ _MOST_VALUES_WORTH_CAPTURING = 1024  # in a rollout's observations; a long one i
 class OnPolicy(Algorithm):
     """An actor-critic that learns from each rollout once, in a subclass's `update`."""
 
+    measures_rewards_when = ("auto",)  # `true` alone is the running scale, with no baseline
     settings: OnPolicySettings
     policy: ActorCriticPolicy
     probe: Tensor
@@ -200,6 +201,7 @@ class OnPolicy(Algorithm):
         if settings.reward_clip is not None:
             reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
         if self.reward_normalizer is not None:
+            reward = self.normalization.standardize(reward, rollout, settings.gamma)
             returns = self._returns.advance(rollout, reward).view(-1, 1)
             self.reward_normalizer.update(returns, self.ranks.sum, rollout.valid)
             reward = self.reward_normalizer.rescale(reward)

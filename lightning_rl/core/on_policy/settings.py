@@ -23,7 +23,7 @@ class OnPolicySettings:
     weighting: Literal["steps", "episodes"] = "steps"
     warmup_steps: NonNegativeInt = 0
 
-    normalize_rewards: bool = False
+    normalize_rewards: bool | Literal["auto"] = "auto"
     reward_scale: Positive = 1.0
     reward_clip: Positive | None = None
 

@@ -1,0 +1,159 @@
+"""What `auto` normalisation comes to, decided from a little random play before training."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from lightning_rl.core.streams import seeded_globals
+from lightning_rl.data.collector import Collector
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.interface import EnvInterface
+from lightning_rl.envs.observations import ObservationCodec, Part
+from lightning_rl.envs.vectorize import make_evaluation_envs
+from lightning_rl.errors import SettingError
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.uniform import UniformPolicy
+from lightning_rl.plugins import Plugin
+
+logger = logging.getLogger(__name__)
+
+_ENVS, _STEPS_AT_ONCE = 4, 8
+_STEPS_TO_DECIDE, _STEPS_TO_MEASURE = 32, 256  # of each env
+_SEED = 0  # not the run's, so that all the seeds of a config decide alike
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """What a run does. Values are learned as `(value - baseline) / spread`."""
+
+    observations: bool | Literal["vectors"] = False
+    rewards: bool = False
+    baseline: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def of(cls, section: Mapping[str, Any], state_dict: Mapping[str, Any]) -> "Normalization":
+        """That of a checkpoint. The first release's have only their normalisers to show for it."""
+        if "normalization" in section:
+            return cls(**section["normalization"])
+        observations = section["policy"]["network"]["normalize_observations"]
+        return cls(observations, "reward_normalizer.mean" in state_dict)
+
+    def standardize(self, reward: Tensor, rollout: Rollout, gamma: float) -> Tensor:
+        """Shaping by a constant potential, which leaves the best policy as it is."""
+        if self.baseline:
+            offset = torch.where(rollout.terminated, self.baseline, (1 - gamma) * self.baseline)
+            reward = reward - (offset if rollout.valid is None else offset * rollout.valid)
+        return reward if self.spread == 1 else reward / self.spread
+
+
+class RandomPlay:
+    """Steps under uniformly random actions, on envs of its own, taken only when asked for."""
+
+    def __init__(self, env: EnvConfig, interface: EnvInterface) -> None:
+        self._env, self._interface = env, interface
+        self._rollouts: list[Rollout] = []
+
+    def __enter__(self) -> "RandomPlay":
+        self._source = self._play()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._source.close()  # type: ignore[attr-defined]
+
+    def _play(self) -> Iterator[Rollout]:
+        interface = self._interface
+        policy = UniformPolicy(interface.observation_space, interface.action_space, NetworkConfig())
+        options: Any = {"name": interface.name, "generator": torch.Generator().manual_seed(_SEED)}
+        try:
+            with (
+                seeded_globals(_SEED),
+                closing(make_evaluation_envs(self._env, interface, _ENVS, None, _SEED)) as envs,
+            ):
+                indices = range(envs.num_envs)
+                collector = Collector(envs, policy, seed=_SEED, indices=indices, **options)
+                while True:
+                    yield collector.collect(_STEPS_AT_ONCE)
+        except SettingError:
+            raise
+        except (Exception, SystemExit) as error:  # training reports it, with its env, seed and step
+            logger.debug("random play ended early: %r", error)
+
+    def take(self, field: str, steps: int) -> Tensor:
+        """A field of the first `steps` steps of each env, or of those before the env failed."""
+        count = steps // _STEPS_AT_ONCE
+        while len(self._rollouts) < count and (rollout := next(self._source, None)):
+            self._rollouts.append(rollout)
+        rows = [one.flatten(getattr(one, field)) for one in self._rollouts[:count]]
+        return torch.cat(rows).double() if rows else torch.zeros(0)
+
+
+def decide_observations(
+    network: NetworkConfig, interface: EnvInterface, play: RandomPlay
+) -> tuple[bool | Literal["vectors"], Tensor | None]:
+    """The setting, and if `auto` turned it on, flat observations to start the statistics from."""
+    if network.normalize_observations != "auto":
+        return network.normalize_observations, None
+    codec = ObservationCodec(interface.observation_space)
+    parts = [part for part in codec.parts if part.has_units]
+    if network.input_range or not parts:
+        return False, None
+    rows = play.take("observation", _STEPS_TO_DECIDE).reshape(-1, codec.size)
+    raw = [part for part in parts if len(rows) and _is_raw(part, rows[:, part.columns])]
+    if not raw:
+        return False, None
+    if isinstance(network.encoder, Plugin):  # which may count on the env's own units
+        logger.warning(
+            "%s of %s is far from unit scale, and network.encoder gets it as it is; set "
+            "network.normalize_observations to true, or to false if the encoder scales it",
+            raw[0].name,
+            interface.name,
+        )
+        return False, None
+    return len(parts) == len(codec.parts) or "vectors", rows
+
+
+def _is_raw(part: Part, rows: Tensor) -> bool:
+    """Whether any component is large, far off centre or nearly still, or all of them are small."""
+    if part.is_image:
+        rows = rows.reshape(-1, 1)
+    spread, size, offset = rows.std(0, correction=0), rows.square().mean(0).sqrt(), rows.mean(0)
+    moving = spread[spread > 0]
+    is_small = len(moving) > 0 and (moving.min() < 0.01 or moving.max() < 0.1)
+    is_shifted = offset.abs() > (2 * spread).clamp(min=3)
+    return bool(is_small or (size > 10).any() or is_shifted.any())
+
+
+def decide_rewards(found: Normalization, settings: Any, play: RandomPlay) -> Normalization:
+    """`found`, with the baseline and spread of the rewards unless `auto` leaves them alone."""
+    if settings.normalize_rewards == "auto":
+        if settings.reward_scale != 1 or settings.reward_clip:  # the user has chosen the units
+            return found
+        reward = play.take("reward", _STEPS_TO_DECIDE)
+        if not _are_raw(reward if reward.any() else play.take("reward", _STEPS_TO_MEASURE)):
+            return found
+    reward, terminated = (play.take(x, _STEPS_TO_MEASURE) for x in ("reward", "terminated"))
+    if settings.reward_clip:
+        reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
+    if not reward.any():
+        return replace(found, rewards=True)
+    # The one value for all states at which TD errors average zero, and the size of those errors.
+    lost = 1 - settings.gamma * (1 - terminated)
+    baseline = float(reward.mean() / lost.mean()) if lost.any() else 0.0
+    spread, size = (float(x.square().mean().sqrt()) for x in (reward - baseline * lost, reward))
+    spread = spread if spread > 1e-6 * size else size  # or all that varies is rounding
+    return replace(found, rewards=True, baseline=baseline, spread=spread)
+
+
+def _are_raw(reward: Tensor) -> bool:
+    """Whether those that are paid are large or small, or differ by little beside their mean."""
+    if not reward.any():
+        return False
+    size, spread = reward[reward != 0].square().mean().sqrt(), reward.std(correction=0)
+    return bool(not 0.1 <= size <= 3 or 0 < spread < 0.1 * reward.mean().abs())
