@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from lightning_rl.core import scale
 from lightning_rl.core.capture import Captures, check_can_compile, check_is_method, compile_loss
-from lightning_rl.core.evaluation import EvalConfig, Evaluator
+from lightning_rl.core.evaluation import EvalConfig, Evaluator, evaluation_interface
 from lightning_rl.core.loading import constructor_arguments, match_added_weights
 from lightning_rl.core.loop import EnvStepModule
 from lightning_rl.core.normalization import (
@@ -188,7 +188,8 @@ class Algorithm(EnvStepModule):
                 "needs one number; scalarise it with weights, such as env.reward: "
                 f"{summed(self.env.reward, count)}, or rank them with lexicographic_dqn"
             )
-        self.evaluator = Evaluator(self.env, interface, self.eval_config)
+        evaluated = evaluation_interface(self.env, interface, self.eval_config)
+        self.evaluator = Evaluator(self.env, evaluated, self.eval_config)
         return interface
 
     def build(self) -> None:
@@ -326,8 +327,9 @@ class Algorithm(EnvStepModule):
 
     def evaluate(self) -> dict[str, float]:
         numbers = range(self.ranks.index, self.eval_config.episodes, self.ranks.size)
+        seed = self.eval_config.episode_seed(self.seed, "evaluation")
         with self.env_guard.evaluating(self):
-            own = self.evaluator.play(self.policy, derive_seed(self.seed, "evaluation"), numbers)
+            own = self.evaluator.play(self.policy, seed, numbers)
             if self.interface.is_single_instance and self.trainer.state.fn == "fit":
                 self.collectors[0].restart()  # those episodes were played on its env
         return evaluation_statistics(self.from_all_ranks(own))

@@ -1,14 +1,12 @@
 """The `algorithm.federation` section of a config: the clients, and when they meet."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import SettingError
-from lightning_rl.schema import PositiveInt, Range, parse, to_plain
-from lightning_rl.schema.convert import field_values
+from lightning_rl.schema import PositiveInt, Range
 
 KEY = "algorithm.federation"
 
@@ -37,9 +35,8 @@ class FederationSettings:
         """Each client's env."""
         if isinstance(self.clients, int):
             return [inherited] * self.clients
-        base = field_values(inherited) | {"pixels": to_plain(inherited.pixels)}
         return [
-            parse(EnvConfig, overlay(base, own), f"{KEY}.clients.{number}")
+            inherited.overlaid(own, f"{KEY}.clients.{number}")
             for number, own in enumerate(self.clients)
         ]
 
@@ -53,10 +50,3 @@ class FederationSettings:
         if self.sync == "periodic":
             return math.floor(intervals)
         return 1 + math.floor(math.log(intervals, self.base) + 1e-9)
-
-
-def overlay(base: Any, own: Any) -> Any:
-    """A client's `own` keys over the `base` env section; mappings merge, all else replaces."""
-    if not (isinstance(base, Mapping) and isinstance(own, Mapping)):
-        return own
-    return {**base, **{key: overlay(base.get(key), value) for key, value in own.items()}}

@@ -4,7 +4,8 @@ import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -12,15 +13,17 @@ from lightning_rl.core.streams import seeded_globals
 from lightning_rl.data.collector import Collector, Transition
 from lightning_rl.data.episodes import Episode
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.interface import EnvInterface
+from lightning_rl.envs.interface import EnvInterface, as_trained_on, inspect_env
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vectorize import make_evaluation_envs
+from lightning_rl.errors import InputError, SettingError
 from lightning_rl.nn.policy import Policy
 from lightning_rl.schema import NonNegative, NonNegativeInt, PositiveInt
 
 logger = logging.getLogger(__name__)
 
 _LIMIT_OF_UNLIMITED_ENVS = 10_000
+_ALSO_IN_ENV = ("max_episode_steps", "observation_noise")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +36,39 @@ class EvalConfig:
     greedy: bool = True
     max_episode_steps: PositiveInt | None = None
     observation_noise: NonNegative | None = None
+    env: dict[str, Any] = field(default_factory=dict)  # laid over the training env's keys
+    seed: NonNegativeInt | None = None  # None: the run's, so each seed has episodes of its own
+
+    def __post_init__(self) -> None:
+        for key in _ALSO_IN_ENV:
+            if key in self.env and getattr(self, key) is not None:
+                raise SettingError(f"eval.{key}", f"set eval.{key} or eval.env.{key}, not both")
+        if "num_envs" in self.env:
+            raise SettingError("eval.env.num_envs", "set eval.num_envs, not eval.env.num_envs")
+
+    def episode_seed(self, run_seed: int, *labels: str | int) -> int:
+        """The seed of the episodes played for one purpose."""
+        return derive_seed(run_seed if self.seed is None else self.seed, *labels)
 
     def env_config(self, training: EnvConfig) -> EnvConfig:
         """The training env, with whatever evaluation sets for itself."""
-        own = {key: getattr(self, key) for key in ("max_episode_steps", "observation_noise")}
+        own = {key: getattr(self, key) for key in _ALSO_IN_ENV}
+        if self.env:
+            if self.env.get("id", training.id) != training.id:  # they were meant for another env
+                training = dataclasses.replace(training, kwargs={})
+            training = training.overlaid(self.env, "eval.env")
         return dataclasses.replace(training, **{k: v for k, v in own.items() if v is not None})
+
+
+def evaluation_interface(env: EnvConfig, trained: EnvInterface, config: EvalConfig) -> EnvInterface:
+    """That of the env which evaluation plays, refused unless one agent can act in both."""
+    if not config.env:
+        return trained
+    own = config.env_config(env)
+    try:
+        return as_trained_on(inspect_env(own), trained.observation_space, trained.action_space)
+    except InputError as error:
+        raise SettingError("eval.env", f"eval.env: {error}") from None
 
 
 class Evaluator:

@@ -1,12 +1,14 @@
 """The `env` section of a config."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from lightning_rl.envs.rewards import Objective
 from lightning_rl.errors import SettingError
 from lightning_rl.plugins import Plugin
-from lightning_rl.schema import NonNegative, PositiveInt, Range
+from lightning_rl.schema import NonNegative, PositiveInt, Range, parse, to_plain
+from lightning_rl.schema.convert import field_values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +61,19 @@ class EnvConfig:
     def from_shorthand(cls, value: Any) -> "EnvConfig":
         return cls(id=value)
 
+    def overlaid(self, changes: Mapping[str, Any], key: str) -> "EnvConfig":
+        """This section with `changes` laid over it. They stand at `key` in the config."""
+        base = field_values(self) | {"pixels": to_plain(self.pixels)}
+        return parse(EnvConfig, overlay(base, changes), key)
+
     @property
     def name(self) -> str:
         """What messages call this environment."""
         return str(getattr(self.id, "__name__", self.id))
+
+
+def overlay(base: Any, own: Any) -> Any:
+    """`own` keys over those of `base`; mappings merge, and all else replaces."""
+    if not (isinstance(base, Mapping) and isinstance(own, Mapping)):
+        return own
+    return {**base, **{key: overlay(base.get(key), value) for key, value in own.items()}}

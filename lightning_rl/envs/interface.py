@@ -3,7 +3,7 @@
 import inspect
 import re
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -51,6 +51,19 @@ def inspect_env(config: EnvConfig) -> EnvInterface:
             return _inspect(env, config)
         except InputError as error:
             raise InputError(f"{config.name}: {error}") from None
+
+
+def as_trained_on(env: EnvInterface, observations: gym.Space, actions: gym.Space) -> EnvInterface:
+    """`env`, to be read as an agent of these spaces expects; or an `InputError` if it cannot be."""
+    own, known = ObservationCodec(env.observation_space), ObservationCodec(observations)
+    # A single env's parts are picked out by name, so their order in its space does not matter.
+    arrange: Any = list if env.is_batched else lambda layout: sorted(layout, key=repr)
+    if arrange(own.layout) != arrange(known.layout) or env.action_space != actions:
+        raise InputError(
+            f"the agent maps {observations} to {actions}, but {env.name} has "
+            f"{env.observation_space} and {env.action_space}"
+        )
+    return env if own.layout == known.layout else replace(env, observation_space=observations)
 
 
 def _builds_without_num_envs(config: EnvConfig) -> bool:

@@ -70,6 +70,11 @@ class ObservationCodec:
         self.dtype = np.uint8 if self._is_box and space.dtype == np.uint8 else np.float32
         self._dtype = np.dtype(self.dtype)  # which is quicker to compare
 
+    @property
+    def layout(self) -> list[tuple[Any, ...]]:
+        """What must be the same for a network to read another space's numbers rightly."""
+        return [(part.path, *_meaning(part)) for part in self.parts]
+
     def is_encoded(self, observation: Any) -> bool:
         """Whether `encode` would only copy it."""
         is_array = self._is_box and type(observation) is np.ndarray
@@ -102,6 +107,12 @@ class ObservationCodec:
         if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
             return f"{part.name} is not in {part.space}"
         return f"{part.name}[{column - part.columns.start}] = {flat[column]}"
+
+
+def _meaning(part: Part) -> tuple[Any, ...]:
+    """A box's bounds may move, since they do not enter its encoding."""
+    is_box = isinstance(part.space, spaces.Box)
+    return (part.space.shape, part.is_bytes) if is_box else (part.space,)
 
 
 def _encode_leaf(space: spaces.Space, value: Any, dtype: Any) -> np.ndarray:

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 
@@ -13,8 +15,8 @@ from lightning_rl.core.evaluation import Evaluator
 from lightning_rl.data.checkpoint import restore_policy
 from lightning_rl.data.collector import Transition
 from lightning_rl.data.episodes import evaluation_statistics
-from lightning_rl.envs.interface import EnvInterface, inspect_env
-from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.borrowed import with_env
+from lightning_rl.envs.interface import as_trained_on, inspect_env
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
 from lightning_rl.experiment import plots
@@ -27,6 +29,7 @@ from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.actor import SpikingActor
 
 _DEFAULT_EPISODES = 20
+_NO_CONFIG = {"algorithm": "ppo", "env": "unknown"}  # only its defaults for `eval` are used
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,19 @@ class EvalResult:
 
 
 def evaluate(
-    checkpoint: str | Path,
+    checkpoint: str | Path | Agent,
     overrides: Sequence[str] = (),
     *,
+    env: Any = None,
     episodes: int | None = None,
     video: str | Path | None = None,
     noise: Sequence[float] = (),
     plot: str | Path | None = None,
     raster: str | Path | None = None,
 ) -> EvalResult:
-    """Score a checkpoint, or an MLflow run's best, in the env of its stored config.
+    """Score an agent, a checkpoint or an MLflow run's best, in the env of its stored config.
+
+    `env` is an instance, id or function to play instead, inside the config's wrappers and limit.
 
     It plays the same episodes again at each level of observation `noise`, and `plot` draws their
     returns. `raster` draws the spikes of the first episode.
@@ -61,7 +67,14 @@ def evaluate(
     """
     check_episodes(episodes)
     _check_figures(noise, plot, raster)
-    policy, config = open_policy(checkpoint, overrides)
+    if isinstance(checkpoint, Agent):
+        if checkpoint.config is None and env is None:
+            raise InputError("this agent was not loaded from a checkpoint, so it needs an env")
+        policy, config = checkpoint.policy, _config(checkpoint.config or _NO_CONFIG, overrides)
+    else:
+        policy, config = open_policy(checkpoint, overrides)
+    if env is not None:
+        config = _on_env(config, env)
     count, seed = episodes or config.eval.episodes or _DEFAULT_EPISODES, fresh_seed(config)
     if own_class := config.algorithm_class.OwnEvaluator:
         if noise or raster is not None:
@@ -75,9 +88,9 @@ def evaluate(
     if raster is not None:
         _draw_raster(SpikingActor.of(policy, "a spike raster"), evaluator, seed, Path(raster))
     if video is not None:
-        env = config.eval.env_config(config.env)
+        shown = config.eval.env_config(config.env)
         first, greedy = derive_seed(seed, 0, 0), config.eval.greedy
-        record_video(Agent(policy), env, evaluator.interface, Path(video), first, greedy)
+        record_video(Agent(policy), shown, evaluator.interface, Path(video), first, greedy)
     statistics = _score(evaluator, policy, seed, count)
     sweep = [
         {"noise": level} | evaluation_statistics(own.play(policy, seed, range(count)))
@@ -100,7 +113,7 @@ def check_episodes(episodes: int | None) -> None:
 
 def fresh_seed(config: Config) -> int:
     """The seed of episodes that no other part of an experiment plays."""
-    return derive_seed(config.seed, "fresh episodes")
+    return config.eval.episode_seed(config.seed, "fresh episodes")
 
 
 def open_policy(checkpoint: str | Path, overrides: Sequence[str]) -> tuple[Policy, Config]:
@@ -109,15 +122,39 @@ def open_policy(checkpoint: str | Path, overrides: Sequence[str]) -> tuple[Polic
 
 
 def restore(saved: SavedRun, overrides: Sequence[str]) -> tuple[Policy, Config]:
-    stored = {key: value for key, value in saved.config.items() if key != "tracking"}
-    for section in {"algorithm", "network"} & read_config([], overrides).layers.values.keys():
+    config = _config(saved.config, overrides)
+    return restore_policy(saved.checkpoint), config
+
+
+def _config(saved: dict[str, Any], overrides: Sequence[str]) -> Config:
+    stored = {key: value for key, value in saved.items() if key != "tracking"}
+    given = read_config([], overrides).layers.values
+    for section in {"algorithm", "network"} & given.keys():
         raise InputError(f"a saved agent's {section} is fixed; override env, eval or seed instead")
-    return restore_policy(saved.checkpoint), read_config([], overrides, base=stored).resolve()
+    # What `eval` stored must not hide an override of the key that it stands in for.
+    hidden = {key: value for key, value in given.items() if key in ("env", "seed")}
+    stored["eval"] = _without(stored.get("eval", {}), hidden)
+    return read_config([], overrides, base=stored).resolve()
+
+
+def _without(values: dict[str, Any], hidden: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without(value, hidden[key]) if key in hidden else value
+        for key, value in values.items()
+        if key not in hidden or (isinstance(value, dict) and isinstance(hidden[key], dict))
+    }
+
+
+def _on_env(config: Config, env: Any) -> Config:
+    evaluation = replace(config.eval, env={}, max_episode_steps=None, observation_noise=None)
+    if isinstance(env, gym.Env):
+        evaluation = replace(evaluation, num_envs=1)
+    return replace(config, env=with_env(config.eval.env_config(config.env), env), eval=evaluation)
 
 
 def make_evaluator(policy: Policy, config: Config) -> Evaluator:
     interface = inspect_env(config.eval.env_config(config.env))
-    _check_fits(policy, interface)
+    interface = as_trained_on(interface, policy.observations.space, policy.actions.space)
     return Evaluator(config.env, interface, config.eval)
 
 
@@ -147,7 +184,8 @@ def _score(evaluator: Evaluator, policy: Policy, seed: int, count: int) -> dict[
 
 
 def _with_noise(config: Config, level: float) -> Config:
-    return replace(config, eval=replace(config.eval, observation_noise=level))
+    env = {key: value for key, value in config.eval.env.items() if key != "observation_noise"}
+    return replace(config, eval=replace(config.eval, env=env, observation_noise=level))
 
 
 def _draw_raster(actor: SpikingActor, evaluator: Evaluator, seed: int, path: Path) -> None:
@@ -163,12 +201,3 @@ def _draw_sweep(sweep: list[dict[str, float]], path: Path) -> None:
     )
     curve = np.stack([mean, mean - spread, mean + spread])
     plots.plot_noise(noise.tolist(), {"agent": curve}, "one standard deviation", path)
-
-
-def _check_fits(policy: Policy, env: EnvInterface) -> None:
-    same_input = ObservationCodec(env.observation_space).shape == policy.observations.shape
-    if not same_input or env.action_space != policy.actions.space:
-        raise InputError(
-            f"the agent maps {policy.observations.space} to {policy.actions.space}, but "
-            f"{env.name} has {env.observation_space} and {env.action_space}"
-        )

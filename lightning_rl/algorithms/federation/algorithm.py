@@ -24,7 +24,6 @@ from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
-from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.schema import to_plain
 from lightning_rl.schema.convert import field_values
@@ -153,7 +152,7 @@ class Federation(Mixed, DQN):
         with self.env_guard.evaluating(self):
             for client in self.server.clients:
                 policy.load_state_dict(self.server.personal_layers(client), strict=False)
-                seed = derive_seed(self.seed, "evaluation", client.number)
+                seed = self.eval_config.episode_seed(self.seed, "evaluation", client.number)
                 own.append(client.learner.evaluator.play(policy, seed, numbers))
         return _for_all_and_each(evaluation_statistics, self.server.gather(own))
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from lightning_rl.core.clients import overlay
 from lightning_rl.data.checkpoint import SECTION
+from lightning_rl.envs.config import overlay
 from lightning_rl.errors import InputError
 
 

@@ -169,7 +169,7 @@ class PICO(Algorithm):
         return training_statistics(self.from_all_ranks(self.fleet.take_episodes())) | failures
 
     def evaluate(self) -> dict[str, float]:
-        seed = derive_seed(self.seed, "evaluation")
+        seed = self.eval_config.episode_seed(self.seed, "evaluation")
         numbers = range(self.ranks.index, self.eval_config.episodes, self.ranks.size)
         with self.env_guard.evaluating(self):
             episodes = self.fleet_evaluator.play(self.policy, seed, numbers)

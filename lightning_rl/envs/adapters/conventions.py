@@ -34,7 +34,7 @@ class Conventions:
             _space(env, f"single_{x}_space") for x in ("observation", "action")
         )
         is_isaac = bool(attribute(env, "is_vector_env")) and not any(
-            isinstance(layer, VectorEnv) for layer in _layers(env)
+            isinstance(layer, VectorEnv) for layer in layers(env)
         )
         groups = observations.spaces if isinstance(observations, spaces.Dict) else {}
         actor = next((name for name in _ACTOR_GROUPS if name in groups), None)
@@ -68,11 +68,11 @@ def is_vector_env(env: Any) -> bool:
 
 def attribute(env: Any, name: str) -> Any:
     """The outermost value of `name` among an env and its wrappers, or None."""
-    values = (getattr(layer, name, None) for layer in _layers(env))
+    values = (getattr(layer, name, None) for layer in layers(env))
     return next((value for value in values if value is not None), None)
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers(env: Any) -> Iterator[Any]:
     yield env
     while isinstance(env, gym.Wrapper | VectorWrapper):
         yield (env := env.env)

@@ -1,0 +1,49 @@
+"""An env that the caller has built, in the place of a config's own."""
+
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from lightning_rl.envs.adapters.conventions import layers
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.errors import InputError
+from lightning_rl.plugins import import_object
+
+
+class _KeptOpen(gym.Wrapper):
+    def close(self) -> None:
+        """It is the caller's to close."""
+
+
+class _VectorKeptOpen(VectorWrapper):
+    def close(self, **options: Any) -> None:
+        """It is the caller's to close."""
+
+
+def with_env(config: EnvConfig, env: Any) -> EnvConfig:
+    """`config` around another id, function or instance, which keeps its own time limit."""
+    if not isinstance(env, gym.Env | VectorEnv):
+        if not (isinstance(env, str) or callable(env)):
+            raise InputError(f"env must be a Gymnasium env or an id, not a {type(env).__name__}")
+        return config if env == config.id else replace(config, id=env, kwargs={})
+
+    def single(render_mode: str | None = None) -> gym.Env:
+        return _KeptOpen(env)
+
+    def vector(num_envs: int) -> VectorEnv:
+        return _VectorKeptOpen(env)
+
+    make = vector if isinstance(env, VectorEnv) else single
+    make.__name__ = type(env.unwrapped).__name__
+    worn = {type(layer) for layer in layers(env)}
+    return replace(
+        config,
+        id=make,
+        num_envs=getattr(env, "num_envs", 1),
+        kwargs={},
+        wrappers=[x for x in config.wrappers if import_object(x.class_path) not in worn],
+        max_episode_steps=None if gym.wrappers.TimeLimit in worn else config.max_episode_steps,
+        vectorization="auto",
+    )
