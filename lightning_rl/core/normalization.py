@@ -18,6 +18,7 @@ from lightning_rl.envs.observations import ObservationCodec, Part
 from lightning_rl.envs.vectorize import make_evaluation_envs
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.encoders import takes_dict
 from lightning_rl.nn.uniform import UniformPolicy
 from lightning_rl.plugins import Plugin
 
@@ -108,7 +109,7 @@ def decide_observations(
     raw = [part for part in parts if len(rows) and _is_raw(part, rows[:, part.columns])]
     if not raw:
         return False, None
-    if isinstance(network.encoder, Plugin):  # which may count on the env's own units
+    if isinstance(network.encoder, Plugin) and not takes_dict(network):  # it may count on raw units
         logger.warning(
             "%s of %s is far from unit scale, and network.encoder gets it as it is; set "
             "network.normalize_observations to true, or to false if the encoder scales it",

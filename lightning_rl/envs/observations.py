@@ -30,6 +30,12 @@ class Part:
         return _name(self.path)
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Of its encoded numbers: one axis for a scalar, or for one-hot values."""
+        keeps_shape = isinstance(self.space, spaces.Box | spaces.MultiBinary)
+        return (keeps_shape and self.space.shape) or (self.columns.stop - self.columns.start,)
+
+    @property
     def is_bytes(self) -> bool:
         """Whether this holds values from 0 to 255, as pixels and console memory do."""
         space = self.space

@@ -1,13 +1,16 @@
 """Encoders: from flat observations, `[..., observation size]`, to features `[..., size]`."""
 
+from typing import Any
+
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from lightning_rl.envs.observations import ObservationCodec, Part
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.cells import OneHotCell
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.plugins import Plugin
+from lightning_rl.plugins import Plugin, import_object
 
 _SMALLEST_NATURE_IMAGE = 36
 
@@ -22,12 +25,34 @@ def build_encoder(codec: ObservationCodec, config: NetworkConfig) -> tuple[list[
                 "OneHotCell reads raw coordinates; turn off network.normalize_observations and "
                 "network.input_range",
             )
+        if takes_dict(config):
+            module = NamedParts(module, codec)
         encoder: nn.Module = Reshaped(module, codec.shape)
-    elif images := image_parts(codec, config):
+        return [encoder], _size_of_own(encoder, codec, config)
+    if images := image_parts(codec, config):
         encoder = PartsEncoder(codec.parts, images)
-    else:
-        return [], codec.size
-    return [encoder], output_size(encoder, codec.size)
+        return [encoder], output_size(encoder, codec.size)
+    return [], codec.size
+
+
+def takes_dict(config: NetworkConfig) -> bool:
+    """Whether the user's encoder asks for the observation's parts by name."""
+    plugin = config.encoder
+    own = import_object(plugin.class_path) if isinstance(plugin, Plugin) else None
+    return bool(getattr(own, "takes_dict", False))
+
+
+def _size_of_own(encoder: nn.Module, codec: ObservationCodec, config: NetworkConfig) -> int:
+    try:
+        return output_size(encoder, codec.size)
+    except (IndexError, TypeError, AttributeError) as error:
+        if takes_dict(config) or not isinstance(codec.space, spaces.Dict):
+            raise
+        raise SettingError(
+            "network.encoder",
+            f"network.encoder failed on one flat tensor ({error}); to get the parts "
+            f"{', '.join(map(str, codec.space))} by name, set takes_dict = True on its class",
+        ) from error
 
 
 def image_parts(codec: ObservationCodec, config: NetworkConfig) -> list[Part]:
@@ -58,6 +83,28 @@ class Reshaped(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         features = self.module(x.reshape(-1, *self.shape)).flatten(1)
         return features.reshape(*x.shape[:-1], features.shape[-1])
+
+
+class NamedParts(nn.Module):
+    """Gives `module` a dict, nested as the space is, of tensors `[batch, *part's shape]`."""
+
+    def __init__(self, module: nn.Module, codec: ObservationCodec) -> None:
+        super().__init__()
+        if not isinstance(codec.space, spaces.Dict | spaces.Tuple):
+            raise SettingError(
+                "network.encoder", f"network.encoder takes a dict, but {codec.space} has no parts"
+            )
+        self.module = module
+        self.places = [(part.path, part.columns, part.shape) for part in codec.parts]
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts: dict[Any, Any] = {}
+        for path, columns, shape in self.places:
+            parent = parts
+            for key in path[:-1]:
+                parent = parent.setdefault(key, {})
+            parent[path[-1]] = x[:, columns].reshape(-1, *shape)
+        return self.module(parts)
 
 
 class ConvEncoder(nn.Module):
