@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from lightning_rl.config.interpolation import Inliner, evaluate, storable
 from lightning_rl.config.merging import SECTIONS, Layers
+from lightning_rl.config.other_names import our_key
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.plugins import import_object
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
@@ -84,7 +85,7 @@ def _resolve(layers: Layers) -> Config:
     }
     for key in layers.values:
         if key not in (*field_types(_TopLevel), *SECTIONS):
-            raise unknown_key(key, _all_keys(classes, layers))
+            raise _unknown(key, _all_keys(classes, layers))
     choice, algorithm_class = _choose_algorithm(layers)
     classes = {"algorithm": algorithm_class.Settings} | classes
 
@@ -189,7 +190,13 @@ def _explain(
             f"{error.key} is inherited from a config for {previous}, and {algorithm} has no such "
             f"key; start from a config for {algorithm} instead",
         )
-    return error if "." in name else unknown_key(error.key, _all_keys(classes, layers))
+    return error if "." in name else _unknown(error.key, _all_keys(classes, layers))
+
+
+def _unknown(key: str, known: list[str]) -> UnknownKeyError:
+    if meant := our_key(key, known):
+        return UnknownKeyError(key, f"unknown key '{key}' (did you mean '{meant}'?)")
+    return unknown_key(key, known)
 
 
 def _blame(layers: Layers, error: SettingError) -> InputError:
