@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from lightning_rl.errors import InputError, suggestion
+from lightning_rl.schema.convert import ARGUMENTS
+from lightning_rl.schema.objects import TYPE, unpack
 from lightning_rl.schema.scalars import Mismatch, Reference
 
 _PACKAGE = "lightning_rl"
@@ -28,7 +31,7 @@ class Plugin:
     """A class or function to call with `init_args`."""
 
     class_path: str
-    init_args: dict[str, Any] = field(default_factory=dict)
+    init_args: dict[str, Any] = field(default_factory=dict, metadata=ARGUMENTS)
 
     described_as: ClassVar[str] = "a class_path"
 
@@ -46,7 +49,7 @@ class Plugin:
         target = import_object(self.class_path)
         if not callable(target):
             raise InputError(f"'{self.class_path}' is not a class or a function")
-        kwargs |= unshared(self.init_args)
+        kwargs |= with_tuples(target, unshared(self.init_args))
         self._check_arguments(target, args, kwargs)
         return target(*args, **kwargs)
 
@@ -67,13 +70,29 @@ class Plugin:
             raise InputError(f"init_args do not fit '{self.class_path}': {error}{advice}") from None
 
 
+def with_tuples(target: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """`kwargs`, with a tuple for each list whose parameter takes only that: YAML has no tuples."""
+    try:
+        parameters = inspect.signature(target).parameters
+    except ValueError:  # some built-in classes have none
+        return kwargs
+
+    def wants_tuple(name: str) -> bool:
+        hint = str(parameters[name].annotation).lower() if name in parameters else ""
+        return "tuple" in hint and not re.search("list|sequence|iterable", hint)
+
+    return {k: tuple(x) if type(x) is list and wants_tuple(k) else x for k, x in kwargs.items()}
+
+
 def unshared(value: Any) -> Any:
     """`value` with its lists and dicts copied, for a callee that may change them.
 
     Any other object was given from Python, and may be too large to copy, or shared on purpose.
+    One that a stored config holds as plain data is made again.
     """
     if type(value) is dict:
-        return {key: unshared(item) for key, item in value.items()}
+        own = {key: unshared(item) for key, item in value.items()}
+        return unpack(own, import_object) if TYPE in own else own
     if type(value) in (list, tuple):
         return type(value)(map(unshared, value))
     return value

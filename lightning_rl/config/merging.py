@@ -96,8 +96,8 @@ class Layers:
             new = self._section(path[0], old, new)
         if isinstance(new, list):
             return [self._merge(ABSENT, item, (*path, str(i))) for i, item in enumerate(new)]
-        if not isinstance(new, Mapping):
-            return new
+        if not isinstance(new, Mapping) or type(new).__module__.startswith("gymnasium."):
+            return new  # a `Dict` space is a mapping, but not of settings
         if isinstance(old, str) and "init_args" in new:
             old = {"class_path": old}
         is_cleared = not new and len(path) > 1

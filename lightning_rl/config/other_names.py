@@ -64,6 +64,8 @@ _NESTED = ("eval.env.kwargs", "env.pixels.stack")
 def our_key(key: str, known: Collection[str]) -> str | None:
     """The one of the `known` keys that means what `key` does in another library."""
     section, _, name = key.rpartition(".")
+    if section == "trainer":  # whose names are Lightning's
+        return None
     if (
         name == "n_steps"
     ):  # Stable-Baselines3's rollout when on-policy, and its n-step return if not

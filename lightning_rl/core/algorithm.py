@@ -34,6 +34,7 @@ from lightning_rl.data.memory import check_fits_in_memory, shared_by
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
+from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.rewards import summed
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.spaces import space_to_plain
@@ -127,6 +128,10 @@ class Algorithm(EnvStepModule):
         with seeded_globals(derive_seed(self.seed, "inspection")):
             self.interface = self.inspect()
         self._asked = self.network, self.settings  # before `auto` is settled
+        if self.network.encoder == "auto" and not self.OwnEvaluator:
+            parts = ObservationCodec(self.interface.observation_space).parts
+            if any(part.is_frame_stack for part in parts):  # flattened in the first release
+                self.network = dataclasses.replace(self.network, encoder="cnn")
         self._build(*self._decide_normalization())
         self.may_skip_steps |= self.interface.may_skip_steps
         if self.interface.is_single_instance and self._eval_every_steps:
@@ -174,7 +179,10 @@ class Algorithm(EnvStepModule):
         if asked != "auto" and saved.rewards != own.rewards:
             saved = dataclasses.replace(own, observations=saved.observations)
         self.normalization = saved
-        if (saved.observations, saved.rewards) != (own.observations, own.rewards):
+        was_flattened = checkpoint[SECTION]["policy"]["network"].get("encoder") == "auto"
+        if flattens := was_flattened and network.encoder == "auto" != self.network.encoder:
+            self.network = dataclasses.replace(self.network, encoder="auto")
+        if flattens or (saved.observations, saved.rewards) != (own.observations, own.rewards):
             self._build(saved)
 
     def inspect(self) -> EnvInterface:
@@ -344,7 +352,8 @@ class Algorithm(EnvStepModule):
     def config(self) -> dict[str, Any]:
         """The config of this experiment, as plain data."""
         network, settings = to_plain(self.network), to_plain(self.settings)
-        network["normalize_observations"] = self._asked[0].normalize_observations
+        asked = to_plain(self._asked[0])
+        network |= {key: asked[key] for key in ("normalize_observations", "encoder")}
         if self.measures_rewards_when:
             settings["normalize_rewards"] = self._asked[1].normalize_rewards
         return {

@@ -12,13 +12,16 @@ import torch
 from lightning_rl.core.streams import seeded_globals
 from lightning_rl.data.collector import Collector, Transition
 from lightning_rl.data.episodes import Episode
+from lightning_rl.envs.atari import NoopStarts
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, as_trained_on, inspect_env
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vectorize import make_evaluation_envs
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.nn.policy import Policy
+from lightning_rl.plugins import Plugin
 from lightning_rl.schema import NonNegative, NonNegativeInt, PositiveInt
+from lightning_rl.schema.convert import ARGUMENTS
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +39,7 @@ class EvalConfig:
     greedy: bool = True
     max_episode_steps: PositiveInt | None = None
     observation_noise: NonNegative | None = None
-    env: dict[str, Any] = field(default_factory=dict)  # laid over the training env's keys
+    env: dict[str, Any] = field(default_factory=dict, metadata=ARGUMENTS)  # over the training env's
     seed: NonNegativeInt | None = None  # None: the run's, so each seed has episodes of its own
 
     def __post_init__(self) -> None:
@@ -75,10 +78,13 @@ class Evaluator:
     """Plays numbered episodes on envs, and with random streams, that training never touches."""
 
     def __init__(self, env: EnvConfig, interface: EnvInterface, config: EvalConfig) -> None:
-        self._env = config.env_config(env)
+        self.env = config.env_config(env)
+        if interface.needs_noop_starts:
+            wrappers = [Plugin.from_shorthand(NoopStarts), *self.env.wrappers]
+            self.env = dataclasses.replace(self.env, wrappers=wrappers)
         self.interface = interface
         self._config = config
-        self._limit = self._env.max_episode_steps or interface.time_limit
+        self._limit = self.env.max_episode_steps or interface.time_limit
         self._has_warned = False
 
     def play(
@@ -103,7 +109,7 @@ class Evaluator:
         episodes: list[Episode] = []
         with seeded_globals(derive_seed(seed, "globals", numbers[0])):
             own_seed = derive_seed(seed, "building", numbers[0])
-            envs = make_evaluation_envs(self._env, self.interface, width, policy.device, own_seed)
+            envs = make_evaluation_envs(self.env, self.interface, width, policy.device, own_seed)
             width = envs.num_envs
             with closing(envs):
                 for first in range(0, len(numbers), width):
@@ -114,7 +120,7 @@ class Evaluator:
                         policy,
                         seed=seed,
                         indices=padded,
-                        name=self._env.name,
+                        name=self.env.name,
                         generator=generator,
                     )
                     limit = self._limit or _LIMIT_OF_UNLIMITED_ENVS
@@ -132,6 +138,6 @@ class Evaluator:
             logger.warning(
                 "%s has no time limit, so evaluation cut an episode at %d steps; "
                 "eval.max_episode_steps sets another",
-                self._env.name,
+                self.env.name,
                 longest,
             )

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from lightning_rl.envs.rewards import Objective
 from lightning_rl.errors import SettingError
-from lightning_rl.plugins import Plugin
+from lightning_rl.plugins import Plugin, unshared
 from lightning_rl.schema import NonNegative, PositiveInt, Range, parse, to_plain
-from lightning_rl.schema.convert import field_values
+from lightning_rl.schema.convert import ARGUMENTS, field_values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class EnvConfig:
 
     id: Any  # text in a file; from Python, also a class or function that returns an env
     num_envs: PositiveInt = 8
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    kwargs: dict[str, Any] = field(default_factory=dict, metadata=ARGUMENTS)
     wrappers: list[Plugin] = field(default_factory=list)
     pixels: PixelsConfig | None = None
     reward: list[Objective] = field(default_factory=list)  # most important first
@@ -64,7 +64,7 @@ class EnvConfig:
     def overlaid(self, changes: Mapping[str, Any], key: str) -> "EnvConfig":
         """This section with `changes` laid over it. They stand at `key` in the config."""
         base = field_values(self) | {"pixels": to_plain(self.pixels)}
-        return parse(EnvConfig, overlay(base, changes), key)
+        return parse(EnvConfig, overlay(base, unshared(dict(changes))), key)
 
     @property
     def name(self) -> str:

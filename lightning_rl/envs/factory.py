@@ -13,8 +13,16 @@ from gymnasium.envs.registration import load_env_creator
 
 from lightning_rl.envs import mario
 from lightning_rl.envs.adapters.conventions import is_vector_env
-from lightning_rl.envs.atari import PLAIN_EMULATOR, QuickReseed, atari_pixels, is_atari
+from lightning_rl.envs.atari import (
+    PLAIN_EMULATOR,
+    QuickReseed,
+    atari_pixels,
+    is_atari,
+    is_game,
+    show_every_frame,
+)
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.habits import SeededSpaces
 from lightning_rl.envs.pixels import add_pixel_pipeline
 from lightning_rl.envs.rewards import MujocoMetrics, WeightedReward, is_mujoco
 from lightning_rl.envs.timeouts import StepTimeout
@@ -27,6 +35,7 @@ _FAMILIES = (
     ("gymnasium.envs.box2d", "Box2D", "box2d"),
     ("gymnasium.envs.mujoco", "mujoco", "mujoco"),
 )
+_NEVER_SAMPLE = ("gymnasium.", "ale_py.", "lightning_rl.")  # their envs draw from no space
 # Installed packages that register envs when imported, tried before an id is called unknown.
 _REGISTERING_PACKAGES = ("ale_py", "mo_gymnasium")
 
@@ -42,14 +51,18 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
         env: gym.Env = QuickReseed(_create(config, source, kwargs | PLAIN_EMULATOR, limit))
     else:
         env = _create(config, source, kwargs, limit)
+        if pixels and is_game(env):
+            show_every_frame(env)
     for wrapper in config.wrappers:
         env = wrapper.build(env)
+    if not type(env.unwrapped).__module__.startswith(_NEVER_SAMPLE) or config.wrappers:
+        env = SeededSpaces(env)
     if is_mujoco(env):
         env = MujocoMetrics(env)
     if config.reward:
         env = WeightedReward(env, config.reward)
     if pixels:
-        env = add_pixel_pipeline(env, pixels, flickers=is_atari(source))
+        env = add_pixel_pipeline(env, pixels, flickers=is_game(env))
     if config.observation_noise:
         env = ObservationNoise(env, config.observation_noise)
     return StepTimeout(env, config.step_timeout, config.name) if config.step_timeout else env

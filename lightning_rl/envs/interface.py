@@ -12,8 +12,10 @@ import numpy as np
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.adapters.building import NotAVectorEnv, may_be_batched
 from lightning_rl.envs.adapters.probing import probe_vector_env
+from lightning_rl.envs.atari import is_game, repeats_itself, standard_time_limit
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import find_env, make_env
+from lightning_rl.envs.habits import warn_of_normalizing_wrappers
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError
 
@@ -30,6 +32,7 @@ class EnvInterface:
     has_action_mask: bool = False
     time_limit: int | None = None
     forbids_action_mask: bool = False  # masks are wanted, so a late one must not pass unnoticed
+    needs_noop_starts: bool = False  # an Atari game whose episodes would all be the same
     is_batched: bool = False  # it is a vector env; the rest is about those
     critic_space: gym.Space | None = None  # of what only a critic may see
     first_critic_observation: np.ndarray | None = None
@@ -109,6 +112,12 @@ def _inspect(env: gym.Env, config: EnvConfig) -> EnvInterface:
         reward_shape = (count,) if count > 1 else ()
     has_limit = env.has_wrapper_attr("_max_episode_steps")
     limit = env.get_wrapper_attr("_max_episode_steps") if has_limit else None
+    if is_game(env):
+        limit = config.max_episode_steps or limit or standard_time_limit(env, config.pixels)
+    warn_of_normalizing_wrappers(env, config.name)
     spaces = (env.observation_space, env.action_space)
     forbidden = config.use_action_mask and not masked
-    return EnvInterface(config.name, *spaces, first, reward_shape, masked, limit, forbidden)
+    repeats = is_game(env) and repeats_itself(env)
+    return EnvInterface(
+        config.name, *spaces, first, reward_shape, masked, limit, forbidden, repeats
+    )

@@ -47,6 +47,12 @@ class Part:
         return isinstance(self.space, spaces.Box) and not self.is_bytes
 
     @property
+    def is_frame_stack(self) -> bool:
+        """Frames with channels of their own, stacked along a first axis."""
+        shape = self.shape
+        return len(shape) == 4 and (self.is_bytes or sorted(shape)[-2] >= _SMALLEST_PLAIN_IMAGE)
+
+    @property
     def is_image(self) -> bool:
         """Bytes with three axes, or any array with two long axes and at most one more."""
         shape = self.space.shape or ()

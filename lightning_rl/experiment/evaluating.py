@@ -88,9 +88,8 @@ def evaluate(
     if raster is not None:
         _draw_raster(SpikingActor.of(policy, "a spike raster"), evaluator, seed, Path(raster))
     if video is not None:
-        shown = config.eval.env_config(config.env)
         first, greedy = derive_seed(seed, 0, 0), config.eval.greedy
-        record_video(Agent(policy), shown, evaluator.interface, Path(video), first, greedy)
+        record_video(Agent(policy), evaluator.env, evaluator.interface, Path(video), first, greedy)
     statistics = _score(evaluator, policy, seed, count)
     sweep = [
         {"noise": level} | evaluation_statistics(own.play(policy, seed, range(count)))

@@ -16,6 +16,7 @@ from lightning_rl.experiment.attempt import Attempt
 from lightning_rl.experiment.resuming import check_holds_a_run
 from lightning_rl.experiment.saved import SavedRun, open_saved
 from lightning_rl.schema.convert import field_values
+from lightning_rl.schema.objects import lost_arguments
 from lightning_rl.tracking.lineage import BEST, LAST
 from lightning_rl.training.cluster import restored_environment
 from lightning_rl.training.peers import failure_shared
@@ -67,7 +68,7 @@ def prepare(
     """The checked config, and the run that it continues if any."""
     sources = [config] if isinstance(config, str | Path | Mapping) else list(config or [])
     if resume is None:
-        return read_config(sources, overrides).resolve(), None
+        return _storable(read_config(sources, overrides).resolve()), None
     saved = open_saved(resume, overrides, prefer="last", lazily=True)
     check_holds_a_run(saved)
     resumed = read_config(sources, overrides, base=saved.config).resolve()
@@ -75,6 +76,17 @@ def prepare(
         problem = f"a resumed run goes on with the random streams of seed {seed}"
         raise resumed.blame(SettingError("seed", f"{problem}; start a new run for another seed"))
     return resumed, saved
+
+
+def _storable(config: Config) -> Config:
+    for key, kind in lost_arguments({name: config.stored[name] for name in ("env", "eval")}):
+        problem = (
+            f"{key} holds a {kind}, which cannot be made again from a checkpoint; give plain data, "
+            "an array, or a function defined at the top of a module, or have a function given as "
+            "env.id supply it"
+        )
+        raise config.blame(SettingError(key, problem))
+    return config
 
 
 @parameters_must_fit("network.hidden")

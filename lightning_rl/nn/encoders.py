@@ -59,7 +59,7 @@ def image_parts(codec: ObservationCodec, config: NetworkConfig) -> list[Part]:
     """The parts of the observation that go through a convolutional network."""
     if config.encoder != "cnn":
         return [part for part in codec.parts if part.is_image and config.encoder == "auto"]
-    grids = [part for part in codec.parts if len(part.space.shape or ()) in (2, 3)]
+    grids = [part for part in codec.parts if len(part.space.shape or ()) in (2, 3, 4)]
     if not grids:
         raise SettingError(
             "network.encoder", f"network.encoder=cnn needs an image, and {codec.space} has none"
@@ -110,14 +110,17 @@ class NamedParts(nn.Module):
 class ConvEncoder(nn.Module):
     """The Nature CNN (Mnih et al., 2015), or two 3x3 convolutions for an image too small for it.
 
-    The channels are whichever of the first and last axes is shorter.
+    The channels are whichever of the first and last axes is shorter. A stack of such images is
+    read as one, with all their channels.
     """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.shape = shape if len(shape) == 3 else (1, *shape)
+        self.frames = shape[0] if len(shape) == 4 else 1
+        self.shape = shape[-3:] if len(shape) >= 3 else (1, *shape)
         self.channels_last = self.shape[2] < self.shape[0]
         channels, *sides = (self.shape[2], *self.shape[:2]) if self.channels_last else self.shape
+        channels *= self.frames
         if min(sides) >= _SMALLEST_NATURE_IMAGE:
             convolutions = [nn.Conv2d(channels, 32, 8, 4), nn.Conv2d(32, 64, 4, 2)]
             convolutions.append(nn.Conv2d(64, 64, 3))
@@ -127,7 +130,7 @@ class ConvEncoder(nn.Module):
             features = 128
         self.convolutions = nn.ModuleList(convolutions)
         with torch.no_grad():
-            flat_size = self._convolve(torch.zeros(1, *self.shape)).shape[1]
+            flat_size = self._convolve(torch.zeros(self.frames, *self.shape)).shape[1]
         self.linear = nn.Linear(flat_size, features)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -136,6 +139,8 @@ class ConvEncoder(nn.Module):
     def _convolve(self, images: Tensor) -> Tensor:
         x = images.reshape(-1, *self.shape)
         x = x.permute(0, 3, 1, 2) if self.channels_last else x
+        if self.frames > 1:
+            x = x.unflatten(0, (-1, self.frames)).flatten(1, 2)
         x = x.contiguous(memory_format=torch.channels_last)  # the fast layout, on CPUs too
         for convolution in self.convolutions:
             x = convolution(x).relu_()

@@ -10,10 +10,14 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from lightning_rl.errors import InputError, SettingError, suggestion
 from lightning_rl.schema import scalars
+from lightning_rl.schema.objects import pack
 from lightning_rl.schema.ranges import Range
 from lightning_rl.schema.scalars import Mismatch, Reference, Unquoted
 
 T = TypeVar("T")
+
+# The metadata of a field that is passed to the user's code, and so must be stored with its types.
+ARGUMENTS = {"holds": "arguments"}
 
 _SCALARS: dict[Any, tuple[Callable[[Any], Any], str]] = {
     int: (scalars.to_int, "a whole number"),
@@ -55,7 +59,11 @@ def to_plain(obj: Any) -> Any:
     if isinstance(obj, str | os.PathLike):
         return str(obj)
     if dataclasses.is_dataclass(obj) and not isinstance(obj, type):
-        return {name: to_plain(value) for name, value in field_values(obj).items()}
+        exact = {field.name for field in dataclasses.fields(obj) if field.metadata == ARGUMENTS}
+        return {
+            name: pack(value) if name in exact else to_plain(value)
+            for name, value in field_values(obj).items()
+        }
     if isinstance(obj, Mapping):
         return {
             repr(name) if isinstance(name, tuple) else to_plain(name): to_plain(value)

@@ -15,8 +15,11 @@ from lightning_rl.envs.adapters.building import BuiltEnv, build_vector_env
 from lightning_rl.envs.adapters.conventions import attribute
 from lightning_rl.envs.adapters.vector import VectorEnvs
 from lightning_rl.envs.arrays import like, to_numpy
+from lightning_rl.envs.atari import FRAMES_IN_A_GAME, is_atari
 from lightning_rl.envs.batched import Observed
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.factory import find_env
+from lightning_rl.envs.habits import warn_of_normalizing_wrappers
 from lightning_rl.envs.wrappers import noisy_space
 from lightning_rl.errors import InputError
 
@@ -72,6 +75,9 @@ def _probe(built: BuiltEnv, config: EnvConfig) -> dict[str, Any]:
             conventions.actor_group,
         )
     limits = [attribute(built.env, name) for name in ("max_episode_steps", "max_episode_length")]
+    if is_atari(find_env(config)):
+        limits.append(FRAMES_IN_A_GAME // (config.pixels.skip if config.pixels else 4))
+    warn_of_normalizing_wrappers(built.env, config.name)
     critic = first.critic_observation
     takes_limit = built.has_time_limit or conventions.declared_mode == AutoresetMode.DISABLED
     return {

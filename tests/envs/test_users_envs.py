@@ -1,0 +1,145 @@
+"""What users' own envs and wrappers do, that a run must not get silently wrong."""
+
+import dataclasses
+import enum
+import functools
+import operator
+from pathlib import Path
+from typing import ClassVar
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import lightning_rl
+from lightning_rl.algorithms import A2C
+from lightning_rl.core.evaluation import EvalConfig, Evaluator
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.factory import make_env
+from lightning_rl.envs.interface import inspect_env
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.uniform import UniformPolicy
+from lightning_rl.schema import parse
+from tests.support.envs import OBSERVATION_SPACES, Probe, Sampled
+from tests.support.runs import differing, train
+
+SHORT = {"algorithm": "a2c", "total_steps": 40}
+
+
+class Tariff(enum.Enum):
+    NIGHT = 2
+
+
+@dataclasses.dataclass
+class Site:
+    size: tuple
+    tariff: Tariff
+
+
+class Keeper(Probe):
+    given: ClassVar = []
+
+    def __init__(self, value):
+        super().__init__()
+        self.given.append(value)
+
+
+def test_arguments_come_back_from_a_checkpoint_as_they_went_in():
+    plain = [(1, (2.5, "${x}")), {3}, {(0, 1): "a", 2: None}, range(3), Path("a/b"), max, np.mean]
+    plain += [Site((1, 2), Tariff.NIGHT), Probe, torch.device("cpu")]
+    plain += [OBSERVATION_SPACES[name] for name in ("discrete", "tuple", "nested")]
+    array, partial = np.arange(20_000, dtype=np.int16), functools.partial(operator.mul, (3,))
+    env = {"id": Keeper, "kwargs": {"value": [plain, array, torch.ones(2), partial]}}
+    path = train(SHORT, env=env).result.last_checkpoint
+    for use in (lightning_rl.evaluate, A2C.load_from_checkpoint, lambda x: train(resume=x)):
+        Keeper.given.clear()
+        use(path)
+        same, same_array, tensor, same_partial = Keeper.given[-1]
+        assert same == plain
+        np.testing.assert_array_equal(same_array, array, strict=True)
+        assert torch.equal(tensor, torch.ones(2))
+        assert same_partial(2) == (3, 3)
+
+
+@pytest.mark.parametrize("value", [lambda: 1, (1, object()), np.random.default_rng().random])
+def test_an_argument_that_cannot_come_back_is_refused_before_training(value):
+    with pytest.raises(lightning_rl.InputError, match=r"env\.kwargs\.value holds a "):
+        train(SHORT, env={"id": Keeper, "kwargs": {"value": value}})
+
+
+class Slippery(Probe):
+    """Pays by a draw from a space that all its instances share."""
+
+    def pay(self, action):
+        return float(self.action_space.sample() == action)
+
+
+def test_an_env_that_samples_its_spaces_repeats_and_resumes_exactly():
+    config = {"algorithm": "a2c", "env": {"id": Slippery}, "total_steps": 400}
+    whole = train(config)
+    resumed = train(resume=train(config, stop_at=200).result.last_checkpoint)
+    assert differing(whole.weights, resumed.weights) == []
+    assert torch.cat([x.reward for x in whole.rollouts]).mean() == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "key"),
+    [("NormalizeObservation", "normalize_observations"), ("NormalizeReward", "normalize_rewards")],
+)
+def test_a_wrapper_that_keeps_statistics_leads_to_our_normaliser(wrapper, key, caplog):
+    A2C({"id": "CartPole-v1", "wrappers": [f"gymnasium.wrappers.{wrapper}"]})
+    assert f"{key}=true" in caplog.text
+
+
+def test_stacked_and_resized_rgb_frames_go_through_a_cnn():
+    Path("frames.yaml").write_text(f"""
+env:
+  id: {Sampled.__module__}:Sampled
+  kwargs: {{observations: image}}
+  wrappers:
+    - {{class_path: gymnasium.wrappers.ResizeObservation, init_args: {{shape: [16, 16]}}}}
+    - {{class_path: gymnasium.wrappers.FrameStackObservation, init_args: {{stack_size: 4}}}}
+""")
+    run = train("frames.yaml", SHORT)
+    seen = []
+    agent = run.agent
+    next(x for x in agent.policy.modules() if isinstance(x, torch.nn.Conv2d)).register_forward_hook(
+        lambda _, inputs, output: seen.append(inputs[0][0])
+    )
+    frames = np.zeros((4, 16, 16, 3), np.uint8)
+    frames[2, 5, 6, 1] = 255
+    agent.act(frames)
+    assert seen[0].nonzero().tolist() == [[2 * 3 + 1, 5, 6]]
+    assert train(resume=run.result.last_checkpoint, total_steps=80).result.env_steps == 80
+
+    # The first release flattened them, under `auto`.
+    old = train("frames.yaml", SHORT, network={"encoder": "mlp"}).result.last_checkpoint
+    checkpoint = torch.load(old)
+    for section in ("config", "policy"):
+        checkpoint["lightning_rl"][section]["network"]["encoder"] = "auto"
+    torch.save(checkpoint, old)
+    policy = train(resume=old, total_steps=80).agent.policy
+    assert not any(isinstance(x, torch.nn.Conv2d) for x in policy.modules())
+
+
+def pong():
+    return gym.make("ale_py:ALE/Pong-v5")
+
+
+def test_a_game_built_by_a_function_skips_frames_once():
+    env = make_env(parse(EnvConfig, {"id": pong, "pixels": {}}))
+    before = env.reset(seed=0)[1]["episode_frame_number"]
+    assert env.step(0)[4]["episode_frame_number"] == before + 4
+
+
+def test_atari_evaluation_has_the_standard_limit_and_episodes_that_differ():
+    config = parse(EnvConfig, {"id": "PongNoFrameskip-v4", "pixels": {"size": 36}})
+    interface = inspect_env(config)
+    assert interface.time_limit == 27_000
+    policy = UniformPolicy(interface.observation_space, interface.action_space, NetworkConfig())
+    policy.forward = lambda observation, state, *rest: (torch.zeros(len(state), 1).long(), state)
+    shown = []
+    evaluator = Evaluator(config, interface, EvalConfig(max_episode_steps=25, num_envs=3))
+    evaluator.play(policy, 0, range(3), lambda step: shown.append(step.observation))
+    assert len({frames.tobytes() for frames in np.asarray(shown[15])}) > 1
