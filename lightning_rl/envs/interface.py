@@ -16,6 +16,7 @@ from lightning_rl.envs.atari import is_game, repeats_itself, standard_time_limit
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import find_env, make_env
 from lightning_rl.envs.habits import warn_of_normalizing_wrappers
+from lightning_rl.envs.masks import MaskInInfo, MaskSource, find_mask
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError
 
@@ -33,6 +34,7 @@ class EnvInterface:
     time_limit: int | None = None
     forbids_action_mask: bool = False  # masks are wanted, so a late one must not pass unnoticed
     needs_noop_starts: bool = False  # an Atari game whose episodes would all be the same
+    mask_source: MaskSource | None = None  # if the mask is not in `info["action_mask"]`
     is_batched: bool = False  # it is a vector env; the rest is about those
     critic_space: gym.Space | None = None  # of what only a critic may see
     first_critic_observation: np.ndarray | None = None
@@ -102,6 +104,9 @@ def _inspect(env: gym.Env, config: EnvConfig) -> EnvInterface:
         raise InputError("reset() must return (observation, info), as in Gymnasium")
     observation, info = result
     first = observations.encode(observation)
+    source = find_mask(env, observation, info, env.action_space) if config.use_action_mask else None
+    if source:
+        info = MaskInInfo(env, source).with_mask(observation, info)
     masked = config.use_action_mask and "action_mask" in info
     if masked:
         actions.encode_mask(info["action_mask"])
@@ -119,5 +124,5 @@ def _inspect(env: gym.Env, config: EnvConfig) -> EnvInterface:
     forbidden = config.use_action_mask and not masked
     repeats = is_game(env) and repeats_itself(env)
     return EnvInterface(
-        config.name, *spaces, first, reward_shape, masked, limit, forbidden, repeats
+        config.name, *spaces, first, reward_shape, masked, limit, forbidden, repeats, source
     )

@@ -19,6 +19,7 @@ from lightning_rl.envs.batched import BatchedEnv
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import make_env
 from lightning_rl.envs.interface import EnvInterface
+from lightning_rl.envs.masks import obeying
 from lightning_rl.errors import InputError, SettingError
 
 # With fewer envs than this, NumPy's cost per call outweighs what its arrays save.
@@ -80,7 +81,9 @@ def _single_envs(config: EnvConfig, interface: EnvInterface, num_envs: int) -> S
 
 def _group(config: EnvConfig, interface: EnvInterface, num_envs: int) -> EnvGroup:
     def in_process(count: int) -> EnvGroup:
-        return InProcessEnvs([make_env(config) for _ in range(count)], interface)
+        return InProcessEnvs(
+            [obeying(make_env(config), interface.mask_source) for _ in range(count)], interface
+        )
 
     if config.vectorization == "subprocess":
         workers = config.workers or os.cpu_count() or 1

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.data.checkpoint import restore_policy
+from lightning_rl.envs.masks import mask_in_observation
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.saved import open_saved
 from lightning_rl.nn.policy import Policy
@@ -62,6 +63,9 @@ class Agent:
         if not count:
             return policy.actions.decode(np.zeros((0, policy.actions.size)))
         encoded = self._stack([policy.observations.encode(one) for one in observations])
+        if action_masks is None and policy.expects_mask:
+            source = mask_in_observation(observations[0], policy.actions.space)
+            action_masks = source and [one[source.name] for one in observations]
         state, generator = self._memory(count, starts), None if greedy else self._generator
         action, self._state = policy(encoded, state, self._masks(action_masks), generator)
         return policy.actions.decode(action.cpu().numpy())

@@ -26,6 +26,7 @@ from lightning_rl.envs.arrays import (
 )
 from lightning_rl.envs.batched import BatchedEnv, NotRestored, Observed, Step
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.masks import MaskSource, find_mask
 from lightning_rl.envs.rewards import own_reward_weights
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.timeouts import call_within
@@ -56,6 +57,7 @@ class VectorEnvs(BatchedEnv):
         self._observer = Observer(self._reader, built.conventions, config, with_critic)
         self._call = partial(call_within, config.step_timeout, config.name)
         self._weights: Array | None = None
+        self._mask_source: MaskSource | None = None
         self._faults: dict[str, Array] = {}
         self._guessed: Array | None = None  # whether a truncated episode had no final observation
         is_ours_to_cut = self._mode == AutoresetMode.DISABLED and not built.has_time_limit
@@ -82,7 +84,14 @@ class VectorEnvs(BatchedEnv):
         result = self._call(self.env.reset, **arguments)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError("reset() must return (observation, info), as in Gymnasium")
-        return result
+        if "options" not in arguments and self._config.use_action_mask:
+            self._mask_source = find_mask(self.env, *result, self._actions.space)
+        return result[0], self._with_mask(*result)
+
+    def _with_mask(self, observation: Any, info: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self._mask_source is None:
+            return info
+        return {**info, "action_mask": self._mask_source.read(self.env, observation, info)}
 
     def step(self, actions: Array, active: Array | None = None) -> Step:
         try:
@@ -98,6 +107,7 @@ class VectorEnvs(BatchedEnv):
                 "step() must return five values, the last an info dict, as in Gymnasium"
             )
         observation, reward, terminated, truncated, info = result
+        info = self._with_mask(observation, info)
         reward = self._reward(reward)
         terminated = self._reader.flags("terminated", terminated)
         truncated = self._reader.flags("truncated", truncated)
