@@ -27,11 +27,13 @@ from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.resumable import LocalState
 from lightning_rl.core.schedules import Schedule
 from lightning_rl.core.streams import seeded_globals
+from lightning_rl.core.training_envs import TrainingEnvs
 from lightning_rl.data.checkpoint import FORMAT_VERSION, SECTION, read_checkpoint
 from lightning_rl.data.collector import Collector
 from lightning_rl.data.episodes import Episode, Episodes, evaluation_statistics, training_statistics
 from lightning_rl.data.memory import check_fits_in_memory, shared_by
 from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.attributes import value_at
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
 from lightning_rl.envs.observations import ObservationCodec
@@ -260,6 +262,8 @@ class Algorithm(EnvStepModule):
             self.local.saved(name),
         )
         self._open_envs.enter_context(closing(envs))
+        if env.schedule:
+            envs.set_step(self.run_steps)
         generator = self.local.generator(f"{name}/actions")
         collector = Collector(
             envs, policy, seed=seed, indices=indices, name=env.name, generator=generator
@@ -267,6 +271,27 @@ class Algorithm(EnvStepModule):
         collector.act = self.captures.new(Policy.act, is_update=False)
         self.collectors.append(collector)
         return self.local.keep(name, collector)
+
+    @property
+    def run_steps(self) -> int:
+        """The steps that `env.schedule` follows."""
+        return self.env_steps
+
+    @property
+    def training_envs(self) -> TrainingEnvs:
+        """For a callback: `call`, `get_attr` and `set_attr` on this rank's training envs."""
+        return TrainingEnvs(self.collectors)
+
+    def follow_env_schedule(self) -> None:
+        for collector in self.collectors:
+            collector.envs.set_step(self.run_steps)
+
+    def _next_rollout(self) -> Any:
+        if self.env.schedule:
+            self.follow_env_schedule()
+            for name, points in self.env.schedule.items():
+                self.metrics.add(f"schedule/env/{name}", value_at(points, self.env_steps))
+        return super()._next_rollout()
 
     def collect(self) -> Any:
         return self.collectors[0].collect(self.settings.rollout_steps)

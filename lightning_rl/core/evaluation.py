@@ -58,7 +58,9 @@ class EvalConfig:
         own = {key: getattr(self, key) for key in _ALSO_IN_ENV}
         if self.env:
             if self.env.get("id", training.id) != training.id:  # they were meant for another env
-                training = dataclasses.replace(training, kwargs={})
+                training = dataclasses.replace(training, kwargs={}, schedule={})
+            if isinstance(arguments := self.env.get("kwargs"), dict):
+                training = training.unscheduled(arguments)
             training = training.overlaid(self.env, "eval.env")
         return dataclasses.replace(training, **{k: v for k, v in own.items() if v is not None})
 

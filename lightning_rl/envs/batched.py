@@ -48,6 +48,16 @@ class BatchedEnv:
         """Take a policy's actions, `[env, size]`. Only the steps of `active` envs are valid."""
         raise NotImplementedError
 
+    def set_step(self, env_steps: int) -> None:
+        """Say how far the run has got, for `env.schedule`; called before each rollout."""
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """What the envs' method returns, or the values of their attribute."""
+        raise NotImplementedError
+
+    def set_attr(self, name: str, value: Any) -> None:
+        raise NotImplementedError
+
     def review(self) -> None:
         """Report what `step` put off so as not to wait for the device; called after a rollout."""
 

@@ -27,7 +27,7 @@ def with_env(config: EnvConfig, env: Any) -> EnvConfig:
     if not isinstance(env, gym.Env | VectorEnv):
         if not (isinstance(env, str) or callable(env)):
             raise InputError(f"env must be a Gymnasium env or an id, not a {type(env).__name__}")
-        return config if env == config.id else replace(config, id=env, kwargs={})
+        return config if env == config.id else replace(config, id=env, kwargs={}, schedule={})
 
     def single(render_mode: str | None = None) -> gym.Env:
         return _KeptOpen(env)
@@ -43,6 +43,7 @@ def with_env(config: EnvConfig, env: Any) -> EnvConfig:
         id=make,
         num_envs=getattr(env, "num_envs", 1),
         kwargs={},
+        schedule={},
         wrappers=[x for x in config.wrappers if import_object(x.class_path) not in worn],
         max_episode_steps=None if gym.wrappers.TimeLimit in worn else config.max_episode_steps,
         vectorization="auto",

@@ -1,14 +1,18 @@
 """The `env` section of a config."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from lightning_rl.envs.rewards import Objective
 from lightning_rl.errors import SettingError
 from lightning_rl.plugins import Plugin, unshared
-from lightning_rl.schema import NonNegative, PositiveInt, Range, parse, to_plain
+from lightning_rl.schema import NonNegative, NonNegativeInt, PositiveInt, Range, parse, to_plain
 from lightning_rl.schema.convert import ARGUMENTS, field_values
+
+_OUR_METRICS = {"return", "length", "length_mean"} | {
+    f"return_{x}" for x in ("mean", "std", "min", "max")
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,8 @@ class EnvConfig:
     max_episode_steps: PositiveInt | None = None
     observation_noise: NonNegative = 0.0
     use_action_mask: bool = True
+    info_keys: list[str] = field(default_factory=list)
+    schedule: dict[str, list[tuple[NonNegativeInt, int | float]]] = field(default_factory=dict)
     vectorization: Literal["auto", "in_process", "subprocess", "native"] = "auto"
     workers: PositiveInt | None = None
     step_timeout: Annotated[float, Range(gt=0, le=1e6)] | None = None  # seconds, also for a reset
@@ -56,6 +62,23 @@ class EnvConfig:
                 "env.reward",
                 "env.reward has an objective with no terms; [] is the env's own reward",
             )
+        for key in _OUR_METRICS.intersection(self.info_keys):
+            raise SettingError(
+                "env.info_keys", f"env.info_keys: '{key}' is the name of a metric of our own"
+            )
+        for name, points in self.schedule.items():
+            steps = [step for step, _ in points]
+            if steps != sorted(set(steps)):
+                raise SettingError(
+                    f"env.schedule.{name}",
+                    f"env.schedule.{name} needs [step, value] pairs whose steps rise, not {steps}",
+                )
+        # An empty list takes an inherited attribute off the schedule.
+        object.__setattr__(self, "schedule", {k: x for k, x in self.schedule.items() if x})
+
+    def unscheduled(self, names: Collection[str]) -> "EnvConfig":
+        """This section with the schedule leaving these attributes alone."""
+        return replace(self, schedule={k: x for k, x in self.schedule.items() if k not in names})
 
     @classmethod
     def from_shorthand(cls, value: Any) -> "EnvConfig":

@@ -21,8 +21,10 @@ from lightning_rl.envs.atari import (
     is_game,
     show_every_frame,
 )
+from lightning_rl.envs.attributes import Scheduled
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.habits import SeededSpaces
+from lightning_rl.envs.info_keys import InfoMetrics
 from lightning_rl.envs.pixels import add_pixel_pipeline
 from lightning_rl.envs.rewards import MujocoMetrics, WeightedReward, is_mujoco
 from lightning_rl.envs.timeouts import StepTimeout
@@ -57,12 +59,16 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
         env = wrapper.build(env)
     if not type(env.unwrapped).__module__.startswith(_NEVER_SAMPLE) or config.wrappers:
         env = SeededSpaces(env)
+    if config.schedule:
+        env = Scheduled(env, config.schedule)
     if is_mujoco(env):
         env = MujocoMetrics(env)
     if config.reward:
         env = WeightedReward(env, config.reward)
     if pixels:
         env = add_pixel_pipeline(env, pixels, flickers=is_game(env))
+    if config.info_keys:
+        env = InfoMetrics(env, config.info_keys)
     if config.observation_noise:
         env = ObservationNoise(env, config.observation_noise)
     return StepTimeout(env, config.step_timeout, config.name) if config.step_timeout else env

@@ -76,7 +76,8 @@ def make_evaluation_envs(
 
 
 def _single_envs(config: EnvConfig, interface: EnvInterface, num_envs: int) -> SingleEnvs:
-    return SingleEnvs(_group(config, interface, num_envs), ActionCodec.of(interface.action_space))
+    actions = ActionCodec.of(interface.action_space)
+    return SingleEnvs(_group(config, interface, num_envs), actions, config.num_envs)
 
 
 def _group(config: EnvConfig, interface: EnvInterface, num_envs: int) -> EnvGroup:

@@ -133,7 +133,10 @@ def _config(saved: dict[str, Any], overrides: Sequence[str]) -> Config:
     # What `eval` stored must not hide an override of the key that it stands in for.
     hidden = {key: value for key, value in given.items() if key in ("env", "seed")}
     stored["eval"] = _without(stored.get("eval", {}), hidden)
-    return read_config([], overrides, base=stored).resolve()
+    config = read_config([], overrides, base=stored).resolve()
+    env = given.get("env", {})
+    fixed = set(env.get("kwargs") or ()) - set(env.get("schedule") or ())
+    return replace(config, env=config.env.unscheduled(fixed))
 
 
 def _without(values: dict[str, Any], hidden: dict[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from lightning_rl.algorithms.federation.server import Server
 from lightning_rl.core.clients import KEY, FederationSettings
 from lightning_rl.core.metrics import prefixed
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.training_envs import TrainingEnvs
 from lightning_rl.data.checkpoint import SECTION
 from lightning_rl.data.episodes import Episode, Episodes, evaluation_statistics, training_statistics
 from lightning_rl.data.memory import check_fits_in_memory
@@ -123,9 +124,17 @@ class Federation(Mixed, DQN):
     def fewest_steps_per_rollout(self) -> int:
         return self.settings.rollout_steps * sum(env.num_envs for env in self.client_envs)
 
+    @property
+    def training_envs(self) -> TrainingEnvs:
+        clients = self.server.clients if self.server else []
+        return TrainingEnvs([one for client in clients for one in client.learner.collectors])
+
     def collect(self) -> Any:
         assert self.server
         self._relay.update()
+        for client in self.server.clients:
+            if client.learner.env.schedule:
+                client.learner.follow_env_schedule()
         return ClientRollouts([client.learner.collect() for client in self.server.clients])
 
     def training_step(self, batch: Any) -> None:

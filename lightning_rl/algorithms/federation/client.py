@@ -27,6 +27,10 @@ class InClient(Mixed, DQN):
 
     host: tuple[DQN]  # the federation; in a tuple, so as not to be a submodule
 
+    @property
+    def run_steps(self) -> int:
+        return self.host[0].env_steps
+
     def make_captures(self) -> Captures:
         return self.host[0].captures
 

@@ -4,15 +4,17 @@
 saved, so it cannot stand in for this.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
+from lightning_rl.envs import attributes
 from lightning_rl.envs.adapters.single import group_step
 from lightning_rl.envs.batched import Observed, Step
+from lightning_rl.errors import InputError
 
 
 class _AnyAction(gym.Space):
@@ -32,7 +34,7 @@ class ArrayCartPoles:
         # Decoded actions are always members, and checking that costs a fifth of each step.
         self._env.action_space = _AnyAction()
 
-    def reset(self, seeds: Mapping[int, int]) -> Observed:
+    def reset(self, seeds: Mapping[int, int], steps: Sequence[int] = ()) -> Observed:
         env = self._env
         for index, seed in seeds.items():
             env.state[:, index] = np.random.default_rng(seed).uniform(env.low, env.high, 4)
@@ -49,6 +51,14 @@ class ArrayCartPoles:
             env.steps -= ~active
             reward, terminated, truncated = reward * active, terminated & active, truncated & active
         return group_step(self._observed(), reward, terminated, truncated, active, {})
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        if name == "state" or callable(getattr(self._env, name, None)):
+            raise InputError(f"these CartPoles share '{name}'; set env.vectorization=in_process")
+        return attributes.call(self._env, name, *args, **kwargs) * self.num_envs
+
+    def set_attr(self, name: str, value: Any) -> None:
+        attributes.set_attr(self._env, name, value)
 
     def close(self) -> None:
         self._env.close()

@@ -6,11 +6,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from lightning_rl.envs import attributes
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.batched import Observed, Step
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError
+from lightning_rl.plugins import unshared
 
 
 class InProcessEnvs:
@@ -30,9 +32,11 @@ class InProcessEnvs:
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise self._misuse("it returned the same env twice; each call must build a new one")
 
-    def reset(self, seeds: Mapping[int, int]) -> Observed:
+    def reset(self, seeds: Mapping[int, int], steps: Sequence[int] = ()) -> Observed:
         for index, seed in seeds.items():
             self.current = index
+            if steps:
+                self._envs[index].get_wrapper_attr("move_schedule_to")(steps[index])
             self._observe(index, *self._envs[index].reset(seed=seed))
         return self._observed()
 
@@ -59,6 +63,13 @@ class InProcessEnvs:
             self._observe(index, observation, info, ended or cut)
         observed = self._observed()
         return Step(observed, observed, rewards, terminated, truncated, done, active, metrics)
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        return [attributes.call(env, name, *args, **kwargs)[0] for env in self._envs]
+
+    def set_attr(self, name: str, value: Any) -> None:
+        for env in self._envs:
+            attributes.set_attr(env, name, unshared(value))
 
     def close(self) -> None:
         for env in self._envs:

@@ -1,5 +1,6 @@
 """Checking, copying and encoding what a vector env returns, without reading from its device."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Mapping
@@ -118,14 +119,17 @@ class BatchReader:
             self._constants["exists"] = like(codec.exists, self.example)
         return self._constants["exists"]
 
-    def metrics(self, given: Mapping[str, Any]) -> dict[str, Array]:
+    def metrics(
+        self, given: Mapping[str, Any], place: str = "info['episode_metrics']"
+    ) -> dict[str, Array]:
         """`info["episode_metrics"]`, where Gymnasium's `_name` says which envs gave `name`."""
         metrics = {}
         for name, value in given.items():
             if not (name.startswith("_") and name[1:] in given):
                 if isinstance(value, np.ndarray) and value.dtype == object:
-                    value = value.astype(float)
-                field = f"info['episode_metrics'][{name!r}]"
+                    with contextlib.suppress(TypeError, ValueError):  # `check` then refuses it
+                        value = value.astype(float)
+                field = f"{place}[{name!r}]"
                 value = convert(self.check(field, value, (), NUMBERS), np.float64)
                 has = given.get(f"_{name}")
                 metrics[name] = value if has is None else select(has, value, math.nan)

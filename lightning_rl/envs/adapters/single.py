@@ -27,11 +27,18 @@ class EnvGroup(Protocol):
     num_envs: int
     current: int | None  # after an exception, the env that raised it, if that is known
 
-    def reset(self, seeds: Mapping[int, int]) -> Observed:
-        """Reset the envs whose indices are the keys of `seeds`; the first call resets them all."""
+    def reset(self, seeds: Mapping[int, int], steps: Sequence[int] = ()) -> Observed:
+        """Reset the envs whose indices are the keys of `seeds`; the first call resets them all.
+
+        If there are `steps`, one for every env, those envs' schedules are first moved to theirs.
+        """
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
         """Step every env, or the `active` ones. An idle env repeats what it showed."""
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]: ...
+
+    def set_attr(self, name: str, value: Any) -> None: ...
 
     def close(self) -> None: ...
 
@@ -59,16 +66,38 @@ class SingleEnvs(BatchedEnv):
 
     can_idle = True
 
-    def __init__(self, group: EnvGroup, actions: ActionCodec) -> None:
+    def __init__(self, group: EnvGroup, actions: ActionCodec, all_envs: int = 0) -> None:
+        """`all_envs` counts those of every rank, by which the run's step moves in a rollout."""
         self.group = group
         self.num_envs = group.num_envs
         self._codec = actions
+        self._all_envs = all_envs
+        self._steps = 0
+        self._clock: tuple[int, int] | None = None  # the run's step, and our own at that time
+        self._scheduled_at: list[int] = []  # the run's step when each env's episode began
+
+    def set_step(self, env_steps: int) -> None:
+        self._clock = env_steps, self._steps
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        return self.group.call(name, args, kwargs)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        self.group.set_attr(name, value)
+
+    def _run_step(self) -> int:
+        assert self._clock is not None
+        env_steps, then = self._clock
+        return env_steps + (self._steps - then) * self._all_envs
 
     def reset(self, seed: int, indices: Sequence[int]) -> Observed:
         self._seed, self._indices = seed, indices
         return self._start([0] * self.num_envs)
 
-    def _start(self, episode_numbers: list[int]) -> Observed:
+    def _start(self, episode_numbers: list[int], scheduled_at: Sequence[int] = ()) -> Observed:
+        if self._clock:
+            self._clock = self._run_step(), 0
+            self._scheduled_at = list(scheduled_at) or [self._clock[0]] * self.num_envs
         self._episode_numbers = list(episode_numbers)
         self._actions: deque[np.ndarray] = deque(maxlen=LONGEST_EPISODE)
         self._steps = 0
@@ -79,7 +108,7 @@ class SingleEnvs(BatchedEnv):
         seed, indices, numbers = self._seed, self._indices, self._episode_numbers
         seeds = {i: derive_seed(seed, indices[i], numbers[i]) for i in envs}
         try:
-            self._observed = self.group.reset(seeds)
+            self._observed = self.group.reset(seeds, self._scheduled_at)
         except (Exception, SystemExit) as error:
             self._locate(error, is_reset=True)
             raise
@@ -102,6 +131,8 @@ class SingleEnvs(BatchedEnv):
         for i in ended:
             self._episode_numbers[i] += 1
             self._started_at[i] = self._steps
+            if self._clock:
+                self._scheduled_at[i] = self._run_step()
         for _ in range(len(self._actions) - self._steps + self._started_at.min()):
             self._actions.popleft()
         return Step(self._reset(ended), *step[1:])
@@ -121,6 +152,7 @@ class SingleEnvs(BatchedEnv):
     def state_dict(self) -> dict[str, Any]:
         return {
             "episode_numbers": list(self._episode_numbers),
+            "scheduled_at": list(self._scheduled_at),
             "actions": torch.from_numpy(np.array(self._actions)),
             "observation": torch.from_numpy(self._observed.observation),
         }
@@ -133,12 +165,15 @@ class SingleEnvs(BatchedEnv):
         if lengths.max() > len(actions):
             raise NotRestored(f"an episode has run for more than {LONGEST_EPISODE} steps")
         self._seed = saved["seed"]
-        observed, returns = self._start(saved["episode_numbers"]), np.float64(0)
+        observed = self._start(saved["episode_numbers"], saved.get("scheduled_at", ()))
+        clock, returns = self._clock, np.float64(0)
         for steps_ago, action in zip(itertools.count(len(actions), -1), actions):
             step = self.step(action, lengths >= steps_ago)
             if step.done is not None:
                 raise NotRestored("a replayed episode ended early")
             observed, returns = step.observed, returns + step.reward
+        if clock:  # replaying is no progress
+            self.set_step(clock[0])
         same_observation = np.array_equal(observed.observation, saved["observation"].numpy())
         if not (same_observation and np.all(returns == np.array(saved["returns"]))):
             raise NotRestored(

@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
+from lightning_rl.envs import attributes
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.adapters.building import BuiltEnv
 from lightning_rl.envs.adapters.observing import Observer
@@ -26,11 +27,12 @@ from lightning_rl.envs.arrays import (
 )
 from lightning_rl.envs.batched import BatchedEnv, NotRestored, Observed, Step
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.info_keys import BatchedInfoMetrics
 from lightning_rl.envs.masks import MaskSource, find_mask
 from lightning_rl.envs.rewards import own_reward_weights
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.timeouts import call_within
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, SettingError
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +59,8 @@ class VectorEnvs(BatchedEnv):
         self._observer = Observer(self._reader, built.conventions, config, with_critic)
         self._call = partial(call_within, config.step_timeout, config.name)
         self._weights: Array | None = None
+        self._schedule = attributes.Schedule(self.env, config.schedule)
+        self._info = BatchedInfoMetrics(config.info_keys, self._reader)
         self._mask_source: MaskSource | None = None
         self._faults: dict[str, Array] = {}
         self._guessed: Array | None = None  # whether a truncated episode had no final observation
@@ -124,6 +128,8 @@ class VectorEnvs(BatchedEnv):
         final_info = final_info if isinstance(final_info, Mapping) else {}
         given = final_info.get("episode_metrics", info.get("episode_metrics"))
         metrics = self._reader.metrics(given) if given else {}
+        if self._config.info_keys:
+            metrics |= self._info.step(info, final_info, done)
         if self._mode == AutoresetMode.DISABLED:
             observed, final = self._reset_ended(observation, info, done)
         elif final_key:
@@ -210,6 +216,15 @@ class VectorEnvs(BatchedEnv):
             if envs.any():
                 raise InputError(f"in env {to_numpy(envs).argmax()}, {fault}")
 
+    def set_step(self, env_steps: int) -> None:
+        self._schedule.move_to(env_steps)  # its members share their attributes
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        return attributes.call(self.env, name, *args, **kwargs)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        attributes.set_attr(self.env, name, value)
+
     def review(self) -> None:
         try:
             self._raise_faults()
@@ -225,6 +240,8 @@ class VectorEnvs(BatchedEnv):
             )
 
     def _named(self, error: InputError) -> InputError:
+        if isinstance(error, SettingError):
+            return error
         return InputError(f"{self._config.name}: {error}")
 
     @property

@@ -60,21 +60,33 @@ class SubprocessEnvs:
         self.current, replies = None, []
         for worker, own in zip(self._workers, arguments, strict=True):
             worker.send(method, *own)
-        for worker in self._workers:
-            reply = worker.receive(is_timed)
+        answers = (worker.receive(is_timed) for worker in self._workers)
+        if method in ("call", "set_attr"):  # the caller may catch a failure, and train on
+            answers = (answer for answer in list(answers))
+        for worker, reply in zip(self._workers, answers, strict=True):
             if isinstance(reply, _Failure):
                 self.current = None if reply.env is None else worker.indices[reply.env]
                 raise reply.error
             replies.append(reply)
         return replies
 
-    def reset(self, seeds: Mapping[int, int]) -> Observed:
+    def reset(self, seeds: Mapping[int, int], steps: Sequence[int] = ()) -> Observed:
         shares = [worker.indices for worker in self._workers]
         if not self._is_built:
             self._ask("build", [[seeds[own.start]] for own in shares], is_timed=False)
             self._is_built = True
-        parts = [[{i - own.start: x for i, x in seeds.items() if i in own}] for own in shares]
+        parts = [
+            [{i - own.start: x for i, x in seeds.items() if i in own}, steps[own.start : own.stop]]
+            for own in shares
+        ]
         return _join(self._ask("reset", parts))
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        replies = self._ask("call", [[name, args, kwargs]] * len(self._workers), is_timed=False)
+        return [result for reply in replies for result in reply]
+
+    def set_attr(self, name: str, value: Any) -> None:
+        self._ask("set_attr", [[name, value]] * len(self._workers), is_timed=False)
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
         shares = [worker.indices for worker in self._workers]

@@ -1,0 +1,125 @@
+"""`env.schedule`, a callback's reach into the training envs, and `env.info_keys`."""
+
+import re
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+import torch
+
+from lightning_rl import InputError, evaluate
+from tests.support.envs import Probe
+from tests.support.runs import differing, train, train_on
+
+RISING = {"wind": [[0, 0.0], [200, 2.0]]}
+
+
+class Glider(Probe):
+    """Pays its `wind` at each step, and reports a running total, except on the last."""
+
+    def __init__(self, wind=7.0, length=3):
+        super().__init__(length=length)
+        self.wind, self.level = wind, 1
+
+    def step(self, action):
+        *rest, _ = super().step(action)
+        return *rest, {"profit": 10 * self.t, "path": [1, 2]} if self.t < self.length else {}
+
+    def pay(self, action):
+        return float(self.wind * self.level)
+
+    def gust(self, by):
+        self.wind += by
+        return self.wind
+
+
+def gliders(num_envs, mode="SameStep"):
+    return gym.vector.SyncVectorEnv([Glider] * num_envs, autoreset_mode=mode)
+
+
+def config(steps=240, **env):
+    return {"algorithm": "a2c", "total_steps": steps, "env": {"id": Glider, "num_envs": 4} | env}
+
+
+@pytest.mark.parametrize(("devices", "workers"), [(1, None), (1, 2), (2, None)])
+def test_each_episode_keeps_the_value_of_the_step_at_which_it_began(devices, workers):
+    env = {"vectorization": "subprocess", "workers": workers} if workers else {}
+    run = train_on(devices, config(schedule=RISING, **env), eval={"episodes": 2})[-1]
+    paid = torch.cat([rollout.reward for rollout in run.rollouts])[:, -1]
+    began = 4 * 3 * (np.arange(60) // 3)
+    assert paid.tolist() == pytest.approx(np.minimum(began / 100, 2))
+    assert run.result.eval_return_mean == 3 * 2
+
+
+def test_a_scheduled_run_resumes_exactly(caplog):
+    whole = train(config(schedule=RISING))
+    resumed = train(resume=train(config(schedule=RISING), stop_at=100).result.last_checkpoint)
+    assert differing(whole.weights, resumed.weights) == []
+    assert "cannot be restored" not in caplog.text
+
+
+def test_a_vector_env_moves_between_rollouts_and_whole_numbers_stay_whole():
+    run = train(config(80, id=gliders, schedule={"level": [[0, 0], [60, 2]]}))
+    assert [rollout.reward.unique().tolist() for rollout in run.rollouts] == [[0], [7], [7], [14]]
+
+
+def test_a_federations_clients_follow_the_runs_steps():
+    algorithm = {"name": "dqn", "federation": {"clients": 2}, "rollout_steps": 3}
+    run = train(config(48, schedule=RISING), algorithm=algorithm)
+    assert run.rollouts[-1].rollouts[1].reward.unique().tolist() == pytest.approx([0.12])
+
+
+def test_a_value_asked_for_in_evaluation_wins_over_the_schedule():
+    held_out = {"episodes": 1, "env": {"kwargs": {"wind": 20}}}
+    assert train(config(20, schedule=RISING), eval=held_out).result.eval_return_mean == 60
+    path = train(config(20, schedule=RISING)).result.last_checkpoint
+    assert evaluate(path, ["env.kwargs.wind=5"]).return_mean == 15
+    assert evaluate(path, env=Glider(wind=4)).return_mean == 12
+
+
+@pytest.mark.parametrize("env", [Glider, gliders])
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"schedule": {"wnd": [[0, 1]]}}, "did you mean 'wind'.*it has .*level"),
+        ({"schedule": {"gust": [[0, 1]]}}, "is a method"),
+        ({"schedule": {"wind": [[5, 1], [0, 2]]}}, "steps rise"),
+        ({"info_keys": ["proft"]}, "did you mean 'profit'.*it had .*path, profit"),
+        ({"info_keys": ["path"]}, r"info\['path'\]"),
+        ({"info_keys": ["return"]}, "a metric of our own"),
+    ],
+)
+def test_a_mistake_is_refused_naming_what_there_is(env, keys, message):
+    with pytest.raises(InputError, match=message):
+        train(config(id=env, **keys))
+
+
+@pytest.mark.parametrize(
+    "env", [{}, {"id": gliders}, {"id": gliders, "kwargs": {"mode": "NextStep"}}], ids=str
+)
+def test_an_info_keys_last_value_is_logged(env):
+    run = train(config(40, info_keys=["profit"], **env), eval={"episodes": 2})
+    assert run.logged("train/profit") == run.logged("eval/profit") == [(run.result.env_steps, 20)]
+    assert evaluate(run.result.last_checkpoint).metrics["profit"] == 20
+
+
+@pytest.mark.parametrize(
+    "env", [{}, {"vectorization": "subprocess", "workers": 2}, {"id": gliders}], ids=str
+)
+def test_a_callback_calls_and_sets_anything(env):
+    page = (Path(__file__).parents[2] / "docs" / "curricula.md").read_text()
+    names = {"pl": pl}
+    exec(re.search(r"(?s)```python\n(.*?)```", page)[1], names)
+
+    class Gust(pl.Callback):
+        def on_train_epoch_start(self, trainer, algorithm):
+            with pytest.raises(InputError, match="did you mean 'wind'"):
+                algorithm.training_envs.set_attr("wnd", 1)
+            assert algorithm.training_envs.call("gust", by=1) == [8] * 4
+
+    callbacks, evaluation = [Gust(), names["Promote"]()], {"episodes": 1, "every_steps": 20}
+    run = train(config(60, **env), callbacks=callbacks, eval=evaluation)
+    assert [rollout.reward.unique().tolist() for rollout in run.rollouts] == [[8], [16], [24]]
+    assert run.result.eval_return_mean == 21
