@@ -42,6 +42,10 @@ class TD3(QActorCritic):
         self.target_actor = frozen_copy(self.policy.actor)
         self.updates = 0
 
+    def reset_targets(self) -> None:
+        super().reset_targets()
+        self.target_actor.load_state_dict(self.policy.actor.state_dict())
+
     def start(self) -> None:
         super().start()
         self.target_updaters.append(TargetUpdater(self.target_actor, self.policy.actor))

@@ -40,6 +40,7 @@ class _TopLevel:
     total_steps: PositiveInt = 100_000
     threads: PositiveInt | None = None
     fast_path: bool = True
+    init_from: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,6 +81,7 @@ class Algorithm(EnvStepModule):
     OwnEvaluator: ClassVar[type | None] = None  # plays and records, if the env is not Gymnasium's
     # A section of the settings that, when given, makes another class out of the one asked for.
     wrappers: ClassVar[dict[str, Callable[[type], type]]] = {}
+    is_pretrained = False  # the run began with another's weights
     policy: Policy
     optimization: Optimization
     _keywords: dict[str, Any]
@@ -205,6 +206,9 @@ class Algorithm(EnvStepModule):
     def build(self) -> None:
         """Make `self.policy` and any other networks, for `self.interface` and `self.network`."""
         raise NotImplementedError
+
+    def reset_targets(self) -> None:
+        """Make any target networks copies of the policy's, which has just been given weights."""
 
     @property
     def critic_options(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from lightning_rl.data.checkpoint import SECTION, in_memory
 from lightning_rl.data.memory import shared_by
 from lightning_rl.errors import InputError
 from lightning_rl.experiment import resuming
+from lightning_rl.experiment.fine_tuning import initialize
 from lightning_rl.experiment.saved import SavedRun
 from lightning_rl.tracking import RunLogger
 from lightning_rl.tracking.lineage import LAST, Identity
@@ -128,6 +129,9 @@ class Attempt:
             if resuming.task_has_changed(config, saved):
                 self._best = None
                 resuming.forget_evaluations(checkpoint[SECTION], config.total_steps)
+        else:
+            initialize(self._algorithm, config)
+        self._algorithm.is_pretrained = config.init_from is not None
         if given:
             given.checkpoint = {}  # or its file would stay mapped
         return description

@@ -75,7 +75,10 @@ def prepare(
     if resumed.stored["seed"] != (seed := saved.config["seed"]) != resumed.seed:
         problem = f"a resumed run goes on with the random streams of seed {seed}"
         raise resumed.blame(SettingError("seed", f"{problem}; start a new run for another seed"))
-    return resumed, saved
+    if resumed.stored["init_from"] != saved.config.get("init_from"):
+        problem = "init_from starts a new run, so it cannot be given to a resumed one"
+        raise resumed.blame(SettingError("init_from", problem))
+    return _storable(resumed), saved
 
 
 def _storable(config: Config) -> Config:

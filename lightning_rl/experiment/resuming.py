@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,11 @@ from typing import Any
 from lightning_rl.config import Config
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
+from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.spaces import space_from_plain
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.experiment.saved import SavedRun
+from lightning_rl.nn.policy import Policy
 from lightning_rl.schema import to_plain
 from lightning_rl.tracking.lineage import LAST, Identity
 from lightning_rl.tracking.lookup import checkpoint_of_run
@@ -25,7 +29,9 @@ _RUN_FIELDS = {"env_steps", "train_seconds", "evaluated_at", "metrics", "config"
 # leak does not, but it is kept out of the weights so that a resumed run can follow its config.
 _LEARNING_ONLY = re.compile(r"spiking\.(surrogate|slope|rate_weight|target_rate|beta)|readout\.beta")
 # Keys of `env` and `eval` that have no bearing on what a score means.
-_SAME_TASK = re.compile(r"(env|eval)\.(num_envs|vectorization|workers|step_timeout|every_steps)")
+_SAME_TASK = re.compile(
+    r"(env|eval)\.(num_envs|vectorization|workers|step_timeout|every_steps|info_keys)"
+)
 
 
 def check_holds_a_run(saved: SavedRun) -> None:
@@ -97,7 +103,14 @@ def check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:
             f"these overrides change the networks in {saved.path} (first at {changed[0]}); "
             "start a new run instead"
         )
-    _check_same_settings(saved.checkpoint[SECTION]["policy"], algorithm.policy.blueprint())
+    blueprint = saved.checkpoint[SECTION]["policy"]
+    check_same_spaces(algorithm.policy, blueprint)
+    for key, old in changed_network_settings(blueprint, algorithm.policy):
+        raise SettingError(
+            f"network.{key}",
+            f"network.{key} cannot change on resume, as the weights were learned with {old}; "
+            "start a new run instead",
+        )
     optimizers, states = algorithm.new_optimizers()[0], saved.checkpoint["optimizer_states"]
     algorithm.upgrade_checkpoint(saved.checkpoint)
     keys = [optimizer.defaults.keys() for optimizer in optimizers]
@@ -109,16 +122,27 @@ def check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:
         raise InputError("these overrides change what is learned; start a new run instead")
 
 
-def _check_same_settings(stored: dict[str, Any], blueprint: dict[str, Any]) -> None:
-    """Refuse settings under which weights of the same shapes would compute something else."""
-    before, now = (flatten(to_plain(x["network"])) for x in (stored, blueprint))
+def check_same_spaces(policy: Policy, stored: dict[str, Any]) -> None:
+    """Refuse an env whose numbers the weights of this blueprint would read as something else."""
+    observations, actions = (
+        space_from_plain(stored[f"{x}_space"]) for x in ("observation", "action")
+    )
+    if (
+        ObservationCodec(observations).layout != policy.observations.layout
+        or actions != policy.actions.space
+    ):
+        raise InputError(
+            f"the saved agent maps {observations} to {actions}, but this env has "
+            f"{policy.observations.space} and {policy.actions.space}"
+        )
+
+
+def changed_network_settings(stored: dict[str, Any], policy: Policy) -> Iterator[tuple[str, str]]:
+    """The keys under which the same weights would compute something else, and their old values."""
+    before, now = (flatten(to_plain(x)) for x in (stored["network"], policy.network))
     for key in sorted(before.keys() | {key for key in now if "init_args." in key}):
         old, new = before.get(key, "unset"), now.get(key, "another value")
         if key.endswith("class_path"):  # code may move, and keep its name
             old, new = (re.split("[:.]", path)[-1] for path in (old, new))
         if old != new and not _LEARNING_ONLY.fullmatch(key):
-            raise SettingError(
-                f"network.{key}",
-                f"network.{key} cannot change on resume, as the weights were learned with {old}; "
-                "start a new run instead",
-            )
+            yield key, old

@@ -34,15 +34,16 @@ def open_saved(
     prefer: Literal["last", "best"] = "best",
     *,
     lazily: bool = False,
+    uri: str | None = None,
 ) -> SavedRun:
-    """A checkpoint file or folder, or that of an MLflow run in the store that `overrides` name.
+    """A checkpoint file or folder, or that of an MLflow run in `uri` or the store of `overrides`.
 
     With `@client_N` after it, that client's policy and env out of a federation's checkpoint.
     """
     client = re.fullmatch(r"(.+)@client_([0-9]{1,9})", str(reference))
     if client and not Path(reference).exists():
-        whole = open_saved(client[1], overrides, prefer)
+        whole = open_saved(client[1], overrides, prefer, uri=uri)
         return SavedRun(whole.path, client_checkpoint(whole.checkpoint, int(client[2]), whole.path))
-    uri = read_config([], overrides).layers.values.get("tracking", {}).get("uri")
+    uri = uri or read_config([], overrides).layers.values.get("tracking", {}).get("uri")
     path = find_checkpoint(reference, uri and str(uri), prefer).resolve()
     return SavedRun(path, read_checkpoint(path, lazily=lazily), str(reference))

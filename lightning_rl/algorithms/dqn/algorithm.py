@@ -42,6 +42,9 @@ class DQN(OffPolicy):
         self.target.normalizer = self.policy.normalizer
         self.variant.attach(self.policy)
 
+    def reset_targets(self) -> None:
+        self.target.load_state_dict(self.policy.state_dict())
+
     def make_policy(self, **options: Any) -> QPolicy:
         spaces = self.interface.observation_space, self.interface.action_space
         return self.variant.policy_class(*spaces, self.network, **options)
@@ -64,8 +67,8 @@ class DQN(OffPolicy):
     def epsilon(self) -> float:
         """The chance of a random action in the next rollout."""
         settings = self.settings
-        if self.is_warming_up or not self.uses_epsilon:
-            return float(self.is_warming_up)
+        if self.acts_at_random or not self.uses_epsilon:
+            return float(self.acts_at_random)
         done = min(self.env_steps / settings.epsilon_steps, 1) if settings.epsilon_steps else 1
         return settings.epsilon_start + done * (settings.epsilon_end - settings.epsilon_start)
 

@@ -115,7 +115,7 @@ class Federation(Mixed, DQN):
             keywords.pop("env"), keywords.pop("total_steps"), **keywords
         )
         # One model is averaged, so every client learns values in the same units.
-        learner.normalization = self.normalization
+        learner.normalization, learner.is_pretrained = self.normalization, self.is_pretrained
         learner.settings = replace(self.settings, federation=None)
         learner.buffers_on_device = math.ceil(len(self.client_envs) / self.ranks.size)
         self._open_envs.callback(learner.teardown, "fit")

@@ -98,9 +98,13 @@ class OffPolicy(Algorithm):
     def is_warming_up(self) -> bool:
         return self.env_steps < self.settings.learning_starts
 
+    @property
+    def acts_at_random(self) -> bool:
+        return self.is_warming_up and not self.is_pretrained
+
     def behaviour(self) -> Policy:
         """The policy that collects the next rollout."""
-        return self._warm_up[0] if self.is_warming_up else self.policy
+        return self._warm_up[0] if self.acts_at_random else self.policy
 
     def collect(self) -> Rollout:
         self.collectors[0].policy = self.behaviour()

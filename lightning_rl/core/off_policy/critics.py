@@ -41,6 +41,9 @@ class QActorCritic(OffPolicy):
     def build(self) -> None:
         self.target_critics = frozen_copy(self.policy.critics)
 
+    def reset_targets(self) -> None:
+        self.target_critics.load_state_dict(self.policy.critics.state_dict())
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         settings = self.settings
         critics = [p for p in self.policy.critics.parameters() if p.requires_grad]

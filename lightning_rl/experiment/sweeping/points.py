@@ -69,6 +69,7 @@ def check(
     """
     from lightning_rl.core.ranks import Ranks
     from lightning_rl.data.memory import shared_by
+    from lightning_rl.experiment.fine_tuning import initialize
     from lightning_rl.experiment.fitting import build_algorithm
     from lightning_rl.training.trainer import make_trainer, quiet_lightning
 
@@ -87,6 +88,7 @@ def check(
                 try:
                     with quiet_lightning():
                         algorithm = build_algorithm(config)
+                        initialize(algorithm, config)
                         trainer = make_trainer(config.trainer | stand_ins, algorithm, False, [], [])
                     with shared_by(trainer.num_devices if runs_here else 0):
                         algorithm.check(Ranks(0, trainer.world_size))

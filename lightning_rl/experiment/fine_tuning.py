@@ -1,0 +1,87 @@
+"""`init_from`: a new run that starts from another's weights."""
+
+from typing import Any
+
+from torch import Tensor
+
+from lightning_rl.config import Config
+from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.data.checkpoint import SECTION
+from lightning_rl.errors import InputError, SettingError
+from lightning_rl.experiment.resuming import changed_network_settings, check_same_spaces
+from lightning_rl.experiment.saved import open_saved
+from lightning_rl.nn.continuous import SquashedPolicy
+from lightning_rl.nn.policy import Policy
+
+Weights = dict[str, Tensor]
+
+_POLICY = "policy."
+_OPTIONS_THAT_ACT = ("tanh_mean", "prior_scale")  # with no trace in the weights' shapes
+
+
+def initialize(algorithm: Algorithm, config: Config) -> None:
+    """Give `algorithm` the weights and normalisers of `config.init_from`, if it names any."""
+    if config.init_from is None:
+        return
+    try:
+        checkpoint = open_saved(config.init_from, uri=config.tracking.uri).checkpoint
+        algorithm.adopt_decisions(checkpoint)
+        weights = _matching_weights(algorithm, checkpoint)
+    except InputError as error:
+        raise SettingError("init_from", f"init_from={config.init_from}: {error}") from None
+    algorithm.load_state_dict(algorithm.state_dict() | weights)
+    algorithm.reset_targets()
+
+
+def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weights:
+    """All of the policy's, and whatever else fits, such as a temperature."""
+    policy, blueprint = algorithm.policy, checkpoint[SECTION]["policy"]
+    check_same_spaces(policy, blueprint)
+    own, saved = algorithm.state_dict(), dict(checkpoint["state_dict"])
+    parts = [_networks(weights) for weights in (saved, own)]
+    if parts[0].isdisjoint(parts[1]) or ("critics" in parts[0]) != ("critics" in parts[1]):
+        section = checkpoint[SECTION]["config"]["algorithm"]
+        raise InputError(
+            f"it was trained by {section.get('name') or section['class_path']}, and has the "
+            f"networks {', '.join(sorted(parts[0]))}, where {type(algorithm).__name__} needs "
+            f"{', '.join(sorted(parts[1]))}"
+        )
+    needed = [f"network.{key}={old}" for key, old in changed_network_settings(blueprint, policy)]
+    needed += [
+        f"algorithm.{key}={str(value).lower()}"
+        for key, value in blueprint["options"].items()
+        if key in _OPTIONS_THAT_ACT and value != policy.options.get(key)
+    ]
+    if needed:
+        raise InputError(f"its weights were learned with {' '.join(needed)}; set the same")
+    if isinstance(policy, SquashedPolicy):
+        _fit_readout(policy, saved)
+    shapes = [
+        {name: list(x.shape) for name, x in weights.items() if name.startswith(_POLICY)}
+        for weights in (saved, own)
+    ]
+    for name in shapes[0] | shapes[1]:
+        there, here = (each.get(name, "missing") for each in shapes)
+        if there != here:
+            raise InputError(f"the networks differ: {name} is {there} there, and {here} here")
+    return {
+        name: tensor
+        for name, tensor in saved.items()
+        if name in own and tensor.shape == own[name].shape and not name.endswith("_extra_state")
+    }
+
+
+def _networks(weights: Weights) -> set[str]:
+    names = {name.split(".")[1] for name in weights if name.startswith(_POLICY)}
+    return names - {"normalizer", "critic_input"}
+
+
+def _fit_readout(policy: Policy, saved: Weights) -> None:
+    """SAC's actor is TD3's with more outputs, for sigma: the two share those for the mean."""
+    prefix = f"{_POLICY}actor."
+    own, size = policy.get_submodule("actor").state_dict(prefix=prefix), policy.actions.size
+    for name in list(own)[-2:]:
+        if name in saved and {len(saved[name]), len(own[name])} == {size, 2 * size}:
+            joined = own[name].clone()
+            joined[:size] = saved[name][:size]
+            saved[name] = joined

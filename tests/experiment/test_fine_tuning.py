@@ -1,0 +1,87 @@
+"""`init_from` starts a new run from another's weights."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+import torch
+
+from lightning_rl import Agent, InputError
+from tests.support.cases import every_algorithm
+from tests.support.envs import Drift
+from tests.support.runs import differing, snapshot, train, train_on
+
+RAW = {"id": Drift, "num_envs": 4, "kwargs": {"offset": 1000}}
+SHORT = {"rollout_steps": 8}
+OFF_POLICY = {"learning_starts": 16, "batch_size": 8, "updates_per_rollout": 2}
+
+
+def config(name, actions="box", **settings):
+    own = SHORT if name in ("ppo", "a2c") else OFF_POLICY
+    return {
+        "algorithm": {"name": name, **own, **settings},
+        "env": RAW | {"kwargs": RAW["kwargs"] | {"actions": actions}},
+        "network": {"hidden": [8]},
+        "total_steps": 64,
+    }
+
+
+def test_every_rank_starts_from_the_weights_at_step_zero_and_resumes_without_them():
+    first = train(config("ppo"))
+    source = Path(first.result.last_checkpoint)
+    for run in train_on(2, config("ppo"), init_from=source, seed=1, total_steps=32):
+        assert differing(run.initial, first.weights) == []
+        assert run.result.env_steps == 32
+    path = train(config("ppo"), init_from=source, total_steps=32).result.last_checkpoint
+    steps = {int(x["step"]) for x in torch.load(path)["optimizer_states"][0]["state"].values()}
+    assert steps == {4}  # one rollout's four epochs
+    source.unlink()
+    assert train(resume=path, total_steps=64).result.env_steps == 64
+    with pytest.raises(InputError, match="init_from starts a new run"):
+        train(resume=path, init_from=path)
+
+
+@every_algorithm()
+def test_the_policy_is_the_sources_and_goes_on_learning(case):
+    first = train(case.on(Drift, offset=1000))
+    second = train(case.on(Drift, offset=0), init_from=first.result.last_checkpoint, seed=1)
+    assert not [x for x in differing(second.initial, first.weights) if x.startswith("policy.")]
+    assert second.algorithm.normalization == first.algorithm.normalization
+    assert differing(second.weights, second.initial)
+
+
+@pytest.mark.parametrize(("old", "new"), [("ppo", "a2c"), ("sac", "td3"), ("td3", "sac")])
+def test_another_algorithm_starts_out_acting_the_same(old, new):
+    first, rows, seen = train(config(old)), 1000 + np.eye(2, dtype=np.float32), {}
+
+    class Start(pl.Callback):
+        def on_train_start(self, trainer, algorithm):
+            seen.update(snapshot(algorithm), actions=Agent(algorithm.policy).act_batch(rows))
+
+        def on_train_batch_start(self, trainer, algorithm, *rest):
+            assert algorithm.collectors[0].policy is algorithm.policy
+
+    train(config(new), init_from=first.result.last_checkpoint, seed=1, callbacks=[Start()])
+    np.testing.assert_allclose(seen["actions"], first.agent.act_batch(rows), atol=1e-6)
+    for name in [name for name in seen if name.startswith("target_")]:
+        assert torch.equal(seen[name], seen[name.replace("target_", "policy.")])
+
+
+def test_a_mismatch_is_refused_naming_what_the_checkpoint_has():
+    path = train(config("ppo")).result.last_checkpoint
+    for changes, message in [
+        (
+            {"network": {"hidden": [4], "activation": "relu"}},
+            r"activation=tanh network.hidden=\[8\]",
+        ),
+        ({"network.normalize_observations": False}, "normalize_observations=true"),
+        ({"algorithm.tanh_mean": True}, "algorithm.tanh_mean=false"),
+        ({"algorithm.sigma": "state"}, "the networks differ: policy"),
+        ({"env.kwargs.actions": "discrete"}, r"maps Box.* but this env has .*Discrete"),
+        ({"init_from": "nowhere.ckpt"}, "there is no checkpoint at"),
+    ]:
+        with pytest.raises(InputError, match=f"init_from=.*{message}"):
+            train(config("ppo"), {"init_from": path}, changes)
+    with pytest.raises(InputError, match="trained by ppo, and has the networks actor, critic"):
+        train(config("sac"), init_from=path)
