@@ -54,7 +54,7 @@ _NAMES = {
     "eval.greedy": "deterministic",
     "checkpoint.every_steps": "save_freq",
     "checkpoint.dir": "save_path best_model_save_path",
-    "tracking.loggers": "tensorboard_log",
+    "trainer.logger": "tensorboard_log",
     "tracking.log_every_steps": "log_interval",
     "trainer.accelerator": "device",
 }

@@ -118,6 +118,7 @@ class Algorithm(EnvStepModule):
         self.env: EnvConfig = self._section(EnvConfig, "env", env)
         self.eval_config = evaluation
         self.collectors: list[Collector] = []
+        self.episode_listeners: list[Callable[[int, str, Episodes], None]] = []
         self.compiles: bool = getattr(self.settings, "compile", False)
         if self.compiles:
             check_can_compile(self.network, self.fast_path)
@@ -372,7 +373,13 @@ class Algorithm(EnvStepModule):
         return evaluation_statistics(self.from_all_ranks(own))
 
     def from_all_ranks(self, episodes: Sequence[Episode]) -> Episodes:
-        return Episodes.join(self.ranks.gather(episodes))
+        return self.announce(Episodes.join(self.ranks.gather(episodes)))
+
+    def announce(self, episodes: Episodes) -> Episodes:
+        """Show the listeners every rank's episodes, with the step and `train` or `eval`."""
+        for listener in self.episode_listeners:
+            listener(self.env_steps, "train" if self.trainer.training else "eval", episodes)
+        return episodes
 
     def is_better(self, new: dict[str, float], best: dict[str, float]) -> bool:
         """Whether the `new` evaluation replaces the `best` so far; a tie goes to the newer."""

@@ -142,6 +142,7 @@ class EnvStepModule(pl.LightningModule):
         self.latest.update(metrics)
         for recorder in self.loggers:
             recorder.log_metrics(metrics, step=self.env_steps)
+            recorder.save()  # `CSVLogger` would wait for a step that is a round number
 
     @partial(live, can_wait=True)
     def log(self, name: str, value: Any, *args: Any, **options: Any) -> None:

@@ -19,6 +19,7 @@ from lightning_rl.data.memory import shared_by
 from lightning_rl.errors import InputError
 from lightning_rl.experiment import resuming
 from lightning_rl.experiment.fine_tuning import initialize
+from lightning_rl.experiment.naming import default_run_name
 from lightning_rl.experiment.saved import SavedRun
 from lightning_rl.tracking import RunLogger
 from lightning_rl.tracking.lineage import LAST, Identity
@@ -29,6 +30,7 @@ from lightning_rl.training.checkpointing import AtomicCheckpointIO, Checkpointer
 from lightning_rl.training.cluster import OwnLaunch
 from lightning_rl.training.ddp import RolloutDDP, own_process_group
 from lightning_rl.training.launcher import other_ranks
+from lightning_rl.training.loggers import EpisodeTable, Hyperparameters
 from lightning_rl.training.peers import Peers
 from lightning_rl.training.run_folder import Origin, own_folder
 from lightning_rl.training.signals import Overdue, StopSignals
@@ -51,11 +53,13 @@ class Attempt:
     ) -> None:
         self._config, self._algorithm, self._signals = config, algorithm, signals
         self._callbacks = callbacks
-        self.logger = RunLogger(config.tracking, _run_name(algorithm))
+        self.logger = RunLogger(config.tracking, default_run_name(config))
         stored = public(config.stored)
         self._checkpointer = Checkpointer(config.checkpoint, stored, self.logger, signals)
         self._io = AtomicCheckpointIO()
         callbacks = [*callbacks, self._checkpointer]
+        if config.trainer.get("logger"):
+            callbacks.append(Hyperparameters(flatten(stored)))
         self._trainer = make_trainer(
             config.trainer, algorithm, self.logger, callbacks, [self._io], was_on_gpu
         )
@@ -148,10 +152,18 @@ class Attempt:
             self._bookmark.write(Identity.read(logger.identity()), folder)
             logger.set_tag("slurm.job_id", slurm.job_id())
         self._checkpointer.use(folder, self._resumed_from, self._best)
+        if config.tracking.episodes_csv:
+            table = EpisodeTable(folder, self._first_step, logger)
+            opened.callback(table.close)
+            self._algorithm.episode_listeners.append(table.add)
+
+    @property
+    def _first_step(self) -> int:
+        return self._io.resumed[SECTION]["env_steps"] if self._io.resumed else 0
 
     def _train(self) -> None:
         config, trainer, algorithm = self._config, self._trainer, self._algorithm
-        first_step = self._io.resumed[SECTION]["env_steps"] if self._io.resumed else 0
+        first_step = self._first_step
         with ExitStack() as stack:
             if self._is_own_launch and trainer.local_rank == 0:
                 resume = self._resumed_from and str(self._resumed_from)
@@ -186,11 +198,6 @@ class Attempt:
                 "nothing was trained: a callback stopped the run at once, as trainer.max_time does "
                 "when the time before a resume has used it up"
             )
-
-
-def _run_name(algorithm: Algorithm) -> str:
-    env = algorithm.env.name.rpartition("/")[2]
-    return f"{type(algorithm).__name__.lower()}-{env}-seed{algorithm.seed}"
 
 
 def _settings(stored: dict[str, Any]) -> dict[str, str]:

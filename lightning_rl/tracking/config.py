@@ -18,6 +18,7 @@ class TrackingConfig:
     run_name: str | None = None
     tags: dict[str, str] = field(default_factory=dict)
     log_every_steps: PositiveInt | None = None  # else 1% of total_steps, at most 10,000
+    episodes_csv: bool = False
 
 
 def chosen_experiment(configured: str | None) -> tuple[str, str | None]:

@@ -20,6 +20,7 @@ from lightning_rl.schema.convert import convert
 from lightning_rl.tracking.uri import runs_folder
 from lightning_rl.training.cluster import OwnLaunch, choose_environment
 from lightning_rl.training.ddp import RolloutDDP
+from lightning_rl.training.loggers import build_loggers
 from lightning_rl.training.progress import EnvStepProgress
 
 # Trainer arguments that would be ignored or would break the run, and what to use instead.
@@ -34,7 +35,6 @@ _REPLACED = {
     "check_val_every_n_epoch": "eval.every_steps",
     "limit_val_batches": "eval.episodes",
     "log_every_n_steps": "tracking.log_every_steps",
-    "logger": "the tracking section",
     "enable_checkpointing": "the checkpoint section",
     "default_root_dir": "checkpoint.dir",
     "gradient_clip_val": "algorithm.max_grad_norm",
@@ -58,6 +58,7 @@ def make_trainer(
     arguments = _checked(arguments)
     callbacks = [*_build(arguments, "callbacks"), *callbacks]
     plugins = [*_build(arguments, "plugins"), *plugins]
+    others = build_loggers(arguments.pop("logger", None), getattr(logger, "name", ""))
     if arguments.pop("enable_progress_bar", True) is not False:
         callbacks.append(EnvStepProgress())
     if arguments["accelerator"] == "auto":  # Apple's MPS has no doubles, which statistics need
@@ -79,7 +80,7 @@ def make_trainer(
     return _trainer(
         **defaults | arguments,
         strategy=strategy,
-        logger=logger,
+        logger=[logger, *others] if logger else False,
         callbacks=callbacks,
         plugins=[cluster, *(x for x in plugins if x is not given)],
         max_epochs=-1,

@@ -150,7 +150,7 @@ class Federation(Mixed, DQN):
     def take_training_statistics(self) -> dict[str, float]:
         assert self.server
         own = [client.take_episodes() for client in self.server.clients]
-        return _for_all_and_each(training_statistics, self.server.gather(own))
+        return self._for_all_and_each(training_statistics, self.server.gather(own))
 
     def evaluate(self) -> dict[str, float]:
         """The global model on every client's env, with that client's personal layers."""
@@ -163,7 +163,17 @@ class Federation(Mixed, DQN):
                 policy.load_state_dict(self.server.personal_layers(client), strict=False)
                 seed = self.eval_config.episode_seed(self.seed, "evaluation", client.number)
                 own.append(client.learner.evaluator.play(policy, seed, numbers))
-        return _for_all_and_each(evaluation_statistics, self.server.gather(own))
+        return self._for_all_and_each(evaluation_statistics, self.server.gather(own))
+
+    def _for_all_and_each(
+        self,
+        summarise: Callable[[Sequence[Episode]], dict[str, float]],
+        by_client: Sequence[Sequence[Episode]],
+    ) -> dict[str, float]:
+        metrics = summarise(self.announce(Episodes.join(by_client)))
+        for number, episodes in enumerate(by_client):
+            metrics |= prefixed(f"client_{number}", summarise(episodes))
+        return metrics
 
     def config(self) -> dict[str, Any]:
         config = super().config()
@@ -204,13 +214,3 @@ def _check_client(key: str, env: EnvConfig, expected: EnvInterface) -> EnvInterf
             "and the reward must be one number",
         )
     return found
-
-
-def _for_all_and_each(
-    summarise: Callable[[Sequence[Episode]], dict[str, float]],
-    by_client: Sequence[Sequence[Episode]],
-) -> dict[str, float]:
-    metrics = summarise(Episodes.join(by_client))
-    for number, episodes in enumerate(by_client):
-        metrics |= prefixed(f"client_{number}", summarise(episodes))
-    return metrics

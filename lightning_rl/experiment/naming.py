@@ -1,0 +1,46 @@
+"""A run's default name."""
+
+import re
+import secrets
+from pathlib import PurePath
+
+from lightning_rl.config import Config
+from lightning_rl.tracking.record import flatten, public
+
+_NOT_SHOWN = re.compile(
+    r"(seed|threads|algorithm\.(name|class_path)|env\.id)$|(tracking|checkpoint|trainer)\."
+)
+_MOST_SETTINGS, _LONGEST_VALUE = 3, 24
+
+
+def default_run_name(config: Config) -> str:
+    """The algorithm, env and seed; the last file, the last settings laid over it; a random end."""
+    env = re.split("[/:]", config.env.name)[-1]
+    if "${" in str(config.stored["env"]["id"]):  # a variable's value is not for the store
+        env = "env"
+    words = [f"{config.algorithm_class.__name__.lower()}-{env}-seed{config.seed}"]
+    layers = config.layers
+    files = [x for x in layers.sources if x and not _is_override(x) and x != "the stored config"]
+    words += [PurePath(name).stem for name in files[-1:]]
+    named = flatten(public(layers.values))
+    settings = {
+        key: value
+        for key, value in flatten(public(config.stored)).items()
+        if key in named and not _NOT_SHOWN.match(key)
+    }
+    given = [key for key in settings if layers.source_of(key) not in files]
+    order = {source: number for number, source in enumerate(layers.sources)}
+    given.sort(key=lambda key: (order.get(layers.source_of(key), 0), _is_own(key)))
+    for key in given[-_MOST_SETTINGS:]:
+        value = settings[key].replace(" ", "")
+        words.append(f"{key.rpartition('.')[2]}={value[-_LONGEST_VALUE:]}")
+    return " ".join([*words, secrets.token_hex(2)])
+
+
+def _is_override(source: str) -> bool:
+    return source.startswith("override ")
+
+
+def _is_own(key: str) -> bool:
+    """Whether it is of the kind that experiments vary."""
+    return key.startswith(("algorithm.", "network.", "env.kwargs."))

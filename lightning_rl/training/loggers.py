@@ -1,0 +1,101 @@
+"""Records beside MLflow's: Lightning's loggers, and a table of episodes."""
+
+import csv
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import pytorch_lightning as pl
+from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger
+
+from lightning_rl.data.episodes import Episodes
+from lightning_rl.errors import SettingError, missing_extra
+from lightning_rl.files import replacing
+from lightning_rl.plugins import Plugin
+from lightning_rl.schema.convert import convert
+from lightning_rl.tracking import RunLogger
+
+KEY = "trainer.logger"
+EPISODES = "episodes.csv"
+_FOLDER = "logs"
+_SHORT_NAMES: dict[str, Any] = {"tensorboard": TensorBoardLogger, "csv": CSVLogger}
+
+
+def build_loggers(given: Any, run_name: str) -> list[Logger]:
+    """The loggers that `trainer.logger` names."""
+    if isinstance(given, bool):
+        raise SettingError(KEY, f"{KEY} adds loggers; tracking.enabled turns MLflow on or off")
+    loggers = []
+    for item in given if isinstance(given, list) else [given] if given else []:
+        try:
+            loggers.append(item if isinstance(item, Logger) else _build(item, run_name))
+        except ModuleNotFoundError as error:
+            if "tensorboard" not in str(error):
+                raise SettingError(KEY, f"{KEY}: {error}") from None
+            raise missing_extra("tensorboard", KEY) from None
+    return loggers
+
+
+def _build(item: Any, run_name: str) -> Logger:
+    choice = convert(Literal["tensorboard", "csv"] | Plugin, item, KEY)
+    if isinstance(choice, str):
+        name = re.sub(r"[^\w=,.+-]+", "_", run_name).lstrip(".")[:200]
+        return _SHORT_NAMES[choice](Path(_FOLDER, choice), name)
+    if not isinstance(logger := choice.build(), Logger):
+        raise SettingError(KEY, f"{KEY} '{choice.class_path}' is not a Lightning logger")
+    return logger
+
+
+class Hyperparameters(pl.Callback):
+    """Gives every logger the run's config."""
+
+    def __init__(self, flat_config: dict[str, str]) -> None:
+        self._config = flat_config
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        for logger in trainer.loggers:
+            logger.log_hyperparams(self._config)
+
+
+class EpisodeTable:
+    """A row for each episode of training and evaluation, among the run's checkpoints."""
+
+    def __init__(self, folder: Path, first_step: int, run: RunLogger) -> None:
+        self._path, self._run = folder / EPISODES, run
+        self._columns = ["env_steps", "phase", "env", "return", "length"]
+        self._rewrite(until=first_step)  # a resumed run plays the later ones again
+
+    def _rewrite(self, until: float) -> None:
+        rows = []
+        if self._path.exists():
+            with self._path.open(newline="", encoding="utf-8") as file:
+                reader = csv.DictReader(file)
+                # A run that was killed may have left part of a row.
+                rows = [
+                    x for x in reader if None not in x.values() and int(x["env_steps"]) <= until
+                ]
+                self._columns = list(dict.fromkeys([*(reader.fieldnames or ()), *self._columns]))
+        with (
+            replacing(self._path) as scratch,
+            scratch.open("w", newline="", encoding="utf-8") as file,
+        ):
+            writer = csv.DictWriter(file, self._columns)
+            writer.writeheader()
+            writer.writerows(rows)
+
+    def add(self, env_steps: int, phase: str, episodes: Episodes) -> None:
+        rows = []
+        for episode in episodes:
+            row = {"env_steps": env_steps, "phase": phase, "env": episode.env}
+            row |= {"return": episode.total, "length": episode.length}
+            if len(episode.reward) > 1:
+                row |= {f"return_{i}": value for i, value in enumerate(episode.reward)}
+            rows.append(episode.metrics | row)
+        if new := sorted({name for row in rows for name in row} - set(self._columns)):
+            self._columns += new
+            self._rewrite(until=env_steps)
+        with self._path.open("a", newline="", encoding="utf-8") as file:
+            csv.DictWriter(file, self._columns).writerows(rows)
+
+    def close(self) -> None:
+        self._run.log_file(self._path, "checkpoints")
