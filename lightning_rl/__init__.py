@@ -19,6 +19,7 @@ _HOMES = {
     "Interrupted": "experiment.fitting",
     "PruneResult": "experiment.pruning",
     "RunError": "errors",
+    "curves": "experiment.history",
     "evaluate": "experiment.evaluating",
     "export": "experiment.export",
     "fit": "experiment.fitting",

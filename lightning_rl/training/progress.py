@@ -1,4 +1,4 @@
-"""Showing how a run is going, on standard error."""
+"""Showing how a run is going."""
 
 import sys
 import time
@@ -10,25 +10,31 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 _SECONDS_BETWEEN_LINES = 10.0
+_WIDTH = 20  # of a notebook's bar
 
 
 class EnvStepProgress(pl.Callback):
-    """A bar in environment steps on a terminal; elsewhere, a plain line now and then."""
+    """A bar in environment steps, on a terminal or in a notebook; else a line now and then."""
 
     def __init__(self) -> None:
         self._bar: Progress | None = None
+        self._line: str | None = None  # what a notebook's cell shows
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         self._started = self._shown = time.monotonic()
         self._first_step = self._shown_step = module.env_steps
-        if trainer.is_global_zero and sys.stderr.isatty():
+        # Rich would need ipywidgets there, and standard error is shown as a failure.
+        if trainer.is_global_zero and type(sys.stdout).__module__.startswith("ipykernel"):
+            self._line = ""
+        elif trainer.is_global_zero and sys.stderr.isatty():
             columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
             self._bar = Progress(*columns, console=Console(stderr=True), auto_refresh=False)
             self._task = self._bar.add_task("", total=module.total_steps)
             self._bar.start()
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *args: Any) -> None:
-        if time.monotonic() - self._shown > (0.2 if self._bar else _SECONDS_BETWEEN_LINES):
+        is_redrawn = self._bar or self._line is not None
+        if time.monotonic() - self._shown > (0.2 if is_redrawn else _SECONDS_BETWEEN_LINES):
             self._show(trainer, module)
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
@@ -61,10 +67,17 @@ class EnvStepProgress(pl.Callback):
         if self._bar:
             text = "  ".join(parts)
             self._bar.update(self._task, completed=module.env_steps, description=text, refresh=True)
+        elif self._line is not None:
+            done = min(_WIDTH * module.env_steps // module.total_steps, _WIDTH)
+            self._line = "  ".join([("█" * done).ljust(_WIDTH, "░"), *parts]).ljust(len(self._line))
+            print(f"\r{self._line}", end="", flush=True)
         elif trainer.is_global_zero:
             print(*parts, sep="  ", file=sys.stderr, flush=True)
 
     def _close(self) -> None:
+        if self._line:
+            print()
+        self._line = None
         if self._bar:
             self._bar.stop()
             self._bar = None

@@ -1,6 +1,8 @@
 """Held-out envs, common episodes, and evaluating and acting from Python."""
 
+import io
 import re
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -129,3 +131,18 @@ def test_the_notebook_page_runs():
     exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), names)
     assert names["score"].episodes == 5
     assert names["actions"].shape == (3,)
+    table = names["table"]
+    assert table.index.tolist() == [1024, 2048]
+    assert table["eval/return_mean"].dropna().to_dict() == {2048: names["result"].eval_return_mean}
+    with pytest.raises(InputError, match="is not in"):
+        lightning_rl.curves("0" * 32)
+
+
+def test_in_a_notebook_progress_is_one_line_that_is_redrawn(monkeypatch, capsys):
+    cell = type("OutStream", (io.StringIO,), {"__module__": "ipykernel.iostream"})()
+    monkeypatch.setattr(sys, "stdout", cell)
+    sections = {"eval": {"episodes": 1, "every_steps": 40}, "trainer.enable_progress_bar": True}
+    train(sections, algorithm="a2c", env={"id": Lottery}, total_steps=120)
+    assert cell.getvalue().count("\n") == 1
+    assert cell.getvalue().split("\r")[-1].startswith("█" * 20 + "  120/120 steps")
+    assert "steps" not in capsys.readouterr().err

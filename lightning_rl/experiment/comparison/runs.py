@@ -69,7 +69,7 @@ def read_runs(
         reasons = ", ".join(sorted({run.reason for run in left_out}))
         raise InputError(f"none of the {len(runs)} run(s) in {place} can be compared: {reasons}")
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(lambda run: _curve(client, run, metric), usable)), left_out
+        return list(pool.map(lambda run: read_curve(client, run, metric), usable)), left_out
 
 
 def _experiment_id(client: MlflowClient, name: str) -> str:
@@ -91,14 +91,14 @@ def _unusable(run: Run, metric: str) -> str | None:
     return None if abs(run.data.metrics[metric]) < _STORED_INFINITY else f"{metric} is not finite"
 
 
-def _curve(client: MlflowClient, run: Run, metric: str) -> Curve:
+def read_curve(client: MlflowClient, run: Run, metric: str) -> Curve:
     """A fork's begins with its parent's, up to the step at which they parted."""
     curve, tags = _own_curve(client, run, metric), run.data.tags
     forked_from = tags.get(record.FORKED_FROM_TAG)
     parent = store.get_run(client, forked_from) if forked_from else None
     if parent is None or not abs(parent.data.metrics.get(metric, np.inf)) < _STORED_INFINITY:
         return curve
-    past = _curve(client, parent, metric)
+    past = read_curve(client, parent, metric)
     shared = past.steps <= int(tags[record.FORKED_AT_TAG])
     return replace(
         curve,
@@ -123,7 +123,7 @@ def _own_curve(client: MlflowClient, run: Run, metric: str) -> Curve:
     order = np.lexsort((times, steps))
     attempt = np.searchsorted(attempts, times[order], side="right")
     keep = order[attempt == np.maximum.accumulate(attempt)]
-    keep = keep[np.append(np.diff(steps[keep]) > 0, True)]
+    keep = keep[np.diff(steps[keep], append=np.inf) > 0]
     return Curve(
         run_id=run.info.run_id,
         name=run.info.run_name,
