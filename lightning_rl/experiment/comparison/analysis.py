@@ -12,10 +12,12 @@ from lightning_rl.errors import InputError
 from lightning_rl.experiment.comparison import statistics
 from lightning_rl.experiment.comparison.grouping import Tasks, differing, drop_repeats, group_runs
 from lightning_rl.experiment.comparison.runs import Curve, LeftOut
+from lightning_rl.experiment.comparison.settings import episodes_of
 from lightning_rl.experiment.comparison.statistics import Estimate, estimate
 
 ALL_TASKS = "all tasks (normalised)"
 ENOUGH_SEEDS = 5
+_MANY_GROUPS = 5
 _MAX_GROUPS_PAIRED = 8  # beyond this, only the best group is set against the others
 
 
@@ -101,9 +103,9 @@ def analyse(
     experiments: list[str], question: Question, runs: Sequence[Curve], left_out: list[LeftOut]
 ) -> Comparison:
     runs, repeats = drop_repeats(runs)
-    tasks = group_runs(runs, question.group_by)
+    tasks = group_runs(runs, question.group_by, question.metric)
     groups, pairs = [], []
-    warnings = _cautions(tasks)
+    warnings = _biases(question, tasks) + _cautions(tasks)
     for task, members in tasks.items():
         keys = differing([run for group in members.values() for run in group])
         scores = {label: [_scores(question, group)] for label, group in members.items()}
@@ -201,6 +203,30 @@ def _pairs(
         p_value = statistics.p_value(*samples) if len(samples) == 2 else None
         pairs.append(Pair(group.task, group.label, other.label, probability, p_value))
     return pairs
+
+
+def _biases(question: Question, tasks: Tasks) -> list[str]:
+    """Why a score may be higher, or a difference larger, than fresh episodes would show."""
+    warnings = []
+    for task, members in tasks.items():
+        runs = [run for group in members.values() for run in group]
+        episodes = {episodes_of(run.params) for run in runs} - {None}
+        if question.metric.startswith("eval/") and len(episodes) > 1:
+            warnings.append(
+                f"On {task}, runs were not scored on the same episodes, so some drew easier ones; "
+                "give them all one eval.seed and one eval.episodes."
+            )
+        if question.score == "best" and (points := max(len(run.values) for run in runs)) > 1:
+            warnings.append(
+                f"On {task}, each score is the best of up to {points} noisy points, so it is "
+                "biased; use --score last, or `evaluate` each best checkpoint on fresh episodes."
+            )
+        if len(members) >= _MANY_GROUPS:
+            warnings.append(
+                f"On {task}, the first group is the best of {len(members)}, so its score is "
+                "biased; train it again on new seeds for a figure to report."
+            )
+    return warnings
 
 
 def _cautions(tasks: Tasks) -> list[str]:

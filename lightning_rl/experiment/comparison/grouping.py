@@ -2,23 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from lightning_rl.errors import InputError, suggestion
 from lightning_rl.experiment.comparison.runs import Curve, LeftOut
+from lightning_rl.experiment.comparison.settings import task_of, under
 
-# Settings that change what a return means.
-_TASK = (
-    "env.id",
-    "env.kwargs",
-    "env.wrappers",
-    "env.reward",
-    "env.max_episode_steps",
-    "env.observation_noise",
-    "eval.max_episode_steps",
-    "eval.observation_noise",
+# Settings that cannot change what is learned.
+_IGNORED = (
+    "tracking",
+    "checkpoint",
+    "threads",
+    "trainer.enable_progress_bar",
+    "trainer.logger",
+    "env.info_keys",
+    "eval.seed",
 )
-# Settings that cannot change a result.
-_IGNORED = ("tracking", "checkpoint", "threads", "trainer.enable_progress_bar")
 _UNSET = "unset"
 _LABEL_KEYS = 3
 
@@ -30,7 +29,7 @@ def drop_repeats(runs: Sequence[Curve]) -> tuple[list[Curve], list[LeftOut]]:
     kept: dict[object, Curve] = {}
     repeats = []
     for run in runs:
-        settings = frozenset(item for item in run.params.items() if not _under(item[0], _IGNORED))
+        settings = frozenset(item for item in run.params.items() if not under(item[0], _IGNORED))
         first = kept.setdefault(settings if "seed" in run.params else run.run_id, run)
         if first is not run:
             reason = f"same settings and seed as the newer run {first.run_id}"
@@ -38,18 +37,21 @@ def drop_repeats(runs: Sequence[Curve]) -> tuple[list[Curve], list[LeftOut]]:
     return list(kept.values()), repeats
 
 
-def group_runs(runs: Sequence[Curve], group_by: Sequence[str] = ()) -> Tasks:
+def group_runs(runs: Sequence[Curve], group_by: Sequence[str] = (), metric: str = "") -> Tasks:
     """Split runs by task, then by `group_by` or else by whatever differs within a task."""
     known = {key for run in runs for key in run.params}
     for key in group_by:
         if key not in known:
             raise InputError(f"no run has the parameter '{key}'{suggestion(key, known)}")
     tasks = {}
-    for members in _split(runs, ["env.id"]).values():
+    by_id = {run.run_id: run for run in runs}
+    tasks_alone = [replace(run, params=task_of(run.params, metric)) for run in runs]
+    for members in _split(tasks_alone, ["env.id"]).values():
         env = members[0].params.get("env.id", "unknown env")
-        keys = [key for key in differing(members) if _under(key, _TASK) and key not in group_by]
+        keys = [key for key in differing(members) if not {key, f"eval.{key}"} & set(group_by)]
         for variant in _split(members, keys).values():
-            tasks[f"{env} ({_label(variant[0], keys)})" if keys else env] = variant
+            label = f"{env} ({_label(variant[0], keys)})" if keys else env
+            tasks[label] = [by_id[run.run_id] for run in variant]
     keys = list(group_by) or _naming_keys(list(tasks.values()))
     return {
         task: {_label(group[0], keys): group for group in _split(members, keys).values()}
@@ -63,7 +65,7 @@ def differing(runs: Sequence[Curve]) -> list[str]:
     return sorted(
         key
         for key in keys
-        if not _under(key, _IGNORED) and len({run.params.get(key) for run in runs}) > 1
+        if not under(key, _IGNORED) and len({run.params.get(key) for run in runs}) > 1
     )
 
 
@@ -102,7 +104,3 @@ def _split(runs: Iterable[Curve], keys: Sequence[str]) -> dict[tuple[str, ...], 
 def _label(run: Curve, keys: Sequence[str]) -> str:
     pairs = [f"{key}={run.params[key]}" for key in keys if key in run.params]
     return ", ".join(pairs or [f"{key}={_UNSET}" for key in keys]) or "all runs"
-
-
-def _under(key: str, sections: Iterable[str]) -> bool:
-    return any(key == section or key.startswith(f"{section}.") for section in sections)

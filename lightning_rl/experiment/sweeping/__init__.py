@@ -73,7 +73,9 @@ def sweep(plan: Plan) -> SweepResult:
     uri, experiment = _destination(points)
     about = {"configs": ", ".join(plan.configs), "overrides": " ".join(plan.overrides)}
     # More seeds, values or trials continue a sweep. A search's trials must stay comparable.
-    key = digest([address(uri), experiment, about, list(grid), space and [p.key for p in points]])
+    key = digest(
+        [address(uri), experiment, about, list(grid), space and [p.released_key for p in points]]
+    )
     about |= {"seeds": str(plan.seeds), "axes": " ".join([*plan.grid, *plan.search])}
     total = plan.trials * (len(plan.seeds) or 1) if space else len(points)
     with _own_folder(key) as folder:

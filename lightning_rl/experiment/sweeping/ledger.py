@@ -53,6 +53,12 @@ class Ledger:
             client.set_tag(run.info.run_id, tag, value)
         return run
 
+    def adopt(self, point: str, released_key: str) -> None:
+        """Count the first release's runs of the same config as this point's."""
+        if not self._runs[point]:
+            earlier = self._runs[released_key]
+            self._runs[point] = [run for run in earlier if "fast_path" not in run.data.params]
+
     def refresh(self, point: str) -> None:
         """Learn how far the point has got since. While the store is away, it starts as before."""
         with suppress(Exception):

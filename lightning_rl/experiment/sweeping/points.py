@@ -9,14 +9,13 @@ from typing import Any, Literal
 
 from lightning_rl.config import read_config
 from lightning_rl.errors import InputError, SettingError
+from lightning_rl.experiment.later_keys import LATER_KEYS
 from lightning_rl.tracking import TrackingConfig
 from lightning_rl.tracking.record import check_is_text
 
 Variant = tuple[str, dict[str, str]]  # a config, and a value for each swept key
 
 _NOT_PART_OF_A_POINT = ("tracking", "checkpoint", "threads")
-# Keys that the first release lacked, and their defaults, at which a point keeps its old key.
-_LATER_KEYS: dict[str, Any] = {"fast_path": True, "env.step_timeout": None}
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,7 @@ class Point:
     """A checked config, as it stood when the sweep began."""
 
     key: str  # equal for equal experiments, however they were spelt
+    released_key: str  # what the first release, in which `auto` was always off, called it
     name: str
     source: str
     choices: dict[str, str]
@@ -52,8 +52,21 @@ def _defining(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         key: _defining(value, f"{prefix}{key}.") if isinstance(value, dict) else value
         for key, value in values.items()
         if (name := f"{prefix}{key}") not in _NOT_PART_OF_A_POINT
-        and not (name in _LATER_KEYS and value == _LATER_KEYS[name])
+        and not (name in LATER_KEYS and value == LATER_KEYS[name])
     }
+
+
+def _key(stored: dict[str, Any], observations: bool = False, rewards: bool = False) -> str:
+    """An `auto` that turns nothing on is the same experiment as `false`."""
+    values = _defining(stored)
+    network, algorithm = values["network"], values["algorithm"]
+    if network["normalize_observations"] == "auto" and not observations:
+        network["normalize_observations"] = False
+    if algorithm.get("normalize_rewards") == "auto" and not rewards:
+        algorithm["normalize_rewards"] = False
+    if "buffer_size" in algorithm and algorithm.get("normalize_rewards") is False:
+        del algorithm["normalize_rewards"]  # which off-policy algorithms did not have
+    return digest(values)
 
 
 def check(
@@ -74,8 +87,9 @@ def check(
     from lightning_rl.training.trainer import make_trainer, quiet_lightning
 
     points: dict[str, Point] = {}
+    decided: dict[int, tuple[bool, bool]] = {}  # for each variant; the same for all seeds
     for index, seeding in enumerate([[f"seed={seed}"] for seed in seeds] or [[]]):
-        for source, choices in variants:
+        for number, (source, choices) in enumerate(variants):
             chosen = [f"{key}={value}" for key, value in choices.items()]
             config = read_config([source], [*overrides, *chosen, *seeding]).resolve()
             check_is_text(config.stored)
@@ -96,10 +110,21 @@ def check(
                     raise config.blame(error) from None
                 except InputError as error:
                     raise InputError(f"{' '.join([source, *chosen])}: {error}") from None
-            key = digest(_defining(config.stored))
+                found = algorithm.normalization
+                decided[number] = bool(found.observations), found.rewards
+            key = _key(config.stored, *decided[number])
             words = [source, *(text.removeprefix("algorithm.") for text in chosen)]
             name = " ".join([*words, f"seed={config.seed}"]).replace("${", "{")[-250:]
-            point = Point(key, name, source, dict(choices), config.stored, config.tracking, count)
+            point = Point(
+                key,
+                _key(config.stored),
+                name,
+                source,
+                dict(choices),
+                config.stored,
+                config.tracking,
+                count,
+            )
             points.setdefault(key, point)
     return list(points.values())
 

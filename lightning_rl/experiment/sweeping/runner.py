@@ -51,6 +51,7 @@ class Runner:
         self._listeners.setdefault(point.key, []).append(listener)
         if point.key not in self.points:
             self.points[point.key], self._pruners[point.key] = point, make_pruner
+            self._ledger.adopt(point.key, point.released_key)
             self._enqueue(point)
 
     def _enqueue(self, point: Point) -> None:

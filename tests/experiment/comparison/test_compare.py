@@ -215,3 +215,37 @@ def test_every_output_is_written_and_logged_and_markup_stays_text(add):
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
         assert [url for url in requests if not url.startswith("data:")] == [page.url]
         browser.close()
+
+
+def test_it_says_when_episodes_differ_and_when_a_score_is_the_best_of_many(add):
+    for _ in range(5):
+        add([1, 2], {"eval.episodes": 20, "eval.seed": 0})
+    assert compare("study").warnings == []
+    (warning,) = compare("study", Question(score="best")).warnings
+    assert "best of up to 2 noisy points, so it is biased" in warning
+    add([1, 2], {"eval.episodes": 20, "eval.seed": "null"})
+    found = compare("study")
+    assert [group.n for group in found.groups] == [6]
+    assert "not scored on the same episodes" in found.warnings[0]
+    for lr in range(4):
+        add([1, 2], {"algorithm.lr": lr})
+    assert "the first group is the best of 5" in compare("study").warnings[1]
+
+
+def test_the_task_is_the_env_that_evaluation_played(add):
+    add([1], {"env.kwargs.wind": 5, "eval.env.kwargs.wind": 20})
+    add([2], {"env.kwargs.wind": 20})
+    add([3], {"env.kwargs.wind": 0, "env.schedule.wind": "[[0, 0.0], [100, 20.0]]"})
+    add([4], {"env.kwargs.wind": 5})
+    tasks = [group.task for group in compare("study").groups if group.task.startswith("A-v0")]
+    assert tasks == 3 * ["A-v0 (env.kwargs.wind=20)"] + ["A-v0 (env.kwargs.wind=5)"]
+
+
+def test_runs_of_one_config_from_two_releases_are_one_group(add):
+    keys = "network.normalize_observations", "algorithm.normalize_rewards"
+    old = {"total_steps": 100, "algorithm.buffer_size": 10, keys[0]: "false"}
+    new = old | dict.fromkeys(keys, "auto") | {"fast_path": "true", "init_from": "null"}
+    add([1], old)
+    add([1], new, tags={f"decided.{key}": "false" for key in keys})
+    add([0], new, tags={f"decided.{key}": "true" for key in keys})
+    assert [group.n for group in compare("study").groups] == [2, 1]

@@ -12,6 +12,7 @@ import pytest
 from lightning_rl.cli import main
 from lightning_rl.experiment.comparison import compare
 from lightning_rl.experiment.sweeping.gpus import Gpus
+from lightning_rl.experiment.sweeping.ledger import POINT_TAG, Ledger
 from lightning_rl.experiment.sweeping.points import check
 from lightning_rl.tracking import open_client, record
 
@@ -195,9 +196,28 @@ def test_a_run_takes_the_gpus_that_are_least_busy():
     ],
 )
 def test_a_point_keeps_the_key_that_the_first_release_gave_it(algorithm, env, key):
-    """Or its sweeps would start again. A new config key belongs in `points._LATER_KEYS`."""
+    """Or its sweeps would start again. A new config key belongs in `later_keys.LATER_KEYS`."""
     Path("plain.yaml").write_text(f"{{algorithm: {{name: {algorithm}}}, env: {env}}}")
-    assert check([("plain.yaml", {})], [], [])[0].key == key
+    assert check([("plain.yaml", {})], [], [])[0].released_key == key
+
+
+def test_a_sweep_takes_up_the_first_releases_runs_though_auto_now_normalises():
+    Path("raw.yaml").write_text("{algorithm: ppo, env: Pendulum-v1}")
+    (point,) = check([("raw.yaml", {})], [], [])
+    (off,) = check([("raw.yaml", {})], ["algorithm.normalize_rewards=false"], [])
+    assert point.key != point.released_key == off.key
+    client = open_client(None)
+    run = client.create_run("0", tags={POINT_TAG: off.key}).info.run_id
+    client.set_terminated(run)
+
+    def outcome():
+        ledger = Ledger(client.tracking_uri, "Default", "key", {"configs": "raw.yaml"})
+        ledger.adopt(point.key, point.released_key)
+        return ledger.done(point.key, or_pruned=False)
+
+    assert outcome().run_id == run
+    client.log_param(run, "fast_path", "true")  # as a run of this release, with `false`, would have
+    assert outcome() is None
 
 
 def test_a_sweep_takes_the_run_that_mlflow_made_for_it_as_its_parent(sweep, monkeypatch):
