@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+from collections import defaultdict
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,17 +15,17 @@ from lightning_rl.cli import main
 PAGE = Path(__file__).parents[1] / "docs" / "tutorial.md"
 
 
-def half_power_return():
+def steady_return():
     env = gym.wrappers.TimeLimit(runpy.run_path("room.py")["Room"](), 24)
     returns = []
     for seed in range(300):
         env.reset(seed=seed)
-        returns.append(sum(env.step([2.0])[1] for _ in range(24)))
+        returns.append(sum(env.step([2000])[1] for _ in range(24)))
     return np.mean(returns)
 
 
 def test_tutorial_leads_to_a_heater_that_works(capsys):
-    printed = {}
+    printed = defaultdict(str)
     blocks = re.findall(r"(.*?)```(\w+)\n(.*?)```", PAGE.read_text(), re.DOTALL)
     for prose, language, code in blocks:
         if language != "sh":
@@ -38,14 +39,18 @@ def test_tutorial_leads_to_a_heater_that_works(capsys):
                     runpy.run_path(name)
                 case _:
                     pytest.fail(f"cannot run {line}")
-            printed[name] = capsys.readouterr().out
+            printed[name] += capsys.readouterr().out
 
-    assert half_power_return() == pytest.approx(-110, rel=0.15)
-    assert float(re.search(r"Return (\S+)", printed["evaluate"])[1]) > -40
+    assert steady_return() == pytest.approx(-11_000, rel=0.15)
+    at_home, moved, tuned = map(float, re.findall(r"Return (\S+)", printed["evaluate"]))
+    assert at_home > -2500
+    assert tuned > 0.7 * moved
+    assert "kwh: " in printed["evaluate"]
     assert "6 finished" in printed["sweep"]
     assert "Too few seeds" in printed["compare"]
-    assert printed["compare"].index("lr=0.003") < printed["compare"].index("lr=0.0001")
-    assert "lr=0.003" in Path("report.html").read_text()
-    cold, warm = map(float, re.findall(r"(\S+) kW", printed["deploy.py"]))
-    assert cold > 3
-    assert warm < 1
+    assert "same episodes" not in printed["compare"]
+    assert printed["compare"].index("schedule.leak=[[") < printed["compare"].index("leak=unset")
+    assert "schedule.leak" in Path("report.html").read_text()
+    cold, warm = map(float, re.findall(r"(\S+) W", printed["deploy.py"]))
+    assert cold > 4500
+    assert warm < 1500
