@@ -21,6 +21,7 @@ from lightning_rl.core.normalization import (
     RandomPlay,
     decide_observations,
     decide_rewards,
+    warn_of_missed_rewards,
 )
 from lightning_rl.core.optimization import Optimization, leave_to_later_optimizers, parse_optimizers
 from lightning_rl.core.ranks import Ranks
@@ -125,13 +126,14 @@ class Algorithm(EnvStepModule):
         self._compiled: dict[Callable[..., Any], Any] = {}
         self.captures = Captures(self.fast_path)
         self._adopted: set[nn.Parameter] = set()  # by our optimiser, unless the user's has them
+        self._doubts_rewards = False  # `auto` left them alone, and no warning has been given
         self._tagged_path: str | None = None
         self._is_new_run = False  # from weights that an earlier run left
         self._resumed: dict[str, Any] = {}
         self._open_envs = ExitStack()
         with seeded_globals(derive_seed(self.seed, "inspection")):
             self.interface = self.inspect()
-        self._asked = self.network, self.settings  # before `auto` is settled
+        self._asked: tuple[NetworkConfig, Any] = self.network, self.settings  # with any `auto`
         if self.network.encoder == "auto" and not self.OwnEvaluator:
             parts = ObservationCodec(self.interface.observation_space).parts
             if any(part.is_frame_stack for part in parts):  # flattened in the first release
@@ -361,7 +363,10 @@ class Algorithm(EnvStepModule):
 
     def take_training_statistics(self) -> dict[str, float]:
         own = Episodes.join(collector.take_episodes() for collector in self.collectors)
-        return training_statistics(self.from_all_ranks(own))
+        statistics = training_statistics(self.from_all_ranks(own))
+        if self._doubts_rewards and statistics and self.ranks.index == 0:
+            self._doubts_rewards = not warn_of_missed_rewards(statistics, self.settings)
+        return statistics
 
     def evaluate(self) -> dict[str, float]:
         numbers = range(self.ranks.index, self.eval_config.episodes, self.ranks.size)
@@ -434,6 +439,8 @@ class Algorithm(EnvStepModule):
         if self.ranks.index == 0:
             self._warn()
             self._record_normalization()
+            asked = self.measures_rewards_when and self._asked[1].normalize_rewards
+            self._doubts_rewards = asked == "auto" and not self.normalization.rewards
         super().on_train_start()
 
     def _record_normalization(self) -> None:

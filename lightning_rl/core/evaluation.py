@@ -69,6 +69,12 @@ def evaluation_interface(env: EnvConfig, trained: EnvInterface, config: EvalConf
     """That of the env which evaluation plays, refused unless one agent can act in both."""
     if not config.env:
         return trained
+    if trained.is_single_instance:
+        raise SettingError(
+            "eval.env",
+            f"eval.env needs a second instance of {env.name}, which allows one; give the same "
+            "keys to `evaluate` after training",
+        )
     own = config.env_config(env)
     try:
         return as_trained_on(inspect_env(own), trained.observation_space, trained.action_space)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 _ENVS, _STEPS_AT_ONCE = 4, 8
 _STEPS_TO_DECIDE, _STEPS_TO_MEASURE = 32, 256  # of each env
+_LARGEST_MISSED_REWARD = 30
 _SEED = 0  # not the run's, so that all the seeds of a config decide alike
 
 
@@ -73,10 +74,9 @@ class RandomPlay:
         policy = UniformPolicy(interface.observation_space, interface.action_space, NetworkConfig())
         options: Any = {"name": interface.name, "generator": torch.Generator().manual_seed(_SEED)}
         try:
-            with (
-                seeded_globals(_SEED),
-                closing(make_evaluation_envs(self._env, interface, _ENVS, None, _SEED)) as envs,
-            ):
+            with seeded_globals(_SEED), ExitStack() as stack:
+                envs: Any = make_evaluation_envs(self._env, interface, _ENVS, None, _SEED)
+                stack.callback(envs.set_aside if interface.is_single_instance else envs.close)
                 indices = range(envs.num_envs)
                 collector = Collector(envs, policy, seed=_SEED, indices=indices, **options)
                 while True:
@@ -134,7 +134,7 @@ def _is_raw(part: Part, rows: Tensor) -> bool:
 def decide_rewards(found: Normalization, settings: Any, play: RandomPlay) -> Normalization:
     """`found`, with the baseline and spread of the rewards unless `auto` leaves them alone."""
     if settings.normalize_rewards == "auto":
-        if settings.reward_scale != 1 or settings.reward_clip:  # the user has chosen the units
+        if _has_chosen_units(settings):
             return found
         reward = play.take("reward", _STEPS_TO_DECIDE)
         if not _are_raw(reward if reward.any() else play.take("reward", _STEPS_TO_MEASURE)):
@@ -150,6 +150,23 @@ def decide_rewards(found: Normalization, settings: Any, play: RandomPlay) -> Nor
     spread, size = (float(x.square().mean().sqrt()) for x in (reward - baseline * lost, reward))
     spread = spread if spread > 1e-6 * size else size  # or all that varies is rounding
     return replace(found, rewards=True, baseline=baseline, spread=spread)
+
+
+def _has_chosen_units(settings: Any) -> bool:
+    return settings.reward_scale != 1 or settings.reward_clip is not None
+
+
+def warn_of_missed_rewards(statistics: dict[str, float], settings: Any) -> bool:
+    """Warn, and say so, if training earns far more in a step than random play did."""
+    each = abs(statistics["return"]) / statistics["length"]
+    if each < _LARGEST_MISSED_REWARD or _has_chosen_units(settings):
+        return False
+    logger.warning(
+        "rewards now average %.3g a step, though random play found none so large; if learning "
+        "stalls, set algorithm.reward_scale=%.0e",
+        *(each, 1 / each),
+    )
+    return True
 
 
 def _are_raw(reward: Tensor) -> bool:

@@ -29,11 +29,13 @@ def with_env(config: EnvConfig, env: Any) -> EnvConfig:
             raise InputError(f"env must be a Gymnasium env or an id, not a {type(env).__name__}")
         return config if env == config.id else replace(config, id=env, kwargs={}, schedule={})
 
+    instance: Any = env
+
     def single(render_mode: str | None = None) -> gym.Env:
-        return _KeptOpen(env)
+        return _KeptOpen(instance)
 
     def vector(num_envs: int) -> VectorEnv:
-        return _VectorKeptOpen(env)
+        return _VectorKeptOpen(instance)
 
     make = vector if isinstance(env, VectorEnv) else single
     make.__name__ = type(env.unwrapped).__name__

@@ -35,18 +35,20 @@ ENVS = {
         (*_ON_POLICY, "branching_dqn"),
     ),
 }
+STEPS = dict.fromkeys(_ON_POLICY, 100_000) | {"sac": 3_000, "td3": 3_000}
+STEPS |= dict.fromkeys(("dqn", "branching_dqn"), 30_000)
 _PASS = 90
 
 
-def score(env: str, algorithm: str, seed: int, steps: int) -> float:
+def score(env: str, algorithm: str, seed: int) -> float:
     name, kwargs, _ = ENVS[env]
     with tempfile.TemporaryDirectory() as folder:
         config = {
             "seed": seed,
-            "total_steps": steps // 10 if algorithm in ("sac", "td3") else steps,
+            "total_steps": STEPS[algorithm],
             "algorithm": algorithm,
             "env": {"id": name, "kwargs": kwargs},
-            "eval": {"every_steps": steps, "episodes": 10},
+            "eval": {"every_steps": STEPS[algorithm], "episodes": 10},
             "checkpoint": {"dir": folder},
             "tracking": {"enabled": False},
             "trainer": {"enable_progress_bar": False},
@@ -59,13 +61,12 @@ def main() -> None:
     parser.add_argument("envs", nargs="*", default=list(ENVS))
     parser.add_argument("--algorithms", nargs="+")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--steps", type=int, default=30_000, help="a tenth of it for SAC and TD3")
     args = parser.parse_args()
     passed = []
     for env in args.envs:
         for algorithm in ENVS[env][2]:
             if algorithm in (args.algorithms or [algorithm]):
-                scores = [score(env, algorithm, seed, args.steps) for seed in args.seeds]
+                scores = [score(env, algorithm, seed) for seed in args.seeds]
                 passed += [x >= _PASS for x in scores]
                 each = ", ".join(f"{x:.1f}" for x in scores)
                 print(f"| {env} | {algorithm} | {each} |", flush=True)

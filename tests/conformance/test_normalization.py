@@ -131,6 +131,17 @@ def test_an_encoder_of_ones_own_keeps_raw_units_with_a_hint(caplog):
     assert "network.normalize_observations" in caplog.text
 
 
+class Settlement(Probe):
+    def pay(self, action):
+        return 1e6 if self.t == self.length else 1.0
+
+
+def test_a_large_reward_that_random_play_missed_draws_one_hint(caplog):
+    env = {"id": Settlement, "num_envs": 1, "kwargs": {"length": 100}}
+    train(algorithm="a2c", env=env, total_steps=200, tracking={"log_every_steps": 100})
+    assert caplog.text.count("algorithm.reward_scale=1e-04") == 1
+
+
 def test_no_preset_leaves_it_to_auto():
     for preset in list_presets():
         config = read_config([preset]).resolve()

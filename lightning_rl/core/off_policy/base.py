@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -30,7 +30,7 @@ class OffPolicy(Algorithm):
     Each rank has a buffer of its own, for its share of `buffer_size` and of `batch_size`.
     """
 
-    measures_rewards_when = ("auto", True)
+    measures_rewards_when: ClassVar[tuple[Any, ...]] = ("auto", True)
     settings: OffPolicySettings
     train_minibatch: Callable[..., Tensor]  # the part of `update` that is all tensors
     buffers_on_device = 1  # this one and its like, which all ask for room before any takes it

@@ -282,6 +282,10 @@ class VectorEnvs(BatchedEnv):
         self._observed = Observed(*observed)
         return self._observed
 
+    def set_aside(self) -> None:
+        """Leave an env that allows one instance alive for its next user, in place of `close`."""
+        self._built.users -= 1
+
     def close(self) -> None:
         self._built.release()
 

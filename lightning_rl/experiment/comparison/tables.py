@@ -21,8 +21,8 @@ def headline(result: Mapping[str, Any]) -> str:
     direction = "lower" if result["lower_is_better"] else "higher"
     bias = " (a biased estimate)" if result["score"] == "best" else ""
     return (
-        f"Each run's score is its {result['score']} {result['metric']}{bias}; {direction} is better. "
-        f"Brackets hold {result['confidence']:.0%} bootstrap intervals."
+        f"Each run's score is its {result['score']} {result['metric']}{bias}; "
+        f"{direction} is better. Brackets hold {result['confidence']:.0%} bootstrap intervals."
     )
 
 
