@@ -12,15 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.core import scale
+from lightning_rl.core.building import NetworkBuilder
 from lightning_rl.core.capture import Captures, check_can_compile, check_is_method, compile_loss
 from lightning_rl.core.evaluation import EvalConfig, Evaluator, evaluation_interface
 from lightning_rl.core.loading import constructor_arguments, match_added_weights
-from lightning_rl.core.loop import EnvStepModule
 from lightning_rl.core.normalization import (
-    Normalization,
-    RandomPlay,
-    decide_observations,
-    decide_rewards,
     warn_of_missed_rewards,
 )
 from lightning_rl.core.optimization import Optimization, leave_to_later_optimizers, parse_optimizers
@@ -37,7 +33,6 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.attributes import value_at
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
-from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.rewards import summed
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.spaces import space_to_plain
@@ -50,8 +45,6 @@ from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
 
 logger = logging.getLogger(__name__)
 
-DECIDED_PREFIX = "decided."  # of the tags that say what a key such as `auto` came to
-
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -63,7 +56,7 @@ class _Budget:
     fast_path: bool
 
 
-class Algorithm(EnvStepModule):
+class Algorithm(NetworkBuilder):
     """Gives each rank its envs and random streams, evaluates the policy, and resumes exactly.
 
     A subclass has a `Settings` dataclass, with `rollout_steps` unless it overrides collection.
@@ -76,14 +69,11 @@ class Algorithm(EnvStepModule):
     Settings: ClassVar[type]
     defaults: ClassVar[dict[str, Any]] = {}  # for the other sections of the config
     takes_vector_rewards: ClassVar[bool] = False
-    # The values of `settings.normalize_rewards` at which the rewards' baseline is measured.
-    measures_rewards_when: ClassVar[tuple[Any, ...]] = ()
     has_partial_losses: ClassVar[bool] = False  # some backward pass skips trainable parameters
     OwnEvaluator: ClassVar[type | None] = None  # plays and records, if the env is not Gymnasium's
     # A section of the settings that, when given, makes another class out of the one asked for.
     wrappers: ClassVar[dict[str, Callable[[type], type]]] = {}
     is_pretrained = False  # the run began with another's weights
-    policy: Policy
     optimization: Optimization
     _keywords: dict[str, Any]
 
@@ -133,12 +123,7 @@ class Algorithm(EnvStepModule):
         self._open_envs = ExitStack()
         with seeded_globals(derive_seed(self.seed, "inspection")):
             self.interface = self.inspect()
-        self._asked: tuple[NetworkConfig, Any] = self.network, self.settings  # with any `auto`
-        if self.network.encoder == "auto" and not self.OwnEvaluator:
-            parts = ObservationCodec(self.interface.observation_space).parts
-            if any(part.is_frame_stack for part in parts):  # flattened in the first release
-                self.network = dataclasses.replace(self.network, encoder="cnn")
-        self._build(*self._decide_normalization())
+        self._decide_and_build(is_gymnasium=not self.OwnEvaluator)
         self.may_skip_steps |= self.interface.may_skip_steps
         if self.interface.is_single_instance and self._eval_every_steps:
             self._eval_every_steps = self.total_steps  # or it would cut every training episode
@@ -147,49 +132,6 @@ class Algorithm(EnvStepModule):
         if given is None or isinstance(given, Mapping):
             given = {**self.defaults.get(key, {}), **(given or {})}
         return parse(schema, given, key)
-
-    def _decide_normalization(self) -> tuple[Normalization, Tensor | None]:
-        if self.OwnEvaluator:
-            return Normalization(self.network.normalize_observations is True), None
-        with RandomPlay(self.env, self.interface) as play:
-            observations, sample = decide_observations(self.network, self.interface, play)
-            asked = self.measures_rewards_when and self.settings.normalize_rewards
-            found = Normalization(observations, rewards=asked is True)
-            if asked in self.measures_rewards_when:
-                found = decide_rewards(found, self.settings, play)
-        return found, sample
-
-    def _build(self, normalization: Normalization, sample: Tensor | None = None) -> None:
-        """Make the networks, from settings that say what was decided in place of `auto`."""
-        self.normalization = normalization
-        self.network = dataclasses.replace(
-            self.network, normalize_observations=normalization.observations
-        )
-        if self.measures_rewards_when:
-            self.settings = dataclasses.replace(
-                self.settings, normalize_rewards=normalization.rewards
-            )
-        with seeded_globals(derive_seed(self.seed, "initial weights")):
-            self.build()
-        self.policy.expects_mask = self.interface.has_action_mask
-        if sample is not None and self.policy.normalizer is not None:
-            self.policy.normalizer.update(sample)
-
-    def adopt_decisions(self, checkpoint: dict[str, Any]) -> None:
-        """Settle `auto` as the run of `checkpoint` did, whatever the env now looks like."""
-        saved = Normalization.of(checkpoint[SECTION], checkpoint["state_dict"])
-        own, (network, settings) = self.normalization, self._asked
-        if network.normalize_observations != "auto" or network.input_range:
-            saved = dataclasses.replace(saved, observations=own.observations)
-        asked = self.measures_rewards_when and settings.normalize_rewards
-        if asked != "auto" and saved.rewards != own.rewards:
-            saved = dataclasses.replace(own, observations=saved.observations)
-        self.normalization = saved
-        was_flattened = checkpoint[SECTION]["policy"]["network"].get("encoder") == "auto"
-        if flattens := was_flattened and network.encoder == "auto" != self.network.encoder:
-            self.network = dataclasses.replace(self.network, encoder="auto")
-        if flattens or (saved.observations, saved.rewards) != (own.observations, own.rewards):
-            self._build(saved)
 
     def inspect(self) -> EnvInterface:
         """What the env takes and gives, or an `InputError` if this algorithm cannot train on it."""
@@ -205,10 +147,6 @@ class Algorithm(EnvStepModule):
         evaluated = evaluation_interface(self.env, interface, self.eval_config)
         self.evaluator = Evaluator(self.env, evaluated, self.eval_config)
         return interface
-
-    def build(self) -> None:
-        """Make `self.policy` and any other networks, for `self.interface` and `self.network`."""
-        raise NotImplementedError
 
     def reset_targets(self) -> None:
         """Make any target networks copies of the policy's, which has just been given weights."""
@@ -392,11 +330,7 @@ class Algorithm(EnvStepModule):
 
     def config(self) -> dict[str, Any]:
         """The config of this experiment, as plain data."""
-        network, settings = to_plain(self.network), to_plain(self.settings)
-        asked = to_plain(self._asked[0])
-        network |= {key: asked[key] for key in ("normalize_observations", "encoder")}
-        if self.measures_rewards_when:
-            settings["normalize_rewards"] = self._asked[1].normalize_rewards
+        network, settings = map(to_plain, self._as_asked())
         return {
             "seed": self.seed,
             "total_steps": self.total_steps,
@@ -438,17 +372,10 @@ class Algorithm(EnvStepModule):
         self._resumed = {}
         if self.ranks.index == 0:
             self._warn()
-            self._record_normalization()
-            asked = self.measures_rewards_when and self._asked[1].normalize_rewards
-            self._doubts_rewards = asked == "auto" and not self.normalization.rewards
+            for key, value in self._decision_tags().items():
+                self._set_tag(key, value)
+            self._doubts_rewards = self._asked_rewards == "auto" and not self.normalization.rewards
         super().on_train_start()
-
-    def _record_normalization(self) -> None:
-        decided = {"network.normalize_observations": self.normalization.observations}
-        if self.measures_rewards_when:
-            decided["algorithm.normalize_rewards"] = self.normalization.rewards
-        for key, value in decided.items():
-            self._set_tag(f"{DECIDED_PREFIX}{key}", str(value).lower())
 
     def _set_tag(self, key: str, value: str) -> None:
         for recorder in self.loggers:
@@ -517,6 +444,7 @@ class Algorithm(EnvStepModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.adopt_decisions(checkpoint)
         saved = self._resumed = checkpoint[SECTION]
+        self._keep_ignoring_masks(saved)
         self.env_steps, self.train_seconds = saved["env_steps"], saved["train_seconds"]
         self.evaluated_at, self.latest = saved["evaluated_at"], dict(saved["metrics"])
         self._is_new_run = False

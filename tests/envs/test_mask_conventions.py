@@ -94,3 +94,15 @@ def test_it_can_be_ignored():
     env = {"id": Strict, "kwargs": {"place": "method", "name": "action_masks"}}
     with pytest.raises(AssertionError):
         train(algorithm="a2c", env=env | {"use_action_mask": False}, total_steps=40)
+
+
+class Lenient(Probe):
+    def offer_masks(self):
+        return [True, False]
+
+
+def test_a_run_that_began_without_reading_the_mask_resumes(monkeypatch):
+    algorithm = {"name": "dqn", "learning_starts": 16}
+    path = train(algorithm=algorithm, env={"id": Lenient}, total_steps=64).result.last_checkpoint
+    monkeypatch.setattr(Lenient, "action_masks", Lenient.offer_masks, raising=False)
+    assert train(resume=path, total_steps=128).result.env_steps == 128
