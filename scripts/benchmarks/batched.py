@@ -127,6 +127,8 @@ def training_memory(id: str, count: int) -> float:
         "total_steps": int(1.5 * LONG_ROLLOUT * count),
         "env": {"id": id, "num_envs": count, "vectorization": "native"},
         "algorithm": {"name": "ppo", "rollout_steps": LONG_ROLLOUT, "epochs": 1},
+        "algorithm.normalize_rewards": False,
+        "network.normalize_observations": False,
         "eval": {"episodes": 0},
         "tracking": {"enabled": False},
         "trainer": {"accelerator": "cpu", "enable_progress_bar": False},

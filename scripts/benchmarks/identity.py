@@ -35,20 +35,21 @@ ENVS = {
         (*_ON_POLICY, "branching_dqn"),
     ),
 }
-STEPS = dict.fromkeys(_ON_POLICY, 100_000) | {"sac": 3_000, "td3": 3_000}
-STEPS |= dict.fromkeys(("dqn", "branching_dqn"), 30_000)
+# By algorithm; the others take 30,000. With 30,000, the on-policy ones score under 90 on the box.
+_STEPS_ON_THE_BOX = {"ppo": 100_000, "a2c": 100_000, "sac": 3_000, "td3": 3_000}
 _PASS = 90
 
 
 def score(env: str, algorithm: str, seed: int) -> float:
     name, kwargs, _ = ENVS[env]
+    steps = (_STEPS_ON_THE_BOX if env == "box" else {}).get(algorithm, 30_000)
     with tempfile.TemporaryDirectory() as folder:
         config = {
             "seed": seed,
-            "total_steps": STEPS[algorithm],
+            "total_steps": steps,
             "algorithm": algorithm,
             "env": {"id": name, "kwargs": kwargs},
-            "eval": {"every_steps": STEPS[algorithm], "episodes": 10},
+            "eval": {"every_steps": steps, "episodes": 10},
             "checkpoint": {"dir": folder},
             "tracking": {"enabled": False},
             "trainer": {"enable_progress_bar": False},

@@ -106,7 +106,8 @@ def our_a2c(num_envs: int, steps: int) -> None:
     config = {
         "total_steps": steps,
         "threads": 1,
-        "algorithm": {"name": "a2c", "rollout_steps": ROLLOUT_STEPS},
+        "algorithm": {"name": "a2c", "rollout_steps": ROLLOUT_STEPS, "normalize_rewards": False},
+        "network.normalize_observations": False,
         "env": {"id": "CartPole-v1", "num_envs": num_envs},
         "network": TWO_LAYERS,
         "eval": {"episodes": 0},
