@@ -16,7 +16,7 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.observations import ObservationCodec, Part
 from lightning_rl.envs.vectorize import make_evaluation_envs
-from lightning_rl.errors import SettingError
+from lightning_rl.errors import InputError, RunError, SettingError
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import takes_dict
 from lightning_rl.nn.uniform import UniformPolicy
@@ -25,7 +25,8 @@ from lightning_rl.plugins import Plugin
 logger = logging.getLogger(__name__)
 
 _ENVS, _STEPS_AT_ONCE = 4, 8
-_STEPS_TO_DECIDE, _STEPS_TO_MEASURE = 32, 256  # of each env
+_STEPS_TO_DECIDE, _STEPS_TO_MEASURE = 32, 256  # the most, of each env
+_FEWEST_STEPS, _ENOUGH_EPISODES = 16, 2  # of each env, on average
 _LARGEST_MISSED_REWARD = 30
 _SEED = 0  # not the run's, so that all the seeds of a config decide alike
 
@@ -83,16 +84,28 @@ class RandomPlay:
                     yield collector.collect(_STEPS_AT_ONCE)
         except SettingError:
             raise
-        except (Exception, SystemExit) as error:  # training reports it, with its env, seed and step
+        except (InputError, RunError) as error:  # training reports it, with its env and step
             logger.debug("random play ended early: %r", error)
+        except (Exception, SystemExit) as error:  # it may be rare, and training may never meet it
+            logger.warning("%s raised %r under random actions", interface.name, error)
 
     def take(self, field: str, steps: int) -> Tensor:
-        """A field of the first `steps` steps of each env, or of those before the env failed."""
-        count = steps // _STEPS_AT_ONCE
-        while len(self._rollouts) < count and (rollout := next(self._source, None)):
+        """A field of all steps so far, after playing on to `steps` unless enough has been seen."""
+        while (
+            len(self._rollouts) * _STEPS_AT_ONCE < steps
+            and not self._has_seen_enough()
+            and (rollout := next(self._source, None))
+        ):
             self._rollouts.append(rollout)
-        rows = [one.flatten(getattr(one, field)) for one in self._rollouts[:count]]
+        rows = [one.flatten(getattr(one, field)) for one in self._rollouts]
         return torch.cat(rows).double() if rows else torch.zeros(0)
+
+    def _has_seen_enough(self) -> bool:
+        rollouts = self._rollouts
+        if len(rollouts) * _STEPS_AT_ONCE < _FEWEST_STEPS:
+            return False
+        episodes = sum(float(one.done.sum(0).double().mean()) for one in rollouts)
+        return episodes >= _ENOUGH_EPISODES and any(one.reward.any() for one in rollouts)
 
 
 def decide_observations(

@@ -76,7 +76,11 @@ def test_a_non_finite_value_stops_the_run_and_the_last_checkpoint_stays(case, fi
 @every_algorithm()
 def test_a_non_finite_loss_stops_the_run(case):
     with pytest.raises(RunError, match=r"not finite at step \d+"):
-        train(case.on(Faulty, fault="huge reward", at=10), total_steps=2000)
+        train(
+            case.on(Faulty, fault="huge reward", at=10),
+            {"algorithm.normalize_rewards": False},
+            total_steps=2000,
+        )
 
 
 @every_algorithm()
