@@ -27,7 +27,9 @@ from lightning_rl.training.slurm import Bookmark
 _RUN_FIELDS = {"env_steps", "train_seconds", "evaluated_at", "metrics", "config", "policy"}
 # Keys of `network` that bear on learning only: the same weights give the same actions. A fixed
 # leak does not, but it is kept out of the weights so that a resumed run can follow its config.
-_LEARNING_ONLY = re.compile(r"spiking\.(surrogate|slope|rate_weight|target_rate|beta)|readout\.beta")
+_LEARNING_ONLY = re.compile(
+    r"spiking\.(surrogate|slope|rate_weight|target_rate|beta)|readout\.beta"
+)
 # Keys of `env` and `eval` that have no bearing on what a score means.
 _SAME_TASK = re.compile(
     r"(env|eval)\.(num_envs|vectorization|workers|step_timeout|every_steps|info_keys)"

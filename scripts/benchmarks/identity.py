@@ -35,14 +35,12 @@ ENVS = {
         (*_ON_POLICY, "branching_dqn"),
     ),
 }
-# By algorithm; the others take 30,000. With 30,000, the on-policy ones score under 90 on the box.
-_STEPS_ON_THE_BOX = {"ppo": 100_000, "a2c": 100_000, "sac": 3_000, "td3": 3_000}
 _PASS = 90
 
 
-def score(env: str, algorithm: str, seed: int) -> float:
+def score(env: str, algorithm: str, seed: int, steps: int) -> float:
     name, kwargs, _ = ENVS[env]
-    steps = (_STEPS_ON_THE_BOX if env == "box" else {}).get(algorithm, 30_000)
+    steps //= 10 if algorithm in ("sac", "td3") else 1
     with tempfile.TemporaryDirectory() as folder:
         config = {
             "seed": seed,
@@ -62,12 +60,13 @@ def main() -> None:
     parser.add_argument("envs", nargs="*", default=list(ENVS))
     parser.add_argument("--algorithms", nargs="+")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--steps", type=int, default=30_000, help="a tenth of it for SAC and TD3")
     args = parser.parse_args()
     passed = []
     for env in args.envs:
         for algorithm in ENVS[env][2]:
             if algorithm in (args.algorithms or [algorithm]):
-                scores = [score(env, algorithm, seed) for seed in args.seeds]
+                scores = [score(env, algorithm, seed, args.steps) for seed in args.seeds]
                 passed += [x >= _PASS for x in scores]
                 each = ", ".join(f"{x:.1f}" for x in scores)
                 print(f"| {env} | {algorithm} | {each} |", flush=True)
