@@ -1,7 +1,7 @@
 # Atari Pong from pixels (extra: atari). Not yet trained to a score: see docs/pixels.md.
 total_steps: 2_000_000
 env:
-  id: ALE/Pong-v5
+  id: ALE/Pong-v5  # with pixels, stepped by ale-py's own vector env
   num_envs: 4
   pixels: {skip: 4, size: 84, stack: 4}
 algorithm:

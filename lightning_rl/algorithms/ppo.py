@@ -16,6 +16,7 @@ from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.on_policy.settings import OnPolicySettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.schedules import Schedule, scheduled
+from lightning_rl.functional.chunks import join
 from lightning_rl.functional.losses import (
     approximate_kl,
     clipped_surrogate_loss,
@@ -70,8 +71,8 @@ class PPO(OnPolicy):
         if settings.clip_schedule != "constant":
             clip = batch.advantage.new_full((), clip)
         with torch.no_grad(), evaluating(self.policy):  # cheaper than step by step while acting
-            parts = batch.split(batch.passes)
-            batch = batch._replace(log_prob=torch.cat([self.score(x).log_prob for x in parts], -1))
+            parts = (self.score(part).log_prob for part in batch.split(batch.passes))
+            batch = batch._replace(log_prob=join(parts, len(batch.state), axis=-1))
 
         train_minibatch = self.captured(self.train_minibatch, self.obstacle)
         with suppress(_MovedTooFar):

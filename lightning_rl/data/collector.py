@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 Act = Callable[..., tuple[Tensor, Tensor]]  # `Policy.act`, or a faster form of it
 Chooser = Callable[[Observed], tuple[Array, Tensor]]
 
+_MOST_ENVS_A_PASS = 4096  # through the policy, on a CPU
 _MOST_UNREAD_STEPS = 4096  # a few envs' episodes are read together, after many rollouts
 
 
@@ -55,6 +56,7 @@ class Collector:
         self._name = name
         self._generator = generator
         self._device = policy.device
+        self._is_wide = self._device.type == "cpu" and envs.num_envs > _MOST_ENVS_A_PASS
         self._tally = EpisodeTally(indices)
         self._steps = 0
         self._start_episodes()
@@ -148,15 +150,33 @@ class Collector:
 
     def _choose(self, observed: Observed) -> tuple[Array, Tensor]:
         """The actions, as the kind of array that the envs take, and the policy's next state."""
-        action, state = self.act(*self._arguments(observed))
+        act = self._act_in_parts if self._is_wide else self.act
+        action, state = act(*self._arguments(observed))
         if self._is_numpy:
             return action.numpy(force=True), state
         return action.to(observed.observation.device), state
 
+    def _act_in_parts(
+        self,
+        policy: Policy,
+        observation: Tensor,
+        state: Tensor,
+        mask: Tensor | None,
+        generator: Any,
+    ) -> tuple[Tensor, Tensor]:
+        """Wider activations would go back to the system, and be faulted in again, at every step."""
+        parts = []
+        for start in range(0, len(state), _MOST_ENVS_A_PASS):
+            rows = slice(start, start + _MOST_ENVS_A_PASS)
+            own_mask = None if mask is None else mask[rows]
+            parts.append(self.act(policy, observation[rows], state[rows], own_mask, generator))
+        actions, states = zip(*parts, strict=True)
+        return torch.cat(actions), torch.cat(states)
+
     def _chooser(self) -> Chooser:
         """`_choose`, or for one rollout a form of it that never leaves NumPy, if `act` has one."""
         is_plain = self._tensor is torch.from_numpy and not self.policy.state_size
-        if not (is_plain and hasattr(self.act, "on_arrays")):
+        if self._is_wide or not (is_plain and hasattr(self.act, "on_arrays")):
             return self._choose
         act, state = self.act.on_arrays(*self._arguments(self._observed)), self._state
         if act is None:

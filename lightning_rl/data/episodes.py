@@ -10,6 +10,8 @@ import numpy as np
 from lightning_rl.envs.arrays import Array, namespace, select, to_numpy
 from lightning_rl.envs.batched import Step
 
+_STEPS_READ_AT_ONCE = 2**17
+
 
 @dataclass(frozen=True)
 class Episode:
@@ -89,7 +91,7 @@ class EpisodeTally:
     """The return and length of each env's episode so far, kept where the env's arrays are.
 
     Counting a step reads nothing from the device. The steps on which episodes may have ended are
-    set aside, and `read` picks those episodes out of them all at once.
+    set aside, and `read` picks those episodes out of many at once.
     """
 
     def __init__(self, indices: Sequence[int]) -> None:
@@ -117,10 +119,14 @@ class EpisodeTally:
         return len(self._unread) * len(self._indices)
 
     def read(self) -> None:
-        if not self._unread:
-            return
-        done, returns, lengths, metrics = zip(*self._unread, strict=True)
-        self._unread, xp = [], namespace(done[0])
+        rows = math.ceil(_STEPS_READ_AT_ONCE / len(self._indices))
+        while self._unread:
+            self._read(self._unread[:rows])
+            del self._unread[:rows]
+
+    def _read(self, steps: list[Any]) -> None:
+        done, returns, lengths, metrics = zip(*steps, strict=True)
+        xp = namespace(done[0])
         (ends,) = xp.where(xp.concat(done))
         columns = _join_metrics(list(zip(metrics, lengths, strict=True)))
         if len(ends):

@@ -143,7 +143,7 @@ def memory(device: torch.device) -> None:
     print("| Env | Envs | Rollout, MB | Collecting | Training by PPO |\n|---|--:|--:|--:|--:|")
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for id, count in [(id, count) for id in ENVS[:2] for count in (4096, 40_960)]:
+        for id, count in [(ENVS[0], 4096), (ENVS[1], 4096), (ENVS[1], 40_960)]:
             size, collecting = pool.submit(collection_memory, id, count).result()
             training = pool.submit(training_memory, id, count).result()
             peaks = " | ".join(f"{x:.0f} ({x / size:.1f}x)" for x in (collecting, training))

@@ -81,6 +81,15 @@ def test_every_variant_trains_where_steps_only_reset(case):
     assert run.result.env_steps >= case.short_steps
 
 
+@every_algorithm()
+def test_updates_stay_on_the_fast_path_where_steps_only_reset(case):
+    config = on(case, "torch-next", Drift)
+    config["network"] = config["network"] | {"normalize_observations": True}
+    run = train(config, total_steps=600)
+    assert run.result.fast_path == "numpy"
+    assert run.algorithm.policy.normalizer.count == run.result.env_steps
+
+
 @every_algorithm(lambda case: case.id in ("ppo", "dqn-double"))
 def test_ranks_that_skip_different_steps_agree_on_everything(case):
     first, second = train_on(2, on(case, "torch-next", Drift), eval={"episodes": 3})
@@ -91,6 +100,13 @@ def test_ranks_that_skip_different_steps_agree_on_everything(case):
     assert first.rollouts[0].observation.shape[1] == 2
     starts = torch.cat([run.rollouts[0].observation[0] for run in (first, second)])
     assert len(starts.unique(dim=0)) == 4
+
+
+@every_algorithm(lambda case: case.id == "ppo")
+def test_each_rank_has_one_instance_of_its_own_size(case):
+    for run in train_on(2, on(case, "isaac", Probe), eval={"episodes": 3}):
+        assert run.rollouts[0].observation.shape[1] == 2
+        assert run.result.eval_return_mean == 3
 
 
 @every_algorithm(lambda case: case.id in ("a2c", "ppo", "sac"))

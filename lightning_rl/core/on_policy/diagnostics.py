@@ -21,9 +21,11 @@ class Health:
 
     @torch.no_grad()
     def __call__(self, batch: Batch) -> dict[str, float]:
-        policy, explained, counted = self._policy, self._explained, batch.weight > 0
+        policy, explained = self._policy, self._explained
         explained.reset()
-        explained.update(batch.value[counted].double(), batch.target[counted].double())
+        for part in batch.split(batch.passes):
+            counted = part.weight > 0
+            explained.update(part.value[counted].double(), part.target[counted].double())
         return {
             "value/explained_variance": float(torch.as_tensor(explained.compute()).nan_to_num()),
             "value/probe": float(

@@ -1,12 +1,14 @@
 """Whole runs on vector envs: resuming, evaluating, recording, exporting and warning."""
 
 import re
+from pathlib import Path
 
 import imageio.v2 as imageio
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 import lightning_rl
 from lightning_rl import InputError
@@ -35,6 +37,28 @@ def test_an_env_that_saves_itself_resumes_exactly_whether_or_not_it_is_evaluated
     assert differing(whole.weights, whole.initial)
     assert differing(whole.weights, resumed.weights) == []
     assert "fresh episodes" not in caplog.text
+
+
+class SavedCartPoles(CartPoleVectorEnv):
+    ARRAYS = ("state", "steps", "prev_done")
+
+    def state_dict(self):
+        arrays = {name: torch.from_numpy(getattr(self, name)) for name in self.ARRAYS}
+        return arrays | {"random": self.np_random.bit_generator.state}
+
+    def load_state_dict(self, saved):
+        vars(self).update({name: saved[name].numpy() for name in self.ARRAYS})
+        self.np_random.bit_generator.state = saved["random"]
+
+
+@every_algorithm(lambda case: case.id in ("ppo", "dqn-double"))
+def test_a_run_stopped_between_an_ending_and_its_reset_resumes_exactly(case):
+    config = case.on("CartPole-v1") | {"env": {"id": SavedCartPoles, "max_episode_steps": 7}}
+    config["algorithm"] = config["algorithm"] | {"rollout_steps": 5}
+    stopped = train(config, stop_at=70)
+    assert stopped.rollouts[-1].done[-1].any()
+    resumed = train(resume=stopped.result.last_checkpoint, env={"id": SavedCartPoles})
+    assert differing(train(config).weights, resumed.weights) == []
 
 
 @every_algorithm(lambda case: case.id in ("ppo", "dqn-double"))
@@ -176,3 +200,14 @@ def test_a_rollout_too_long_for_one_pass_is_learned_from_alike(monkeypatch):
     monkeypatch.setattr("lightning_rl.functional.chunks._MOST_ROWS_ON_CPU", 7)
     monkeypatch.setattr("lightning_rl.algorithms.ppo._MOST_STEPS_DEALT_AT_ONCE", 100)
     torch.testing.assert_close(train(config).weights, whole.weights)
+
+
+def test_the_manuals_env_is_twenty_lines_and_is_learned():
+    page = (Path(__file__).parents[3] / "docs" / "batched-environments.md").read_text()
+    code = re.search(r"(?s)# reach\.py\n(.*?)```", page)[1]
+    assert len([line for line in code.splitlines() if line.strip()]) <= 20
+    Path("reach.py").write_text(code)
+    Path("reach.yaml").write_text(re.search(r"(?s)# reach\.yaml\n(.*?)```", page)[1])
+    run = train("reach.yaml")
+    assert lightning_rl.evaluate(run.result.last_checkpoint, episodes=100).return_mean > -5
+    assert np.sign(run.agent.act([0.5, -0.5])).tolist() == [-1, 1]

@@ -170,6 +170,18 @@ def test_observation_noise_has_its_size_and_a_step_leads_to_what_is_seen_next(ki
     assert torch.equal(rollout.observation[1:], rollout.next_observation[:-1])
 
 
+def test_more_envs_than_one_pass_takes_are_given_their_own_actions(monkeypatch):
+    def greedy():
+        kwargs = {"kind": "torch-same", "task": "Taxi-v4"}
+        source = collector(vectorized, {"kind": "gru", "hidden": [4]}, kwargs=kwargs)
+        source._generator = None
+        return dataclasses.asdict(source.collect(6))
+
+    whole = greedy()
+    monkeypatch.setattr("lightning_rl.data.collector._MOST_ENVS_A_PASS", 3)
+    torch.testing.assert_close(greedy(), whole)
+
+
 def test_an_env_that_does_not_reset_itself_is_given_the_time_limit():
     kwargs = {"kind": "torch-disabled", "task": "OneState"}
     rollout = collector(vectorized, kwargs=kwargs, max_episode_steps=2).collect(4)
