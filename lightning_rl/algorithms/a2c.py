@@ -25,7 +25,7 @@ class A2C(OnPolicy):
     Settings = A2CSettings
 
     def update(self, batch: Batch) -> None:
-        self.captured(self.train_minibatch, self.obstacle)(batch)
+        self.captured(self.train_minibatch, self.capture_obstacle)(batch)
 
     def train_minibatch(self, batch: Batch) -> None:
         self.step(self.loss(batch.balanced(1, self.ranks, self.settings.normalize_advantages)))

@@ -74,7 +74,7 @@ class PPO(OnPolicy):
             parts = (self.score(part).log_prob for part in batch.split(batch.passes))
             batch = batch._replace(log_prob=join(parts, len(batch.state), axis=-1))
 
-        train_minibatch = self.captured(self.train_minibatch, self.obstacle)
+        train_minibatch = self.captured(self.train_minibatch, self.capture_obstacle)
         with suppress(_MovedTooFar):
             for epoch, minibatch in self._minibatches(batch):
                 is_measured = bool(settings.max_kl) or (

@@ -20,7 +20,7 @@ def _federated(learner: type) -> type:
     return import_object(f"{__package__}.federation.algorithm:federated")(learner)
 
 
-Algorithm.wrappers["federation"] = _federated
+Algorithm.class_wrappers["federation"] = _federated
 
 
 def class_names() -> dict[str, str]:

@@ -1,28 +1,23 @@
 """The base of every algorithm."""
 
 import dataclasses
-import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import torch
-from torch import Tensor, nn
 
 from lightning_rl.core import scale
-from lightning_rl.core.building import NetworkBuilder
-from lightning_rl.core.capture import Captures, check_can_compile, check_is_method, compile_loss
 from lightning_rl.core.evaluation import EvalConfig, Evaluator, evaluation_interface
-from lightning_rl.core.loading import constructor_arguments, match_added_weights
+from lightning_rl.core.learner import Learner
+from lightning_rl.core.loading import constructor_arguments
 from lightning_rl.core.normalization import (
     warn_of_missed_rewards,
 )
-from lightning_rl.core.optimization import Optimization, leave_to_later_optimizers, parse_optimizers
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.resumable import LocalState
-from lightning_rl.core.schedules import Schedule
 from lightning_rl.core.streams import seeded_globals
 from lightning_rl.core.training_envs import TrainingEnvs
 from lightning_rl.data.checkpoint import FORMAT_VERSION, SECTION, read_checkpoint
@@ -45,8 +40,6 @@ from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
 
 logger = logging.getLogger(__name__)
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-
 
 @dataclass(frozen=True, kw_only=True)
 class _Budget:
@@ -56,7 +49,7 @@ class _Budget:
     fast_path: bool
 
 
-class Algorithm(NetworkBuilder):
+class Algorithm(Learner):
     """Gives each rank its envs and random streams, evaluates the policy, and resumes exactly.
 
     A subclass has a `Settings` dataclass, with `rollout_steps` unless it overrides collection.
@@ -72,9 +65,8 @@ class Algorithm(NetworkBuilder):
     has_partial_losses: ClassVar[bool] = False  # some backward pass skips trainable parameters
     OwnEvaluator: ClassVar[type | None] = None  # plays and records, if the env is not Gymnasium's
     # A section of the settings that, when given, makes another class out of the one asked for.
-    wrappers: ClassVar[dict[str, Callable[[type], type]]] = {}
+    class_wrappers: ClassVar[dict[str, Callable[[type], type]]] = {}
     is_pretrained = False  # the run began with another's weights
-    optimization: Optimization
     _keywords: dict[str, Any]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
@@ -99,9 +91,9 @@ class Algorithm(NetworkBuilder):
         evaluation: EvalConfig = self._section(EvalConfig, "eval", eval)
         eval_every_steps = evaluation.every_steps if evaluation.episodes else None
         super().__init__(budget.total_steps, eval_every_steps, budget.log_every_steps)
-        self.seed, self.fast_path = budget.seed, budget.fast_path
+        self.seed = budget.seed
         self.settings: Any = parse(self.Settings, settings, "algorithm")
-        for key, wrap in self.wrappers.items():
+        for key, wrap in self.class_wrappers.items():
             if getattr(self.settings, key, None):
                 self.__class__ = wrap(type(self))
         self.network: NetworkConfig = self._section(NetworkConfig, "network", network)
@@ -110,14 +102,8 @@ class Algorithm(NetworkBuilder):
         self.eval_config = evaluation
         self.collectors: list[Collector] = []
         self.episode_listeners: list[Callable[[int, str, Episodes], None]] = []
-        self.compiles: bool = getattr(self.settings, "compile", False)
-        if self.compiles:
-            check_can_compile(self.network, self.fast_path)
-        self._compiled: dict[Callable[..., Any], Any] = {}
-        self.captures = Captures(self.fast_path)
-        self._adopted: set[nn.Parameter] = set()  # by our optimiser, unless the user's has them
+        self._prepare_learning(budget.fast_path)
         self._doubts_rewards = False  # `auto` left them alone, and no warning has been given
-        self._tagged_path: str | None = None
         self._is_new_run = False  # from weights that an earlier run left
         self._resumed: dict[str, Any] = {}
         self._open_envs = ExitStack()
@@ -244,51 +230,6 @@ class Algorithm(NetworkBuilder):
     def fewest_steps_per_rollout(self) -> int:
         return self.settings.rollout_steps * self.env.num_envs
 
-    def captured(self, update: _Method, obstacle: str | None = None) -> _Method:
-        """One of this algorithm's methods on the fast path, unless `obstacle` says why not.
-
-        What changes between its calls must reach it as tensors, of which it reads no value.
-        """
-        check_is_method(update, "captured")
-        if listener := self.optimization.listener:
-            obstacle = f"{listener} takes part in each gradient step"
-        return self.captures.get(update, True, obstacle)
-
-    def compiled(self, loss: _Method) -> _Method:
-        """A method through `torch.compile`, if the setting `compile` says so. See `captured`."""
-        if not self.compiles:
-            return loss
-        if loss not in self._compiled:
-            check_is_method(loss, "compiled")
-            self._compiled[loss] = compile_loss(loss, self.metrics)
-        return self._compiled[loss]
-
-    def gradient_step(
-        self,
-        loss: Tensor,
-        *optimizers: Any,
-        max_norm: float | None = None,
-        max_values: Sequence[float | None] = (),
-    ) -> None:
-        """One gradient step on `loss`, averaged over ranks, by the given optimisers or by all.
-
-        Each optimiser's gradient is clipped to `max_norm`, and to its entry of `max_values`.
-        """
-        self.optimization.step(loss, optimizers, max_norm, max_values)
-
-    descend = gradient_step
-
-    def added_parameters(self, *known: Sequence[nn.Parameter]) -> list[nn.Parameter]:
-        """The trainable parameters besides the `known`: those of modules that a subclass adds."""
-        taken = set(itertools.chain(*known))
-        added = [p for p in self.parameters() if p.requires_grad and p not in taken]
-        self._adopted = set(added) - set(self.policy.parameters())
-        return added
-
-    def follow_lr_schedule(self, schedule: Schedule) -> None:
-        if schedule == "linear":
-            self.optimization.learning_rates.scale(1 - self.progress, "algorithm.lr_schedule")
-
     def update_normalizer(self, rollout: Rollout) -> None:
         """Show the policy's normaliser, if it has one, every rank's observations."""
         shown = [(self.policy.normalizer, rollout.observation)]
@@ -353,20 +294,8 @@ class Algorithm(NetworkBuilder):
             self._is_new_run, self._resumed, self.latest = False, {}, {}
             self.env_steps, self.train_seconds, self.evaluated_at = 0, 0.0, 0
 
-    def on_fit_start(self) -> None:
-        """The optimisers have been made, and not yet restored."""
-        optimizers = self.trainer.optimizers
-        leave_to_later_optimizers(optimizers, self._adopted)
-        self.optimization = Optimization(
-            self, optimizers, self.trainer.lr_scheduler_configs, self.fast_path
-        )
-        if (names := self.optimization.untrained(self.policy)) and self.ranks.index == 0:
-            logger.warning(
-                "%s is in no optimiser of configure_optimizers; add it, or freeze it", names[0]
-            )
-
     def on_train_start(self) -> None:
-        self.begin(self.seed, self._resumed.get("local"), is_resumed=bool(self._resumed))
+        self.start_parts(self.seed, self._resumed.get("local"), is_resumed=bool(self._resumed))
         if self._resumed:
             self.count_step(self._resumed_gradient_steps - self.global_step)
         self._resumed = {}
@@ -377,12 +306,7 @@ class Algorithm(NetworkBuilder):
             self._doubts_rewards = self._asked_rewards == "auto" and not self.normalization.rewards
         super().on_train_start()
 
-    def _set_tag(self, key: str, value: str) -> None:
-        for recorder in self.loggers:
-            if hasattr(recorder, "set_tag"):
-                recorder.set_tag(key, value)
-
-    def begin(self, seed: int, saved: dict[str, Any] | None, is_resumed: bool) -> None:
+    def start_parts(self, seed: int, saved: dict[str, Any] | None, is_resumed: bool) -> None:
         """Start this rank's parts, from `saved` ones if there are any."""
         self.collectors = []
         self.captures = self.make_captures()
@@ -391,36 +315,6 @@ class Algorithm(NetworkBuilder):
         self.local = LocalState(seed, self.ranks, self.env_steps, saved)
         self.start()
         self.local.restore()
-
-    def make_captures(self) -> Captures:
-        return Captures(self.fast_path, self.compiles, is_quiet=self.ranks.index > 0)
-
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self.optimization.learning_rates.after_rollout()
-        super().on_train_batch_end(outputs, batch, batch_idx)
-
-    def report(self, metrics: dict[str, float]) -> None:
-        super().report(metrics)
-        if self.trainer.training and (path := self.captures.describe()) != self._tagged_path:
-            self._tagged_path = path
-            self._set_tag("fast_path", path)
-
-    def new_optimizers(self) -> tuple[list[torch.optim.Optimizer], list[Any]]:
-        """The optimisers and the schedulers' configs, as a Trainer would make them."""
-        optimizers, schedulers = parse_optimizers(self.configure_optimizers())
-        leave_to_later_optimizers(optimizers, self._adopted)
-        return optimizers, schedulers
-
-    def upgrade_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Bring the optimisers of a checkpoint from the first release up to date, in place."""
-        if "fast_path" in checkpoint[SECTION]["config"] or not checkpoint.get("optimizer_states"):
-            return
-        optimizers, _ = parse_optimizers(self.configure_optimizers())
-        if self._adopted:
-            offered = optimizers[0].param_groups[0]["params"]
-            leave_to_later_optimizers(optimizers, self._adopted)
-            kept = optimizers[0].param_groups[0]["params"]
-            match_added_weights(checkpoint["optimizer_states"][0], offered, kept)
 
     def teardown(self, stage: str) -> None:
         self._open_envs.close()

@@ -97,7 +97,7 @@ def test_a_mistake_is_refused_naming_what_there_is(env, keys, message):
 
 
 @pytest.mark.parametrize(
-    "env", [{}, {"id": gliders}, {"id": gliders, "kwargs": {"mode": "NextStep"}}], ids=str
+    "env", [{}, {"id": gliders}, {"id": gliders, "kwargs": {"mode": "NextStep"}}]
 )
 def test_an_info_keys_last_value_is_logged(env):
     run = train(config(40, info_keys=["profit"], **env), eval={"episodes": 2})
@@ -106,7 +106,7 @@ def test_an_info_keys_last_value_is_logged(env):
 
 
 @pytest.mark.parametrize(
-    "env", [{}, {"vectorization": "subprocess", "workers": 2}, {"id": gliders}], ids=str
+    "env", [{}, {"vectorization": "subprocess", "workers": 2}, {"id": gliders}]
 )
 def test_a_callback_calls_and_sets_anything(env):
     page = (Path(__file__).parents[2] / "docs" / "curricula.md").read_text()

@@ -84,7 +84,7 @@ class Client:
             self._returns.extend(saved["returns"])
             self._load_optimizers(saved)
         seed = derive_seed(learner.seed, "client", number)
-        learner.begin(seed, saved and saved["local"], is_resumed=bool(saved))
+        learner.start_parts(seed, saved and saved["local"], is_resumed=bool(saved))
         self.online: dict[str, Tensor] = learner.policy.state_dict()
         self.target: dict[str, Tensor] = learner.target.state_dict()
         self.added = added_tensors(learner)

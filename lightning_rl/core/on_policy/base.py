@@ -117,7 +117,7 @@ class OnPolicy(Algorithm):
         raise NotImplementedError
 
     @property
-    def obstacle(self) -> str | None:
+    def capture_obstacle(self) -> str | None:
         """Why an update cannot be captured, if the settings already tell."""
         return "whole episodes differ in length" if self.settings.whole_episodes else None
 
@@ -129,7 +129,10 @@ class OnPolicy(Algorithm):
     def estimate(self, rollout: Rollout) -> Batch:
         """Values, advantages and weights for every step of `rollout`."""
         make_batch = self._make_batch
-        if rollout.observation.numel() <= _MOST_VALUES_WORTH_CAPTURING and not self.obstacle:
+        if (
+            rollout.observation.numel() <= _MOST_VALUES_WORTH_CAPTURING
+            and not self.capture_obstacle
+        ):
             make_batch = self.captures.get(make_batch, is_update=False)
         return make_batch(rollout, self._values_where_cut(rollout), self.extras(rollout))
 
