@@ -9,4 +9,5 @@ algorithm:
   batch_size: 8192
   lr: 5e-3
   lr_schedule: linear
+network: {normalize_observations: false}
 eval: {every_steps: 1_000_000, episodes: 100, num_envs: 100}

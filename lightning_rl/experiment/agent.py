@@ -71,7 +71,7 @@ class Agent:
         return policy.actions.decode(action.cpu().numpy())
 
     def _memory(self, count: int, starts: Sequence[bool] | None) -> Tensor:
-        if self._state is None or not self.policy.state_size:
+        if self._state is None or not self._state.numel():  # PICO's has no fixed size
             return self.policy.initial_state(count)
         if len(self._state) != count:
             raise InputError(

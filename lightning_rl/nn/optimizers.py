@@ -23,7 +23,7 @@ class _Columns:
         steps = torch.stack([state["step"] for state in states])
         for state, step in zip(states, steps, strict=True):
             state["step"] = step
-        self.steps: Any = steps.numpy() if steps.is_cpu else steps
+        self.steps, self.ones = steps, torch.ones_like(steps)
         self.lists = {key: [state[key] for state in states] for key in states[0]}
         self._tensors = [tensor for state in states for tensor in state.values()]
 
@@ -55,7 +55,7 @@ class _Lean(torch.optim.Optimizer):
             if groups is None:
                 inspect.unwrap(super().step)(self)  # unwrapped, as the hooks are run already
             for group, weights, columns in groups or ():
-                columns.steps += 1
+                columns.steps.add_(columns.ones)
                 self._move(group, weights, [weight.grad for weight in weights], columns.lists)
         finally:
             torch._C._set_grad_enabled(had_grad_mode)
