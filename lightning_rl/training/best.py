@@ -36,7 +36,8 @@ def restore_best(
     if resumed_from and not (found or holder) and (stored := run.fetch_best(identity.run_id)):
         copy_whole(stored, target)  # to be set aside, since the next best replaces it in the store
         holder = Identity.in_file(target)
-    is_outdone = found and holder and identity.has_reached(holder.position)
+    is_relative = found and holder and holder.root == identity.root
+    is_outdone = is_relative and holder and identity.has_reached(holder.position)
     if target.exists() and not is_outdone:
         kept = set_aside(target)
         if holder and holder.key == identity.key:

@@ -54,6 +54,8 @@ def other_ranks(
     try:
         yield send_signal
         _wait(ranks, _SECONDS_TO_EXIT)
+        if failure := _failure(ranks):  # after its last exchange with this one
+            raise RunError(failure)
     except OtherRankFailed:
         _wait(ranks, _SECONDS_TO_FAIL / 2)  # for it to say why
         raise

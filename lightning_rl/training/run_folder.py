@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -102,7 +103,10 @@ def _go_on_or_fork(origin: Origin, chosen: Path | None) -> Identity:
     if any(map(is_locked, [_run_lock(identity.key), *(x / FOLDER_LOCK for x in lasts)])):
         raise InputError(f"run {identity.run_id or identity.key} is still going on; stop it first")
     is_furthest = all(identity.has_reached(last.position) for last in lasts.values())
-    return identity if is_furthest else identity.fork()
+    # The first release kept a branch that was left under such a name, with no history to tell by.
+    is_left = origin.path and re.fullmatch(r"(last|best)-v\d+\.ckpt", origin.path.name)
+    was_left = is_left and identity.history.keys() == {""}
+    return identity if is_furthest and not was_left else identity.fork()
 
 
 def _own_part(base: Path, identity: Identity | None) -> Path:

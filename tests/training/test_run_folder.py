@@ -181,3 +181,42 @@ def test_checkpoints_of_the_first_release_fork_too():
         write_checkpoint(checkpoint, path)
     assert train(resume="early.ckpt").result.run_id != parent.run_id
     assert train(resume=parent.run_id, total_steps=240).result.run_id == parent.run_id
+
+
+def of_the_first_release(source, target):
+    checkpoint = read_checkpoint(source)
+    run = checkpoint[SECTION]["run"]
+    checkpoint[SECTION]["run"] = {"key": run["key"], "run_id": run["run_id"]}
+    Path(target).parent.mkdir(exist_ok=True)
+    write_checkpoint(checkpoint, Path(target))
+
+
+def test_the_best_of_an_unrelated_run_of_the_first_release_is_kept():
+    other, own = (train(SMALL, seed=seed, total_steps=40 * seed).result for seed in (1, 2))
+    of_the_first_release(other.best_checkpoint, "shared/best.ckpt")
+    for name in ("last", "best"):
+        of_the_first_release(getattr(own, f"{name}_checkpoint"), f"own/{name}.ckpt")
+    before = Path("shared/best.ckpt").read_bytes()
+    train(resume="own/last.ckpt", total_steps=120, checkpoint={"dir": "shared"})
+    assert before in [path.read_bytes() for path in Path("shared").rglob("*.ckpt")]
+
+
+def test_a_branch_that_the_first_release_set_aside_goes_on_as_a_fork():
+    whole = early_and_whole({"checkpoint": {"dir": "run"}})
+    of_the_first_release(whole.last_checkpoint, "run/last-v1.ckpt")
+    of_the_first_release("early.ckpt", "run/last.ckpt")
+    before = Path("run/last.ckpt").read_bytes()
+    train(resume="run/last-v1.ckpt", total_steps=240)
+    assert Path("run/last.ckpt").read_bytes() == before
+
+
+class FailsLate(pl.Callback):
+    def on_fit_end(self, trainer, algorithm):
+        if trainer.global_rank:
+            raise ZeroDivisionError
+
+
+def test_a_rank_that_fails_after_training_fails_the_run():
+    callback = "trainer.callbacks=[{class_path: 'tests.training.test_run_folder:FailsLate'}]"
+    short = ["total_steps=40", "tracking.enabled=false", "trainer.devices=2"]
+    assert command(*ENDLESS, *short, callback).status == 1

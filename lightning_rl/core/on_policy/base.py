@@ -106,9 +106,10 @@ class OnPolicy(Algorithm):
     def training_step(self, rollout: Rollout) -> None:
         self.follow_lr_schedule(self.settings.lr_schedule)
         batch = self.estimate(rollout)
-        self.update(batch)
-        if self.is_reporting:
-            self._diagnose(rollout, batch)
+        if self.rollout_size:  # or every env only reset, and momentum would move the weights
+            self.update(batch)
+            if self.is_reporting:
+                self._diagnose(rollout, batch)
         # Last, so that the update sees observations just as the policy did when it acted.
         self.update_normalizer(rollout)
 

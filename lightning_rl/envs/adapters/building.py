@@ -120,9 +120,9 @@ def _build(
         raise SettingError("env.kwargs.num_envs", "set env.num_envs, not env.kwargs.num_envs")
     creator, kwargs = _creator(config, source)
     parameters = _parameters(creator)
-    if (
-        device is None
-        and getattr(parameters.get("device"), "default", None) is inspect.Parameter.empty
+    is_required = getattr(parameters.get("device"), "default", None) is inspect.Parameter.empty
+    if device is None and (
+        is_required or ("device" in parameters and not torch.cuda.is_available())
     ):
         device = torch.device("cpu")
     offered = {

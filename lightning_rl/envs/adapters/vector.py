@@ -147,6 +147,13 @@ class VectorEnvs(BatchedEnv):
         else:
             observed = final = self._observer.read(observation, info, ended=done)
             self._resetting = done
+            if self._warns and self._mode is None and done.any():
+                self._warns = False
+                logger.warning(
+                    "%s declares no autoreset_mode and gave no final observation, so it is taken "
+                    "to reset on the next step; set metadata['autoreset_mode'] to be sure",
+                    self._config.name,
+                )
 
         if active is not None:
             valid = active if valid is None else valid & active

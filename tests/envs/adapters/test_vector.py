@@ -23,6 +23,7 @@ from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.schema import parse
 from tests.support import envs as tasks
 from tests.support.devices import host_reads
+from tests.support.runs import train
 from tests.support.vector_envs import KINDS, MODES, Counter, HiddenPrize, vectorized
 
 EXACT_KINDS = [kind for kind in KINDS if kind != "isaac"]
@@ -316,7 +317,7 @@ def test_a_single_env_with_an_optional_num_envs_is_still_single():
     assert not inspect_env(EnvConfig(id=lambda num_envs=1: tasks.Probe())).is_batched
 
 
-def test_an_env_that_declares_no_reset_mode_is_told_by_what_it_does():
+def test_an_env_that_declares_no_reset_mode_is_told_by_what_it_does(caplog):
     def make(num_envs, spoil=None):
         env = Counter(num_envs, spoil=spoil)
         del env.metadata
@@ -327,6 +328,7 @@ def test_an_env_that_declares_no_reset_mode_is_told_by_what_it_does():
     assert rollout.next_observation[:, 0, 0].tolist() == [1, 2, 3] * 2
     with pytest.raises(InputError, match=r"make: in env 0, it declares no autoreset_mode"):
         collector(make, kwargs={"spoil": lambda env, fields: {"info": {}}}).collect(6)
+    assert "it is taken to reset on the next step" in caplog.text
 
 
 @pytest.mark.parametrize("field", ["observation", "reward"])
@@ -366,3 +368,20 @@ def test_a_stray_discrete_observation_is_named():
     kwargs = {"spoil": lambda env, fields: {"observation": env.t[:, 0].long(), "info": {}}}
     with pytest.raises(RunError, match=r"step 2: observation is not in Discrete\(2\)"):
         collector(Strays, kwargs=kwargs).collect(4)
+
+
+def test_an_env_that_defaults_to_a_gpu_is_given_the_cpu_where_there_is_none(monkeypatch):
+    def make(num_envs, device="cuda"):
+        devices.append(device)
+        return vectorized(num_envs, "torch-same", "Drift")
+
+    devices = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    train(algorithm={"name": "a2c"}, env={"id": make}, total_steps=40)
+    assert set(devices) == {"cpu"}
+
+
+def test_a_rollout_of_nothing_but_resets_takes_no_gradient_step():
+    env = {"id": vectorized, "num_envs": 2, "kwargs": {"kind": "numpy-next", "task": "Probe"}}
+    run = train(algorithm={"name": "a2c", "rollout_steps": 1}, env=env, total_steps=18)
+    assert run.algorithm.global_step == 9 < len(run.rollouts)
