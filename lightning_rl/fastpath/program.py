@@ -108,10 +108,7 @@ class Program:
     def _run(self, steps: list[Step], tensors: list[Tensor]) -> None:
         if self._inputs:
             foreach_copy_(self._inputs, [tensors[i] for i in self._used])
-        if self._autocast_off:
-            with self._context():
-                self._take(map(operator.call, steps))
-        else:
+        with self._context():
             self._take(map(operator.call, steps))
 
     def __call__(self, tensors: list[Tensor]) -> Any:

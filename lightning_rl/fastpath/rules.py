@@ -70,10 +70,8 @@ def has_opted_in(frame: FrameType) -> bool:
     is_marked = False
     for cls in type(first_argument(frame)).__mro__:
         is_marked = vars(cls).get("capturable", is_marked)
-        member = vars(cls).get(frame.f_code.co_name)
-        for candidate in (member, *vars(cls).values()):  # it may go by another name
-            if _code_of(candidate) is frame.f_code:
-                return bool(is_marked)
+        if any(_code_of(member) is frame.f_code for member in vars(cls).values()):
+            return bool(is_marked)
     return False
 
 

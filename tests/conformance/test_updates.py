@@ -136,7 +136,8 @@ def test_a_compiled_update_is_made_once_and_trains_and_reports_alike(case, trace
     eager = train(case.on(Drift), fast_path=False)
     compiled = train(case.on(Drift), algorithm={"compile": True})
     assert compiled.result.fast_path == "inductor"
-    assert 1 <= len(traced) <= 2  # with and without diagnostics, or TD3's actor
+    # The others have an update with diagnostics, or with TD3's actor, and one without.
+    assert len(traced) == (1 if case.id in ("a2c", "sac") else 2)
     torch.testing.assert_close(compiled.weights, eager.weights)
     assert compiled.reports[-1][1].keys() == eager.reports[-1][1].keys()
     for name, value in eager.reports[-1][1].items():
