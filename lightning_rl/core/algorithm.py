@@ -232,13 +232,9 @@ class Algorithm(Learner):
 
     def update_normalizer(self, rollout: Rollout) -> None:
         """Show the policy's normaliser, if it has one, every rank's observations."""
-        shown = [(self.policy.normalizer, rollout.observation)]
-        if rollout.critic_observation is not None and self.policy.critic_input:
-            shown.append((self.policy.critic_input.normalizer, rollout.critic_observation))
-        for normalizer, observations in shown:
-            if normalizer is not None:
-                rows = observations.flatten(0, 1).flatten(1)
-                normalizer.update(rows, self.ranks.sum, rollout.valid)
+        for field, normalizer in self.policy.normalizers().items():
+            if (shown := getattr(rollout, field)) is not None:
+                normalizer.update(shown.flatten(0, 1).flatten(1), self.ranks.sum, rollout.valid)
 
     def take_training_statistics(self) -> dict[str, float]:
         own = Episodes.join(collector.take_episodes() for collector in self.collectors)

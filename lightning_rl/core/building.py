@@ -54,7 +54,7 @@ class NetworkBuilder(EnvStepModule):
                 found = decide_rewards(found, self.settings, play)
         self._build(found, sample)
 
-    def _build(self, normalization: Normalization, sample: Tensor | None = None) -> None:
+    def _build(self, normalization: Normalization, sample: dict[str, Tensor] | None = None) -> None:
         self.normalization = normalization
         self.network = replace(self.network, normalize_observations=normalization.observations)
         if self.measures_rewards_when:
@@ -62,8 +62,9 @@ class NetworkBuilder(EnvStepModule):
         with seeded_globals(derive_seed(self.seed, "initial weights")):
             self.build()
         self.policy.expects_mask = self.interface.has_action_mask
-        if sample is not None and self.policy.normalizer is not None:
-            self.policy.normalizer.update(sample)
+        if sample:
+            for field, normalizer in self.policy.normalizers().items():
+                normalizer.update(sample[field])
 
     def adopt_decisions(self, checkpoint: dict[str, Any]) -> None:
         """Settle `auto` as the run of `checkpoint` did, whatever the env now looks like."""

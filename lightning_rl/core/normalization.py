@@ -76,7 +76,7 @@ class RandomPlay:
         options: Any = {"name": interface.name, "generator": torch.Generator().manual_seed(_SEED)}
         try:
             with seeded_globals(_SEED), ExitStack() as stack:
-                envs: Any = make_evaluation_envs(self._env, interface, _ENVS, None, _SEED)
+                envs: Any = make_evaluation_envs(self._env, interface, _ENVS, None, _SEED, True)
                 stack.callback(envs.set_aside if interface.is_single_instance else envs.close)
                 indices = range(envs.num_envs)
                 collector = Collector(envs, policy, seed=_SEED, indices=indices, **options)
@@ -110,18 +110,22 @@ class RandomPlay:
 
 def decide_observations(
     network: NetworkConfig, interface: EnvInterface, play: RandomPlay
-) -> tuple[bool | Literal["vectors"], Tensor | None]:
-    """The setting, and if `auto` turned it on, flat observations to start the statistics from."""
+) -> tuple[bool | Literal["vectors"], dict[str, Tensor]]:
+    """The setting, and if `auto` turned it on, flat rows by field to start the statistics from."""
     if network.normalize_observations != "auto":
-        return network.normalize_observations, None
-    codec = ObservationCodec(interface.observation_space)
-    parts = [part for part in codec.parts if part.has_units]
-    if network.input_range or not parts:
-        return False, None
-    rows = play.take("observation", _STEPS_TO_DECIDE).reshape(-1, codec.size)
-    raw = [part for part in parts if len(rows) and _is_raw(part, rows[:, part.columns])]
+        return network.normalize_observations, {}
+    shown = {
+        "observation": interface.observation_space,
+        "critic_observation": interface.critic_space,
+    }
+    codecs = {field: ObservationCodec(space) for field, space in shown.items() if space is not None}
+    parts = [(field, part) for field, codec in codecs.items() for part in codec.parts]
+    if network.input_range or not any(part.has_units for _, part in parts):
+        return False, {}
+    rows = {x: play.take(x, _STEPS_TO_DECIDE).reshape(-1, codecs[x].size) for x in codecs}
+    raw = [part for field, part in parts if _is_raw(part, rows[field][:, part.columns])]
     if not raw:
-        return False, None
+        return False, {}
     if isinstance(network.encoder, Plugin) and not takes_dict(network):  # it may count on raw units
         logger.warning(
             "%s of %s is far from unit scale, and network.encoder gets it as it is; set "
@@ -129,12 +133,14 @@ def decide_observations(
             raw[0].name,
             interface.name,
         )
-        return False, None
-    return len(parts) == len(codec.parts) or "vectors", rows
+        return False, {}
+    return all(part.has_units for _, part in parts) or "vectors", rows
 
 
 def _is_raw(part: Part, rows: Tensor) -> bool:
     """Whether any component is large, far off centre or nearly still, or all of them are small."""
+    if not (part.has_units and len(rows)):
+        return False
     if part.is_image:
         rows = rows.reshape(-1, 1)
     spread, size, offset = rows.std(0, correction=0), rows.square().mean(0).sqrt(), rows.mean(0)

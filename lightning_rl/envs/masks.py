@@ -32,6 +32,14 @@ class MaskSource(NamedTuple):
             return np.array([np.hstack(mask) for mask in env.unwrapped.call(self.name)])
         return (info if self.place == "info" else observation).get(self.name)
 
+    def read_final(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        """The masks of what a same-step reset replaced. A method can no longer tell those."""
+        if self.place != "observation":
+            return info.get(self.name) if self.place == "info" else None
+        if isinstance(observation, np.ndarray):  # of a dict for each env that ended, or None
+            return np.fromiter((x and x.get(self.name) for x in observation), object)
+        return observation.get(self.name)
+
 
 def find_mask(
     env: Any, observation: Any, info: Mapping[str, Any], action_space: gym.Space
@@ -44,10 +52,15 @@ def find_mask(
             return MaskSource("info", name)
         if callable(attribute(env, name)):
             return MaskSource("method", name)
-        inner = getattr(env, "unwrapped", env)
-        if isinstance(inner, gym.vector.SyncVectorEnv) and callable(attribute(inner.envs[0], name)):
+        if _members_have(getattr(env, "unwrapped", env), name):
             return MaskSource("members", name)
     return mask_in_observation(observation, action_space)
+
+
+def _members_have(env: Any, method: str) -> bool:
+    if isinstance(env, gym.vector.AsyncVectorEnv):  # whose workers die of a missing attribute
+        return all(env.call("has_wrapper_attr", method))
+    return isinstance(env, gym.vector.SyncVectorEnv) and callable(attribute(env.envs[0], method))
 
 
 def mask_in_observation(observation: Any, action_space: gym.Space) -> MaskSource | None:

@@ -67,12 +67,13 @@ def make_evaluation_envs(
     num_envs: int,
     device: torch.device | None,
     seed: int,
+    with_critic: bool = False,
 ) -> BatchedEnv:
     """`num_envs` copies, or as many as a vector env of a fixed size has."""
     if not interface.is_batched:
         return _single_envs(config, interface, num_envs)
     built = build_vector_env(config, num_envs, device, seed, borrow=True)
-    return VectorEnvs(built, config, with_critic=False, warns=False)
+    return VectorEnvs(built, config, with_critic, warns=False)
 
 
 def _single_envs(config: EnvConfig, interface: EnvInterface, num_envs: int) -> SingleEnvs:

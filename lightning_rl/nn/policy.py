@@ -13,7 +13,12 @@ from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.critic_input import CriticInput
 from lightning_rl.nn.modes import evaluating
-from lightning_rl.nn.normalization import RangeScaler, byte_scale, observation_normalizer
+from lightning_rl.nn.normalization import (
+    RangeScaler,
+    RunningNormalizer,
+    byte_scale,
+    observation_normalizer,
+)
 from lightning_rl.nn.precision import full_precision
 from lightning_rl.plugins import import_object
 from lightning_rl.schema import parse, to_plain
@@ -52,6 +57,12 @@ class Policy(nn.Module):
         critic_space = options.get("critic_space")
         self.critic_input = CriticInput(critic_space, network) if critic_space else None
         self.register_buffer("_like", torch.empty(0), persistent=False)
+
+    def normalizers(self) -> dict[str, RunningNormalizer]:
+        """Those that it has, by the field of a rollout that each reads."""
+        critic = None if self.critic_input is None else self.critic_input.normalizer
+        both = {"observation": self.normalizer, "critic_observation": critic}
+        return {field: normalizer for field, normalizer in both.items() if normalizer is not None}
 
     def forward(
         self,

@@ -8,12 +8,14 @@ from gymnasium import spaces
 
 import lightning_rl
 from lightning_rl.algorithms import DQN, PPO
+from lightning_rl.algorithms.registry import find_algorithm
 from lightning_rl.config import list_presets, read_config
 from lightning_rl.core.normalization import Normalization
 from tests.support.cases import every_algorithm
 from tests.support.envs import DelayedCue, Drift, OneState, Probe
 from tests.support.raw_units import rescaled
 from tests.support.runs import differing, train
+from tests.support.vector_envs import HiddenPrize
 
 OFF = {"network.normalize_observations": False, "algorithm.normalize_rewards": False}
 
@@ -54,6 +56,20 @@ def test_each_is_turned_on_by_its_own_units_for_every_seed(units, observations, 
     env = {"id": DelayedCue, "wrappers": rescaled(**units)}
     (found,) = {DQN(env, seed=seed).normalization for seed in range(2)}
     assert (found.observations, found.rewards) == (observations, rewards)
+
+
+@pytest.mark.parametrize("name", ["ppo", "sac"])
+def test_what_only_the_critic_sees_turns_it_on_too(name):
+    class InCents(HiddenPrize):
+        def reset(self, **kwargs):
+            observation, info = super().reset(**kwargs)
+            return observation | {"critic": observation["critic"] + 1000}, info
+
+    def policy(env):
+        return find_algorithm(name)({"id": env, "num_envs": 4, "kwargs": {"actions": "box"}}).policy
+
+    assert policy(HiddenPrize).normalizers() == {}
+    assert policy(InCents).critic_input.normalizer.mean == pytest.approx(1000, abs=1)
 
 
 def test_the_baseline_is_the_value_of_random_play():

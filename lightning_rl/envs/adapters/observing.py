@@ -52,7 +52,7 @@ class Observer:
 
     def read_final(self, key: str, final: Any, info: Mapping[str, Any], done: Array) -> Observed:
         """The observations that a same-step reset replaced; only the rows that are `done` count."""
-        if isinstance(final, np.ndarray) and final.dtype == object:
+        if self._reader.holds_objects(final):
             actor, critic = self._encode_each(final, done)
         else:
             actor, critic = self._encode(f"info[{key!r}]", final)

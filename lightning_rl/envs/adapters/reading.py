@@ -52,6 +52,11 @@ class BatchReader:
             raise InputError(f"{field} has dtype {value.dtype}, not {_WANTED[kinds]}")
         return value
 
+    def holds_objects(self, value: Any) -> bool:
+        """Whether it has an object for each env, as in the `info` of Gymnasium's vector envs."""
+        is_numpy = isinstance(value, np.ndarray) and isinstance(self.example, np.ndarray)
+        return is_numpy and value.dtype == object and value.shape == (self.num_envs,)
+
     def flags(self, field: str, value: Any) -> Array:
         return convert(self.check(field, value, (), BOOLEANS), bool)
 
@@ -96,7 +101,7 @@ class BatchReader:
     def mask(self, field: str, value: Any, codec: ActionCodec) -> Array:
         """What `codec.encode_mask` would make of each env's mask, but with empty rows left so."""
         choices, xp = codec.choices or (), namespace(self.example)
-        if isinstance(value, np.ndarray) and value.dtype == object:  # each env gave a tuple
+        if self.holds_objects(value):  # each env gave a tuple
             ones = np.ones(sum(choices))
             return np.stack([codec.encode_mask(ones if x is None else x, True) for x in value])
         if isinstance(value, tuple | list) and len(value) == len(choices):
@@ -123,16 +128,19 @@ class BatchReader:
         self, given: Mapping[str, Any], place: str = "info['episode_metrics']"
     ) -> dict[str, Array]:
         """`info["episode_metrics"]`, where Gymnasium's `_name` says which envs gave `name`."""
+        if not isinstance(given, Mapping):
+            raise InputError(f"{place} is a {type(given).__name__}, not a dict of arrays by name")
         metrics = {}
         for name, value in given.items():
             if not (name.startswith("_") and name[1:] in given):
-                if isinstance(value, np.ndarray) and value.dtype == object:
+                if self.holds_objects(value):
                     with contextlib.suppress(TypeError, ValueError):  # `check` then refuses it
                         value = value.astype(float)
                 field = f"{place}[{name!r}]"
                 value = convert(self.check(field, value, (), NUMBERS), np.float64)
-                has = given.get(f"_{name}")
-                metrics[name] = value if has is None else select(has, value, math.nan)
+                if (has := given.get(f"_{name}")) is not None:
+                    value = select(self.flags(f"{place}['_{name}']", has), value, math.nan)
+                metrics[name] = value
         return metrics
 
 

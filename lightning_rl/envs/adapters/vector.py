@@ -1,6 +1,7 @@
 """Vector environments, of NumPy arrays or torch tensors, in any of the three reset modes."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -127,7 +128,7 @@ class VectorEnvs(BatchedEnv):
         final_info = info.get("final_info")
         final_info = final_info if isinstance(final_info, Mapping) else {}
         given = final_info.get("episode_metrics", info.get("episode_metrics"))
-        metrics = self._reader.metrics(given) if given else {}
+        metrics = {} if given is None else self._reader.metrics(given)
         if self._config.info_keys:
             metrics |= self._info.step(info, final_info, done)
         if self._mode == AutoresetMode.DISABLED:
@@ -139,6 +140,9 @@ class VectorEnvs(BatchedEnv):
                     "is NEXT_STEP"
                 )
             observed = self._observer.read(observation, info)
+            if self._mask_source:
+                mask = self._mask_source.read_final(info[final_key], final_info)
+                final_info = {**final_info, "action_mask": mask}
             last = self._observer.read_final(final_key, info[final_key], final_info, done)
             final, self._resetting = _select(done, last, observed), None
         elif self._mode == AutoresetMode.SAME_STEP:
@@ -170,7 +174,8 @@ class VectorEnvs(BatchedEnv):
     def _reward(self, given: Any) -> Array:
         if self.reward_shape is None:
             is_vector = self._built.conventions.has_reward_space and getattr(given, "ndim", 0) == 2
-            self.reward_shape = (given.shape[1],) if is_vector and given.shape[1] > 1 else ()
+            objectives = math.prod(given.shape) // self.num_envs if is_vector else 1
+            self.reward_shape = (objectives,) if objectives > 1 else ()
             if self._config.reward:
                 weights = own_reward_weights(self._config.reward, self.reward_shape)
                 self._weights = like(weights, self._reader.example)

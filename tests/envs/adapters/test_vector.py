@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from lightning_rl.data.collector import Collector
 from lightning_rl.data.episodes import training_statistics
@@ -97,6 +97,51 @@ def test_masks_are_obeyed_and_a_truncated_episode_keeps_its_last_one(kind):
         np.testing.assert_array_equal(rollout.flatten(masks)[:, 0], expected)
     assert rollout.truncated.any()
     assert rollout.action_mask.gather(-1, rollout.action[..., None]).all()
+
+
+class Alternates(gym.Env):
+    """Allows the one action that it shows, and keeps its mask in `place`."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, place):
+        self.place, self.t = place, 0
+        parts = dict.fromkeys(self.observe()[0], gym.spaces.MultiBinary(2))
+        self.observation_space = gym.spaces.Dict(parts)
+        if place == "method":
+            self.action_masks = lambda: self.observe()[0]["x"]
+
+    def observe(self):
+        mask = np.eye(2, dtype=np.int8)[self.t % 2]
+        own = {"action_masks": mask}
+        return {"x": mask} | (own if self.place == "observation" else {}), (
+            own if self.place == "info" else {}
+        )
+
+    def reset(self, **kwargs):
+        self.t = 0
+        return self.observe()
+
+    def step(self, action):
+        self.t += 1
+        observation, info = self.observe()
+        return observation, 0.0, False, self.t == 3, info
+
+
+@pytest.mark.parametrize("kind", ["numpy-same", "torch-same"])
+@pytest.mark.parametrize("place", ["info", "observation"])
+def test_a_same_step_reset_keeps_a_last_mask_of_another_convention(kind, place, monkeypatch):
+    monkeypatch.setattr(tasks, "Alternates", Alternates, raising=False)
+    rollout, _ = collect(kind, "Alternates", place=place)
+    assert rollout.truncated.any()
+    assert torch.equal(rollout.next_action_mask[:, :, 0], rollout.next_observation[..., -2:] == 1)
+
+
+def test_a_mask_method_is_found_in_the_members_of_an_async_vector_env():
+    source = collector(lambda num_envs: AsyncVectorEnv([partial(Alternates, "method")] * num_envs))
+    with closing(source.envs):
+        rollout = source.collect(3)
+    assert torch.equal(rollout.action_mask[:, :, 0], rollout.observation == 1)
 
 
 @pytest.mark.parametrize(
@@ -271,12 +316,28 @@ def test_a_rollout_on_a_gpu_stays_there():
         ("info", lambda x: None, r"step\(\) must return five values"),
         ("info", lambda x: {"final_obs": x["final_obs"].T}, r"info\['final_obs'\] has shape"),
         ("info", lambda x: x | {"action_mask": torch.ones(4, 2)}, "info has an action_mask now"),
+        ("info", lambda x: {"final_obs": np.full(4, None)}, r"info\['final_obs'\] is a NumPy"),
+        ("info", lambda x: x | {"episode_metrics": torch.ones(4)}, r"info.* is a Tensor, not a"),
+        (
+            "info",
+            lambda x: x | {"episode_metrics": {"a": torch.ones(4), "_a": torch.ones(3) > 0}},
+            r"info\['episode_metrics'\]\['_a'\] has shape \[3\]",
+        ),
     ],
 )
 def test_a_wrong_field_is_named_with_its_env_before_any_work(field, change, message):
     kwargs = {"spoil": lambda env, fields: {field: change(fields[field])}}
     with pytest.raises(InputError, match=f"^Counter: {message}"):
         inspect_env(EnvConfig(id=Counter, num_envs=4, kwargs=kwargs))
+
+
+def test_objectives_that_come_before_envs_are_refused_with_the_right_shape():
+    class Transposed(Counter):
+        reward_space = gym.spaces.Box(0, 1, (2,))
+
+    kwargs = {"spoil": lambda env, fields: {"reward": torch.ones(2, env.num_envs)}}
+    with pytest.raises(InputError, match=r"reward has shape \[2, 4\], not \[4, 2\]"):
+        inspect_env(EnvConfig(id=Transposed, num_envs=4, kwargs=kwargs))
 
 
 class IgnoresMask(CartPoleVectorEnv):
