@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
         result = fitting.run(config, saved)
     except fitting.Interrupted as stop:
         result, args.exit_status = stop.result, stop.code
-        if result.last_checkpoint:
+        if result.last_checkpoint and not stop.is_finished:
             resume = command_line("fit", "--resume", result.last_checkpoint)
             unless = ", unless SLURM requeues the job" if requeue_signals() else ""
             print(f"Stopped and saved. To go on{unless}:\n  {resume}", file=sys.stderr)

@@ -67,11 +67,8 @@ class Attempt:
         self._status: Literal["FINISHED", "FAILED", "KILLED"] = "FAILED"
         self._bookmark: slurm.Bookmark | None = None
         self._origin: Origin | None = None
+        self._resumed_from: Path | None = None
         self._best: Scores | None = None
-
-    @property
-    def _resumed_from(self) -> Path | None:
-        return self._origin.path if self._origin else None
 
     def written(self, name: str) -> str | None:
         """The path of the run's `last.ckpt` or `best.ckpt`, on rank 0."""
@@ -91,14 +88,14 @@ class Attempt:
             with peers.agreeing():
                 if trainer.is_global_zero:
                     self._open(opened)
-            if isinstance(trainer.strategy, RolloutDDP) and not self._is_own_launch:
-                trainer.strategy.store = peers.fresh_store()
-            self._train()
+            store_name = ""
+            if isinstance(trainer.strategy, RolloutDDP):
+                trainer.strategy.store, store_name = peers.fresh_store()
+            self._train(store_name)
             # A launcher may end every rank once one has exited, so they wait for rank 0 here.
             with peers.agreeing():
                 opened.close()
-                is_out_of_time = signals.received in slurm.requeue_signals()
-                if is_out_of_time and self._algorithm.interrupted and trainer.is_global_zero:
+                if signals.received in slurm.requeue_signals() and trainer.is_global_zero:
                     slurm.requeue()
 
     @property
@@ -125,6 +122,7 @@ class Attempt:
             saved, self._origin = resuming.after_requeue(
                 self._bookmark, config, saved, self._origin
             )
+        self._resumed_from = self._origin.path if self._origin else None
         description = resuming.describe(saved)
         if saved:
             resuming.check_same_networks(self._algorithm, saved)
@@ -151,7 +149,7 @@ class Attempt:
         if self._bookmark:
             self._bookmark.write(Identity.read(logger.identity()), folder)
             logger.set_tag("slurm.job_id", slurm.job_id())
-        self._checkpointer.use(folder, self._resumed_from, self._best)
+        self._resumed_from = self._checkpointer.use(folder, self._resumed_from, self._best)
         if config.tracking.episodes_csv:
             table = EpisodeTable(folder, self._first_step, logger)
             opened.callback(table.close)
@@ -161,7 +159,7 @@ class Attempt:
     def _first_step(self) -> int:
         return self._io.resumed[SECTION]["env_steps"] if self._io.resumed else 0
 
-    def _train(self) -> None:
+    def _train(self, store_name: str) -> None:
         config, trainer, algorithm = self._config, self._trainer, self._algorithm
         first_step = self._first_step
         with ExitStack() as stack:
@@ -170,6 +168,7 @@ class Attempt:
                 ranks = other_ranks(
                     trainer.num_devices - 1,
                     self._cluster,
+                    store_name,
                     f"{__package__}.rank",
                     {"config": config.stored, "resume": resume},
                     lambda: self.logger.finish("FAILED"),
@@ -193,11 +192,15 @@ class Attempt:
                 self._status = "KILLED"  # Lightning turned an insistent Ctrl-C into exit status 1
                 raise KeyboardInterrupt from None
             self._status = "KILLED" if algorithm.interrupted else "FINISHED"
-        if algorithm.env_steps == first_step and not (algorithm.finished or algorithm.interrupted):
-            log.warning(
-                "nothing was trained: a callback stopped the run at once, as trainer.max_time does "
-                "when the time before a resume has used it up"
+        if algorithm.env_steps == first_step and not algorithm.interrupted:
+            cause = (
+                f"the run had taken {first_step:,} steps already; raise total_steps to go on"
+                if algorithm.finished
+                else "a callback stopped the run at once, as trainer.max_time does when the time "
+                "before a resume has used it up"
             )
+            if trainer.is_global_zero:
+                log.warning("nothing was trained: %s", cause)
 
 
 def _settings(stored: dict[str, Any]) -> dict[str, str]:

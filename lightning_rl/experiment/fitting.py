@@ -40,11 +40,12 @@ class FitResult:
 
 
 class Interrupted(SystemExit):
-    """A signal stopped the run after saving it. Uncaught, this exits with 128 plus its number."""
+    """A signal came, and the run is saved. Uncaught, this exits with 128 plus its number."""
 
-    def __init__(self, signal_number: int, result: FitResult) -> None:
+    def __init__(self, signal_number: int, result: FitResult, is_finished: bool = False) -> None:
         super().__init__(128 + signal_number)
         self.result = result
+        self.is_finished = is_finished  # the signal came in the last rollout, or after it
 
 
 def fit(
@@ -136,6 +137,6 @@ def run(
         last_checkpoint=attempt.written(LAST),
         fast_path=algorithm.captures.describe(),
     )
-    if algorithm.interrupted and signals.received:
-        raise Interrupted(signals.received, result)
+    if signals.received:
+        raise Interrupted(signals.received, result, is_finished=not algorithm.interrupted)
     return result

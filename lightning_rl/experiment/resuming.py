@@ -17,7 +17,7 @@ from lightning_rl.experiment.saved import SavedRun
 from lightning_rl.nn.policy import Policy
 from lightning_rl.schema import to_plain
 from lightning_rl.tracking.lineage import LAST, Identity
-from lightning_rl.tracking.lookup import checkpoint_of_run
+from lightning_rl.tracking.lookup import NoCheckpointError, checkpoint_of_run
 from lightning_rl.tracking.record import flatten, public
 from lightning_rl.tracking.uri import tracking_uri
 from lightning_rl.training.best import evaluation_scores
@@ -60,7 +60,7 @@ def after_requeue(
     if last is None or last.root != identity.root:  # perhaps it was on the last node's own disk
         path = None
         if identity.run_id:
-            with suppress(InputError):
+            with suppress(NoCheckpointError):
                 path = checkpoint_of_run(identity.run_id, tracking_uri(config.tracking.uri), [LAST])
     if path is None:
         return saved, Origin(identity, saved.path if saved else None)
@@ -86,6 +86,8 @@ def task_has_changed(config: Config, saved: SavedRun) -> bool:
     )
     # A key that nobody gave and the checkpoint lacks is a later release's, at its default.
     keys = before.keys() | (now.keys() & given.keys())
+    if "0" in (before.get("eval.episodes"), now.get("eval.episodes")):  # which gives no scores
+        keys -= {"eval.episodes"}
     return any(before.get(key) != now.get(key) for key in keys if not _SAME_TASK.fullmatch(key))
 
 

@@ -22,8 +22,11 @@ def evaluation_scores(metrics: Mapping[str, float]) -> Scores:
 
 def restore_best(
     folder: Path, run: RunLogger, resumed_from: Path | None, scores: Scores | None
-) -> Scores | None:
-    """Put the checkpoint that had `scores` in `folder`. Gives the scores that are now to beat."""
+) -> tuple[Scores | None, Path | None]:
+    """Put the checkpoint that had `scores` in `folder`.
+
+    Gives the scores that are now to beat, and where `resumed_from` is, as it may be set aside.
+    """
     identity, target = Identity.read(run.identity()), folder / BEST
     found = None
     if scores and resumed_from:
@@ -32,26 +35,28 @@ def restore_best(
     if (holder := Identity.in_file(target)) and found:
         there = Identity.in_file(found)
         if there and holder.key == identity.key and holder.position == there.position:
-            return scores
+            return scores, resumed_from
     if resumed_from and not (found or holder) and (stored := run.fetch_best(identity.run_id)):
         copy_whole(stored, target)  # to be set aside, since the next best replaces it in the store
         holder = Identity.in_file(target)
     is_relative = found and holder and holder.root == identity.root
     is_outdone = is_relative and holder and identity.has_reached(holder.position)
     if target.exists() and not is_outdone:
+        is_resumed = resumed_from is not None and resumed_from.resolve() == target.resolve()
         kept = set_aside(target)
+        resumed_from = kept if is_resumed else resumed_from
         if holder and holder.key == identity.key:
             run.log_file(kept, "checkpoints")
     if found is None:
-        return scores if run.is_cut_off else None  # the store may have it
+        return scores if run.is_cut_off else None, resumed_from  # the store may have it
     try:
         checkpoint = read_checkpoint(found, lazily=True)
     except InputError:
-        return None
+        return None, resumed_from
     history = Identity.of(checkpoint[SECTION]).history
     checkpoint[SECTION]["run"] = asdict(replace(identity, history=history))
     write_checkpoint(checkpoint, target)
-    return scores
+    return scores, resumed_from
 
 
 def _candidates(

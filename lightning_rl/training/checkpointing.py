@@ -74,11 +74,15 @@ class Checkpointer(pl.callbacks.Checkpoint):
         self._saved_at: tuple[int, int] | None = None
         self._clock = time.monotonic()
 
-    def use(self, folder: Path, resumed_from: Path | None, best: Scores | None) -> None:
-        """Write in `folder`, bringing along the checkpoint that had the `best` scores."""
+    def use(self, folder: Path, resumed_from: Path | None, best: Scores | None) -> Path | None:
+        """Write in `folder`, bringing along the checkpoint that had the `best` scores.
+
+        Gives the place of `resumed_from` after that.
+        """
         self.folder = folder
-        self._best = restore_best(folder, self._run, resumed_from, best)
+        self._best, resumed_from = restore_best(folder, self._run, resumed_from, best)
         self._is_best_unsent = (folder / BEST).exists()
+        return resumed_from
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
         # Lightning has just added a SIGTERM handler whose broadcast can deadlock the ranks.
@@ -117,6 +121,9 @@ class Checkpointer(pl.callbacks.Checkpoint):
             self._save_evaluated(trainer, module)  # all that this attempt had left to do
         elif self._saved_at != (module.env_steps, module.evaluated_at):
             self._save(trainer, module)
+        # One that came too late to stop this run must still stop the script, on every rank.
+        (stop_signal,) = module.ranks.largest(self._signals.received or 0)
+        self._signals.received = stop_signal or self._signals.received
 
     def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:
         """After an env's failure, or a signal that it outstayed, save the last whole update."""

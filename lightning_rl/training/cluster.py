@@ -17,7 +17,7 @@ from pytorch_lightning.plugins.environments import (
 from lightning_rl.errors import SettingError
 from lightning_rl.training import slurm
 
-OWN_RANK = "LIGHTNING_RL_OWN_RANK"  # set in the ranks that `fit` starts
+OWN_RANK = "LIGHTNING_RL_OWN_RANK"  # in the ranks that `fit` starts: the name of their store
 _RENDEZVOUS = {"MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE"}
 
 

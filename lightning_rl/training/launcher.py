@@ -27,7 +27,12 @@ _SECONDS_TO_EXIT = 30.0
 
 @contextlib.contextmanager
 def other_ranks(
-    count: int, cluster: ClusterEnvironment, module: str, job: Any, on_abort: Callable[[], None]
+    count: int,
+    cluster: ClusterEnvironment,
+    store_name: str,
+    module: str,
+    job: Any,
+    on_abort: Callable[[], None],
 ) -> Iterator[Callable[[int], None]]:
     """Run `python -m module` as local ranks 1 to `count`; each gets `job` from `receive_job`.
 
@@ -35,7 +40,7 @@ def other_ranks(
     Gives a function that sends the ranks a signal.
     """
     shared = {
-        OWN_RANK: "1",
+        OWN_RANK: store_name,
         "MASTER_ADDR": cluster.main_address,
         "MASTER_PORT": str(cluster.main_port),
         "PYTHONPATH": os.pathsep.join(path or os.curdir for path in sys.path),

@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import json
 import os
+import uuid
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any, Self
@@ -16,6 +17,7 @@ from pytorch_lightning.plugins.environments import ClusterEnvironment
 
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.training.cluster import (
+    OWN_RANK,
     OwnLaunch,
     WrongLayout,
     external_launcher,
@@ -27,8 +29,7 @@ _SECONDS_FOR_BAD_NEWS = 20.0
 
 # A launcher's port is the same for every `fit` of a script, so its store is opened once, and each
 # use takes keys of its own. A second process group that found the first one's keys would hang.
-_stores: dict[tuple[str, int], Any] = {}
-_uses = itertools.count()
+_stores: dict[tuple[str, int], tuple[Any, Iterator[int]]] = {}
 
 
 class Peers:
@@ -36,7 +37,7 @@ class Peers:
 
     def __init__(self, cluster: ClusterEnvironment, index: int, size: int) -> None:
         self._cluster, self._index, self._size = cluster, index, size
-        self._stores = {} if isinstance(cluster, OwnLaunch) else _stores
+        self._stores = _stores if size > 1 else {}
 
     @classmethod
     def of(cls, cluster: ClusterEnvironment, nodes: int) -> Self:
@@ -44,16 +45,23 @@ class Peers:
             return cls(cluster, cluster.global_rank(), cluster.world_size())
         return cls(cluster, cluster.node_rank(), 1 if cluster.local_rank() else nodes)
 
-    def fresh_store(self, seconds: float = _SECONDS_TO_MEET) -> Any:
-        """An empty key-value store, shared by the peers if each asks for it in the same order."""
+    def fresh_store(self, seconds: float = _SECONDS_TO_MEET) -> tuple[Any, str]:
+        """An empty key-value store and its name, shared if each peer asks in the same order.
+
+        A rank that `fit` started is given the name, and joins the store of its parent.
+        """
         place = address, port = self._cluster.main_address, self._cluster.main_port
+        timeout = timedelta(seconds=seconds)
+        if name := os.environ.get(OWN_RANK):
+            return dist.PrefixStore(name, dist.TCPStore(address, port, timeout=timeout)), name
         if place not in self._stores:
             os.environ.update(MASTER_ADDR=address, MASTER_PORT=str(port))
-            timeout = timedelta(seconds=seconds)
             meeting = dist.rendezvous("env://", self._index, self._size, timeout=timeout)
-            self._stores[place] = next(meeting)[0]
+            self._stores[place] = next(meeting)[0], itertools.count()
+        store, uses = self._stores[place]
         restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)
-        return dist.PrefixStore(f"lightning_rl/{restarts}/{next(_uses)}", self._stores[place])
+        name = f"lightning_rl/{restarts}/{next(uses) if self._size > 1 else uuid.uuid4().hex}"
+        return dist.PrefixStore(name, store), name
 
     @contextlib.contextmanager
     def agreeing(self) -> Iterator[dict[str, str]]:
@@ -88,7 +96,7 @@ class Peers:
             return [report]
         keys, timeout = [str(index) for index in range(self._size)], timedelta(seconds=seconds)
         try:
-            store = self.fresh_store(seconds)
+            store, _ = self.fresh_store(seconds)
             store.set(keys[self._index], json.dumps(report))
             store.wait(keys, timeout)
             reports = [json.loads(store.get(key)) for key in keys]

@@ -96,6 +96,8 @@ def _is_worth_a_gpu(algorithm: Algorithm) -> bool:
 
 def count_devices(arguments: dict[str, Any]) -> int:
     """On each node, as Lightning reads `auto`, `-1`, `[2]` and the like."""
+    if type(devices := arguments["devices"]) is int and devices > 0:
+        return devices
     chosen = {name: arguments[name] for name in ("accelerator", "devices")}
     return _trainer(**chosen, barebones=True, plugins=[OwnLaunch()]).num_devices
 

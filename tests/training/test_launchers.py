@@ -1,5 +1,6 @@
 """Ranks that a launcher started, with that launcher's variables and a stand-in for scontrol."""
 
+import gc
 import os
 import shutil
 import signal
@@ -117,6 +118,27 @@ def test_each_fit_of_a_requeued_job_finds_its_own_run(in_one_task, requeued):
     assert [run.info.status for run in training_runs()] == ["FINISHED"] * 3
 
 
+@pytest.mark.parametrize(("tasks", "number"), [(1, signal.SIGTERM), (2, signal.SIGUSR1)])
+def test_a_signal_in_the_last_rollout_lets_the_run_finish_and_stops_the_script(
+    tasks, number, requeued
+):
+    configs = [QUIET, SMALL, {"trainer": {"devices": tasks}, "tracking": {"enabled": True}}]
+    ranks = launch(tasks, lambda rank: status_and_result(configs, Signal(number, 180)), srun)
+    assert [(status, result.env_steps) for status, result in ranks] == [(128 + number, 200)] * tasks
+    assert [run.info.status for run in training_runs()] == ["FINISHED"]
+    assert requeued() == ["requeue 7"] * (number == signal.SIGUSR1)
+
+
+def test_a_requeued_job_that_cannot_ask_the_store_does_not_start_again(in_one_task):
+    in_one_task()
+    config = SMALL | {"tracking": {"enabled": True}, "checkpoint": {"dir": "own-disk"}}
+    train(config, stop_at=40)
+    shutil.rmtree("own-disk")
+    Path("mlflow.db").write_text("no database")
+    in_one_task(SLURM_RESTART_COUNT=1)
+    assert "cannot get the checkpoint of run" in refusal(config)
+
+
 def test_a_job_that_died_before_it_saved_starts_again_in_the_same_run(in_one_task):
     class Crash(pl.Callback):
         def on_train_start(self, trainer, algorithm):
@@ -195,6 +217,7 @@ def test_what_one_rank_refuses_all_refuse_and_the_script_can_fit_again(launcher,
         train(SMALL, seed=0, algorithm={"lr": 0.1 + seed}, checkpoint={"dir": name}, stop_at=0)
 
     def one_rank(rank):
+        gc.disable()  # so that whatever a fit leaves behind is still there in the next
         messages = [
             refusal(layout, resume="ab"[rank]),
             refusal(layout, resume="a") if rank else refusal(SMALL, layout),

@@ -12,6 +12,7 @@ from lightning_rl.data.checkpoint import SECTION, read_checkpoint, write_checkpo
 from lightning_rl.experiment.comparison.runs import read_runs
 from lightning_rl.tracking import open_client, record
 from tests.support.commands import Command, command
+from tests.support.processes import Child
 from tests.support.runs import train
 from tests.support.stores import contents, section, training_runs
 
@@ -220,3 +221,24 @@ def test_a_rank_that_fails_after_training_fails_the_run():
     callback = "trainer.callbacks=[{class_path: 'tests.training.test_run_folder:FailsLate'}]"
     short = ["total_steps=40", "tracking.enabled=false", "trainer.devices=2"]
     assert command(*ENDLESS, *short, callback).status == 1
+
+
+def test_the_best_is_kept_by_a_resume_that_does_not_evaluate():
+    first = train(SMALL, TRACKED, stop_at=100).result
+    old = Path(first.best_checkpoint).read_bytes()
+    resumed = train(resume=first.last_checkpoint, eval={"episodes": 0}).result
+    assert Path(resumed.best_checkpoint).read_bytes() == old
+
+
+def test_ranks_that_fit_starts_find_a_resumed_best_that_was_set_aside():
+    first = train(SMALL, eval={"episodes": 1, "every_steps": 200}, trainer={"devices": 1}).result
+    changes = {"eval": {"episodes": 2}, "total_steps": 240, "trainer": {"devices": 2}}
+    best = first.best_checkpoint
+    resumed = Child(lambda: train(changes, resume=best).result).result()
+    assert (resumed.env_steps, resumed.best_checkpoint) == (240, best)
+    assert section(Path(best).with_name("best-v1.ckpt"))["env_steps"] == 200
+
+
+def test_resuming_a_finished_run_says_how_to_go_on(caplog):
+    train(resume=train(SMALL).result.last_checkpoint)
+    assert "had taken 200 steps already; raise total_steps" in caplog.text

@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from lightning_rl.cli import main
@@ -115,7 +116,7 @@ def test_a_two_task_job_preempted_twice_ends_as_an_undisturbed_one_and_affects_n
 def test_a_six_run_sweep_survives_its_own_death_and_that_of_its_jobs(capfd, monkeypatch):
     monkeypatch.setattr(jobs, "POLL_SECONDS", 1)
     sweep = ["sweep", "-c", "my.yaml", "--seeds", "0-2", "--grid", "algorithm.lr=0.1,0.2"]
-    sweep += ["total_steps=200", "--json"]
+    sweep += ["--json"]
     on_slurm = [*sweep, "--launcher", "slurm", "--jobs", "2"]
     assert main([*on_slurm, "--sbatch", "partition=absent"]) == 2
     assert "invalid partition" in capfd.readouterr().err.lower()
@@ -128,9 +129,10 @@ def test_a_six_run_sweep_survives_its_own_death_and_that_of_its_jobs(capfd, monk
     assert main(sweep) == 2
     assert "add --launcher slurm" in capfd.readouterr().err
     # The first requeues itself, as before its time limit. The sweep must submit the other again.
-    for task, number in zip(held(0), (signal.SIGUSR2, signal.SIGTERM), strict=True):
+    tasks = held(0)
+    for task, number in zip(tasks, (signal.SIGUSR2, signal.SIGTERM), strict=True):
         os.kill(task, number)
-    wait_until(lambda: [x.info.status for x in training_runs()[:2]] == ["KILLED"] * 2)
+    wait_until(lambda: not any(map(psutil.pid_exists, tasks)))
     Path("hold-0").unlink()
 
     assert main(on_slurm) == 0

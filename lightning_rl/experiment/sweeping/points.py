@@ -150,7 +150,7 @@ def train(
     try:
         result = fit(config, resume=resume, callbacks=pruners)
     except Interrupted as stop:
-        result, status = stop.result, "stopped"
+        result, status = stop.result, "finished" if stop.is_finished else "stopped"
     return Outcome(
         status="pruned" if any(pruner.pruned for pruner in pruners) else status,
         run_id=result.run_id,
