@@ -50,6 +50,7 @@ QUICK = (
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("slurm"))  # which wait for minutes
     for item in items:
         if any(part in item.nodeid for part in QUICK):
             item.add_marker("quick")

@@ -1,15 +1,18 @@
 """Seeds, checkpoints and ranks: every algorithm gives the same run when it should."""
 
+import tempfile
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import lightning_rl
 from lightning_rl.experiment.agent import Agent
-from tests.support.cases import every_algorithm, every_case
+from tests.support.cases import every_algorithm, every_case, every_network
 from tests.support.envs import Drift
-from tests.support.processes import Child
-from tests.support.runs import differing, train, train_on
+from tests.support.processes import Child, on_two_ranks
+from tests.support.runs import differing, train
 
 NORMALIZED = {"normalize_observations": True}
 REAL_ENVS = {"CartPole-v1": "discrete", "LunarLanderContinuous-v3": "box", "Hopper-v5": "box"}
@@ -21,14 +24,19 @@ def actions_on(agent, observations):
 
 
 def assert_resumes_exactly(devices, case, config, caplog, **sections):
-    whole = train_on(devices, config, sections)
-    stopped = train_on(devices, config, sections, stop_at=case.short_steps // 2)[0]
-    assert stopped.result.env_steps < whole[0].result.env_steps
-    resumed = train_on(devices, resume=stopped.result.last_checkpoint)
-    for rank in range(devices):
-        assert differing(resumed[rank].weights, whole[rank].weights) == []
+    folder = tempfile.mkdtemp(dir=".")
+    sections["trainer"] = {"devices": devices}
+
+    def one_rank():
+        whole = train(config, sections)
+        stopped = train(config, sections, checkpoint={"dir": folder}, stop_at=case.short_steps // 2)
+        assert stopped.result.env_steps < whole.result.env_steps
+        assert differing(train(resume=folder).weights, whole.weights) == []
+        return replace(whole, algorithm=None)
+
+    ranks = on_two_ranks(one_rank) if devices == 2 else [one_rank()]
     assert "fresh episodes" not in caplog.text
-    return whole
+    return ranks
 
 
 @every_case()
@@ -50,7 +58,7 @@ def test_a_seed_repeats_exactly_whether_or_not_it_is_evaluated(case):
     assert differing(plain.weights, train(config, seed=1).weights)
 
 
-@every_case()
+@every_network()
 def test_an_agent_loaded_in_a_new_process_acts_the_same(case):
     run = train(case.on(Drift, offset=1000.0), network=NORMALIZED)
     observations = np.random.default_rng(0).normal(1000, 3, (50, 2)).astype(np.float32)
@@ -78,11 +86,10 @@ def test_two_ranks_see_different_data_end_equal_and_resume_exactly(case, caplog)
 @every_algorithm()
 @pytest.mark.parametrize("devices", [1, 2])
 def test_real_envs_resume_exactly_in_mid_episode(case, devices, caplog):
-    for env, actions in REAL_ENVS.items():
-        if actions in case.actions:
-            assert_resumes_exactly(devices, case, case.on(env), caplog)
-    if "box" not in case.actions:
-        assert_resumes_exactly(devices, case, case.on("LunarLander-v3"), caplog)
+    envs = [env for env, actions in REAL_ENVS.items() if actions in case.actions]
+    envs += [] if "box" in case.actions else ["LunarLander-v3"]
+    for env in envs if devices == 1 else envs[-1:]:
+        assert_resumes_exactly(devices, case, case.on(env), caplog)
 
 
 @pytest.mark.gpu

@@ -77,3 +77,13 @@ def every_case(keep=lambda case: True):
 def every_algorithm(keep=lambda case: True):
     """As `every_case`, without the variants."""
     return every_case(lambda case: not case.is_variant and keep(case))
+
+
+def every_network():
+    """As `every_case`, less the federations whose clients have the very network of another case."""
+
+    def is_new(case):
+        federation = case.config["algorithm"].get("federation")
+        return federation is None or "personal" in federation
+
+    return every_case(is_new)

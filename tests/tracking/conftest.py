@@ -93,6 +93,8 @@ class Line:
                 near = self._listener.accept()[0]
                 far = socket.create_connection(("127.0.0.1", self._port))
                 self._sockets += [near, far]
+                for end in (near, far):  # or each request waits 40 ms for an acknowledgement
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for ends in ((near, far, ("down",)), (far, near, ("down", "deaf"))):
                     threading.Thread(target=self._relay, args=ends, daemon=True).start()
 

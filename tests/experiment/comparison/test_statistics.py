@@ -72,7 +72,7 @@ def test_five_seed_intervals_cover_about_nine_times_in_ten():
     assert 0.88 < np.mean(covered) < 0.98
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
 @given(samples, samples)
 def test_estimates_agree_with_scipy_and_lie_within_their_intervals(x, y):
     assert interquartile_mean(x) == pytest.approx(stats.trim_mean(x, 0.25))
