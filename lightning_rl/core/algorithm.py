@@ -2,39 +2,28 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-import torch
-
 from lightning_rl.core import scale
+from lightning_rl.core.collecting import Collecting
 from lightning_rl.core.evaluation import EvalConfig, Evaluator, evaluation_interface
-from lightning_rl.core.learner import Learner
 from lightning_rl.core.loading import constructor_arguments
-from lightning_rl.core.normalization import (
-    warn_of_missed_rewards,
-)
-from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.resumable import LocalState
 from lightning_rl.core.streams import seeded_globals
-from lightning_rl.core.training_envs import TrainingEnvs
 from lightning_rl.data.checkpoint import FORMAT_VERSION, SECTION, read_checkpoint
-from lightning_rl.data.collector import Collector
-from lightning_rl.data.episodes import Episode, Episodes, evaluation_statistics, training_statistics
-from lightning_rl.data.memory import check_fits_in_memory, shared_by
-from lightning_rl.data.rollout import Rollout
-from lightning_rl.envs.attributes import value_at
+from lightning_rl.data.episodes import evaluation_statistics
+from lightning_rl.data.memory import shared_by
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
 from lightning_rl.envs.rewards import summed
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.spaces import space_to_plain
-from lightning_rl.envs.vectorize import check_trainable, make_training_envs
+from lightning_rl.envs.vectorize import check_trainable
 from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.neurons import check_kernels
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
 
@@ -49,7 +38,7 @@ class _Budget:
     fast_path: bool
 
 
-class Algorithm(Learner):
+class Algorithm(Collecting):
     """Gives each rank its envs and random streams, evaluates the policy, and resumes exactly.
 
     A subclass has a `Settings` dataclass, with `rollout_steps` unless it overrides collection.
@@ -100,10 +89,9 @@ class Algorithm(Learner):
         env = env if isinstance(env, EnvConfig | Mapping) else {"id": env}
         self.env: EnvConfig = self._section(EnvConfig, "env", env)
         self.eval_config = evaluation
-        self.collectors: list[Collector] = []
-        self.episode_listeners: list[Callable[[int, str, Episodes], None]] = []
+        self.collectors, self.episode_listeners = [], []
         self._prepare_learning(budget.fast_path)
-        self._doubts_rewards = False  # `auto` left them alone, and no warning has been given
+        self._doubts_rewards = False
         self._is_new_run = False  # from weights that an earlier run left
         self._resumed: dict[str, Any] = {}
         self._open_envs = ExitStack()
@@ -143,22 +131,6 @@ class Algorithm(Learner):
         space = self.interface.critic_space
         return {} if space is None else {"critic_space": space_to_plain(space)}
 
-    def check(self, ranks: Ranks) -> None:
-        """Refuse, before any work, counts that these ranks cannot split or memory cannot hold."""
-        num_envs = ranks.share("env.num_envs", self.env.num_envs)
-        own = self.policy.critic_input
-        codecs = [self.policy.observations, *([own.codec] if own else [])]
-        # Two observations a step, in the rollout and again in its minibatches.
-        step_bytes = sum(4 * codec.size * codec.dtype().itemsize for codec in codecs)
-        step_bytes += 16 * self.policy.state_size + 64
-        steps = self.settings.rollout_steps * num_envs
-        check_fits_in_memory("algorithm.rollout_steps", "one rollout", steps * step_bytes)
-
-    def scale_warnings(self, rollout: int) -> Iterator[str]:
-        """What is amiss in the settings, given many envs and this many steps in a `rollout`."""
-        yield from scale.about_envs(self.env, self.interface)
-        yield from scale.about_evaluation(self._eval_every_steps, rollout, self.total_steps)
-
     def _warn(self) -> None:
         name, interface = self.env.name, self.interface
         if interface.critic_space is not None and self.policy.critic_input is None:
@@ -173,76 +145,6 @@ class Algorithm(Learner):
             for warning in self.scale_warnings(self.fewest_steps_per_rollout()):
                 logger.warning("with env.num_envs=%d, %s", self.env.num_envs, warning)
 
-    def start(self) -> None:
-        """Make this rank's own parts, each through `self.local` so that it is checkpointed."""
-        count = self.ranks.share("env.num_envs", self.env.num_envs)
-        first = self.ranks.index * count
-        self.add_collector("collector", self.env, self.policy, range(first, first + count))
-
-    def add_collector(self, name: str, env: EnvConfig, policy: Policy, indices: range) -> Collector:
-        """A collector over new envs with these global indices; saved, reported and closed."""
-        interface, seed = self.interface, derive_seed(self.local.seed, "envs")
-        if self.policy.critic_input is None:
-            interface = dataclasses.replace(interface, critic_space=None)
-        envs = make_training_envs(
-            env,
-            interface,
-            len(indices),
-            torch.device(self.ranks.device),
-            derive_seed(seed, "building", indices[0]),
-            self.local.saved(name),
-        )
-        self._open_envs.enter_context(closing(envs))
-        if env.schedule:
-            envs.set_step(self.run_steps)
-        generator = self.local.generator(f"{name}/actions")
-        collector = Collector(
-            envs, policy, seed=seed, indices=indices, name=env.name, generator=generator
-        )
-        collector.act = self.captures.new(Policy.act, is_update=False)
-        self.collectors.append(collector)
-        return self.local.keep(name, collector)
-
-    @property
-    def run_steps(self) -> int:
-        """The steps that `env.schedule` follows."""
-        return self.env_steps
-
-    @property
-    def training_envs(self) -> TrainingEnvs:
-        """For a callback: `call`, `get_attr` and `set_attr` on this rank's training envs."""
-        return TrainingEnvs(self.collectors)
-
-    def follow_env_schedule(self) -> None:
-        for collector in self.collectors:
-            collector.envs.set_step(self.run_steps)
-
-    def _next_rollout(self) -> Any:
-        if self.env.schedule:
-            self.follow_env_schedule()
-            for name, points in self.env.schedule.items():
-                self.metrics.add(f"schedule/env/{name}", value_at(points, self.env_steps))
-        return super()._next_rollout()
-
-    def collect(self) -> Any:
-        return self.collectors[0].collect(self.settings.rollout_steps)
-
-    def fewest_steps_per_rollout(self) -> int:
-        return self.settings.rollout_steps * self.env.num_envs
-
-    def update_normalizer(self, rollout: Rollout) -> None:
-        """Show the policy's normaliser, if it has one, every rank's observations."""
-        for field, normalizer in self.policy.normalizers().items():
-            if (shown := getattr(rollout, field)) is not None:
-                normalizer.update(shown.flatten(0, 1).flatten(1), self.ranks.sum, rollout.valid)
-
-    def take_training_statistics(self) -> dict[str, float]:
-        own = Episodes.join(collector.take_episodes() for collector in self.collectors)
-        statistics = training_statistics(self.from_all_ranks(own))
-        if self._doubts_rewards and statistics and self.ranks.index == 0:
-            self._doubts_rewards = not warn_of_missed_rewards(statistics, self.settings)
-        return statistics
-
     def evaluate(self) -> dict[str, float]:
         numbers = range(self.ranks.index, self.eval_config.episodes, self.ranks.size)
         seed = self.eval_config.episode_seed(self.seed, "evaluation")
@@ -251,15 +153,6 @@ class Algorithm(Learner):
             if self.interface.is_single_instance and self.trainer.state.fn == "fit":
                 self.collectors[0].restart()  # those episodes were played on its env
         return evaluation_statistics(self.from_all_ranks(own))
-
-    def from_all_ranks(self, episodes: Sequence[Episode]) -> Episodes:
-        return self.announce(Episodes.join(self.ranks.gather(episodes)))
-
-    def announce(self, episodes: Episodes) -> Episodes:
-        """Show the listeners every rank's episodes, with the step and `train` or `eval`."""
-        for listener in self.episode_listeners:
-            listener(self.env_steps, "train" if self.trainer.training else "eval", episodes)
-        return episodes
 
     def is_better(self, new: dict[str, float], best: dict[str, float]) -> bool:
         """Whether the `new` evaluation replaces the `best` so far; a tie goes to the newer."""
