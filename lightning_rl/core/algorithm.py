@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from lightning_rl.core import scale
 from lightning_rl.core.collecting import Collecting
 from lightning_rl.core.evaluation import EvalConfig, Evaluator, evaluation_interface
@@ -141,6 +143,11 @@ class Algorithm(Collecting):
             logger.warning(
                 "%s allows one instance, so it is evaluated only when training ends", name
             )
+        for key, points in self.env.schedule.items():
+            if not np.array_equal(self.env.kwargs.get(key, points[0][1]), points[0][1]):
+                logger.warning(
+                    "env.schedule overwrites env.kwargs.%s; env.schedule.%s=[] would not", key, key
+                )
         if self.collectors and self.env.num_envs >= scale.MANY_ENVS:
             for warning in self.scale_warnings(self.fewest_steps_per_rollout()):
                 logger.warning("with env.num_envs=%d, %s", self.env.num_envs, warning)
@@ -192,7 +199,7 @@ class Algorithm(Collecting):
             self._warn()
             for key, value in self._decision_tags().items():
                 self._set_tag(key, value)
-            self._doubts_rewards = self._asked_rewards == "auto" and not self.normalization.rewards
+            self._doubts_rewards = self._leaves_rewards_unmeasured()
         super().on_train_start()
 
     def start_parts(self, seed: int, saved: dict[str, Any] | None, is_resumed: bool) -> None:

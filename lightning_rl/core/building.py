@@ -11,6 +11,7 @@ from lightning_rl.core.normalization import (
     RandomPlay,
     decide_observations,
     decide_rewards,
+    has_chosen_units,
 )
 from lightning_rl.core.streams import seeded_globals
 from lightning_rl.data.checkpoint import SECTION
@@ -66,13 +67,16 @@ class NetworkBuilder(EnvStepModule):
             for field, normalizer in self.policy.normalizers().items():
                 normalizer.update(sample[field])
 
-    def adopt_decisions(self, checkpoint: dict[str, Any]) -> None:
+    def adopt_decisions(self, checkpoint: dict[str, Any], is_new_run: bool = False) -> None:
         """Settle `auto` as the run of `checkpoint` did, whatever the env now looks like."""
         saved = Normalization.of(checkpoint[SECTION], checkpoint["state_dict"])
         own, asked = self.normalization, self._asked_network
         if asked.normalize_observations != "auto" or asked.input_range:
             saved = replace(saved, observations=own.observations)
-        if self._asked_rewards != "auto" and saved.rewards != own.rewards:
+        is_chosen = self._asked_rewards != "auto" or (
+            is_new_run and has_chosen_units(self.settings)
+        )
+        if is_chosen and saved.rewards != own.rewards:
             saved = replace(own, observations=saved.observations)
         self.normalization = saved
         encoder = checkpoint[SECTION]["policy"]["network"].get("encoder")
@@ -94,8 +98,17 @@ class NetworkBuilder(EnvStepModule):
         rewards = {"normalize_rewards": self._asked_rewards} if self.measures_rewards_when else {}
         return replace(self.network, **keys), replace(self.settings, **rewards)
 
+    def _leaves_rewards_unmeasured(self) -> bool:
+        """Whether they stay in the env's units on the strength of random play alone."""
+        found = self.normalization
+        if self._asked_rewards not in self.measures_rewards_when or has_chosen_units(self.settings):
+            return False
+        return not (found.rewards and found.was_paid)
+
     def _decision_tags(self) -> dict[str, str]:
         decided = {"network.normalize_observations": self.normalization.observations}
         if self.measures_rewards_when:
             decided["algorithm.normalize_rewards"] = self.normalization.rewards
+        if self.interface.is_batched:
+            decided["env.is_vector"] = True
         return {f"decided.{key}": str(value).lower() for key, value in decided.items()}

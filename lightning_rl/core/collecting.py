@@ -116,7 +116,7 @@ class Collecting(Learner):
         own = Episodes.join(collector.take_episodes() for collector in self.collectors)
         statistics = training_statistics(self.from_all_ranks(own))
         if self._doubts_rewards and statistics and self.ranks.index == 0:
-            self._doubts_rewards = not warn_of_missed_rewards(statistics, self.settings)
+            self._doubts_rewards = not warn_of_missed_rewards(statistics, self.normalization)
         return statistics
 
     def from_all_ranks(self, episodes: Sequence[Episode]) -> Episodes:

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from lightning_rl.core.streams import seeded_globals
@@ -20,7 +21,7 @@ from lightning_rl.envs.vectorize import make_evaluation_envs
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.nn.policy import Policy
 from lightning_rl.plugins import Plugin
-from lightning_rl.schema import NonNegative, NonNegativeInt, PositiveInt
+from lightning_rl.schema import NonNegative, NonNegativeInt, PositiveInt, to_plain
 from lightning_rl.schema.convert import ARGUMENTS
 
 logger = logging.getLogger(__name__)
@@ -77,9 +78,34 @@ def evaluation_interface(env: EnvConfig, trained: EnvInterface, config: EvalConf
         )
     own = config.env_config(env)
     try:
-        return as_trained_on(inspect_env(own), trained.observation_space, trained.action_space)
+        interface = inspect_env(own)
+        check_arguments_outlast_schedule(env, own, interface)
+        return as_trained_on(interface, trained.observation_space, trained.action_space)
     except InputError as error:
         raise SettingError("eval.env", f"eval.env: {error}") from None
+
+
+def check_arguments_outlast_schedule(
+    old: EnvConfig, new: EnvConfig, interface: EnvInterface
+) -> None:
+    """Refuse `new` arguments that set an attribute, which the `old` schedule would set back."""
+    names = [name for name, points in new.schedule.items() if old.schedule.get(name) == points]
+    if not names or to_plain(old.kwargs) == to_plain(new.kwargs):
+        return
+
+    def as_built(config: EnvConfig) -> list[Any]:
+        with seeded_globals(0):
+            envs = make_evaluation_envs(config.unscheduled(names), interface, 1, None, 0)
+        with closing(envs):
+            return [envs.call(name, (), {})[0] for name in names]
+
+    before = as_built(dataclasses.replace(new, kwargs=old.kwargs))
+    for name, was, value in zip(names, before, as_built(new), strict=True):
+        if not np.array_equal(was, value):
+            raise InputError(
+                f"these kwargs make '{name}' {value}, and env.schedule would overwrite that; add "
+                f"schedule.{name}=[] beside them"
+            )
 
 
 class Evaluator:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 _ENVS, _STEPS_AT_ONCE = 4, 8
 _STEPS_TO_DECIDE, _STEPS_TO_MEASURE = 32, 256  # the most, of each env
 _FEWEST_STEPS, _ENOUGH_EPISODES = 16, 2  # of each env, on average
-_LARGEST_MISSED_REWARD = 30
+_LARGEST_MISSED_REWARD, _LARGEST_MISSED_RETURN = 30, 1000
 _SEED = 0  # not the run's, so that all the seeds of a config decide alike
 
 
@@ -39,6 +39,7 @@ class Normalization:
     rewards: bool = False
     baseline: float = 0.0
     spread: float = 1.0
+    was_paid: bool = field(default=True, compare=False)  # random play earned something to go by
 
     @classmethod
     def of(cls, section: Mapping[str, Any], state_dict: Mapping[str, Any]) -> "Normalization":
@@ -89,7 +90,7 @@ class RandomPlay:
         except (Exception, SystemExit) as error:  # it may be rare, and training may never meet it
             logger.warning("%s raised %r under random actions", interface.name, error)
 
-    def take(self, field: str, steps: int) -> Tensor:
+    def take(self, name: str, steps: int) -> Tensor:
         """A field of all steps so far, after playing on to `steps` unless enough has been seen."""
         while (
             len(self._rollouts) * _STEPS_AT_ONCE < steps
@@ -97,7 +98,7 @@ class RandomPlay:
             and (rollout := next(self._source, None))
         ):
             self._rollouts.append(rollout)
-        rows = [one.flatten(getattr(one, field)) for one in self._rollouts]
+        rows = [one.flatten(getattr(one, name)) for one in self._rollouts]
         return torch.cat(rows).double() if rows else torch.zeros(0)
 
     def _has_seen_enough(self) -> bool:
@@ -118,12 +119,12 @@ def decide_observations(
         "observation": interface.observation_space,
         "critic_observation": interface.critic_space,
     }
-    codecs = {field: ObservationCodec(space) for field, space in shown.items() if space is not None}
-    parts = [(field, part) for field, codec in codecs.items() for part in codec.parts]
+    codecs = {name: ObservationCodec(space) for name, space in shown.items() if space is not None}
+    parts = [(name, part) for name, codec in codecs.items() for part in codec.parts]
     if network.input_range or not any(part.has_units for _, part in parts):
         return False, {}
     rows = {x: play.take(x, _STEPS_TO_DECIDE).reshape(-1, codecs[x].size) for x in codecs}
-    raw = [part for field, part in parts if _is_raw(part, rows[field][:, part.columns])]
+    raw = [part for name, part in parts if _is_raw(part, rows[name][:, part.columns])]
     if not raw:
         return False, {}
     if isinstance(network.encoder, Plugin) and not takes_dict(network):  # it may count on raw units
@@ -153,16 +154,17 @@ def _is_raw(part: Part, rows: Tensor) -> bool:
 def decide_rewards(found: Normalization, settings: Any, play: RandomPlay) -> Normalization:
     """`found`, with the baseline and spread of the rewards unless `auto` leaves them alone."""
     if settings.normalize_rewards == "auto":
-        if _has_chosen_units(settings):
+        if has_chosen_units(settings):
             return found
         reward = play.take("reward", _STEPS_TO_DECIDE)
-        if not _are_raw(reward if reward.any() else play.take("reward", _STEPS_TO_MEASURE)):
-            return found
+        reward = reward if reward.any() else play.take("reward", _STEPS_TO_MEASURE)
+        if not _are_raw(reward):
+            return replace(found, was_paid=bool(reward.any()))
     reward, terminated = (play.take(x, _STEPS_TO_MEASURE) for x in ("reward", "terminated"))
     if settings.reward_clip:
         reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
     if not reward.any():
-        return replace(found, rewards=True)
+        return replace(found, rewards=True, was_paid=False)
     # The one value for all states at which TD errors average zero, and the size of those errors.
     lost = 1 - settings.gamma * (1 - terminated)
     baseline = float(reward.mean() / lost.mean()) if lost.any() else 0.0
@@ -171,19 +173,21 @@ def decide_rewards(found: Normalization, settings: Any, play: RandomPlay) -> Nor
     return replace(found, rewards=True, baseline=baseline, spread=spread)
 
 
-def _has_chosen_units(settings: Any) -> bool:
+def has_chosen_units(settings: Any) -> bool:
     return settings.reward_scale != 1 or settings.reward_clip is not None
 
 
-def warn_of_missed_rewards(statistics: dict[str, float], settings: Any) -> bool:
-    """Warn, and say so, if training earns far more in a step than random play did."""
-    each = abs(statistics["return"]) / statistics["length"]
-    if each < _LARGEST_MISSED_REWARD or _has_chosen_units(settings):
+def warn_of_missed_rewards(statistics: dict[str, float], found: Normalization) -> bool:
+    """Warn, and say so, if training earns far more than random play did."""
+    size, span = abs(statistics["return"]) / statistics["length"], "a step"
+    if size < _LARGEST_MISSED_REWARD and not found.was_paid:  # it may all come in one step
+        size, span = abs(statistics["return"]), "an episode"
+    if size < (_LARGEST_MISSED_REWARD if span == "a step" else _LARGEST_MISSED_RETURN):
         return False
     logger.warning(
-        "rewards now average %.3g a step, though random play found none so large; if learning "
+        "rewards now average %.3g %s, though random play found none so large; if learning "
         "stalls, set algorithm.reward_scale=%.0e",
-        *(each, 1 / each),
+        *(size, span, 1 / size),
     )
     return True
 

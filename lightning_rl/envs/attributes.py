@@ -1,6 +1,6 @@
 """Reaching into an env: its attributes and methods, and `env.schedule`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -49,6 +49,9 @@ def call(env: Any, name: str, *args: Any, **kwargs: Any) -> list[Any]:
 
 def set_attr(env: Any, name: str, value: Any) -> None:
     """Set an attribute that exists, since nothing would read a new one."""
+    for layer in layers(env):
+        if isinstance(layer, Scheduled):
+            check_unscheduled(name, layer.scheduled_names)
     if members := _members(env, name):
         members.set_attr(name, [value] * members.num_envs)  # a bare list would be dealt out
         return
@@ -57,6 +60,11 @@ def set_attr(env: Any, name: str, value: Any) -> None:
         setattr(owner, name, value)
     except AttributeError as error:
         raise InputError(f"'{name}' cannot be set: {error}") from None
+
+
+def check_unscheduled(name: str, scheduled: Collection[str]) -> None:
+    if name in scheduled:
+        raise InputError(f"env.schedule would overwrite '{name}'; set env.schedule.{name}=[]")
 
 
 def value_at(points: Points, step: int) -> float:
@@ -103,3 +111,4 @@ class Scheduled(gym.Wrapper):
     def __init__(self, env: gym.Env, schedule: Mapping[str, Points]) -> None:
         super().__init__(env)
         self.move_schedule_to = Schedule(env, schedule).move_to
+        self.scheduled_names = set(schedule)

@@ -1,6 +1,8 @@
 """An env that the caller has built, in the place of a config's own."""
 
+import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -27,7 +29,7 @@ def with_env(config: EnvConfig, env: Any) -> EnvConfig:
     if not isinstance(env, gym.Env | VectorEnv):
         if not (isinstance(env, str) or callable(env)):
             raise InputError(f"env must be a Gymnasium env or an id, not a {type(env).__name__}")
-        return config if env == config.id else replace(config, id=env, kwargs={}, schedule={})
+        return replace(config, id=env, kwargs={}, schedule={})
 
     instance: Any = env
 
@@ -39,14 +41,23 @@ def with_env(config: EnvConfig, env: Any) -> EnvConfig:
 
     make = vector if isinstance(env, VectorEnv) else single
     make.__name__ = type(env.unwrapped).__name__
-    worn = {type(layer) for layer in layers(env)}
+    worn = {_definition(type(layer)) for layer in layers(env)}
+    has_limit = _definition(gym.wrappers.TimeLimit) in worn
     return replace(
         config,
         id=make,
         num_envs=getattr(env, "num_envs", 1),
         kwargs={},
         schedule={},
-        wrappers=[x for x in config.wrappers if import_object(x.class_path) not in worn],
-        max_episode_steps=None if gym.wrappers.TimeLimit in worn else config.max_episode_steps,
+        wrappers=[
+            x for x in config.wrappers if _definition(import_object(x.class_path)) not in worn
+        ],
+        max_episode_steps=None if has_limit else config.max_episode_steps,
         vectorization="auto",
     )
+
+
+def _definition(wrapper: Any) -> tuple[object, str]:
+    """The same for `file.py:Name` and for `file.Name`, which are two imports of one file."""
+    file = getattr(sys.modules.get(wrapper.__module__), "__file__", None)
+    return Path(file).resolve() if file else wrapper.__module__, wrapper.__qualname__

@@ -1,17 +1,18 @@
 """`evaluate`: scoring a saved agent on fresh episodes."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 
 from lightning_rl.config import Config, read_config
-from lightning_rl.core.evaluation import Evaluator
+from lightning_rl.core.evaluation import Evaluator, check_arguments_outlast_schedule
 from lightning_rl.data.checkpoint import restore_policy
 from lightning_rl.data.collector import Transition
 from lightning_rl.data.episodes import evaluation_statistics
@@ -27,6 +28,9 @@ from lightning_rl.files import check_output
 from lightning_rl.nn.cost import CostMeter
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.actor import SpikingActor
+
+if TYPE_CHECKING:
+    from lightning_rl.experiment.fitting import FitResult
 
 _DEFAULT_EPISODES = 20
 _NO_CONFIG = {"algorithm": "ppo", "env": "unknown"}  # only its defaults for `eval` are used
@@ -45,7 +49,7 @@ class EvalResult:
 
 
 def evaluate(
-    checkpoint: str | Path | Agent,
+    checkpoint: "str | Path | Agent | FitResult",
     overrides: Sequence[str] = (),
     *,
     env: Any = None,
@@ -55,7 +59,7 @@ def evaluate(
     plot: str | Path | None = None,
     raster: str | Path | None = None,
 ) -> EvalResult:
-    """Score an agent, a checkpoint or an MLflow run's best, in the env of its stored config.
+    """Score an agent, a checkpoint, or a run's or a `fit`'s best, in the env of its config.
 
     `env` is an instance, id or function to play instead, inside the config's wrappers and limit.
 
@@ -67,14 +71,16 @@ def evaluate(
     """
     check_episodes(episodes)
     _check_figures(noise, plot, raster)
+    if not isinstance(overrides, Sequence):
+        raise InputError("the second argument is a list of overrides; give an env as env=...")
     if isinstance(checkpoint, Agent):
         if checkpoint.config is None and env is None:
             raise InputError("this agent was not loaded from a checkpoint, so it needs an env")
         policy, config = checkpoint.policy, _config(checkpoint.config or _NO_CONFIG, overrides)
     else:
-        policy, config = open_policy(checkpoint, overrides)
+        policy, config = open_policy(_reference(checkpoint), overrides)
     if env is not None:
-        config = _on_env(config, env)
+        config = _on_env(config, env, read_config([], overrides).layers.values)
     count, seed = episodes or config.eval.episodes or _DEFAULT_EPISODES, fresh_seed(config)
     if own_class := config.algorithm_class.OwnEvaluator:
         if noise or raster is not None:
@@ -98,6 +104,14 @@ def evaluate(
     if plot is not None:
         _draw_sweep(sweep, Path(plot))
     return _result(count, statistics, sweep)
+
+
+def _reference(checkpoint: Any) -> str | Path:
+    if hasattr(checkpoint, "best_checkpoint"):
+        checkpoint = checkpoint.best_checkpoint or checkpoint.last_checkpoint
+    if not isinstance(checkpoint, str | os.PathLike):
+        raise InputError(f"expected an agent, a checkpoint or a run id, not {checkpoint!r}")
+    return os.fspath(checkpoint)
 
 
 def _result(count: int, statistics: dict[str, float], sweep: list[dict[str, float]]) -> EvalResult:
@@ -136,7 +150,12 @@ def _config(saved: dict[str, Any], overrides: Sequence[str]) -> Config:
     config = read_config([], overrides, base=stored).resolve()
     env = given.get("env", {})
     fixed = set(env.get("kwargs") or ()) - set(env.get("schedule") or ())
-    return replace(config, env=config.env.unscheduled(fixed))
+    config = replace(config, env=config.env.unscheduled(fixed))
+    if overrides and (new := config.eval.env_config(config.env)).schedule:
+        before = _config(saved, ())
+        if (old := before.eval.env_config(before.env)).id == new.id:
+            check_arguments_outlast_schedule(old, new, inspect_env(new))
+    return config
 
 
 def _without(values: dict[str, Any], hidden: dict[str, Any]) -> dict[str, Any]:
@@ -147,11 +166,17 @@ def _without(values: dict[str, Any], hidden: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _on_env(config: Config, env: Any) -> Config:
-    evaluation = replace(config.eval, env={}, max_episode_steps=None, observation_noise=None)
+def _on_env(config: Config, env: Any, given: dict[str, Any]) -> Config:
+    """`given` holds the overrides."""
+    evaluated, own = config.eval.env_config(config.env), given.get("eval", {})
+    keys = {*given.get("env", ()), *own, *own.get("env", ())}
+    for key in sorted(keys & {"id", "kwargs", "schedule"}):
+        raise InputError(f"env=... takes the place of env.{key}; give one or the other")
+    limit = evaluated.max_episode_steps if "max_episode_steps" in keys else None
+    evaluation = replace(config.eval, env={}, max_episode_steps=limit, observation_noise=None)
     if isinstance(env, gym.Env):
         evaluation = replace(evaluation, num_envs=1)
-    return replace(config, env=with_env(config.eval.env_config(config.env), env), eval=evaluation)
+    return replace(config, env=with_env(evaluated, env), eval=evaluation)
 
 
 def make_evaluator(policy: Policy, config: Config) -> Evaluator:

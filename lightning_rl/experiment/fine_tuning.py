@@ -16,7 +16,16 @@ from lightning_rl.nn.policy import Policy
 Weights = dict[str, Tensor]
 
 _POLICY = "policy."
-_OPTIONS_THAT_ACT = ("tanh_mean", "prior_scale")  # with no trace in the weights' shapes
+# The options of a policy that shape its networks or how they act, and the settings behind each.
+_OPTIONS = {
+    **{name: (name,) for name in ("tanh_mean", "dueling", "critics", "bins")},
+    **{name: ("variant", name) for name in ("prior_scale", "members")},
+}
+# The weights whose first value is a setting, and the settings that give or fix it.
+_SET_BY = {
+    "log_temperature": ("initial_temperature",),
+    f"{_POLICY}head.log_sigma": ("initial_sigma", "sigma"),
+}
 
 
 def initialize(algorithm: Algorithm, config: Config) -> None:
@@ -25,10 +34,16 @@ def initialize(algorithm: Algorithm, config: Config) -> None:
         return
     try:
         checkpoint = open_saved(config.init_from, uri=config.tracking.uri).checkpoint
-        algorithm.adopt_decisions(checkpoint)
+        algorithm.adopt_decisions(checkpoint, is_new_run=True)
         weights = _matching_weights(algorithm, checkpoint)
     except InputError as error:
         raise SettingError("init_from", f"init_from={config.init_from}: {error}") from None
+    source = checkpoint[SECTION]["config"]["algorithm"]
+    for name, weight in algorithm.named_parameters():
+        given = config.layers.values["algorithm"].keys() & _SET_BY.get(name, ())
+        is_changed = any(getattr(algorithm.settings, key) != source.get(key) for key in given)
+        if is_changed or (name in _SET_BY and not weight.requires_grad):
+            weights.pop(name, None)
     algorithm.load_state_dict(algorithm.state_dict() | weights)
     algorithm.reset_targets()
 
@@ -38,19 +53,25 @@ def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weigh
     policy, blueprint = algorithm.policy, checkpoint[SECTION]["policy"]
     check_same_spaces(policy, blueprint)
     own, saved = algorithm.state_dict(), dict(checkpoint["state_dict"])
+    section = checkpoint[SECTION]["config"]["algorithm"]
     parts = [_networks(weights) for weights in (saved, own)]
     if parts[0].isdisjoint(parts[1]) or ("critics" in parts[0]) != ("critics" in parts[1]):
-        section = checkpoint[SECTION]["config"]["algorithm"]
         raise InputError(
             f"it was trained by {section.get('name') or section['class_path']}, and has the "
             f"networks {', '.join(sorted(parts[0]))}, where {type(algorithm).__name__} needs "
             f"{', '.join(sorted(parts[1]))}"
         )
     needed = [f"network.{key}={old}" for key, old in changed_network_settings(blueprint, policy)]
+    options = [blueprint["options"], policy.options]
+    keys = [
+        x for key in _OPTIONS if len({each.get(key) for each in options}) > 1 for x in _OPTIONS[key]
+    ]
+    if len({each.get("noisy_sigma") is None for each in options}) > 1:
+        keys.append("variant")
     needed += [
-        f"algorithm.{key}={str(value).lower()}"
-        for key, value in blueprint["options"].items()
-        if key in _OPTIONS_THAT_ACT and value != policy.options.get(key)
+        f"algorithm.{key}={str(section[key]).lower()}"
+        for key in dict.fromkeys(keys)
+        if key in section and section[key] != getattr(algorithm.settings, key, None)
     ]
     if needed:
         raise InputError(f"its weights were learned with {' '.join(needed)}; set the same")

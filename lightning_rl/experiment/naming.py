@@ -33,7 +33,8 @@ def default_run_name(config: Config) -> str:
     given.sort(key=lambda key: (order.get(layers.source_of(key), 0), _is_own(key)))
     for key in given[-_MOST_SETTINGS:]:
         value = settings[key].replace(" ", "")
-        words.append(f"{key.rpartition('.')[2]}={value[-_LONGEST_VALUE:]}")
+        name = "eval." * key.startswith("eval.") + key.rpartition(".")[2]
+        words.append(f"{name}={value[-_LONGEST_VALUE:]}")
     return " ".join([*words, secrets.token_hex(2)])
 
 

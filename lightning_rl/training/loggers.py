@@ -90,7 +90,8 @@ class EpisodeTable:
             row |= {"return": episode.total, "length": episode.length}
             if len(episode.reward) > 1:
                 row |= {f"return_{i}": value for i, value in enumerate(episode.reward)}
-            rows.append(episode.metrics | row)
+            own = {f"info/{k}" if k in row else k: x for k, x in episode.metrics.items()}
+            rows.append(own | row)
         if new := sorted({name for row in rows for name in row} - set(self._columns)):
             self._columns += new
             self._rewrite(until=env_steps)

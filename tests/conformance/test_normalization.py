@@ -165,3 +165,19 @@ def test_no_preset_leaves_it_to_auto():
             continue
         assert config.network.normalize_observations != "auto", preset
         assert config.algorithm.normalize_rewards != "auto", preset
+
+
+class Harvest(Probe):
+    """Pays once, later than random play looks."""
+
+    def __init__(self):
+        super().__init__(length=300)
+
+    def pay(self, action):
+        return 5000.0 * (self.t == self.length)
+
+
+@pytest.mark.parametrize("algorithm", [{"name": "a2c"}, {"name": "dqn", "normalize_rewards": True}])
+def test_a_large_reward_that_random_play_never_reached_draws_a_warning(algorithm, caplog):
+    train(algorithm=algorithm, env={"id": Harvest, "num_envs": 1}, total_steps=320)
+    assert "5e+03 an episode" in caplog.text

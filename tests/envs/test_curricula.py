@@ -35,6 +35,10 @@ class Glider(Probe):
         return self.wind
 
 
+def in_a_storm(storm=7.0, length=3):
+    return Glider(storm, length)
+
+
 def gliders(num_envs, mode="SameStep"):
     return gym.vector.SyncVectorEnv([Glider] * num_envs, autoreset_mode=mode)
 
@@ -77,6 +81,32 @@ def test_a_value_asked_for_in_evaluation_wins_over_the_schedule():
     path = train(config(20, schedule=RISING)).result.last_checkpoint
     assert evaluate(path, ["env.kwargs.wind=5"]).return_mean == 15
     assert evaluate(path, env=Glider(wind=4)).return_mean == 12
+
+
+def test_an_argument_that_the_schedule_would_undo_is_refused_or_warned_of(caplog):
+    stormy = config(20, id=in_a_storm, schedule=RISING)
+    with pytest.raises(InputError, match=r"eval.env: .*'wind' 20.* schedule.wind=\[\]"):
+        train(stormy, eval={"episodes": 1, "env": {"kwargs": {"storm": 20}}})
+    held_out = {"kwargs": {"storm": 20}, "schedule": {"wind": []}}
+    assert train(stormy, eval={"episodes": 1, "env": held_out}).result.eval_return_mean == 60
+    path = train(stormy).result.last_checkpoint
+    with pytest.raises(InputError, match="'wind' 5"):
+        evaluate(path, ["env.kwargs.storm=5"])
+    assert evaluate(path, ["env.kwargs.length=1"]).return_mean == 2
+
+    assert "overwrites" not in caplog.text
+    train(config(20, kwargs={"wind": 9}, schedule=RISING))
+    assert "env.schedule overwrites env.kwargs.wind" in caplog.text
+
+
+@pytest.mark.parametrize("env", [Glider, gliders])
+def test_a_callback_cannot_set_what_the_schedule_would_overwrite(env):
+    class Calm(pl.Callback):
+        def on_train_epoch_start(self, trainer, algorithm):
+            algorithm.training_envs.set_attr("wind", 0)
+
+    with pytest.raises(InputError, match=r"env.schedule.wind=\[\]"):
+        train(config(id=env, schedule=RISING), callbacks=[Calm()])
 
 
 @pytest.mark.parametrize("env", [Glider, gliders])

@@ -1,5 +1,6 @@
 """Held-out envs, common episodes, and evaluating and acting from Python."""
 
+import importlib
 import io
 import re
 import sys
@@ -82,6 +83,29 @@ def test_an_agent_is_evaluated_on_an_instance_inside_the_stored_time_limit():
     assert evaluate(Agent(agent.policy), env=gym.vector.SyncVectorEnv([Lottery] * 3)).episodes == 20
     with pytest.raises(InputError, match="the agent maps"):
         evaluate(agent, env="CartPole-v1")
+
+
+def test_an_override_beside_an_env_is_obeyed_or_refused():
+    run = fit({}, prize=2)
+    agent, limited = run.agent, gym.wrappers.TimeLimit(Lottery(prize=1, length=100), 20)
+    assert evaluate(agent, ["eval.max_episode_steps=5"], env=limited).return_mean == 5
+    with pytest.raises(InputError, match=r"takes the place of env\.kwargs"):
+        evaluate(agent, ["env.kwargs.prize=30"], env=Lottery)
+    with pytest.raises(InputError, match="give an env as env="):
+        evaluate(agent, limited)
+    assert evaluate(agent, env=agent.config["env"]["id"]).return_mean == 3
+    assert evaluate(run.result).return_mean == 6
+
+
+def test_a_wrapper_is_not_worn_twice_however_its_file_was_imported():
+    Path("twice.py").write_text(
+        "import gymnasium as gym\n"
+        "class Double(gym.RewardWrapper):\n"
+        "    def reward(self, reward): return 2 * reward\n"
+    )
+    agent = fit({}, {"id": Lottery, "wrappers": ["twice.py:Double"]}).agent
+    double = importlib.import_module("twice").Double
+    assert evaluate(agent, env=double(Lottery())).return_mean == evaluate(agent).return_mean == 6
 
 
 class Pair(Probe):

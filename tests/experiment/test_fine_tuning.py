@@ -10,6 +10,7 @@ import torch
 from lightning_rl import Agent, InputError
 from tests.support.cases import every_algorithm
 from tests.support.envs import Drift
+from tests.support.raw_units import rescaled
 from tests.support.runs import differing, snapshot, train, train_on
 
 RAW = {"id": Drift, "num_envs": 4, "kwargs": {"offset": 1000}}
@@ -85,3 +86,39 @@ def test_a_mismatch_is_refused_naming_what_the_checkpoint_has():
             train(config("ppo"), {"init_from": path}, changes)
     with pytest.raises(InputError, match="trained by ppo, and has the networks actor, critic"):
         train(config("sac"), init_from=path)
+
+
+@pytest.mark.parametrize(
+    ("name", "weight", "settings"),
+    [
+        ("sac", "log_temperature", {"initial_temperature": 0.1}),
+        ("ppo", "policy.head.log_sigma", {"initial_sigma": 0.1}),
+        ("ppo", "policy.head.log_sigma", {"sigma": 0.1}),
+    ],
+)
+def test_a_first_value_that_the_user_changed_wins_over_the_sources(name, weight, settings):
+    first = train(config(name))
+    start = {"init_from": first.result.last_checkpoint}
+    assert train(config(name, **settings), start).initial[weight].exp() == pytest.approx(0.1, 1e-5)
+    assert torch.equal(train(config(name), start).initial[weight], first.weights[weight])
+
+
+def test_rewards_that_the_user_scales_are_not_also_scaled_as_in_the_source():
+    large = {"env": {"wrappers": rescaled(reward_scale=1000)}}
+    first = train(config("dqn", "discrete"), large)
+    start = {"init_from": first.result.last_checkpoint}
+    scaled = train(config("dqn", "discrete", reward_scale=1e-3), large, start).algorithm
+    assert first.algorithm.normalization.spread > 100
+    assert (scaled.normalization.rewards, scaled.normalization.spread) == (False, 1)
+
+
+def test_another_variant_of_dqn_is_taken_or_refused_with_the_settings_to_use():
+    start = {"init_from": train(config("dqn", "discrete", variant="plain")).result.last_checkpoint}
+    assert train(config("dqn", "discrete", variant="double"), start).result.env_steps
+    for settings, needed in [
+        ({"variant": "bootstrapped"}, "algorithm.variant=plain; set"),
+        ({"variant": "noisy"}, "algorithm.variant=plain; set"),
+        ({"dueling": True}, "algorithm.dueling=false; set"),
+    ]:
+        with pytest.raises(InputError, match=needed):
+            train(config("dqn", "discrete", **settings), start)

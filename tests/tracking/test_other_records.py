@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import gymnasium as gym
 import pandas as pd
 import pytest
 import pytorch_lightning as pl
@@ -83,7 +84,20 @@ def test_default_names_tell_runs_apart_and_keep_secrets(monkeypatch):
 
     monkeypatch.setenv("TOKEN", "hunter2")
     pattern = r"ppo-CartPole-v1-seed2 cartpole lr=0\.001 [0-9a-f]{4}"
+    assert " eval.wind=5 " in name("ppo/cartpole", "eval.env.kwargs.wind=5")
     assert re.fullmatch(pattern, name("ppo/cartpole", "algorithm.lr=1e-3", "seed=2"))
     assert " gamma=0.5 " in name({"algorithm": {"name": "ppo", "gamma": 0.5}, "env": "A-v0"})
     assert len({name("ppo/cartpole") for _ in range(4)}) > 1
     assert "hunter2" not in name("ppo/cartpole", "env.kwargs.key=${oc.env:TOKEN}")
+
+
+def test_a_metric_with_a_columns_name_gets_a_column_of_its_own():
+    class Phases(gym.Wrapper):
+        def step(self, action):
+            *rest, info = super().step(action)
+            return *rest, info | {"phase": 7}
+
+    env = {"id": "CartPole-v1", "wrappers": [Phases], "info_keys": ["phase"]}
+    run = train(algorithm="a2c", env=env, total_steps=400, tracking={"episodes_csv": True})
+    table = episodes(run)
+    assert (set(table["phase"]), set(table["info/phase"])) == ({"train"}, {7})

@@ -47,7 +47,8 @@ class Held(Drift):
 """
 CONFIG = {
     "total_steps": 2000,
-    "algorithm": {"name": "a2c", "rollout_steps": 2},
+    "algorithm": {"name": "a2c", "rollout_steps": 2, "normalize_rewards": False},
+    "network": {"normalize_observations": False},  # or `auto` would play the env, and be held
     "env": {"id": "held.py:Held", "num_envs": 2},
     "eval": {"episodes": 1, "every_steps": 1000},
     "trainer": {"accelerator": "cpu"},
@@ -116,7 +117,7 @@ def test_a_two_task_job_preempted_twice_ends_as_an_undisturbed_one_and_affects_n
 def test_a_six_run_sweep_survives_its_own_death_and_that_of_its_jobs(capfd, monkeypatch):
     monkeypatch.setattr(jobs, "POLL_SECONDS", 1)
     sweep = ["sweep", "-c", "my.yaml", "--seeds", "0-2", "--grid", "algorithm.lr=0.1,0.2"]
-    sweep += ["--json"]
+    sweep += ["total_steps=1000", "--json"]
     on_slurm = [*sweep, "--launcher", "slurm", "--jobs", "2"]
     assert main([*on_slurm, "--sbatch", "partition=absent"]) == 2
     assert "invalid partition" in capfd.readouterr().err.lower()

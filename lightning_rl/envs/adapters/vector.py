@@ -235,6 +235,7 @@ class VectorEnvs(BatchedEnv):
         return attributes.call(self.env, name, *args, **kwargs)
 
     def set_attr(self, name: str, value: Any) -> None:
+        attributes.check_unscheduled(name, self._config.schedule)
         attributes.set_attr(self.env, name, value)
 
     def review(self) -> None:

@@ -214,7 +214,8 @@ def _biases(question: Question, tasks: Tasks) -> list[str]:
         if question.metric.startswith("eval/") and len(episodes) > 1:
             warnings.append(
                 f"On {task}, runs were not scored on the same episodes, so some drew easier ones; "
-                "give them all one eval.seed and one eval.episodes."
+                "give them all one eval.seed and one eval.episodes, and on a vector env one "
+                "eval.num_envs."
             )
         if question.score == "best" and (points := max(len(run.values) for run in runs)) > 1:
             warnings.append(

@@ -8,6 +8,7 @@ from lightning_rl.experiment.later_keys import LATER_KEYS, OBSERVATIONS, REWARDS
 from lightning_rl.tracking import record
 
 _DEFAULTS = record.flatten(LATER_KEYS)
+_IS_VECTOR = "tracking.is_vector_env"  # in a section that tells no groups apart
 # Settings that change what a return means.
 _TASK = (
     "env.id",
@@ -33,6 +34,8 @@ def settled(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str
             now[key] = "auto" if has_baseline else decided
     if "algorithm.buffer_size" in now:
         now.setdefault(REWARDS, "false")
+    if "decided.env.is_vector" in tags:
+        now[_IS_VECTOR] = "true"
     return (_DEFAULTS if "total_steps" in now else {}) | now
 
 
@@ -58,7 +61,9 @@ def episodes_of(params: Mapping[str, str]) -> tuple[str, ...] | None:
     if "eval.episodes" not in params:
         return None
     seed = params.get("eval.seed", "null")
-    return params.get("seed", "") if seed == "null" else seed, params["eval.episodes"]
+    # A vector env takes one seed for all its members, so its episodes depend on their number.
+    width = params.get("eval.num_envs", "") if _IS_VECTOR in params else ""
+    return params.get("seed", "") if seed == "null" else seed, params["eval.episodes"], width
 
 
 def _parsed(text: str) -> list[list[float]] | None:

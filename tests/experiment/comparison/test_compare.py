@@ -48,6 +48,13 @@ def run_command(*arguments):
     return command.run(parser.parse_args(["--experiment", "study", *arguments]))
 
 
+@pytest.mark.parametrize("tags", [{}, {"decided.env.is_vector": "true"}])
+def test_only_a_vector_envs_episodes_depend_on_how_many_are_played_at_once(add, tags):
+    for width in (1, 4):
+        add([1], {"eval.seed": 0, "eval.episodes": 8, "eval.num_envs": width}, tags=tags)
+    assert any("same episodes" in x for x in compare("study").warnings) == bool(tags)
+
+
 def test_runs_are_grouped_by_what_differs_and_ranked(add, monkeypatch):
     monkeypatch.setattr(store, "PAGE_SIZE", 3)
     for score in (1, 2, 3, 4, 40):
