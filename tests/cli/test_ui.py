@@ -13,7 +13,7 @@ import pytest
 from lightning_rl.cli import ui
 from lightning_rl.errors import InputError
 from lightning_rl.tracking import RunLogger, TrackingConfig
-from tests.support.processes import free_port
+from tests.support.processes import free_port, survivors
 
 
 def test_the_ui_draws_a_runs_curve_on_loopback_and_leaves_no_process():
@@ -54,7 +54,7 @@ def test_the_ui_draws_a_runs_curve_on_loopback_and_leaves_no_process():
         server.send_signal(signal.SIGTERM)
         output = server.communicate(timeout=60)[0]
     assert json.loads(output)["url"] == url
-    assert not [process for process in family if process.is_running()]
+    assert not survivors(family)
 
 
 def test_a_port_in_use_is_refused(tmp_path):

@@ -4,10 +4,13 @@ import multiprocessing
 import os
 import socket
 import sys
+import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import cloudpickle
+import psutil
 from torch.distributed import TCPStore
 
 from lightning_rl.experiment.sweeping.workers import PRELOADED
@@ -23,6 +26,20 @@ PATIENCE = 300
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def survivors(processes, seconds=30):
+    """Those that still run after a wait. One that has ended and awaits its reaping does not."""
+
+    def runs(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    deadline = time.monotonic() + seconds
+    while (left := list(filter(runs, processes))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return left
 
 
 class Child:

@@ -5,12 +5,12 @@ import signal
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from lightning_rl.cli import main
 from tests.support.commands import Command, command
 from tests.support.launchers import launch
+from tests.support.processes import survivors
 from tests.support.runs import differing, train
 from tests.support.stores import section, training_runs, weights
 
@@ -147,8 +147,7 @@ def test_sigterm_ends_a_run_whose_env_hangs_and_all_its_processes(more, is_saved
         process.join(60)
         assert time.monotonic() - began < 40
         assert (fit.finish().status if is_saved else process.exitcode) == 143
-    psutil.wait_procs(others, timeout=5)
-    assert not [x for x in others if x.is_running() and x.status() != psutil.STATUS_ZOMBIE]
+    assert not survivors(others)
     assert LAST.exists() == is_saved
     assert [run.info.status for run in training_runs()] == ["KILLED"]
 

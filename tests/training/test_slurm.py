@@ -18,7 +18,7 @@ from lightning_rl.experiment.comparison import compare
 from lightning_rl.experiment.sweeping import jobs
 from lightning_rl.tracking import record
 from tests.support.commands import Command
-from tests.support.processes import PATIENCE
+from tests.support.processes import PATIENCE, survivors
 from tests.support.runs import differing, train_on
 from tests.support.stores import section, training_runs, weights
 
@@ -130,10 +130,10 @@ def test_a_six_run_sweep_survives_its_own_death_and_that_of_its_jobs(capfd, monk
     assert main(sweep) == 2
     assert "add --launcher slurm" in capfd.readouterr().err
     # The first requeues itself, as before its time limit. The sweep must submit the other again.
-    tasks = held(0)
+    tasks = list(map(psutil.Process, held(0)))
     for task, number in zip(tasks, (signal.SIGUSR2, signal.SIGTERM), strict=True):
-        os.kill(task, number)
-    wait_until(lambda: not any(map(psutil.pid_exists, tasks)))
+        task.send_signal(number)
+    assert not survivors(tasks, PATIENCE)
     Path("hold-0").unlink()
 
     assert main(on_slurm) == 0

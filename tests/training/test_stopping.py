@@ -9,7 +9,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from lightning_rl import InputError
@@ -17,7 +16,7 @@ from lightning_rl.data.checkpoint import SECTION, read_checkpoint
 from lightning_rl.tracking import open_client
 from tests.support.commands import Command, command
 from tests.support.envs import Drift
-from tests.support.processes import PATIENCE, free_port
+from tests.support.processes import PATIENCE, free_port, survivors
 from tests.support.runs import differing, train, train_on
 
 ENDLESS = [
@@ -38,11 +37,6 @@ def only_run():
     return run
 
 
-def assert_all_gone(processes):
-    psutil.wait_procs(processes, timeout=20)
-    assert not [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
-
-
 @pytest.mark.parametrize(
     ("number", "send", "extra"),
     [
@@ -60,7 +54,7 @@ def test_a_signal_saves_and_the_printed_command_continues_the_run(number, send, 
         stopped = fit.finish()
     assert stopped.status == 128 + number
     assert "Traceback" not in stopped.stderr
-    assert_all_gone(others)
+    assert not survivors(others)
     assert only_run().info.status == "KILLED"
     steps = stopped.json["env_steps"]
     assert read_checkpoint(LAST)[SECTION]["env_steps"] == steps
@@ -94,7 +88,7 @@ def test_no_process_outlives_a_killed_rank_zero():
     with Command(*ENDLESS, *layout) as fit:
         fit.wait_for(LAST.exists)
         others = fit.descendants()
-    assert_all_gone(others)
+    assert not survivors(others)
     assert read_checkpoint(LAST)[SECTION]["env_steps"] > 0
 
 

@@ -18,6 +18,7 @@ from lightning_rl.envs.interface import inspect_env
 from lightning_rl.envs.vectorize import make_training_envs
 from lightning_rl.errors import RunError
 from tests.support.envs import Probe
+from tests.support.processes import survivors
 from tests.support.vector_envs import Counter
 
 ACTIONS = np.zeros((3, 1), np.int64)
@@ -60,16 +61,6 @@ def retry_for_ever(env):
 def hang_deaf(env):
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
     time.sleep(60)
-
-
-def is_gone(process):
-    with suppress(psutil.NoSuchProcess):
-        for _ in range(100):
-            if process.status() == psutil.STATUS_ZOMBIE:
-                return True
-            time.sleep(0.05)
-        return False
-    return True
 
 
 each_way = pytest.mark.parametrize("way", ["in_process", "subprocess"])
@@ -129,7 +120,7 @@ def test_an_env_may_start_a_process_which_ends_with_its_worker(tmp_path):
     with before_the_fault(start, vectorization="subprocess") as step:
         step()
         helper = psutil.Process(int((tmp_path / "pid").read_text()))
-    assert is_gone(helper)
+    assert not survivors([helper])
 
 
 def test_workers_outlast_the_signals_that_a_whole_job_gets():
@@ -164,4 +155,4 @@ with before_the_fault(multiply_and_hang, vectorization="subprocess", step_timeou
             worker = psutil.Process(int(parent.stdout.readline()))
         finally:
             parent.kill()
-    assert is_gone(worker)
+    assert not survivors([worker])
