@@ -75,6 +75,15 @@ def edit(monkeypatch, function, old, new):
     monkeypatch.setattr(function, "__code__", made[function.__name__].__code__)
 
 
+STOCK_RUNS = {}
+
+
+def stock_run(case):
+    if case.id not in STOCK_RUNS:
+        STOCK_RUNS[case.id] = train(case.on(Drift))
+    return STOCK_RUNS[case.id]
+
+
 def distance(first, second):
     return max((first.weights[x].double() - second.weights[x]).abs().max() for x in first.weights)
 
@@ -82,7 +91,7 @@ def distance(first, second):
 @every_algorithm()
 @pytest.mark.parametrize("part", PARTS)
 def test_an_edit_to_the_source_is_captured_and_changes_the_weights(case, part, monkeypatch):
-    stock = train(case.on(Drift))
+    stock = stock_run(case)
     edit(monkeypatch, *source_edit(case.algorithm, part))
     edited = train(case.on(Drift))
     assert edited.result.fast_path == "numpy"
@@ -150,13 +159,13 @@ def test_an_override_changes_the_weights_and_is_captured_only_if_it_opts_in(case
     assert run.result.fast_path.startswith(
         "numpy" if capturable or is_outside_the_update else "eager"
     )
-    assert distance(run, train(case.on(Drift))) > 1e-2
+    assert distance(run, stock_run(case)) > 1e-2
     assert distance(run, train(config, fast_path=False)) < 1e-3
 
 
 @every_case()
 def test_captured_and_eager_runs_agree_in_weights_and_metrics(case):
-    captured, eager = train(case.on(Drift)), train(case.on(Drift), fast_path=False)
+    captured, eager = stock_run(case), train(case.on(Drift), fast_path=False)
     assert captured.result.fast_path.startswith("eager: ") != case.is_capturable
     assert captured.result.fast_path == "numpy" or not case.is_capturable
     assert eager.result.fast_path == "eager: fast_path is false"

@@ -17,7 +17,7 @@ def score_on_delayed_cue(case, actions):
     return lightning_rl.evaluate(run.result.last_checkpoint, episodes=20).return_mean
 
 
-@every_case(lambda case: "discrete" in case.actions)
+@every_case(lambda case: "discrete" in case.actions, with_minor=True)
 def test_a_discrete_action_is_credited_with_a_later_reward(case):
     assert score_on_delayed_cue(case, "discrete") == 1
 

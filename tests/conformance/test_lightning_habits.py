@@ -17,7 +17,7 @@ from lightning_rl.algorithms import A2C, DQN, PICO, PPO, SAC
 from lightning_rl.core.hooks import ESSENTIAL_HOOKS
 from lightning_rl.training import trainer as trainers
 from tests.algorithms.test_pico import TINY
-from tests.support.cases import every_case, every_network
+from tests.support.cases import every_case
 from tests.support.envs import Drift
 from tests.support.processes import on_two_ranks
 from tests.support.runs import differing, snapshot, train
@@ -434,7 +434,7 @@ def test_dropout_and_batch_norm_are_off_while_acting_and_on_while_learning(case)
     assert run.algorithm.policy.training
 
 
-@every_network()
+@every_case()
 @pytest.mark.parametrize(
     ("precision", "dtype"), [("64-true", torch.float64), ("bf16-true", torch.bfloat16)]
 )

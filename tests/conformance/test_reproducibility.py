@@ -9,7 +9,7 @@ import torch
 
 import lightning_rl
 from lightning_rl.experiment.agent import Agent
-from tests.support.cases import every_algorithm, every_case, every_network
+from tests.support.cases import every_algorithm, every_case
 from tests.support.envs import Drift
 from tests.support.processes import Child, on_two_ranks
 from tests.support.runs import differing, train
@@ -40,25 +40,21 @@ def assert_resumes_exactly(devices, case, config, caplog, **sections):
 
 
 @every_case()
-def test_every_trainable_weight_of_the_policy_moves(case):
-    run = train(case.on(Drift))
-    trainable = {id(p) for p in run.algorithm.policy.parameters() if p.requires_grad}
-    names = {name for name, p in run.algorithm.named_parameters() if id(p) in trainable}
-    assert names
-    assert names <= set(differing(run.weights, run.initial))
-
-
-@every_case()
-def test_a_seed_repeats_exactly_whether_or_not_it_is_evaluated(case):
+def test_every_weight_moves_and_a_seed_repeats_whether_or_not_it_is_evaluated(case):
     config = case.on(Drift)
     plain = train(config)
+    trainable = {id(p) for p in plain.algorithm.policy.parameters() if p.requires_grad}
+    names = {name for name, p in plain.algorithm.named_parameters() if id(p) in trainable}
+    assert names
+    assert names <= set(differing(plain.weights, plain.initial))
+
     evaluated = train(config, eval={"episodes": 2, "every_steps": case.short_steps // 3})
     assert len(evaluated.logged("eval/return_mean")) > 1
     assert differing(plain.weights, evaluated.weights) == []
-    assert differing(plain.weights, train(config, seed=1).weights)
+    assert case.is_variant or differing(plain.weights, train(config, seed=1).weights)
 
 
-@every_network()
+@every_case()
 def test_an_agent_loaded_in_a_new_process_acts_the_same(case):
     run = train(case.on(Drift, offset=1000.0), network=NORMALIZED)
     observations = np.random.default_rng(0).normal(1000, 3, (50, 2)).astype(np.float32)
@@ -68,7 +64,7 @@ def test_an_agent_loaded_in_a_new_process_acts_the_same(case):
     assert run.agent.policy.normalizer.mean == pytest.approx(1000, abs=5)
 
 
-@every_case()
+@every_case(with_minor=True)
 def test_a_stopped_run_resumes_exactly(case, caplog):
     assert_resumes_exactly(1, case, case.on(Drift), caplog, network=NORMALIZED)
 

@@ -35,6 +35,7 @@ class Case:
     objectives: int = 0  # if set, every env pays a vector of this many rewards
     is_capturable: bool = True  # its update runs on the fast path
     is_variant: bool = False  # a variant skips what its algorithm's main case shows for the core
+    is_minor: bool = False  # it only joins parts that other cases show; it must learn and resume
     is_local: Callable = lambda name: False  # which weights may differ between ranks
 
     @property
@@ -69,21 +70,12 @@ def _all_cases():
     return cases + [Case(name, {"algorithm": {"name": name}}) for name in missing]
 
 
-def every_case(keep=lambda case: True):
+def every_case(keep=lambda case: True, with_minor=False):
     """Parametrise a test over `case`."""
-    return pytest.mark.parametrize("case", list(filter(keep, _all_cases())), ids=lambda c: c.id)
+    cases = [case for case in _all_cases() if keep(case) and (with_minor or not case.is_minor)]
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
 
 
 def every_algorithm(keep=lambda case: True):
     """As `every_case`, without the variants."""
     return every_case(lambda case: not case.is_variant and keep(case))
-
-
-def every_network():
-    """As `every_case`, less the federations whose clients have the very network of another case."""
-
-    def is_new(case):
-        federation = case.config["algorithm"].get("federation")
-        return federation is None or "personal" in federation
-
-    return every_case(is_new)

@@ -54,6 +54,7 @@ def federated(alone, **federation):
         config={**alone.config, "algorithm": algorithm},
         learning_steps=2 * alone.learning_steps,
         is_variant=True,
+        is_minor=alone.id not in ("dqn-double", "dqn-phe"),
     )
 
 

@@ -19,7 +19,7 @@ from lightning_rl.data.checkpoint import (
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.stack import StatefulLayer
-from tests.support.cases import every_network
+from tests.support.cases import every_case
 from tests.support.envs import ACTION_SPACES, OBSERVATION_SPACES, Drift
 from tests.support.runs import train
 
@@ -87,7 +87,7 @@ def samples(space, episodes=12, steps=1):
     return [[space.sample() for _ in range(steps)] for _ in range(episodes)]
 
 
-@every_network()
+@every_case()
 def test_onnxruntime_picks_the_loaded_agents_actions(case):
     run = train(case.on(Drift, offset=3.0))
     checkpoint = scrambled(run.result.last_checkpoint)
