@@ -4,7 +4,7 @@ import sys
 
 from lightning_rl.data.checkpoint import policy_checkpoint, restore_policy, write_checkpoint
 from lightning_rl.experiment.saved import open_saved
-from lightning_rl.mapf.solving import DEFAULT_POLICY
+from lightning_rl.mapf.shipped import DEFAULT_POLICY
 
 if __name__ == "__main__":
     saved = open_saved(sys.argv[1], prefer="last")

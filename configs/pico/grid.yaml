@@ -1,4 +1,4 @@
-# Multi-agent path finding on small, crowded grids; this trained the policy that `solve` uses.
+# Multi-agent path finding on small, crowded grids, from LaCAM's plans and from reward.
 total_steps: 750_000
 env:
   num_envs: 16

@@ -4,10 +4,15 @@ import argparse
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.files import check_output, replacing
+from lightning_rl.schema import NonNegativeInt
+from lightning_rl.schema.convert import convert
+
+if TYPE_CHECKING:
+    from lightning_rl.mapf.instance import Instance
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=True,
         help="pass the policy's choices through PIBT, so that none collides (default: yes)",
     )
-    add("--max-steps", type=int, metavar="T", help="default: 4 x the longest trip, at least 256")
+    add("--lifelong", action="store_true", help="give each agent a new goal when it reaches one")
+    add("--goals", type=Path, metavar="FILE", help="lifelong goal lists in JSON (default: random)")
+    add(
+        "--max-steps",
+        "--steps",
+        type=int,
+        metavar="T",
+        help="default: 4 x the longest trip, at least 256; with --lifelong, 256",
+    )
     add("--diagonal", action="store_true", help="allow diagonal moves too")
     add("--seed", type=int, default=0, help="default: 0")
     add("--out", type=Path, metavar="FILE", help="write the paths, as (row, column), in JSON")
@@ -38,19 +51,28 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
 
     from lightning_rl import mapf
 
+    if args.lifelong:
+        instance, steps = _lifelong(instance, args)
     solver = args.solver
     if args.checkpoint:
         from lightning_rl.experiment.agent import load
 
         solver = load(args.checkpoint)
-    options = {"seed": args.seed, "diagonal": args.diagonal}
-    plan = mapf.solve(*instance, solver, args.shield, args.max_steps, **options)
-    result = {"solver": args.solver, "agents": args.agents, **vars(plan)}
-    del result["paths"]
+    options = {"shield": args.shield, "seed": args.seed, "diagonal": args.diagonal}
+    plan: mapf.Plan | mapf.LifelongPlan
+    if args.lifelong:
+        lists = [own[own[:, 0] >= 0] for own in instance.goals]
+        plan = mapf.solve_lifelong(instance.grid, instance.starts, lists, steps, solver, **options)
+        details = {"goals": [own.tolist() for own in lists], "reached": plan.reached.tolist()}
+    else:
+        plan, details = mapf.solve(*instance, solver, max_steps=args.max_steps, **options), {}
+    details["paths"] = plan.paths.tolist()
+    measures = {name: value for name, value in vars(plan).items() if name not in details}
+    result = {"solver": args.solver, "agents": args.agents, **measures}
     try:
         if args.out:
             with replacing(args.out) as scratch:
-                scratch.write_text(json.dumps(result | {"paths": plan.paths.tolist()}) + "\n")
+                scratch.write_text(json.dumps(result | details) + "\n")
         if args.video:
             from lightning_rl.mapf.render import write_video
 
@@ -60,10 +82,28 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
     return result
 
 
+def _lifelong(instance: "Instance", args: argparse.Namespace) -> tuple["Instance", int]:
+    """The instance with its goal lists, and the length of the run."""
+    import numpy as np
+
+    from lightning_rl.mapf.goal_file import with_goal_file
+    from lightning_rl.mapf.lifelong import checked_steps, with_random_goals
+    from lightning_rl.mapf.task import MAX_STEPS
+
+    steps = checked_steps(MAX_STEPS if args.max_steps is None else args.max_steps, args.agents)
+    if args.goals:
+        return with_goal_file(instance, args.goals), steps
+    stream = np.random.default_rng([convert(NonNegativeInt, args.seed, "seed"), 1])
+    return with_random_goals(stream, instance, steps + 1), steps
+
+
 def _check_arguments(args: argparse.Namespace) -> None:
+    if args.goals and not args.lifelong:
+        raise InputError("--goals is for --lifelong")
     if args.checkpoint and args.solver != "policy":
         raise InputError(f"--checkpoint is for --solver policy, not {args.solver}")
-    taken = [Path(path).resolve() for path in (args.map, args.scen, args.checkpoint) if path]
+    inputs = args.map, args.scen, args.checkpoint, args.goals
+    taken = [Path(path).resolve() for path in inputs if path]
     for path, suffixes in ((args.out, ()), (args.video, (".gif", ".mp4"))):
         if path:
             check_output(path, *suffixes)
@@ -73,10 +113,17 @@ def _check_arguments(args: argparse.Namespace) -> None:
 
 
 def describe(result: Mapping[str, Any]) -> str:
+    collisions = result["agent_collisions"] + result["obstacle_collisions"]
+    if "throughput" in result:
+        idle = result["out_of_goals"]
+        return (
+            f"{result['agents']} agents reached {result['goals_reached']} goals in "
+            f"{result['steps']} steps: {result['throughput']:.3f} a step, {result['moves']} moves, "
+            f"{collisions} refused moves." + (f" {idle} ran out of goals." if idle else "")
+        )
     if not result["solved"]:
         advice = "" if result["solver"] == "lacam" else "--solver lacam or "
         return f"Not solved. Try {advice}a larger --max-steps, or another --seed."
-    collisions = result["agent_collisions"] + result["obstacle_collisions"]
     return (
         f"Solved for {result['agents']} agents: makespan {result['makespan']}, sum of costs "
         f"{result['sum_of_costs']}, {result['moves']} moves, {collisions} refused moves."

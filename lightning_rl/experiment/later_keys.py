@@ -10,5 +10,8 @@ LATER_KEYS: dict[str, Any] = {
     "env.schedule": {},
     "eval.env": {},
     "eval.seed": None,
+    "algorithm.rounds": 4,
+    "algorithm.relabel_weight": 0.0,
+    "algorithm.priority_label": "progress",
 }
 OBSERVATIONS, REWARDS = "network.normalize_observations", "algorithm.normalize_rewards"

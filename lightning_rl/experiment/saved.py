@@ -9,6 +9,7 @@ from typing import Any, Literal
 from lightning_rl.algorithms.federation.saved import client_checkpoint
 from lightning_rl.config import read_config
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
+from lightning_rl.mapf.shipped import NAMED_CHECKPOINTS
 from lightning_rl.tracking import find_checkpoint
 
 
@@ -45,5 +46,6 @@ def open_saved(
         whole = open_saved(client[1], overrides, prefer, uri=uri)
         return SavedRun(whole.path, client_checkpoint(whole.checkpoint, int(client[2]), whole.path))
     uri = uri or read_config([], overrides).layers.values.get("tracking", {}).get("uri")
-    path = find_checkpoint(reference, uri and str(uri), prefer).resolve()
+    source = NAMED_CHECKPOINTS.get(str(reference), reference)
+    path = find_checkpoint(source, uri and str(uri), prefer).resolve()
     return SavedRun(path, read_checkpoint(path, lazily=lazily), str(reference))

@@ -5,18 +5,30 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_rl.mapf.env import GridEnv
-    from lightning_rl.mapf.movingai import read_movingai
-    from lightning_rl.mapf.solving import Plan, solve
+    from lightning_rl.mapf.movingai import read_map, read_movingai
+    from lightning_rl.mapf.solving import LifelongPlan, Plan, solve, solve_lifelong
     from lightning_rl.mapf.validation import find_faults
 
-__all__ = ["GridEnv", "Plan", "find_faults", "read_movingai", "solve"]
+__all__ = [
+    "GridEnv",
+    "LifelongPlan",
+    "Plan",
+    "find_faults",
+    "read_map",
+    "read_movingai",
+    "solve",
+    "solve_lifelong",
+]
 
 _MODULES = {
     "GridEnv": "env",
+    "LifelongPlan": "solving",
     "Plan": "solving",
     "find_faults": "validation",
+    "read_map": "movingai",
     "read_movingai": "movingai",
     "solve": "solving",
+    "solve_lifelong": "solving",
 }
 
 

@@ -5,17 +5,27 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from lightning_rl.mapf.observation import RADIUS
+from lightning_rl.mapf.sight import DEFAULT_SIGHT
 
 # An agent's role. Those below LOW are undefined, and count the steps that it has waited.
 UNDEFINED, PATIENCE, LOW, HIGH = 0, 2, 3, 4
 
 
-def visibility(points: Tensor) -> Tensor:
+def visibility(points: Tensor, radius: int = DEFAULT_SIGHT.radius) -> Tensor:
     """`[..., N, N]` from `[..., N, 2]`: whether two agents are in each other's window."""
     rows, columns = points.to(torch.int16).unbind(-1)
-    near_row = (rows[..., :, None] - rows[..., None, :]).abs() <= RADIUS
-    return near_row & ((columns[..., :, None] - columns[..., None, :]).abs() <= RADIUS)
+    near_row = (rows[..., :, None] - rows[..., None, :]).abs() <= radius
+    return near_row & ((columns[..., :, None] - columns[..., None, :]).abs() <= radius)
+
+
+def shuffled(priority: Tensor, points: Tensor) -> Tensor:
+    """The `[..., N]` priorities, dealt to other agents: the control for whether they matter.
+
+    The deal is a hash of where all agents stand, so a loss sees the one that acting saw.
+    """
+    places = points[..., 0].long() * 4099 + points[..., 1].long()
+    keys = (places + 31 * places.sum(-1, keepdim=True)) % 1_000_003
+    return priority.gather(-1, (keys * keys * 48_271 % 1_000_003).argsort(stable=True))
 
 
 def cluster(visible: Tensor, priority: Tensor, roles: Tensor) -> Tensor:

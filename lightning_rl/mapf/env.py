@@ -9,9 +9,10 @@ from pettingzoo import ParallelEnv
 
 from lightning_rl.errors import InputError
 from lightning_rl.mapf import render
-from lightning_rl.mapf.grid import count_actions
-from lightning_rl.mapf.instance import checked_instance
-from lightning_rl.mapf.spaces import KEYS, agent_names, agent_observation_space
+from lightning_rl.mapf.grid import count_actions, to_points
+from lightning_rl.mapf.instance import Instance, checked_instance
+from lightning_rl.mapf.lifelong import checked_lifelong
+from lightning_rl.mapf.spaces import agent_names, agent_observation_space
 from lightning_rl.mapf.task import MAX_STEPS, GridTask
 from lightning_rl.mapf.world import World
 from lightning_rl.schema import PositiveInt, parse
@@ -23,7 +24,8 @@ ByAgent = dict[str, Any]
 class GridEnv(ParallelEnv):
     """`task` takes the keys of `env.kwargs`. All agents stay until all are on their goals at once.
 
-    `reset(options={"instance": (grid, starts, goals)})` plays a map of your own.
+    `reset(options={"instance": (grid, starts, goals)})` plays a map of your own. With
+    `lifelong=True` its goals are `[N, K, 2]`, and an episode lasts `max_steps`.
     """
 
     metadata = {  # noqa: RUF012 (PettingZoo declares it as an instance variable)
@@ -46,7 +48,7 @@ class GridEnv(ParallelEnv):
         actions = count_actions(self._task.diagonal)
         self.action_spaces = {name: spaces.Discrete(actions) for name in self.possible_agents}
         self.observation_spaces = dict.fromkeys(
-            self.possible_agents, agent_observation_space(actions)
+            self.possible_agents, agent_observation_space(self._task.sight, actions)
         )
 
     def observation_space(self, agent: str) -> spaces.Space:
@@ -61,7 +63,9 @@ class GridEnv(ParallelEnv):
         if seed is not None:
             self._rng = np.random.default_rng(seed)
         given = (options or {}).get("instance")
-        instance = self._task.draw(self._rng) if given is None else checked_instance(*given)
+        instance = (
+            self._task.draw(self._rng, self._max_steps) if given is None else self._checked(*given)
+        )
         if len(instance.starts) != self._task.agents:
             raise InputError(
                 f"the instance has {len(instance.starts)} agents, and the env {self._task.agents}"
@@ -71,6 +75,12 @@ class GridEnv(ParallelEnv):
         self.agents = list(self.possible_agents)
         return self._observe(), {name: {} for name in self.agents}
 
+    def _checked(self, grid: Any, starts: Any, goals: Any) -> Instance:
+        """Where only some episodes are lifelong, the shape of the goals decides."""
+        share = self._task.lifelong
+        is_lifelong = share == 1 or (share > 0 and np.array(goals[:1], object).ndim == 3)
+        return (checked_lifelong if is_lifelong else checked_instance)(grid, starts, goals)
+
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         """Each info says how many agents this one `blocked`, and at the end has the `metrics`."""
         names, chosen = self.agents, [actions.get(name) for name in self.agents]
@@ -79,8 +89,8 @@ class GridEnv(ParallelEnv):
         for name, action in zip(names, chosen, strict=True):
             if action not in self.action_spaces[name]:
                 raise InputError(f"{name}'s action, {action}, is not in {self.action_spaces[name]}")
-        world = self._world
-        rewards, blocked = world.step(np.array([chosen]), self._task.finish_bonus)
+        world, task = self._world, self._task
+        rewards, blocked = world.step(np.array([chosen]), task.finish_bonus, task.sight.radius)
         terminated = bool(world.solved[0])
         truncated = not terminated and bool(world.steps[0] >= self._max_steps)
         final = {"metrics": world.metrics(0)} if terminated or truncated else {}
@@ -98,11 +108,14 @@ class GridEnv(ParallelEnv):
     def render(self) -> np.ndarray | None:
         if self.render_mode is None:
             return None
-        return np.asarray(next(render.frames(self.instance, self._world.points)).convert("RGB"))
+        world = self._world
+        now = self.instance._replace(goals=to_points(world.goals[0], world.width))
+        return np.asarray(next(render.frames(now, world.points)).convert("RGB"))
 
     def _observe(self) -> ByAgent:
-        seen = self._world.observe()
-        parts = dict(zip(KEYS, seen._replace(valid=seen.valid.astype(np.int8)), strict=True))
+        seen = self._world.observe(self._task.sight)
+        keys = self.observation_spaces[self.possible_agents[0]].keys()
+        parts = dict(zip(keys, seen._replace(valid=seen.valid.astype(np.int8)), strict=True))
         return {
             name: {key: part[0, agent] for key, part in parts.items()}
             for agent, name in enumerate(self.possible_agents)

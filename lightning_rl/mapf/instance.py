@@ -27,11 +27,18 @@ class AgentError(InputError):
 
 
 class Instance(NamedTuple):
-    """A bool `[H, W]` grid (True is blocked), with `[N, 2]` starts and goals as (row, column)."""
+    """A bool `[H, W]` grid (True is blocked), with `[N, 2]` starts and goals as (row, column).
+
+    The goals of a lifelong instance are `[N, K, 2]`.
+    """
 
     grid: np.ndarray
     starts: np.ndarray
     goals: np.ndarray
+
+    @property
+    def is_lifelong(self) -> bool:
+        return self.goals.ndim == 3
 
 
 def check_size(agents: int, height: int, width: int) -> None:
@@ -50,10 +57,12 @@ def checked_instance(grid: ArrayLike, starts: ArrayLike, goals: ArrayLike) -> In
     walls = _numbers(grid, "grid")
     if walls.ndim != 2 or walls.size == 0 or not np.isin(walls, (0, 1)).all():
         raise InputError("grid must be a 2-D array of booleans, with True for a blocked cell")
-    instance = Instance(walls.astype(bool), _points(starts, "starts"), _points(goals, "goals"))
+    ends = checked_points(starts, "starts"), checked_points(goals, "goals")
+    instance = Instance(walls.astype(bool), *ends)
     if len(instance.starts) != len(instance.goals):
         raise InputError(f"there are {len(instance.starts)} starts and {len(instance.goals)} goals")
     check_size(len(instance.starts), *walls.shape)
+    check_room(instance.grid, len(instance.starts), "the map")
     _check_cells(instance.grid, instance.starts, "start")
     _check_cells(instance.grid, instance.goals, "goal")
     regions, _ = ndimage.label(~instance.grid)
@@ -66,11 +75,11 @@ def checked_instance(grid: ArrayLike, starts: ArrayLike, goals: ArrayLike) -> In
 def _numbers(values: ArrayLike, name: str) -> np.ndarray:
     try:
         return np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(f"{name} must be a rectangular array of numbers") from None
 
 
-def _points(values: ArrayLike, name: str) -> np.ndarray:
+def checked_points(values: ArrayLike, name: str) -> np.ndarray:
     points = _numbers(values, name)
     if points.ndim != 2 or points.shape[1] != 2 or len(points) == 0:
         raise InputError(f"{name} must be one or more (row, column) pairs; got {points.shape}")
@@ -101,6 +110,12 @@ def random_instance(rng: np.random.Generator, size: int, density: float, agents:
         raise InputError(f"{agents} agents cannot be placed on a {size}x{size} grid")
     noise = rng.random((size, size))
     grid = noise < min(density, np.partition(noise, -agents, axis=None)[-agents])
+    return place_agents(rng, grid, agents)
+
+
+def place_agents(rng: np.random.Generator, grid: np.ndarray, agents: int) -> Instance:
+    """Distinct starts anywhere on the map, and distinct goals in their starts' components."""
+    check_room(grid, agents, "the map")
     regions = ndimage.label(~grid)[0].ravel()
     starts = rng.permutation(np.flatnonzero(regions))[:agents]
     goals = np.empty_like(starts)
@@ -108,4 +123,9 @@ def random_instance(rng: np.random.Generator, size: int, density: float, agents:
     for region in sorted(set(homes.tolist())):
         inside = homes == region
         goals[inside] = rng.permutation(np.flatnonzero(regions == region))[: inside.sum()]
-    return Instance(grid, to_points(starts, size), to_points(goals, size))
+    return Instance(grid, to_points(starts, grid.shape[1]), to_points(goals, grid.shape[1]))
+
+
+def check_room(grid: np.ndarray, agents: int, name: str) -> None:
+    if (free := np.count_nonzero(~grid)) < agents:
+        raise InputError(f"{name} has {free:,} free cells, too few for {agents:,} agents")

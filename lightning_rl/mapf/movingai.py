@@ -7,7 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from lightning_rl.errors import InputError
-from lightning_rl.mapf.instance import AgentError, Instance, check_size, checked_instance
+from lightning_rl.mapf.instance import (
+    AgentError,
+    Instance,
+    check_room,
+    check_size,
+    checked_instance,
+)
 
 _FREE, _BLOCKED = ".GS", "@OTW"
 _COLUMNS = "bucket, map, width, height, start x, start y, goal x, goal y, length"
@@ -18,7 +24,8 @@ def read_movingai(map_file: str | Path, scenario_file: str | Path, agents: int) 
     """A `.map` with the first `agents` rows of a `.scen`, as (grid, starts, goals)."""
     if agents < 1:
         raise InputError(f"the number of agents must be at least 1, not {agents}")
-    grid = _read_map(_Lines(map_file))
+    grid = read_map(map_file)
+    check_room(grid, agents, str(map_file))
     scenario = _Lines(scenario_file)
     rows = _read_scenario(scenario, *grid.shape)
     if agents > len(rows):
@@ -61,7 +68,9 @@ class _Lines:
         return int(text)
 
 
-def _read_map(file: _Lines) -> np.ndarray:
+def read_map(path: str | Path) -> np.ndarray:
+    """A `.map` as a bool `[H, W]` grid, where True is blocked."""
+    file = _Lines(path)
     size, header = _read_map_header(file)
     height, width = size["height"], size["width"]
     rows = file.lines[header:]

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from lightning_rl.mapf import communication as talk
 from lightning_rl.mapf.grid import count_actions
-from lightning_rl.mapf.observation import CHANNELS, SIDE, vector_size
+from lightning_rl.mapf.observation import shapes
+from lightning_rl.mapf.sight import DEFAULT_SIGHT, Sight
 
-Communication = Literal["priority", "average", "none"]
+Communication = Literal["priority", "average", "none", "shuffled"]
 
 
 class Memory(NamedTuple):
@@ -32,7 +33,56 @@ class Heads(NamedTuple):
     priority: Tensor
 
 
-class PicoNetwork(nn.Module):
+class FleetNetwork(nn.Module):
+    """What PICO adds to any encoder: a memory, a priority and an exchange of messages.
+
+    `forward` runs `T` steps of observations, `[T, B, N, ...]`: one when acting, a chunk in a loss.
+    """
+
+    def __init__(self, communication: Communication, radius: int) -> None:
+        super().__init__()
+        self.communication = communication
+        self.radius = radius
+
+    def add_memory_and_messages(self, width: int, message_size: int) -> None:
+        self.norm = nn.LayerNorm(width)
+        self.lstm = nn.LSTM(width, width)
+        self.priority = nn.Linear(width, 1)
+        self.message = nn.Linear(width, message_size)
+        self.merge = nn.Sequential(nn.Linear(width + message_size, width), nn.ReLU(inplace=True))
+
+    def initial_memory(self, worlds: int, agents: int) -> Memory:
+        hidden = self.priority.weight.new_zeros(worlds, agents, self.lstm.hidden_size)
+        return Memory(hidden, hidden.clone(), hidden.new_zeros(worlds, agents, dtype=torch.long))
+
+    def recall_and_exchange(
+        self, encoded: Tensor, points: Tensor, memory: Memory
+    ) -> tuple[Tensor, Tensor, Memory]:
+        """From `encoded`, `[T, B, N, width]`: each agent's state, its priority, and the memory."""
+        start = memory.hidden.flatten(0, 1)[None], memory.cell.flatten(0, 1)[None]
+        recalled, (hidden, cell) = self.lstm(encoded.flatten(1, 2), start)
+        state = encoded + recalled.view_as(encoded)
+        priority = self.priority(state).squeeze(-1)
+        received, roles = self._exchange(self.message(state), priority, points, memory.roles)
+        memory = Memory(hidden.view_as(state[0]), cell.view_as(state[0]), roles)
+        return self.merge(torch.cat([state, received], dim=-1)), priority, memory
+
+    def _exchange(
+        self, messages: Tensor, priority: Tensor, points: Tensor, roles: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """What each agent receives at each step, and the roles after the last."""
+        if self.communication == "none":
+            return messages, roles
+        visible = talk.visibility(points, self.radius)
+        if self.communication == "average":
+            return talk.average_neighbours(visible, messages), roles
+        if self.communication == "shuffled":
+            priority = talk.shuffled(priority, points)
+        history = talk.cluster(visible, priority, roles)
+        return talk.relay_through_leaders(visible, history == talk.HIGH, messages), history[-1]
+
+
+class PicoNetwork(FleetNetwork):
     def __init__(
         self,
         channels: Sequence[int],
@@ -41,13 +91,13 @@ class PicoNetwork(nn.Module):
         message_size: int,
         communication: Communication,
         diagonal: bool,
+        sight: Sight = DEFAULT_SIGHT,
     ) -> None:
         """Each entry of `channels` is a stage of `convolutions` layers that halves the window."""
-        super().__init__()
-        self.communication = communication
-        self.actions = count_actions(diagonal)
+        super().__init__(communication, sight.radius)
+        actions = count_actions(diagonal)
         layers: list[nn.Module] = []
-        depth, side = CHANNELS, SIDE
+        (side, _, depth), vector_size = shapes(sight, actions)
         for stage in channels:
             for _ in range(convolutions - 1):
                 layers += [nn.Conv2d(depth, stage, 3, padding=1), nn.ReLU(inplace=True)]
@@ -56,54 +106,23 @@ class PicoNetwork(nn.Module):
             depth, side = stage, (side - 1) // 2
         self.convolutions = nn.Sequential(*layers)
         self.from_window = nn.Linear(depth * side * side, width, bias=False)
-        self.from_vector = nn.Linear(vector_size(self.actions), width)
+        self.from_vector = nn.Linear(vector_size, width)
         self.residual = nn.Sequential(
             nn.Linear(width, width), nn.ReLU(inplace=True), nn.Linear(width, width)
         )
-        self.norm = nn.LayerNorm(width)
-        self.lstm = nn.LSTM(width, width)
-        self.priority = nn.Linear(width, 1)
-        self.message = nn.Linear(width, message_size)
-        self.merge = nn.Sequential(nn.Linear(width + message_size, width), nn.ReLU(inplace=True))
-        self.heads = nn.Linear(width, self.actions + 3)
-
-    def initial_memory(self, worlds: int, agents: int) -> Memory:
-        hidden = self.heads.weight.new_zeros(worlds, agents, self.lstm.hidden_size)
-        return Memory(hidden, hidden.clone(), hidden.new_zeros(worlds, agents, dtype=torch.long))
+        self.add_memory_and_messages(width, message_size)
+        self.heads = nn.Linear(width, actions + 3)
 
     def forward(
         self, window: Tensor, vector: Tensor, valid: Tensor, points: Tensor, memory: Memory
     ) -> tuple[Heads, Memory]:
-        """Run `T` steps of observations, `[T, B, N, ...]`: one when acting, a chunk in a loss."""
-        steps, worlds, agents = valid.shape[:3]
         window, vector = (x.to(self.heads.weight.dtype) for x in (window, vector))
         images = window.flatten(0, 2).permute(0, 3, 1, 2)
         seen = self.convolutions(images).permute(0, 2, 3, 1).flatten(1)
         encoded = torch.relu(self.from_window(seen) + self.from_vector(vector.flatten(0, 2)))
-        encoded = self.norm(encoded + self.residual(encoded)).view(steps, worlds * agents, -1)
-
-        start = memory.hidden.flatten(0, 1)[None], memory.cell.flatten(0, 1)[None]
-        recalled, (hidden, cell) = self.lstm(encoded, start)
-        state = (encoded + recalled).view(steps, worlds, agents, -1)
-
-        priority = self.priority(state).squeeze(-1)
-        received, roles = self._exchange(self.message(state), priority, points, memory.roles)
-        outputs = self.heads(self.merge(torch.cat([state, received], dim=-1)))
+        encoded = self.norm(encoded + self.residual(encoded)).unflatten(0, valid.shape[:3])
+        state, priority, memory = self.recall_and_exchange(encoded, points, memory)
+        outputs = self.heads(state)
         logits, (value, blocking, on_goal) = outputs[..., :-3], outputs[..., -3:].unbind(-1)
         policy = logits.masked_fill(~valid, torch.finfo(logits.dtype).min)
-        return (
-            Heads(policy, logits, value, blocking, on_goal, priority),
-            Memory(hidden.view(worlds, agents, -1), cell.view(worlds, agents, -1), roles),
-        )
-
-    def _exchange(
-        self, messages: Tensor, priority: Tensor, points: Tensor, roles: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """What each agent receives at each step, and the roles after the last."""
-        if self.communication == "none":
-            return messages, roles
-        visible = talk.visibility(points)
-        if self.communication == "average":
-            return talk.average_neighbours(visible, messages), roles
-        history = talk.cluster(visible, priority, roles)
-        return talk.relay_through_leaders(visible, history == talk.HIGH, messages), history[-1]
+        return Heads(policy, logits, value, blocking, on_goal, priority), memory

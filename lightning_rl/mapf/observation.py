@@ -4,17 +4,30 @@ import numpy as np
 from numba import njit
 
 from lightning_rl.mapf.grid import NONE
+from lightning_rl.mapf.move_features import MOVE_SIZE, OWN_SIZE
+from lightning_rl.mapf.sight import Sight
 
-RADIUS = 5
-SIDE = 2 * RADIUS + 1
 CHANNELS = 5
 AGENTS, OWN_GOAL, OTHER_GOALS, OBSTACLES, COST_TO_GO = range(CHANNELS)
 NEAR = 2  # agents within this many rows and columns are described in the vector
 OWN_FEATURES = 4
 
 
-def vector_size(actions: int) -> int:
-    return OWN_FEATURES + actions + (2 * NEAR + 1) ** 2 * (2 * actions + 2)
+def shapes(sight: Sight, actions: int) -> tuple[tuple[int, ...], int]:
+    """The shape of an agent's window, or of its table of moves, and the size of its vector."""
+    square = sight.field_of_view, sight.field_of_view
+    if sight.observation == "moves":
+        return (actions, MOVE_SIZE), OWN_SIZE
+    if sight.observation == "paper":
+        return (*square, CHANNELS - 1), 3
+    return (*square, CHANNELS), OWN_FEATURES + actions + (2 * NEAR + 1) ** 2 * (2 * actions + 2)
+
+
+def goal_vectors(offsets: np.ndarray) -> np.ndarray:
+    """The paper's vector: the unit direction of the goal, and its distance in a straight line."""
+    length = np.linalg.norm(offsets, axis=-1, keepdims=True)
+    parts = offsets / np.maximum(length, 1), np.minimum(length / 16, 1)
+    return np.concatenate(parts, axis=-1, dtype=np.float32)
 
 
 @njit(cache=True)
@@ -26,28 +39,31 @@ def fill_windows(
     goals: np.ndarray,
     windows: np.ndarray,
 ) -> None:
-    """Write `windows`, `[B, N, SIDE, SIDE, CHANNELS]`, which must start as zeros."""
+    """Write `windows`, `[B, N, side, side, channels]`, which must start as zeros."""
+    side, has_costs = windows.shape[2], windows.shape[4] > COST_TO_GO
+    radius = side // 2
     worlds, height, width = walls.shape
     for world in range(worlds):
         for agent in range(cells.shape[1]):
             window = windows[world, agent]
             own = distances[world, agent, cells[world, agent]]
-            top, left = cells[world, agent] // width - RADIUS, cells[world, agent] % width - RADIUS
-            for y in range(SIDE):
-                for x in range(SIDE):
+            top, left = cells[world, agent] // width - radius, cells[world, agent] % width - radius
+            for y in range(side):
+                for x in range(side):
                     row, column = top + y, left + x
                     if not (0 <= row < height and 0 <= column < width) or walls[world, row, column]:
                         window[y, x, OBSTACLES] = 1
                         continue
                     distance = distances[world, agent, row * width + column]
-                    window[y, x, COST_TO_GO] = max(-1.0, min(1.0, (distance - own) * 0.125))
+                    if has_costs:
+                        window[y, x, COST_TO_GO] = max(-1.0, min(1.0, (distance - own) * 0.125))
                     if distance == 0:
                         window[y, x, OWN_GOAL] = 1
                     other = occupant[world, row * width + column]
                     if other != NONE and other != agent:
                         window[y, x, AGENTS] = 1
-                        goal_y = max(0, min(SIDE - 1, goals[world, other] // width - top))
-                        goal_x = max(0, min(SIDE - 1, goals[world, other] % width - left))
+                        goal_y = max(0, min(side - 1, goals[world, other] // width - top))
+                        goal_x = max(0, min(side - 1, goals[world, other] % width - left))
                         window[goal_y, goal_x, OTHER_GOALS] = 1
 
 
@@ -63,7 +79,7 @@ def fill_vectors(
     failed: np.ndarray,
     vectors: np.ndarray,
 ) -> None:
-    """Write `vectors`, `[B, N, vector_size]`, which must start as zeros.
+    """Write `vectors`, `[B, N, features]`, which must start as zeros.
 
     First the unit direction and the distance to the goal, whether the last move failed, and which
     actions lead into a wall. Then a block for each near cell, the agent's own included, about its

@@ -68,14 +68,19 @@ def pibt_step(
     return True
 
 
-def pibt_actions(world: World, scores: np.ndarray) -> np.ndarray:
+def waiting_order(world: World) -> np.ndarray:
+    """`[B, N]`: the agents, from the one that has been off its goal for longest."""
+    return np.argsort(-world.away, axis=-1, kind="stable").astype(np.int32)
+
+
+def pibt_actions(world: World, scores: np.ndarray, orders: np.ndarray | None = None) -> np.ndarray:
     """Collision-free actions `[B, N]`, as near as may be to the ranking by `scores` `[B, N, A]`.
 
-    The agent that has been off its goal for longest chooses first.
+    Agents choose in the `orders` given, or else in the `waiting_order`.
     """
     ranking = np.argsort(-scores, axis=-1, kind="stable")
     wishes = np.take_along_axis(world.options(), ranking, axis=-1)
-    orders = np.argsort(-world.away, axis=-1, kind="stable").astype(np.int32)
+    orders = waiting_order(world) if orders is None else orders.astype(np.int32)
     targets, claimants = np.full_like(world.cells, NONE), np.full_like(world.occupant, NONE)
     nobody = np.full_like(world.cells[0], NONE)
     worlds = zip(world.cells, orders, wishes, world.occupant, claimants, targets, strict=True)

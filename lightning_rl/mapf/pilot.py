@@ -5,11 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from lightning_rl.mapf.network import Memory
-from lightning_rl.mapf.pibt import pibt_actions
+from lightning_rl.mapf.network import Heads, Memory
+from lightning_rl.mapf.pibt import pibt_actions, waiting_order
 from lightning_rl.mapf.play import Driver
 from lightning_rl.mapf.policy import PicoPolicy
 from lightning_rl.mapf.world import World
+
+# Where goals keep changing and the shield settles conflicts, little chance is needed to break ties,
+# and more only costs throughput.
+LIFELONG_TEMPERATURE = 0.25
 
 
 class Pilot(Driver):
@@ -26,6 +30,7 @@ class Pilot(Driver):
         greedy: bool = False,
     ) -> None:
         self._policy = policy
+        self.sight = policy.sight
         self._streams = streams
         self._shield = shield
         self._greedy = greedy
@@ -38,7 +43,7 @@ class Pilot(Driver):
         if len(memory.roles) > len(ids):
             running = torch.as_tensor(np.isin(self._ids, ids), device=self._policy.device)
             memory = Memory(*(part[running] for part in memory))
-        observation = world.observe()
+        observation = world.observe(self.sight)
         heads, self._memory = self._policy.look(observation, memory)
         self._ids, self._expects_to_block = ids, (heads.blocking > 0).cpu().numpy()
         unmasked = heads.unmasked.float().softmax(-1).cpu().numpy()
@@ -47,8 +52,16 @@ class Pilot(Driver):
 
         scores = heads.policy.double().cpu().numpy()
         if not self._greedy:  # sorting logits plus Gumbel noise samples without replacement
-            scores += np.stack([self._streams[id_].gumbel(size=scores.shape[1:]) for id_ in ids])
-        return pibt_actions(world, scores) if self._shield else scores.argmax(-1)
+            noise = np.stack([self._streams[id_].gumbel(size=scores.shape[1:]) for id_ in ids])
+            noise[world.lifelong & self._shield] *= LIFELONG_TEMPERATURE
+            scores += noise
+        if not self._shield:
+            return scores.argmax(-1)
+        return pibt_actions(world, scores, self.shield_order(world, heads))
+
+    def shield_order(self, world: World, heads: Heads) -> np.ndarray:
+        """`[B, N]`: the order in which the shield lets the agents choose."""
+        return waiting_order(world)
 
     def see_blocking(self, blocked: np.ndarray, ids: np.ndarray) -> None:
         self._right[ids] += (self._expects_to_block == (blocked > 0)).mean(-1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_rl.mapf.pibt import pibt_actions
+from lightning_rl.mapf.sight import DEFAULT_SIGHT
 from lightning_rl.mapf.world import World
 
 
@@ -18,6 +19,8 @@ class Outcome:
 
 class Driver:
     """Chooses the actions of the worlds still running. `ids` are their places at the start."""
+
+    sight = DEFAULT_SIGHT  # its field of view decides who counts as blocked
 
     def act(self, world: World, ids: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -80,4 +83,4 @@ def play(
         if finish_bonus is None:
             world.move(actions)
         else:
-            driver.see_blocking(world.step(actions, finish_bonus)[1], ids)
+            driver.see_blocking(world.step(actions, finish_bonus, driver.sight.radius)[1], ids)

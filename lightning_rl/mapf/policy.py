@@ -6,7 +6,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from lightning_rl.mapf.network import Heads, Memory, PicoNetwork
+from lightning_rl.mapf.negotiation import MoveNetwork
+from lightning_rl.mapf.network import FleetNetwork, Heads, Memory, PicoNetwork
+from lightning_rl.mapf.sight import Sight
 from lightning_rl.mapf.spaces import FleetActions, FleetObservations
 from lightning_rl.mapf.world import Observation
 from lightning_rl.nn.config import NetworkConfig
@@ -29,7 +31,13 @@ class PicoPolicy(Policy):
         super().__init__(observation_space, action_space, network, **options)
         self.observations = FleetObservations(observation_space)
         self.actions = FleetActions.of(action_space)
-        self.net = PicoNetwork(**options)
+        self.sight = Sight(**options.pop("sight", {}))
+        self.net: FleetNetwork
+        if self.sight.observation == "moves":
+            del options["diagonal"]
+            self.net = MoveNetwork(**options, radius=self.sight.radius)
+        else:
+            self.net = PicoNetwork(**options, sight=self.sight)
 
     @property
     def diagonal(self) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from lightning_rl.files import replacing
+from lightning_rl.mapf.grid import NONE
 from lightning_rl.mapf.instance import Instance
 
 FRAMES_PER_SECOND = 5
@@ -36,14 +37,24 @@ def frames(instance: Instance, paths: np.ndarray) -> Iterator[Image.Image]:
             far = scale - 1 - inset
             yield [left + inset, top + inset, left + far, top + far], 2 + agent % _COLOURS
 
-    for box, colour in boxes(instance.goals, scale // 16):
-        ImageDraw.Draw(board).rectangle(box, outline=colour, width=max(scale // 12, 1))
-    for points in paths:
+    for points, goals in zip(paths, _goals_over_time(instance, paths), strict=True):
         frame = board.copy()
         pen = ImageDraw.Draw(frame)
+        for box, colour in boxes(goals, scale // 16):
+            pen.rectangle(box, outline=colour, width=max(scale // 12, 1))
         for box, colour in boxes(points, scale // 8):
             pen.ellipse(box, fill=colour)
         yield frame
+
+
+def _goals_over_time(instance: Instance, paths: np.ndarray) -> Iterator[np.ndarray]:
+    lists = instance.goals if instance.is_lifelong else instance.goals[:, None]
+    agents, last = np.arange(len(lists)), (lists[..., 0] != NONE).sum(-1) - 1
+    place = np.zeros_like(last)
+    for step, points in enumerate(paths):
+        if step:
+            place = np.minimum(place + (points == lists[agents, place]).all(-1), last)
+        yield lists[agents, place]
 
 
 def gif(instance: Instance, paths: np.ndarray) -> bytes:

@@ -1,9 +1,8 @@
-"""`solve`: from a map, starts and goals to paths."""
+"""`solve` and `solve_lifelong`: from a map, starts and goals to paths."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,9 +11,11 @@ from numpy.typing import ArrayLike
 from lightning_rl.errors import InputError, suggestion
 from lightning_rl.mapf.instance import checked_instance
 from lightning_rl.mapf.lacam import SEARCH_BUDGET, lacam
+from lightning_rl.mapf.lifelong import checked_lifelong, checked_steps
 from lightning_rl.mapf.play import Driver, Outcome, Pibt, Replay, play
+from lightning_rl.mapf.shipped import DEFAULT_POLICY
 from lightning_rl.mapf.task import MAX_STEPS
-from lightning_rl.mapf.world import COSTS, World
+from lightning_rl.mapf.world import COSTS, TALLIES, World
 from lightning_rl.schema import NonNegativeInt, PositiveInt
 from lightning_rl.schema.convert import convert
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from lightning_rl.mapf.policy import PicoPolicy
 
 SOLVERS = ("policy", "lacam", "pibt")
-DEFAULT_POLICY = Path(__file__).with_name("default_policy.ckpt")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,21 @@ class Plan:
     paths: np.ndarray
     makespan: int
     sum_of_costs: int
+    moves: int
+    agent_collisions: int
+    obstacle_collisions: int
+
+
+@dataclass(frozen=True, eq=False)
+class LifelongPlan:
+    """`paths` is `[steps + 1, N, 2]`, and `reached` counts each agent's goals."""
+
+    paths: np.ndarray
+    reached: np.ndarray
+    steps: int
+    goals_reached: int
+    throughput: float  # goals a step
+    out_of_goals: int  # agents whose lists ran out, which caps the throughput
     moves: int
     agent_collisions: int
     obstacle_collisions: int
@@ -67,6 +82,36 @@ def solve(
     (outcome,) = solve_worlds(world, streams, solver, shield, max_steps, search_budget)
     costs = {name: int(outcome.metrics[name]) for name in COSTS}
     return Plan(bool(outcome.metrics["success"]), outcome.paths, **costs)
+
+
+def solve_lifelong(
+    grid: ArrayLike,
+    starts: ArrayLike,
+    goals: Any,
+    steps: int = MAX_STEPS,
+    solver: Any = "policy",
+    shield: bool = True,
+    *,
+    seed: int = 0,
+    diagonal: bool = False,
+) -> LifelongPlan:
+    """Run for `steps` steps. An agent that stands on its goal after a move is given its next.
+
+    `goals` is `[N, K, 2]`, or lists of different lengths. An agent keeps the last goal of its list.
+    `solver` is as in `solve`, but for "lacam".
+    """
+    if isinstance(solver, str) and solver == "lacam":
+        raise InputError("lacam plans for fixed goals; the lifelong solvers are policy and pibt")
+    streams = [np.random.default_rng(convert(NonNegativeInt, seed, "seed"))]
+    instance = checked_lifelong(grid, starts, goals)
+    steps = checked_steps(steps, len(instance.starts))
+    world = World.of([instance], diagonal)
+    (outcome,) = solve_worlds(world, streams, solver, shield, steps)
+    measures: dict[str, Any] = {
+        name: outcome.metrics[name] for name in ("goals_reached", "throughput", *TALLIES)
+    }
+    idle = int(world.out_of_goals.sum())
+    return LifelongPlan(outcome.paths, world.reached[0], steps, out_of_goals=idle, **measures)
 
 
 def solve_worlds(

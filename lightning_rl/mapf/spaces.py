@@ -10,23 +10,25 @@ from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError
 from lightning_rl.mapf.instance import MAX_SIDE
-from lightning_rl.mapf.observation import CHANNELS, SIDE, vector_size
-
-KEYS = ("window", "vector", "action_mask", "position")  # in the order of `world.Observation`
+from lightning_rl.mapf.observation import shapes
+from lightning_rl.mapf.sight import Sight
 
 
 def agent_names(count: int) -> list[str]:
     return [f"agent_{index}" for index in range(count)]
 
 
-def agent_observation_space(actions: int) -> spaces.Dict:
+def agent_observation_space(sight: Sight, actions: int) -> spaces.Dict:
+    """Its keys are in the order of `world.Observation`."""
+    view, vector = shapes(sight, actions)
+    first = "moves" if sight.observation == "moves" else "window"
     parts: list[spaces.Space] = [
-        spaces.Box(-1, 1, (SIDE, SIDE, CHANNELS), np.float32),
-        spaces.Box(-1, 1, (vector_size(actions),), np.float32),
+        spaces.Box(-1, 1, view, np.float32),
+        spaces.Box(-1, 1, (vector,), np.float32),
         spaces.MultiBinary(actions),
         spaces.Box(0, MAX_SIDE, (2,), np.int64),
     ]
-    return spaces.Dict(list(zip(KEYS, parts, strict=True)))
+    return spaces.Dict(list(zip((first, "vector", "action_mask", "position"), parts, strict=True)))
 
 
 class FleetObservations(ObservationCodec):
@@ -38,6 +40,10 @@ class FleetObservations(ObservationCodec):
             raise InputError(
                 "a fleet's observation must map agent_0, agent_1, ... to what GridEnv gives them"
             )
+        own = observation[names[0]]
+        is_moves = isinstance(self.space, spaces.Dict) and "moves" in self.space.spaces
+        if is_moves and isinstance(own, Mapping) and "moves" not in own:
+            raise InputError('this policy needs the observations of GridEnv(observation="moves")')
         return np.stack([ObservationCodec.encode(self, observation[name]) for name in names])
 
 

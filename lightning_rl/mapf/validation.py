@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,21 +11,35 @@ Point = tuple[int, int]
 
 
 def find_faults(
-    grid: ArrayLike, starts: ArrayLike, goals: ArrayLike, paths: ArrayLike, diagonal: bool = False
+    grid: ArrayLike, starts: ArrayLike, goals: Any, paths: ArrayLike, diagonal: bool = False
 ) -> list[str]:
-    """Every way in which `paths`, `[T + 1, N, 2]`, break the rules; empty for a valid solution."""
+    """Every way in which `paths`, `[T + 1, N, 2]`, break the rules; empty for a valid solution.
+
+    With a list of goals for each agent, the paths may end anywhere.
+    """
     free = set(_points(np.argwhere(~np.asarray(grid, bool))))
     steps = [_points(step) for step in np.asarray(paths)]
     faults = []
     if not steps or steps[0] != _points(starts):
         faults.append("the paths do not begin at the starts")
-    if not steps or steps[-1] != _points(goals):
+    if np.ndim(goals[0]) == 1 and (not steps or steps[-1] != _points(goals)):
         faults.append("the paths do not end at the goals")
     for time, points in enumerate(steps):
         faults += [f"step {time}: {fault}" for fault in _bad_places(free, points)]
     for time, (before, after) in enumerate(pairwise(steps), start=1):
         faults += [f"step {time}: {fault}" for fault in _bad_moves(free, before, after, diagonal)]
     return faults
+
+
+def count_goals(goals: Any, paths: ArrayLike) -> list[int]:
+    """How many goals of its list each agent reached, in order and at most one a step."""
+    counts = []
+    for own, path in zip(goals, np.swapaxes(np.asarray(paths), 0, 1), strict=True):
+        wanted, count = _points(own), 0
+        for point in _points(path[1:]):
+            count += count < len(wanted) and point == wanted[count]
+        counts.append(count)
+    return counts
 
 
 def _points(pairs: ArrayLike) -> list[Point]:

@@ -7,9 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lightning_rl.errors import InputError
-from lightning_rl.mapf import dynamics, observation
+from lightning_rl.mapf import dynamics, move_features, observation, routes
 from lightning_rl.mapf.grid import (
+    MOVES,
     NONE,
+    UNREACHABLE,
     WAIT,
     count_actions,
     distance_table,
@@ -18,18 +20,23 @@ from lightning_rl.mapf.grid import (
     to_points,
 )
 from lightning_rl.mapf.instance import Instance
+from lightning_rl.mapf.sight import DEFAULT_SIGHT, Sight
 
 MOVE_REWARD = -0.3
 ARRIVAL_REWARD = 0.0
+DELIVERY_REWARD = 5.0  # for reaching a goal of a lifelong list
 IDLE_REWARD = -0.5
 COLLISION_REWARD = -2.0
 BLOCKING_REWARD = -1.0  # for each agent blocked
 
-COSTS = ("makespan", "sum_of_costs", "moves", "agent_collisions", "obstacle_collisions")
+_NARROW_PARKING = 16  # the steps that an agent without goals goes to be out of a corridor
+
+TALLIES = ("moves", "agent_collisions", "obstacle_collisions")
+COSTS = ("makespan", "sum_of_costs", *TALLIES)
 
 
 class Observation(NamedTuple):
-    window: np.ndarray  # [B, N, 11, 11, 5]
+    window: np.ndarray  # [B, N, side, side, channels], or [B, N, actions, features]
     vector: np.ndarray  # [B, N, features]
     valid: np.ndarray  # [B, N, actions]: leads to no wall; an agent's cell may yet be vacated
     points: np.ndarray  # [B, N, 2]: decides who can talk to whom, and is no input to the network
@@ -52,6 +59,8 @@ class World:
     steps: np.ndarray  # [B]
     tally: np.ndarray  # [B, 3]: moves made, moves into a wall, and moves that met an agent
     returns: np.ndarray  # [B]: the mean over agents of the rewards that `step` has given
+    queues: np.ndarray  # [B, N, K]: a lifelong world's goals, then at least one `NONE`
+    reached: np.ndarray  # [B, N]: how many of those the agent has reached
 
     @classmethod
     def of(
@@ -59,11 +68,16 @@ class World:
         instances: Sequence[Instance],
         diagonal: bool = False,
         shape: tuple[int, int] | None = None,
+        list_length: int = 0,
     ) -> Self:
-        """A world for each instance; all have the same number of agents."""
+        """A world for each instance; all have the same number of agents.
+
+        `shape` and `list_length` make room for larger maps and longer goal lists to come.
+        """
+        list_length = max([list_length, *(x.goals.shape[1] for x in instances if x.is_lifelong)])
         height, width = shape or np.max([each.grid.shape for each in instances], axis=0).tolist()
         worlds, agents, size = len(instances), len(instances[0].starts), height * width
-        by_agent = ("cells", "goals", "last_moves", "outcomes", "away", "arrivals")
+        by_agent = ("cells", "goals", "last_moves", "outcomes", "away", "arrivals", "reached")
         world = cls(
             walls=np.empty((worlds, height, width), bool),
             successors=np.empty((worlds, size, count_actions(diagonal)), np.int32),
@@ -72,6 +86,7 @@ class World:
             steps=np.empty(worlds, np.int32),
             tally=np.empty((worlds, 3), np.int64),
             returns=np.empty(worlds),
+            queues=np.empty((worlds, agents, list_length + 1), np.int32),
             **{name: np.empty((worlds, agents), np.int32) for name in by_agent},
         )
         for index, instance in enumerate(instances):
@@ -84,7 +99,11 @@ class World:
         self.walls[index, :height, :width] = instance.grid
         self.successors[index] = successor_table(self.walls[index], self.diagonal)
         self.cells[index] = to_cells(instance.starts, self.width)
-        self.goals[index] = to_cells(instance.goals, self.width)
+        goals = np.maximum(to_cells(instance.goals, self.width), NONE)
+        self.queues[index], self.reached[index] = NONE, 0
+        if instance.is_lifelong:
+            self.queues[index, :, : goals.shape[1]], goals = goals, goals[:, 0]
+        self.goals[index] = goals
         self.distances[index] = distance_table(self.successors[index], self.goals[index])
         self.occupant[index] = NONE
         self.occupant[index, self.cells[index]] = np.arange(len(instance.starts))
@@ -112,9 +131,26 @@ class World:
         return self.cells == self.goals
 
     @property
+    def lifelong(self) -> np.ndarray:
+        return self.queues[:, 0, 0] != NONE
+
+    @property
+    def moves_on(self) -> np.ndarray:
+        """`[B, N]`: the agent is on its way to a goal at which it will be given another."""
+        return (self._queued(1) != NONE) & ~self.on_goal
+
+    @property
+    def out_of_goals(self) -> np.ndarray:
+        return self._queued(0) == NONE
+
+    @property
     def solved(self) -> np.ndarray:
-        """`[B]`: every agent is on its goal at this moment."""
-        return np.all(self.on_goal, axis=1)
+        """`[B]`: every agent is on its goal at this moment. A lifelong world never is."""
+        return np.all(self.on_goal, axis=1) & ~self.lifelong
+
+    def _queued(self, ahead: int) -> np.ndarray:
+        place = np.minimum(self.reached + ahead, self.queues.shape[2] - 1)
+        return np.take_along_axis(self.queues, place[..., None], -1)[..., 0]
 
     def options(self) -> np.ndarray:
         """`[B, N, actions]`: the cell that each action leads to, or `NONE`."""
@@ -133,15 +169,33 @@ class World:
         options = self.options()
         return np.where(options == NONE, np.inf, np.take_along_axis(self.distances, options, -1))
 
-    def observe(self) -> Observation:
-        side, features = observation.SIDE, observation.vector_size(self.successors.shape[2])
-        window = np.zeros((*self.cells.shape, side, side, observation.CHANNELS), np.float32)
+    def route_costs(self, radius: int) -> np.ndarray:
+        """`[B, N, actions]`: the steps lost by each move, counting agents in sight as delays."""
+        costs = np.zeros((*self.cells.shape, self.successors.shape[2]), np.int32)
+        scenes = self.successors, self.distances, self.occupant, self.cells
+        for scene in zip(*scenes, costs, strict=True):
+            routes.fill_route_costs(self.width, radius, *scene)
+        return costs
+
+    def observe(self, sight: Sight = DEFAULT_SIGHT) -> Observation:
+        shape, features = observation.shapes(sight, self.successors.shape[2])
+        view = np.zeros((*self.cells.shape, *shape), np.float32)
         vector = np.zeros((*self.cells.shape, features), np.float32)
         scene = self.distances, self.walls, self.occupant, self.cells, self.goals
-        observation.fill_windows(*scene, window)
-        failed = self.outcomes != dynamics.SUCCEEDED
-        observation.fill_vectors(self.successors, *scene, self.last_moves, failed, vector)
-        return Observation(window, vector, self.options() != NONE, self.points)
+        failed, points = self.outcomes != dynamics.SUCCEEDED, self.points
+        if sight.observation == "moves":
+            previous = self.cells - to_cells(MOVES, self.width)[self.last_moves]
+            places = self.successors, self.distances, self.cells, points, previous
+            states = failed, self.away, self.moves_on, self.route_costs(sight.radius)
+            for parts in zip(*places, *states, view, vector, strict=True):
+                move_features.fill_moves(sight.radius, *parts)
+        else:
+            observation.fill_windows(*scene, view)
+            if sight.observation == "paper":
+                vector = observation.goal_vectors(to_points(self.goals, self.width) - points)
+            else:
+                observation.fill_vectors(self.successors, *scene, self.last_moves, failed, vector)
+        return Observation(view, vector, self.options() != NONE, points)
 
     def move(self, actions: np.ndarray) -> None:
         """Take one step without working out its rewards."""
@@ -159,11 +213,42 @@ class World:
         self.arrivals = np.where(settled, self.arrivals, self.steps[:, None])
         hits = self.outcomes == dynamics.HIT_WALL, self.outcomes == dynamics.HIT_AGENT
         self.tally += np.sum([self.last_moves != WAIT, *hits], axis=-1).T
+        if self.lifelong.any():
+            self._give_next_goals()
 
-    def step(self, actions: np.ndarray, finish_bonus: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        """Take one step. Gives the rewards, and how many agents each blocked by resting."""
+    def _give_next_goals(self) -> None:
+        """An agent whose list has run out stays at its last goal, until another needs that cell."""
+        arrived = self.cells == self._queued(0)
+        self.reached += arrived
+        goals = self._queued(0)
+        renewed = arrived & (goals != NONE)
+        self.goals[renewed] = goals[renewed]
+        for index in np.flatnonzero(arrived.any(-1)).tolist():
+            for agent in np.flatnonzero(goals[index] == NONE).tolist():
+                renewed[index, agent] = self._park(index, agent)
+            agents = renewed[index]
+            table = distance_table(self.successors[index], self.goals[index, agents])
+            self.distances[index, agents] = table
+
+    def _park(self, index: int, agent: int) -> bool:
+        """If its goal is another's too, send it to a near cell with room to give way."""
+        goals = self.goals[index]
+        if np.count_nonzero(goals == goals[agent]) == 1:
+            return False
+        is_narrow = np.count_nonzero(self.successors[index, :, 1:] != NONE, axis=-1) < 3
+        cost = self.distances[index, agent] + _NARROW_PARKING * is_narrow
+        cost[goals] = UNREACHABLE
+        if cost.min() < UNREACHABLE:
+            goals[agent] = cost.argmin()
+        return True
+
+    def step(
+        self, actions: np.ndarray, finish_bonus: float = 0.0, radius: int = DEFAULT_SIGHT.radius
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Take one step. Gives the rewards, and how many in sight each agent blocked by resting."""
+        before = self.reached.copy()
         self.move(actions)
-        waited, on_goal = actions == WAIT, self.on_goal
+        waited, on_goal = actions == WAIT, self.away == 0
         blocked = np.zeros_like(self.cells)
         dynamics.count_blocked(
             self.successors,
@@ -172,7 +257,7 @@ class World:
             self.goals,
             waited & on_goal,
             self.width,
-            observation.RADIUS,
+            radius,
             blocked,
         )
         rewards = np.where(
@@ -181,17 +266,22 @@ class World:
             np.where(on_goal, ARRIVAL_REWARD, MOVE_REWARD),
         )
         rewards[self.outcomes != dynamics.SUCCEEDED] = COLLISION_REWARD
-        rewards += finish_bonus * self.solved[:, None]
+        rewards += finish_bonus * self.solved[:, None] + DELIVERY_REWARD * (self.reached - before)
         self.returns += rewards.mean(axis=1)
         return rewards.astype(np.float32), blocked
 
     def metrics(self, index: int) -> dict[str, float]:
         """The measures of one world's episode so far. An agent off its goal costs every step."""
         moves, obstacle_collisions, agent_collisions = self.tally[index].tolist()
-        return {
+        steps, reached = int(self.steps[index]), int(self.reached[index].sum())
+        result: dict[str, float] = {
             "success": bool((self.cells[index] == self.goals[index]).all()),
-            "makespan": int(self.steps[index]),
+            "makespan": steps,
             "sum_of_costs": int(self.arrivals[index].sum()),
+        }
+        if self.lifelong[index]:
+            result = {"throughput": reached / max(steps, 1), "goals_reached": reached}
+        return result | {
             "moves": moves,
             "agent_collisions": agent_collisions,
             "obstacle_collisions": obstacle_collisions,

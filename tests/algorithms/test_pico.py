@@ -10,13 +10,15 @@ from PIL import Image
 
 import lightning_rl
 from lightning_rl.algorithms import PICO
+from lightning_rl.algorithms.pico.priorities import progress, right_of_way
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.experiment.agent import Agent
 from lightning_rl.experiment.export import export
 from lightning_rl.mapf import GridEnv, find_faults, solve
 from lightning_rl.mapf.grid import MOVES
-from lightning_rl.mapf.solving import DEFAULT_POLICY
+from lightning_rl.mapf.shipped import DEFAULT_POLICY
 from lightning_rl.tracking import open_client
+from tests.support.grids import DOWN, RIGHT, WAIT, drawn, world_of
 from tests.support.processes import Child
 from tests.support.runs import differing, train, train_on
 
@@ -26,6 +28,27 @@ TINY = {
     "total_steps": 240,
     "env": {"num_envs": 4, "kwargs": TASK, "max_episode_steps": 14},
     "algorithm": {"name": "pico", **SETTINGS},
+}
+MIXED = {
+    "total_steps": 240,
+    "env": {
+        "num_envs": 4,
+        "max_episode_steps": 14,
+        "kwargs": {
+            "agents": 4,
+            "size": [5, 6],
+            "layouts": ["maze", "rooms", "warehouse"],
+            "lifelong": 0.5,
+            "observation": "moves",
+            "field_of_view": 5,
+        },
+    },
+    "algorithm": {
+        **{key: value for key, value in TINY["algorithm"].items() if key != "channels"},
+        "rounds": 2,
+        "relabel_weight": 1,
+        "priority_label": "right_of_way",
+    },
 }
 
 
@@ -47,10 +70,12 @@ def test_every_weight_moves_and_a_seed_repeats_whether_or_not_it_is_evaluated():
     assert differing(plain.weights, train(TINY, seed=1).weights)
 
 
-@pytest.mark.parametrize("devices", [1, 2])
-def test_a_stopped_run_resumes_exactly_and_ranks_end_equal(devices):
-    whole = train_on(devices, TINY)
-    stopped = train_on(devices, TINY, stop_at=120)[0]
+@pytest.mark.parametrize(
+    ("devices", "config"), [(1, TINY), (1, MIXED), (2, MIXED)], ids=["1", "1-mixed", "2-mixed"]
+)
+def test_a_stopped_run_resumes_exactly_and_ranks_end_equal(devices, config):
+    whole = train_on(devices, config)
+    stopped = train_on(devices, config, stop_at=120)[0]
     assert stopped.result.env_steps < whole[0].result.env_steps
     for resumed in train_on(devices, resume=stopped.result.last_checkpoint):
         assert differing(resumed.weights, whole[-1].weights) == []
@@ -66,15 +91,20 @@ def test_an_agent_loaded_in_a_new_process_acts_the_same_for_a_fleet_of_any_size(
 
 
 def test_an_agent_drives_the_pettingzoo_env_as_evaluation_would():
-    agent, env = lightning_rl.load(DEFAULT_POLICY), GridEnv(agents=12, size=8, max_steps=20)
+    agent, env = (
+        lightning_rl.load(DEFAULT_POLICY),
+        GridEnv(agents=12, size=8, max_steps=20, observation="moves"),
+    )
     observations, _ = env.reset(seed=0)
     memory = agent.policy.net.initial_memory(1, 12)
     while env.agents:
-        heads, memory = agent.policy.look(env._world.observe(), memory)
+        heads, memory = agent.policy.look(env._world.observe(agent.policy.sight), memory)
         actions = agent.act(observations)
         assert list(actions.values()) == heads.policy[0].argmax(-1).tolist()
         observations, *_ = env.step(actions)
     assert find_faults(*env.instance, solve(*env.instance, agent).paths) == []
+    with pytest.raises(InputError, match='observation="moves"'):
+        agent.act(GridEnv().reset(seed=0)[0])
 
 
 @pytest.mark.parametrize("diagonal", [False, True])
@@ -102,6 +132,50 @@ def test_it_learns_from_the_expert_alone_and_from_reward_alone(teacher):
     evaluation = {"episodes": 40, "every_steps": 10**6}
     run = train(TINY, total_steps=16_000, env=env, algorithm=mix, eval=evaluation)
     assert run.logged("eval/success")[-1][1] > 0.7  # a random walk scores about 0.01
+
+
+def test_it_learns_mazes_from_relabelling_alone():
+    mix = {"priming_steps": 0, "imitation_probability": 0, "rl_weight": 0, "lr": 0.01}
+    env = {"num_envs": 16, "max_episode_steps": 24, "kwargs": {"lifelong": False}}
+    evaluation = {"episodes": 40, "every_steps": 10**6}
+    run = train(MIXED, total_steps=3_000, env=env, algorithm=mix, eval=evaluation)
+    assert not any(rollout.is_demonstration for rollout in run.rollouts)
+    assert run.logged("eval/success")[-1][1] > 0.6
+
+
+def test_the_shipped_policy_is_fine_tuned_on_a_users_map_with_lifelong_goals():
+    Path("my [1].map").write_text("type octile\nheight 3\nwidth 5\nmap\n.....\n.@@@.\n.....\n")
+    task = {"maps": ["my [1].map"], "agents": 3, "lifelong": True}
+    short = {"total_steps": 48, "env": {"max_episode_steps": 16, "kwargs": task}}
+    quiet = {"eval": {"episodes": 4}, "tracking": {"enabled": False}, "checkpoint": {"dir": "run"}}
+    result = lightning_rl.fit(["pico/fine_tune", short, quiet])
+    tuned, shipped = (torch.load(x) for x in (result.last_checkpoint, DEFAULT_POLICY))
+    changes = [(tuned["state_dict"][k] - x).abs().max() for k, x in shipped["state_dict"].items()]
+    assert 0 < max(changes) < 0.01  # three steps from the shipped weights
+    walls = tuned["lightning_rl"]["local"]["ranks"][0]["fleet"]["world"]["walls"]
+    assert walls.tolist() == [drawn("0.... .###. .....").grid.tolist()] * 4
+    Path("my [1].map").rename("ring.map")
+    assert solve(*drawn("0..a"), lightning_rl.load(result.best_checkpoint)).solved
+    score = lightning_rl.evaluate(result.best_checkpoint, ["env.kwargs.maps=ring.map"], episodes=4)
+    assert score.metrics["throughput"] > 0.4  # a random walk scores under 0.1
+
+
+def test_the_papers_observation_trains_with_another_field_of_view_and_is_scored_only_with_it():
+    task = {"observation": "paper", "field_of_view": 7}
+    run = train(TINY, env={"kwargs": task}, algorithm={"communication": "shuffled"})
+    window, vector, *_ = run.rollouts[0].observation
+    assert (window.shape[3:], vector.shape[3:]) == ((7, 7, 4), (3,))
+    path = run.result.last_checkpoint
+    assert len(solve(*drawn("0...a"), lightning_rl.load(path), max_steps=2).paths) == 3
+    with pytest.raises(InputError, match=r"trained with env\.kwargs\.field_of_view=7"):
+        lightning_rl.evaluate(path, ["env.kwargs.field_of_view=9"], episodes=1)
+
+
+def test_right_of_way_goes_to_the_agent_that_takes_a_cell_which_another_needed():
+    world = world_of("#1#.. 0.a.2 #b#.c")
+    actions = np.array([[RIGHT, WAIT, DOWN]])
+    assert progress(world, actions).tolist() == [[True, False, True]]
+    assert right_of_way(world, actions).tolist() == [[True, False, False]]
 
 
 def test_a_run_is_tracked_with_animations_and_can_be_evaluated_on_another_task():
@@ -139,12 +213,26 @@ def test_the_learning_rate_decays_as_an_inverse_square_root_and_then_to_zero():
         ({"env": {"kwargs": {"agents": 26}}}, "a cell for each of 26 agents"),
         ({"env": {"kwargs": {"density": [0.3, 0.1, 0.2]}}}, "low, mode, high"),
         ({"env": {"observation_noise": 0.1}}, "env.observation_noise does not apply"),
+        ({"env": {"kwargs": {"observation": "moves"}}}, "algorithm.channels does not apply"),
+        ({"algorithm": {"rounds": 2}}, "algorithm.rounds does not apply"),
+        ({"algorithm": {"channels": [4, 4, 4]}}, "11x11 allows 2"),
+        (
+            {"algorithm": {"priming_steps": 0, "imitation_probability": 0, "rl_weight": 0}},
+            "nothing",
+        ),
+        ({"eval": {"env": {"kwargs": {"field_of_view": 7}}}}, "field_of_view=11"),
         ({"network": {"hidden": 8}}, "network.hidden does not apply"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(section, message):
     with pytest.raises(InputError, match=message):
         train(TINY, section)
+
+
+def test_lacams_settings_are_not_silently_idle(caplog):
+    mix = {"priming_steps": 0, "imitation_probability": 0, "expert_max_steps": 9}
+    train(TINY, total_steps=16, algorithm=mix)
+    assert "algorithm.expert_max_steps has no effect" in caplog.text
 
 
 def test_an_expert_that_always_fails_stops_the_run():

@@ -16,8 +16,10 @@ def test_pettingzoos_own_checks_pass(diagonal):
     parallel_seed_test(lambda: GridEnv(agents=4, max_steps=30, diagonal=diagonal), num_cycles=50)
 
 
-def test_observations_stay_in_their_spaces_until_time_runs_out():
-    env = GridEnv(agents=12, size=6, density=0.2, max_steps=10)
+@pytest.mark.parametrize("observation", ["window", "paper", "moves"])
+@pytest.mark.parametrize("others", [{}, {"lifelong": True, "diagonal": True, "field_of_view": 5}])
+def test_observations_stay_in_their_spaces_until_time_runs_out(observation, others):
+    env = GridEnv(agents=12, size=6, density=0.2, max_steps=10, observation=observation, **others)
     observations, _ = env.reset(seed=0)
     for _ in range(10):
         assert all(observations[name] in env.observation_space(name) for name in env.agents)

@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 
 from lightning_rl.mapf import find_faults, solve
+from lightning_rl.mapf.expert import Expert, advise
 from lightning_rl.mapf.grid import to_points
 from lightning_rl.mapf.instance import random_instance
 from lightning_rl.mapf.lacam import lacam
 from lightning_rl.mapf.pibt import pibt_actions
+from lightning_rl.mapf.play import play
+from lightning_rl.mapf.task import GridTask
 from lightning_rl.mapf.world import World
-from tests.support.grids import RIGHT, drawn, world_of
+from tests.support.grids import DOWN, RIGHT, drawn, world_of
 
 
 @pytest.mark.parametrize(
@@ -112,6 +115,30 @@ def test_pibt_makes_any_preferences_collision_free(diagonal):
     moves, walls, agents = world.tally.sum(0)
     assert (walls, agents) == (0, 0)
     assert moves > 2000
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_the_experts_advice_is_collision_free(diagonal):
+    rng = np.random.default_rng(0)
+    task = GridTask(agents=24, layouts=["maze", "random"], size=[9], lifelong=0.5)
+    world = World.of([task.draw(rng) for _ in range(10)], diagonal)
+    for step in range(40):
+        world.move(advise(world, 5, rng, samples=2)[step % 2])
+    moves, walls, agents = world.tally.sum(0)
+    assert (walls, agents) == (0, 0)
+    assert moves > 2000
+
+
+def test_the_expert_backs_out_of_a_dead_end():
+    world = world_of(".####### ......01 .#######", goals={0: (1, 7), 1: (1, 6)})
+    (outcome,) = play(world, Expert(np.random.default_rng(0)), max_steps=20)
+    assert outcome.metrics["success"]
+
+
+def test_a_route_loses_its_detour_and_a_step_for_each_agent_at_rest_or_oncoming_in_sight():
+    world = world_of("0.1.2a .####. ......", goals={2: (0, 1)})
+    assert world.route_costs(radius=5)[0, 0, [RIGHT, DOWN]].tolist() == [2, 4]
+    assert world.route_costs(radius=3)[0, 0, RIGHT] == 1
 
 
 def test_the_most_urgent_agent_pushes_the_others_along():

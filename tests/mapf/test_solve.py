@@ -11,7 +11,9 @@ from lightning_rl.cli import main
 from lightning_rl.errors import InputError
 from lightning_rl.mapf import find_faults, read_movingai, solve
 from lightning_rl.mapf.instance import random_instance
-from lightning_rl.mapf.solving import DEFAULT_POLICY, solve_worlds
+from lightning_rl.mapf.shipped import DEFAULT_POLICY
+from lightning_rl.mapf.solving import solve_worlds
+from lightning_rl.mapf.task import GridTask
 from lightning_rl.mapf.world import World
 from tests.support.grids import drawn
 
@@ -72,6 +74,7 @@ def test_a_faulty_file_is_refused_naming_the_line(old, new, message):
         ({"starts": [(0, 0.5)]}, "whole numbers"),
         ({"starts": []}, "one or more"),
         ({"goals": [(0, 0), (0, 1)]}, "1 starts and 2 goals"),
+        ({"starts": [(0, 0)] * 3, "goals": [(0, 1)] * 3}, "2 free cells, too few for 3 agents"),
         ({"grid": np.zeros((1, 3000))}, "size limit"),
         ({"solver": "LaCAM*"}, "did you mean 'lacam'"),
         ({"solver": 3}, "trained by pico"),
@@ -103,12 +106,13 @@ def test_every_solver_gives_a_valid_plan_that_its_seed_repeats(solver, shield):
     assert (at_home.solved, at_home.makespan) == (True, 0)
 
 
-def test_the_shipped_policy_is_small_and_succeeds_alone():
+def test_the_shipped_policy_is_small_and_succeeds_alone_in_mazes():
     assert DEFAULT_POLICY.stat().st_size <= 2_000_000
-    streams = [np.random.default_rng(seed) for seed in range(20)]
-    world = World.of([random_instance(stream, 20, 0.2, 16) for stream in streams])
-    outcomes = solve_worlds(world, streams, "policy", shield=False, max_steps=256)
-    assert sum(outcome.metrics["success"] for outcome in outcomes) >= 17
+    streams = [np.random.default_rng(seed) for seed in range(10)]
+    task = GridTask(agents=32, layouts=["maze"], size=[19])
+    world = World.of([task.draw(stream) for stream in streams])
+    outcomes = solve_worlds(world, streams, "policy", shield=False, max_steps=128)
+    assert sum(outcome.metrics["success"] for outcome in outcomes) >= 7
 
 
 def test_the_command_writes_paths_costs_and_an_animation(capfd):

@@ -9,6 +9,8 @@ from lightning_rl.errors import InputError
 from lightning_rl.mapf import find_faults, observation
 from lightning_rl.mapf.grid import MOVES
 from lightning_rl.mapf.instance import checked_instance, random_instance
+from lightning_rl.mapf.move_features import CORRIDOR, TRAFFIC
+from lightning_rl.mapf.sight import Sight
 from lightning_rl.mapf.task import GridTask
 from lightning_rl.mapf.world import World
 from tests.support.grids import (
@@ -173,6 +175,30 @@ def test_the_vector_tells_where_a_near_agent_wants_to_go():
     assert np.argwhere(near.any(-1)).tolist() == [[2, 2], [2, 3]]
     assert near[2, 2, :5].argmax() == RIGHT
     assert near[2, 3, :5].argmax() == LEFT
+
+
+def test_the_papers_observation_knows_nothing_of_the_way_to_the_goal():
+    near, far = (world_of(f"0....{wall}.a ........").observe(Sight("paper", 5)) for wall in ".#")
+    assert np.array_equal(near.window, far.window)
+    assert near.vector.tolist() == far.vector.tolist() == [[[0, 1, 7 / 16]]]
+
+
+@pytest.mark.parametrize("kind", ["window", "paper", "moves"])
+def test_an_agent_outside_the_field_of_view_leaves_no_trace(kind):
+    def seen(picture, side):
+        view, vector, *_ = world_of(picture).observe(Sight(kind, side))
+        return view[0, 0].tolist(), vector[0, 0].tolist()
+
+    assert seen("b0...1.a", 7) == seen(".0.....a", 7)
+    assert seen("b0...1.a", 9) != seen(".0.....a", 9)
+
+
+def test_a_move_describes_its_corridor_and_the_traffic_in_it():
+    move = world_of(".##### b0.1a2 .#####").observe(Sight("moves")).window[0, 0, RIGHT]
+    assert move[CORRIDOR:TRAFFIC].tolist() == pytest.approx([1 / 3, 1, 1, 1])  # shut by agent 2
+    first, together = move[TRAFFIC : TRAFFIC + 3], move[TRAFFIC + 8 : TRAFFIC + 11]
+    assert first.tolist() == [1 / 2, 0, 1]
+    assert (3 * together).tolist() == [1, 1, 0]
 
 
 @pytest.mark.parametrize("density", [0.0, 0.3, 0.6, 1.0])

@@ -1,5 +1,7 @@
 """PICO (Li et al., "Multi-Agent Path Finding with Prioritized Communication Learning", 2022)."""
 
+import logging
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,18 +25,22 @@ from lightning_rl.mapf.grid import count_actions
 from lightning_rl.mapf.network import Heads
 from lightning_rl.mapf.policy import PicoPolicy
 from lightning_rl.mapf.render import gif
+from lightning_rl.mapf.sight import DEFAULT_SIGHT
 from lightning_rl.mapf.spaces import agent_observation_space
 from lightning_rl.mapf.task import MAX_STEPS
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.precision import full_precision
+from lightning_rl.schema import to_plain
 
-_NETWORK_KEYS = ("channels", "convolutions", "width", "message_size", "communication")
+logger = logging.getLogger(__name__)
+
 _OBSTACLE = "pico's rollouts differ in length, and it clusters its agents on the host"
 
 
 class PICO(Algorithm):
-    """One gradient step on each rollout: all demonstrations at first, then a mix with RL.
+    """One gradient step on each rollout: a demonstration, or the policy's own play.
 
+    Its own play is learned from by RL, by the expert's labels for the states it met, or by both.
     An environment step is one step of one world, however many agents it holds.
     """
 
@@ -56,13 +62,15 @@ class PICO(Algorithm):
         self.task = read_task(self.env)
         self.fleet_evaluator = FleetEvaluator(self.env, self.eval_config)
         actions = count_actions(self.task.diagonal)
-        space = agent_observation_space(actions)
+        space = agent_observation_space(self.task.sight, actions)
         return EnvInterface(
             ENV_ID, space, spaces.Discrete(actions), np.zeros(spaces.flatdim(space))
         )
 
     def build(self) -> None:
-        options = {key: getattr(self.settings, key) for key in _NETWORK_KEYS}
+        options = self.settings.network_options(self.task.sight)
+        if self.task.sight != DEFAULT_SIGHT:
+            options["sight"] = to_plain(self.task.sight)
         both_spaces = self.interface.observation_space, self.interface.action_space
         self.policy = PicoPolicy(*both_spaces, self.network, diagonal=self.task.diagonal, **options)
 
@@ -71,9 +79,13 @@ class PICO(Algorithm):
         return torch.optim.NAdam(self.parameters(), settings.lr, settings.betas, foreach=True)
 
     def check(self, ranks: Ranks) -> None:
+        self.fleet_evaluator.check(self.policy)
         agents = ranks.share("env.num_envs", self.env.num_envs) * self.task.agents
         step_bytes = 8 * self.policy.observations.size + 16 * self.task.agents
-        size = agents * (self.settings.rollout_steps * step_bytes + 4 * max(self.task.size) ** 2)
+        tables = 4 * math.prod(self.task.shape)
+        if self.task.lifelong:
+            tables += 4 * (self.env.max_episode_steps or MAX_STEPS)
+        size = agents * (self.settings.rollout_steps * step_bytes + tables)
         check_fits_in_memory("env.num_envs", "one rollout", size)
 
     def start(self) -> None:
@@ -86,6 +98,8 @@ class PICO(Algorithm):
             seed=derive_seed(self.local.seed, "worlds", self.ranks.index),
             generator=self.local.generator("actions"),
         )
+        if self.ranks.index == 0 and (idle := self.settings.idle_expert_keys()):
+            logger.warning("with no demonstrations, %s has no effect", " or ".join(idle))
         self.fleet = self.local.keep("fleet", collector)
         self._coin = self.local.generator("imitation", same_on_all_ranks=True)
 
@@ -105,23 +119,25 @@ class PICO(Algorithm):
         heads = Heads(*(full_precision(head) for head in heads))
         self.fleet.carry_on(memory)
         self.metrics.add("imitation/share", float(rollout.is_demonstration))
-        if rollout.is_demonstration:
-            loss = self.imitation_loss(heads, rollout)
-        elif self.settings.rl_weight > 0:
-            loss = self.settings.rl_weight * self.reinforcement_loss(heads, rollout)
-        else:
+        weights = {
+            self.imitation_loss: 1.0 if rollout.is_demonstration else self.settings.relabel_weight,
+            self.reinforcement_loss: 0.0 if rollout.is_demonstration else self.settings.rl_weight,
+        }
+        losses = [weight * loss(heads, rollout) for loss, weight in weights.items() if weight]
+        if not losses:
             return
         lr = self.settings.lr_at(self.progress * self.total_steps, self.progress)
         self.optimization.learning_rates.scale(lr / self.settings.lr, "algorithm.lr_decay_steps")
         self.metrics.add("train/lr", self.optimization.optimizers[0].param_groups[0]["lr"])
-        self.gradient_step(loss, max_norm=self.settings.max_grad_norm)
+        self.gradient_step(torch.stack(losses).sum(), max_norm=self.settings.max_grad_norm)
 
     def imitation_loss(self, heads: Heads, rollout: FleetRollout) -> Tensor:
         mean = self._averager(rollout)
-        log_prob = heads.policy.log_softmax(-1).gather(-1, rollout.action[..., None]).squeeze(-1)
-        imitation = mean("loss/imitation", -log_prob)
+        assert rollout.advice is not None
+        assert rollout.advanced is not None
+        imitation = mean("loss/imitation", -(rollout.advice * heads.policy.log_softmax(-1)).sum(-1))
         priority = mean("loss/priority", _cross_entropy(heads.priority, rollout.advanced))
-        mean("imitation/action_accuracy", heads.policy.argmax(-1) == rollout.action)
+        mean("imitation/action_accuracy", heads.policy.argmax(-1) == rollout.advice.argmax(-1))
         mean("imitation/priority_accuracy", (heads.priority > 0) == rollout.advanced)
         mean("imitation/priority_label_mean", rollout.advanced)
         return imitation + self.settings.priority_weight * priority
@@ -179,8 +195,8 @@ class PICO(Algorithm):
         return evaluation_statistics(self.from_all_ranks(episodes))
 
     def is_better(self, new: dict[str, float], best: dict[str, float]) -> bool:
-        keys = "eval/success", "eval/return_mean"
-        return [new[key] for key in keys] >= [best[key] for key in keys]
+        keys = "eval/success", "eval/throughput", "eval/return_mean"
+        return [new.get(key, 0) for key in keys] >= [best.get(key, 0) for key in keys]
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

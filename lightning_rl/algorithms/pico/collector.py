@@ -8,9 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rl.algorithms.pico.priorities import PRIORITY_LABELS
 from lightning_rl.algorithms.pico.settings import PicoSettings
 from lightning_rl.data.episodes import Episode
 from lightning_rl.errors import RunError
+from lightning_rl.mapf.expert import advise
+from lightning_rl.mapf.grid import NONE
 from lightning_rl.mapf.lacam import lacam
 from lightning_rl.mapf.network import Memory
 from lightning_rl.mapf.policy import PicoPolicy, sample
@@ -19,6 +22,7 @@ from lightning_rl.mapf.world import World
 from lightning_rl.nn.precision import full_precision
 
 _MOST_EXPERT_FAILURES = 200  # in a row
+_ADVICE_SAMPLES = 4  # its ties fall at random, and their mean is a quieter label
 
 
 @dataclass
@@ -36,8 +40,10 @@ class FleetRollout:
     truncated: Tensor
     blocked: Tensor  # the agent rested in another's way
     on_goal: Tensor  # after the step
-    advanced: Tensor  # the priority label: it got nearer to its goal, or stayed on it
-    next_value: Tensor | None  # as the policy saw it while acting; None in a demonstration
+    next_value: Tensor | None  # as the policy saw it while acting; None without RL
+    # What the expert teaches, in a demonstration or by relabelling:
+    advice: Tensor | None = None  # [T, B, N, actions]: how often it takes each action
+    advanced: Tensor | None = None  # the priority label
 
 
 class FleetCollector:
@@ -59,8 +65,9 @@ class FleetCollector:
         self._max_steps = max_steps
         self._rng = np.random.default_rng(seed)
         self._generator = generator
-        instances = [task.draw(self._rng) for _ in range(worlds)]
-        self.world = World.of(instances, task.diagonal, task.shape)
+        instances = [task.draw(self._rng, max_steps) for _ in range(worlds)]
+        list_length = max_steps + 1 if task.lifelong else 0
+        self.world = World.of(instances, task.diagonal, task.shape, list_length)
         self._memory = policy.net.initial_memory(worlds, task.agents)
         self._live = np.ones(worlds, bool)
         self._episodes: list[Episode] = []
@@ -68,36 +75,55 @@ class FleetCollector:
 
     def collect(self, demonstrate: bool) -> FleetRollout:
         """The next rollout, which `carry_on` must follow."""
-        world = self.world
+        world, settings, sight = self.world, self._settings, self._task.sight
         plans = [self._plan(index) for index in range(len(self._live))] if demonstrate else []
-        memory = self._memory
+        memory, needs_values = self._memory, not demonstrate and settings.rl_weight > 0
         observations, records, values = [], [], []
-        for step in range(self._settings.rollout_steps):
-            observations.append(world.observe())
+        for step in range(settings.rollout_steps):
+            observations.append(world.observe(sight))
             if demonstrate:
-                action = world.actions_to(np.stack([plan[step] for plan in plans]))
+                action = self._demonstrate(np.stack([plan[step] for plan in plans]))
+                labels = self._labels(action[None])
             else:
                 heads, memory = self._policy.look(observations[-1], memory)
                 action = sample(heads.policy, self._generator).cpu().numpy()
                 values.append(heads.value)
-            records.append(self._step(action))
+                labels = self._relabel() if settings.relabel_weight else {}
+            records.append(self._step(action) | labels)
             if not self._live.any():
                 break
-        if not demonstrate:
-            values.append(self._policy.look(world.observe(), memory)[0].value)
+        if needs_values:
+            values.append(self._policy.look(world.observe(sight), memory)[0].value)
         steps = {name: self._stack([record[name] for record in records]) for name in records[0]}
         return FleetRollout(
             is_demonstration=demonstrate,
             num_steps=int(steps["live"][..., 0].sum()),
             observation=[self._stack(part) for part in zip(*observations, strict=True)],
             memory=self._memory,
-            next_value=None if demonstrate else full_precision(torch.stack(values[1:])),
+            next_value=full_precision(torch.stack(values[1:])) if needs_values else None,
             **steps,
         )
 
+    def _demonstrate(self, planned: np.ndarray) -> np.ndarray:
+        """LaCAM's moves, or where goals keep changing the one-step expert's."""
+        world = self.world
+        actions = world.actions_to(planned)
+        if (lifelong := world.lifelong).any():
+            actions[lifelong] = advise(world, self._task.sight.radius, self._rng)[0, lifelong]
+        return actions
+
+    def _relabel(self) -> dict[str, np.ndarray]:
+        return self._labels(advise(self.world, self._task.sight.radius, self._rng, _ADVICE_SAMPLES))
+
+    def _labels(self, actions: np.ndarray) -> dict[str, np.ndarray]:
+        """From samples `[S, B, N]` of the expert's actions."""
+        advice = np.eye(self.world.successors.shape[2], dtype=np.float32)[actions].mean(0)
+        label = PRIORITY_LABELS[self._settings.priority_label]
+        return {"advice": advice, "advanced": label(self.world, actions[0])}
+
     def _step(self, action: np.ndarray) -> dict[str, np.ndarray]:
-        world, before = self.world, self.world.distance_left()
-        reward, blocked = world.step(action, self._task.finish_bonus)
+        world = self.world
+        reward, blocked = world.step(action, self._task.finish_bonus, self._task.sight.radius)
         live, terminated, truncated = self._live, world.solved, world.steps >= self._max_steps
         self._live = live & ~terminated & ~truncated
         for index in np.flatnonzero(live & ~self._live).tolist():
@@ -109,8 +135,7 @@ class FleetCollector:
             "action": action,
             "reward": reward,
             "blocked": blocked > 0,
-            "on_goal": world.on_goal,
-            "advanced": world.distance_left() < np.maximum(before, 1),
+            "on_goal": world.away == 0,
         }
 
     def carry_on(self, memory: Memory) -> None:
@@ -134,6 +159,8 @@ class FleetCollector:
         settings = self._settings
         budgets = settings.expert_search_budget, settings.expert_shorten_budget
         for _ in range(_MOST_EXPERT_FAILURES):
+            if self.world.lifelong[index]:  # no plan would outlast the next change of goal
+                return self.world.cells[[index] * settings.rollout_steps]
             plan = lacam(self.world, index, self._rng, settings.expert_max_steps, *budgets)
             if plan is not None:
                 return plan[np.arange(1, settings.rollout_steps + 1).clip(max=len(plan) - 1)]
@@ -145,7 +172,7 @@ class FleetCollector:
         )
 
     def _renew(self, index: int) -> None:
-        self.world.reset(index, self._task.draw(self._rng))
+        self.world.reset(index, self._task.draw(self._rng, self._max_steps))
         self._live[index] = True
         for part in self._memory:
             part[index] = 0
@@ -166,6 +193,9 @@ class FleetCollector:
         self._rng.bit_generator.state = saved["rng"]
         self.expert_failures = saved["expert_failures"]
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in saved["world"].items()}
+        if "queues" not in arrays:  # the first release had no lifelong worlds
+            arrays["reached"] = np.zeros_like(arrays["cells"])
+            arrays["queues"] = np.full_like(arrays["cells"], NONE)[..., None]
         if all(array.shape == getattr(self.world, name).shape for name, array in arrays.items()):
             self.world = World(**arrays)
             self._memory = Memory(*(part.to(self._policy.device) for part in saved["memory"]))

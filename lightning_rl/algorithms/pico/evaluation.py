@@ -1,5 +1,6 @@
 """Scoring and recording the policy alone, with neither expert nor shield."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from lightning_rl.mapf.render import VIDEO_SUFFIXES, write_video
 from lightning_rl.mapf.task import MAX_STEPS
 from lightning_rl.mapf.world import COSTS, World
 
+logger = logging.getLogger(__name__)
+
 
 class FleetEvaluator:
     """Plays numbered instances of the training task; each depends only on its number and a seed."""
@@ -29,6 +32,14 @@ class FleetEvaluator:
         self._task = read_task(env)
         self._max_steps = env.max_episode_steps or MAX_STEPS
         self._config = config
+        for surprise in self._task.surprises(self._max_steps):
+            logger.warning("%s", surprise)
+
+    def check(self, policy: PicoPolicy) -> None:
+        for name, value in {"diagonal": policy.diagonal, **vars(policy.sight)}.items():
+            if getattr(self._task, name) != value:
+                key = f"env.kwargs.{name}"
+                raise SettingError(key, f"the policy was trained with {key}={value}")
 
     def play(self, policy: PicoPolicy, seed: int, numbers: Sequence[int]) -> list[Episode]:
         episodes = []
@@ -36,7 +47,7 @@ class FleetEvaluator:
             wave = numbers[first : first + self._config.num_envs]
             for number, (_, outcome) in zip(wave, self.run(policy, seed, wave), strict=True):
                 metrics = dict(outcome.metrics)
-                if metrics["success"]:
+                if metrics.get("success"):
                     metrics |= {f"{name}_when_solved": metrics[name] for name in COSTS}
                 length = len(outcome.paths) - 1
                 episodes.append(Episode(number, (outcome.total_reward,), length, metrics))
@@ -51,11 +62,9 @@ class FleetEvaluator:
         self, policy: PicoPolicy, seed: int, numbers: Sequence[int]
     ) -> list[tuple[Instance, Outcome]]:
         task = self._task
-        if task.diagonal != policy.diagonal:
-            key = "env.kwargs.diagonal"
-            raise SettingError(key, f"the policy was trained with {key}={policy.diagonal}")
+        self.check(policy)
         streams = [np.random.default_rng(derive_seed(seed, number)) for number in numbers]
-        instances = [task.draw(stream) for stream in streams]
+        instances = [task.draw(stream, self._max_steps) for stream in streams]
         pilot = Pilot(policy, streams, shield=False, greedy=self._config.greedy)
         world = World.of(instances, task.diagonal)
         outcomes = play(world, pilot, self._max_steps, task.finish_bonus)

@@ -1,11 +1,12 @@
 """The `algorithm` section for PICO, and what it makes of the `env` section."""
 
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import SettingError
 from lightning_rl.mapf.network import Communication
+from lightning_rl.mapf.sight import Sight
 from lightning_rl.mapf.task import GridTask
 from lightning_rl.schema import (
     Fraction,
@@ -29,6 +30,7 @@ class PicoSettings:
     width: PositiveInt = 96
     message_size: PositiveInt = 16
     communication: Communication = "priority"
+    rounds: PositiveInt = 4
 
     rollout_steps: PositiveInt = 8
     priming_steps: NonNegativeInt = 30_000
@@ -36,6 +38,8 @@ class PicoSettings:
     expert_max_steps: PositiveInt = 64
     expert_search_budget: PositiveInt = 1_000
     expert_shorten_budget: NonNegativeInt = 400
+    relabel_weight: NonNegative = 0.0
+    priority_label: Literal["progress", "right_of_way"] = "progress"
 
     gamma: Fraction = 0.95
     gae_lambda: Fraction = 0.8
@@ -55,10 +59,47 @@ class PicoSettings:
     max_grad_norm: Positive | None = 1.0
 
     def __post_init__(self) -> None:
-        if len(self.channels) > 2:
+        if not (self._demonstrates or self.relabel_weight or self.rl_weight):
             raise SettingError(
-                "algorithm.channels", "algorithm.channels can halve the 11x11 window only twice"
+                "algorithm.rl_weight",
+                "nothing would be learned: algorithm.rl_weight, relabel_weight, priming_steps and "
+                "imitation_probability are all 0",
             )
+
+    @property
+    def _demonstrates(self) -> bool:
+        return self.priming_steps > 0 or self.imitation_probability > 0
+
+    def idle_expert_keys(self) -> list[str]:
+        """LaCAM's settings that were changed though it never runs."""
+        return [
+            f"algorithm.{each.name}"
+            for each in fields(self)
+            if each.name.startswith("expert_") and getattr(self, each.name) != each.default
+            if not self._demonstrates
+        ]
+
+    def network_options(self, sight: Sight) -> dict[str, Any]:
+        """The keys that shape the network for this observation; changes to others are refused."""
+        window_keys, move_keys = ["channels", "convolutions"], ["rounds"]
+        is_moves = sight.observation == "moves"
+        used, unused = (move_keys, window_keys) if is_moves else (window_keys, move_keys)
+        for name in unused:
+            if getattr(self, name) != getattr(PicoSettings(), name):
+                key = f"algorithm.{name}"
+                raise SettingError(
+                    key, f"{key} does not apply to env.kwargs.observation={sight.observation}"
+                )
+        side = sight.field_of_view
+        if len(self.channels) > (most := (side + 1).bit_length() - 2):
+            raise SettingError(
+                "algorithm.channels",
+                f"algorithm.channels has {len(self.channels)} stages that each halve the window, "
+                f"and one of {side}x{side} allows {most}",
+            )
+        return {
+            key: getattr(self, key) for key in [*used, "width", "message_size", "communication"]
+        }
 
     def lr_at(self, env_steps: float, progress: float) -> float:
         """The paper's inverse-square-root decay, then a straight line to zero at the run's end."""
