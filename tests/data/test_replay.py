@@ -285,3 +285,48 @@ def test_a_smaller_buffer_keeps_the_newest_pixels():
     new.load_state_dict(old.state_dict())
     assert set(everything(new).action.remainder(1000).tolist()) == set(range(30, 40))
     assert_holds(new, steps)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize("envs", [1, 2, 4])
+def test_received_steps_are_held_once_and_no_window_crosses_a_join(envs, on_device):
+    options = {"gamma": 1, "seed": 0, "n_step": 2, "on_device": on_device}
+    sender, receiver = ReplayBuffer(40, 2, **options), ReplayBuffer(60, envs, **options)
+    sender.add(counting(100, 4, 2, length=1000))
+    sender.take_unsent()
+    sender.add(counting(104, 3, 2, length=1000))
+    receiver.add(counting(0, 2, envs, length=1000))
+    receiver.take_unsent()
+    receiver.receive(sender.take_unsent())
+    state, _ = through_a_file(receiver.state_dict())
+    (receiver := ReplayBuffer(60, envs, **options)).load_state_dict(state)
+    receiver.add(counting(2, 2, envs, length=1000))
+    own = [1 + t + 1000 * env for t in range(4) for env in range(envs)]
+    batch = receiver.sample(1000)
+    assert len(receiver) == len(own) + 6
+    assert set(batch.action.tolist()) == {*own, 105, 106, 107, 1105, 1106, 1107}
+    # A window is one step, or that and the true next one.
+    has_two = batch.reward != batch.action
+    assert has_two.any()
+    assert torch.equal(batch.reward[has_two], 2 * batch.action[has_two] + 1)
+    assert sorted(receiver.take_unsent()["reward"].ravel()) == sorted(own[2 * envs :])
+    assert sender.take_unsent() is receiver.take_unsent() is None
+
+
+def test_received_frames_come_back_exactly_as_the_ring_wraps():
+    frames = np.random.default_rng(0).integers(256, size=(2, 40, 6, 6), dtype=np.uint8)
+
+    def stacks(source, first):
+        t = np.arange(first, first + 3)[:, None]
+        seen, later = (frames[source][t[..., None] + k + np.arange(4)] for k in (0, 1))
+        return rollout(seen, later, 100 * source + t, t)
+
+    buffers = [ReplayBuffer(10, 1, gamma=1, seed=0) for _ in range(2)]
+    for first in range(0, 30, 3):
+        for source, buffer in enumerate(buffers):
+            buffer.add(stacks(source, first))
+        for buffer, steps in zip(buffers, [x.take_unsent() for x in buffers][::-1], strict=True):
+            buffer.receive(steps)
+        batch = everything(buffers[0])
+        for number, seen in zip(batch.action.long().tolist(), batch.observation, strict=True):
+            assert np.array_equal(seen, frames[number // 100, number % 100 :][:4])

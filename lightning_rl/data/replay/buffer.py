@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rl.data.replay.exchange import Steps, for_envs, newest
 from lightning_rl.data.replay.mirror import Mirror
 from lightning_rl.data.replay.priorities import Priorities
 from lightning_rl.data.replay.ring import Ring
@@ -82,6 +83,8 @@ class ReplayBuffer:
             self._priorities = Priorities(self.capacity, priority_exponent, place)
         self._valid: ValidSlots | None = None
         self._saved = saved
+        self._unsent = 0  # the newest steps, which `take_unsent` has not given yet
+        self._is_cut = False  # the newest row is another buffer's, and no rollout continues it
         self._mirror = Mirror(self._device) if mirrored and not on_device else None
         # From the tensors of a rollout to the arrays that are kept, and from those to a batch's.
         self._array: Callable[[Tensor], Array] = Tensor.numpy
@@ -108,7 +111,7 @@ class ReplayBuffer:
 
     def add(self, rollout: Rollout) -> None:
         """Store a rollout that continues the last one, with its `extras`."""
-        array, ring = self._array, self._ring
+        array = self._array
         steps = {name: array(getattr(rollout, name)) for name in _FIELDS}
         for name in _OPTIONAL:
             if (tensor := getattr(rollout, name)) is not None:
@@ -116,8 +119,35 @@ class ReplayBuffer:
         for name, tensor in rollout.extras.items():
             steps[_EXTRA + name] = array(tensor)
         steps["starts"] = array(rollout.episode_step) == 0
+        if self._is_cut:
+            steps["starts"][0], self._is_cut = True, False
+        self._unsent += rollout.terminated.numel()
+        self._write(steps)
+
+    def take_unsent(self) -> Steps | None:
+        """What `add` has stored since the last call, as far as it is still held."""
+        count, self._unsent = min(self._unsent, self.filled), 0
+        return newest(self._ring, count) if count else None
+
+    def receive(self, steps: Steps) -> None:
+        """Store what another buffer's `take_unsent` gave. Take this one's own first."""
+        assert not self._unsent
+        dealt = for_envs(steps, self._ring.num_envs)
+        self._write({name: self._kept(array) for name, array in dealt.items()})
+        self._is_cut = True
+
+    def replace_extra(self, name: str, values: Tensor) -> None:
+        """Give the `filled` slots new values of a field of `extras`."""
+        if self.filled:
+            fields, name = self._ring.fields, _EXTRA + name
+            # A new array, which a mirror knows to send again.
+            fields[name] = namespace(fields[name]).zeros_like(fields[name])
+            fields[name][: self.filled] = self._array(values)
+
+    def _write(self, steps: dict[str, Array]) -> None:
+        ring = self._ring
         first = ring.written
-        if self._valid is None and rollout.valid is None:
+        if self._valid is None and "valid" not in steps:
             ring.write(steps)
         else:
             self._write_valid(steps)
@@ -213,6 +243,7 @@ class ReplayBuffer:
         state: dict[str, Any] = {"random": self._random.bit_generator.state}
         if self._saved:
             state["ring"] = self._ring.state_dict()
+            state["exchange"] = (self._unsent, self._is_cut)
             if priorities := self._priorities:
                 values = torch.as_tensor(priorities.values[: self.filled]).cpu()
                 state["priorities"] = (values, float(priorities.largest))
@@ -223,8 +254,11 @@ class ReplayBuffer:
         shape = (self.capacity // self._ring.num_envs, self._ring.num_envs)
         if "ring" not in saved or tuple(saved["ring"]["shape"]) != shape:
             self._deal([saved], 0, 1)
+            if "exchange" in saved and saved["ring"]["shape"][1] == shape[1]:  # the same rows
+                self._unsent, self._is_cut = saved["exchange"]
             return
         self._adopt(Ring.from_state_dict(saved["ring"]))
+        self._unsent, self._is_cut = saved.get("exchange", (self.filled, False))
         if self._priorities and "priorities" in saved:
             values, largest = saved["priorities"]
             self._priorities.largest = self._kept(np.array(largest))
