@@ -13,5 +13,12 @@ LATER_KEYS: dict[str, Any] = {
     "algorithm.rounds": 4,
     "algorithm.relabel_weight": 0.0,
     "algorithm.priority_label": "progress",
+    "algorithm.adam_betas": [0.9, 0.999],
+    "algorithm.adam_eps": None,
+    "algorithm.one_hot": False,
+    "algorithm.summed_loss": False,
+    "algorithm.redraw_every_steps": None,
+    "algorithm.federation.share": "weights",
+    "algorithm.federation.threshold": 100.0,
 }
 OBSERVATIONS, REWARDS = "network.normalize_observations", "algorithm.normalize_rewards"

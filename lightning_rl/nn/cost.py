@@ -110,6 +110,9 @@ def _products(
         yield (lambda x, weight: func(x, weight, None, *args[3:], **geometry)), args[0], args[1]
     elif func is torch.baddbmm and len(args) > 2:
         yield torch.bmm, args[1], args[2]
+    elif func is Tensor.index_select and args[0].ndim == 3 and args[1:2] == (1,):  # `OneHotLinear`
+        weight, _, position = args
+        yield torch.matmul, nn.functional.one_hot(position.long(), weight.shape[1]).float(), weight
     elif func in (torch.lstm_cell, torch.gru_cell):
         x, state, from_input, from_state = args[:4]
         yield linear, x, from_input

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import SettingError
-from lightning_rl.nn.bodies import build_body, check_has_no_memory, layered_body
+from lightning_rl.nn.bodies import Body, build_body, check_has_no_memory, layered_body
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.encoders import build_encoder
+from lightning_rl.nn.encoders import ConvEncoder, build_encoder
 from lightning_rl.nn.ensemble import EnsembleLinear
 from lightning_rl.nn.noisy import NoisyLinear, NoisySequential, with_noise
+from lightning_rl.nn.one_hot import OneHotLinear, OneHotRows
 from lightning_rl.nn.precision import full_precision
 
 
@@ -22,6 +23,7 @@ class QNetwork(nn.Module):
 
     `shape` ends in `(dimension, choice)`. Members share the encoder, and a user's own body.
     A dueling readout (Wang et al., 2016) adds one state value to each dimension's centred outputs.
+    With `one_hot`, the observations are positions `[batch]`.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class QNetwork(nn.Module):
         members: int = 1,
         dueling: bool = False,
         noisy_sigma: float | None = None,
+        one_hot: bool = False,
     ) -> None:
         super().__init__()
         for name in ("shared", "critic_hidden", "dense_critic"):
@@ -45,20 +48,48 @@ class QNetwork(nn.Module):
             make_linear = partial(EnsembleLinear, members)
         elif noisy_sigma is not None:
             make_linear = partial(NoisyLinear, sigma=noisy_sigma)
-        encoder, size = build_encoder(observations, config)
-        if config.kind == "mlp" and config.class_path is None:
-            body = layered_body(make_linear, size, config.hidden, config)
+        is_layered = config.kind == "mlp" and config.class_path is None
+        make_first = make_linear
+        encoder: list[nn.Module]
+        if not one_hot:
+            encoder, size = build_encoder(observations, config)
+        elif is_layered and noisy_sigma is None:
+            encoder, size, make_first = [], observations.size, partial(OneHotLinear, members)
+        else:
+            encoder, size = [OneHotRows(observations.size)], observations.size
+        if is_layered:
+            first = layered_body(make_first, size, config.hidden[:1], config)
+            rest = layered_body(make_linear, first.size, config.hidden[1:], config)
+            body = Body(first.layers + rest.layers, rest.size)
         else:
             body = build_body(size, config.hidden, config)
         check_has_no_memory(body.layers, config)
         self.encoder = nn.Sequential(*encoder)
         self.body = NoisySequential(*body.layers)
-        self.readout = make_linear(body.size, math.prod(shape))
-        self.value = make_linear(body.size, math.prod(shape[:-2])) if dueling else None
+        self.feature_size, self._is_layered = body.size, is_layered
+        make_last = make_linear if body.layers else make_first
+        self.readout = make_last(body.size, math.prod(shape))
+        self.value = make_last(body.size, math.prod(shape[:-2])) if dueling else None
+
+    @torch.no_grad()
+    def zero_biases(self) -> None:
+        """A random bias is the same in every state, and drowns what tells sparse inputs apart.
+
+        A user's own body is left as it was made.
+        """
+        encoders = [x for x in self.encoder.modules() if isinstance(x, ConvEncoder)]
+        layers = [x for encoder in encoders for x in (*encoder.convolutions, encoder.linear)]
+        for layer in (*layers, *(self.body if self._is_layered else ()), self.readout, self.value):
+            if (bias := getattr(layer, "bias", None)) is not None:
+                bias.zero_()
+
+    def features(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """What the readout reads: `[batch, ...]`, or if members differ `[member, batch, size]`."""
+        return with_noise(self.body, self.encoder(x), generator)
 
     def forward(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Noisy layers draw from `generator`, and without it use their mean weights."""
-        x = with_noise(self.body, self.encoder(x), generator)
+        x = self.features(x, generator)
         values = with_noise(self.readout, x, generator).view(self.members, -1, *self.shape)
         values = full_precision(values)
         if self.value is None:

@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_rl.errors import InputError
 from lightning_rl.functional.q_learning import best_actions
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.one_hot import POSITION, OneHotLinear, hot_position
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.q_network import QNetwork
 
@@ -17,8 +18,9 @@ class QPolicy(Policy):
     """Takes the best choice in each dimension; exploring, a random one `epsilon` of the time.
 
     With a `prior_scale`, each member's values have those of a frozen random network added to them
-    (Osband et al., 2018). A subclass's own `options` are in `self.options` by the time that
-    `action_choices` and `value_shape` are called.
+    (Osband et al., 2018). With `one_hot`, an observation may also be given as its position.
+    A subclass's own `options` are in `self.options` by the time that `action_choices` and
+    `value_shape` are called.
     """
 
     exists: Tensor | None
@@ -37,21 +39,28 @@ class QPolicy(Policy):
         members: int = 1,
         prior_scale: float = 0.0,
         noisy_sigma: float | None = None,
+        one_hot: bool = False,
         **options: Any,
     ) -> None:
-        layers: Any = {"dueling": dueling, "members": members, "noisy_sigma": noisy_sigma}
+        common: Any = {"members": members, "one_hot": one_hot}
+        layers: Any = {"dueling": dueling, "noisy_sigma": noisy_sigma, **common}
         options |= {"epsilon": epsilon, "prior_scale": prior_scale, **layers}
         super().__init__(observation_space, action_space, network, **options)
         self.register_buffer("_epsilon", torch.zeros(()), persistent=False)
-        self.epsilon, self.prior_scale = epsilon, prior_scale
+        self.epsilon, self.prior_scale, self.one_hot = epsilon, prior_scale, one_hot
         self.choices = self.action_choices()
         exists = torch.arange(max(self.choices)) < torch.tensor(self.choices).unsqueeze(1)
         self.register_buffer("exists", None if exists.all() else exists, persistent=False)
         self.q = QNetwork(self.observations, network, self.value_shape(), **layers)
         self.prior: QNetwork | None = None
         if prior_scale:
-            prior = QNetwork(self.observations, network, self.value_shape(), members=members)
+            prior = QNetwork(self.observations, network, self.value_shape(), **common)
             self.prior = prior.requires_grad_(False)
+            self.q.zero_biases()
+            prior.zero_biases()
+            for layer in prior.modules():
+                if isinstance(layer, OneHotLinear):  # one input is hot, however many there are
+                    nn.init.normal_(layer.weight)
 
     @property
     def epsilon(self) -> float:
@@ -81,6 +90,12 @@ class QPolicy(Policy):
     def to_choice(self, action: Tensor) -> Tensor:
         """The inverse of `to_action`."""
         return action
+
+    def prepare(self, observation: Tensor) -> Tensor:
+        if not self.one_hot:
+            return super().prepare(observation)
+        is_position = observation.dtype == POSITION
+        return observation if is_position else hot_position(self.flatten(observation))
 
     def values(self, observation: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Q for encoded observations, `[member, batch, dimension, choice]`."""

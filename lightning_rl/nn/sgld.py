@@ -1,4 +1,4 @@
-"""Adam SGLD, the optimiser of Langevin Monte Carlo DQN (Ishfaq et al., 2024)."""
+"""The optimisers of Langevin Monte Carlo DQN (Ishfaq et al., 2024)."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -78,3 +78,32 @@ class AdamSGLD(torch.optim.Optimizer):
         scale = torch._foreach_sqrt(v)
         torch._foreach_add_(scale, group["eps"])
         return m, scale
+
+
+class PreconditionedSGLD(AdamSGLD):
+    """Samples `exp(-(n loss + weight_decay |w|^2 / 2) / s^2)`, from the gradients of a mean loss.
+
+        g = n gradient + weight_decay w         v = b2 v + (1 - b2) g^2
+        G = 1 / n + a / (sqrt(v + weight_decay s^2) + eps)
+        w = w - lr G g + s sqrt(2 lr G) N(0, I)
+
+    `n` is `data_size`, which the caller keeps up to date. Adam SGLD speeds up its drift and not
+    its noise, so what it samples depends on `a`. Here `G` scales both (Li et al., 2016), and a
+    weight that no data pins down moves through its prior as quickly as the others through their
+    posteriors. The second term under the root is what the prior alone gives `v`.
+    """
+
+    data_size = 1
+
+    def _move(self, weights: list[Any], group: dict[str, Any]) -> None:
+        lr, s, decay, b2 = group["lr"], group["s"], group["weight_decay"], group["betas"][1]
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["v"] = torch.zeros_like(weight)
+            g = (weight.grad * self.data_size).add_(weight, alpha=decay)
+            v = self.state[weight]["v"].mul_(b2).addcmul_(g, g, value=1 - b2)
+            scale = (v + decay * s**2).sqrt_().add_(group["eps"])
+            rate = scale.reciprocal_().mul_(group["a"]).add_(1 / self.data_size)
+            weight.addcmul_(rate, g, value=-lr)
+            noise = g.normal_(generator=self.generator)
+            weight.addcmul_(rate.sqrt_(), noise, value=s * math.sqrt(2 * lr))

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from lightning_rl.nn.sgld import AdamSGLD
+from lightning_rl.nn.sgld import AdamSGLD, PreconditionedSGLD
 
 
 def descend(optimizer, weight, *gradients):
@@ -35,6 +35,22 @@ def test_it_samples_the_gaussian_whose_energy_it_is_given():
     for _ in range(250):
         descend(optimizer, weight, weight.detach())
     assert weight.std().item() == pytest.approx(3, rel=0.04)
+
+
+@pytest.mark.parametrize(("a", "lr"), [(0, 0.05), (1, 0.01)])
+def test_preconditioned_chains_sample_the_posterior_of_a_linear_regression(a, lr):
+    x, y = torch.tensor([[1, 0.5], [1, 1], [-0.5, 0], [0.5, 1]]), torch.tensor([1.0, 2, -1, 0])
+    chains = torch.nn.Parameter(torch.zeros(2000, 2))
+    options = {"weight_decay": 2, "generator": torch.Generator().manual_seed(0)}
+    optimizer = PreconditionedSGLD([chains], lr, a, s=1.5, **options)
+    optimizer.data_size = 4
+    for _ in range(1000):
+        descend(optimizer, chains, 2 * (chains.detach() @ x.T - y) @ x / 4)  # of the mean loss
+    precision = 2 * x.T @ x + 2 * torch.eye(2)
+    mean = torch.linalg.solve(precision, 2 * x.T @ y)
+    whitened = (chains.detach() - mean) @ torch.linalg.cholesky(precision) / 1.5
+    assert whitened.mean(0).abs().max() < 0.1
+    assert torch.allclose(whitened.T.cov(), torch.eye(2), atol=0.15)
 
 
 @pytest.mark.parametrize("bad", [{"lr": -1}, {"s": math.nan}, {"betas": (1, 0.5)}])

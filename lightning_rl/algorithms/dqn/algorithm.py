@@ -1,11 +1,13 @@
 """Deep Q-learning (Mnih et al., 2015)."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.algorithms.dqn import one_hot
 from lightning_rl.algorithms.dqn.settings import DQNSettings, QSettings
 from lightning_rl.algorithms.dqn.variants import VARIANTS
 from lightning_rl.core import scale
@@ -13,6 +15,8 @@ from lightning_rl.core.off_policy.base import OffPolicy
 from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.interface import EnvInterface
+from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.functional.q_learning import action_value
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.q_policy import QPolicy
@@ -28,6 +32,13 @@ class DQN(OffPolicy):
     settings: QSettings
     policy: QPolicy
 
+    def inspect(self) -> EnvInterface:
+        interface = super().inspect()
+        if self.settings.one_hot:
+            one_hot.check(self.network, interface)
+            self.network = replace(self.network, normalize_observations=False)
+        return interface
+
     def build(self) -> None:
         settings = self.settings
         self.variant = VARIANTS[settings.variant](settings)
@@ -36,6 +47,7 @@ class DQN(OffPolicy):
         self.policy = self.make_policy(
             epsilon=settings.epsilon_end if self.uses_epsilon else 0.0,
             dueling=settings.dueling,
+            one_hot=settings.one_hot,
             **self.variant.policy_options(),
         )
         self.target = frozen_copy(self.policy)
@@ -85,8 +97,24 @@ class DQN(OffPolicy):
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
         return self.variant.extras(rollout)
 
+    def observation_bytes(self, shares_frames: bool) -> float:
+        return one_hot.BYTES if self.settings.one_hot else super().observation_bytes(shares_frames)
+
+    def _as_stored(self, rollout: Rollout) -> Rollout:
+        rollout = super()._as_stored(rollout)
+        if self.settings.one_hot:
+            return one_hot.with_positions(rollout, self.policy, self.env.name)
+        return rollout
+
+    def redraw_seed(self) -> int:
+        return derive_seed(self.seed, "redraw", self.env_steps)
+
     def learn(self) -> None:
         settings = self.settings
+        if settings.summed_loss:
+            self.variant.count_data(self.ranks.total(len(self.replay)))
+        if settings.redraw_every_steps and self.crossed(settings.redraw_every_steps):
+            self.variant.redraw(self.replay, self.redraw_seed())
         if self.crossed(settings.target_every_steps):
             self._target_updater.step(settings.tau)
         self.follow_lr_schedule(settings.lr_schedule)

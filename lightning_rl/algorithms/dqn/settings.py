@@ -10,6 +10,7 @@ from lightning_rl.errors import SettingError
 from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt, Range
 
 _Share = Annotated[float, Range(gt=0, le=1)]
+_Beta = Annotated[float, Range(ge=0, lt=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +19,11 @@ class QSettings(OffPolicySettings):
 
     variant: Literal["plain", "double", "noisy", "bootstrapped", "phe", "langevin"] = "double"
     dueling: bool = False
+    one_hot: bool = False
     loss: Literal["huber", "squared"] = "huber"
     lr_schedule: Schedule = "constant"
+    adam_betas: tuple[_Beta, _Beta] = (0.9, 0.999)
+    adam_eps: Positive | None = None  # None: 1e-8, or 1e-15 for phe with a summed loss
     max_grad_norm: Positive | None = 10.0
     target_every_steps: PositiveInt = 250
     tau: _Share = 1.0
@@ -35,6 +39,10 @@ class QSettings(OffPolicySettings):
     prior_scale: NonNegative = 3.0
     mask_probability: _Share = 0.5
 
+    # phe and langevin: the penalty and the noise are set against the loss summed over the buffer.
+    summed_loss: bool = False
+
+    redraw_every_steps: PositiveInt | None = None
     reward_noise: NonNegative = 0.01
     weight_noise: NonNegative = 0.01
     weight_penalty: NonNegative = 1e-5
@@ -50,6 +58,12 @@ class QSettings(OffPolicySettings):
                 "algorithm.compile",
                 "algorithm.compile cannot be used with algorithm.variant=noisy, whose layers draw "
                 "random numbers inside the loss; turn it off",
+            )
+        if self.variant == "langevin" and self.summed_loss and not self.sgld_decay:
+            raise SettingError(
+                "algorithm.sgld_decay",
+                "algorithm.sgld_decay must be above 0 with algorithm.summed_loss, or a weight that "
+                "no data pins down has no posterior; sgld_s^2 / sgld_decay is the prior's variance",
             )
 
 

@@ -7,12 +7,13 @@ from torch import Tensor, nn
 
 from lightning_rl.algorithms.dqn.settings import QSettings
 from lightning_rl.core.resumable import LocalState
-from lightning_rl.data.replay import ReplayBatch
+from lightning_rl.data.replay import ReplayBatch, ReplayBuffer
 from lightning_rl.data.rollout import Rollout
+from lightning_rl.errors import SettingError
 from lightning_rl.functional.q_learning import best_value, double_value
 from lightning_rl.nn.optimizers import Adam
 from lightning_rl.nn.q_policy import OptimisticQPolicy, QPolicy, SampledQPolicy
-from lightning_rl.nn.sgld import AdamSGLD
+from lightning_rl.nn.sgld import AdamSGLD, PreconditionedSGLD
 
 
 class Plain(nn.Module):
@@ -38,10 +39,16 @@ class Plain(nn.Module):
         """Make whatever depends on the policy's shape, and is saved with the weights."""
 
     def optimizer(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return Adam(weights, self.settings.lr)
+        return Adam(weights, **self._optimizer_options())
 
     def start(self, local: LocalState, optimizer: Any) -> None:
         self.generator = local.generator("variant")
+
+    def count_data(self, size: int) -> None:
+        """Take in how many transitions all ranks hold, if the loss is summed over them."""
+
+    def redraw(self, replay: ReplayBuffer, seed: int) -> None:
+        """Begin a new fit. Learners whose weights must agree are given one `seed`."""
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
         """What is drawn once for each transition, as it is stored."""
@@ -59,6 +66,10 @@ class Plain(nn.Module):
     def loss(self, errors: Tensor, batch: ReplayBatch, online: QPolicy) -> Tensor:
         """The number to minimise, from the loss on each TD error, `[member, batch]`."""
         return batch.mean(errors)
+
+    def _optimizer_options(self, eps: float = 1e-8) -> dict[str, Any]:
+        settings = self.settings
+        return {"lr": settings.lr, "betas": settings.adam_betas, "eps": settings.adam_eps or eps}
 
     def _for_each_member(self, rollout: Rollout) -> Tensor:
         return rollout.reward.new_empty(*rollout.terminated.shape, self.settings.members)
@@ -103,12 +114,13 @@ class Bootstrapped(Plain):
 class PerturbedHistory(Plain):
     """Members fit perturbed rewards, and the most hopeful one leads (Hsu et al., 2024).
 
-    Both kinds of noise are drawn once. Drawn for each minibatch, they would average away.
+    Both kinds of noise stay through a fit. Drawn for each minibatch, they would average away.
     """
 
     policy_class = OptimisticQPolicy
     uses_epsilon = False
     xi: Tensor
+    data_size: Tensor
 
     def policy_options(self) -> dict[str, Any]:
         return {"members": self.settings.members}
@@ -116,6 +128,24 @@ class PerturbedHistory(Plain):
     def attach(self, policy: QPolicy) -> None:
         count = sum(weight.numel() for weight in policy.q.parameters())
         self.register_buffer("xi", self.settings.weight_noise * torch.randn(count))
+        size = torch.ones((), dtype=torch.int64)
+        self.register_buffer("data_size", size, persistent=self.settings.summed_loss)
+
+    def optimizer(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
+        if not self.settings.summed_loss:
+            return super().optimizer(weights)
+        # A weight that no data reaches has only the penalty's gradient, far below the usual eps.
+        return Adam(weights, **self._optimizer_options(eps=1e-15))
+
+    def count_data(self, size: int) -> None:
+        self.data_size.fill_(size)
+
+    def redraw(self, replay: ReplayBuffer, seed: int) -> None:
+        settings, generator = self.settings, torch.Generator(self.xi.device).manual_seed(seed)
+        self.xi.normal_(0, settings.weight_noise, generator=generator)
+        noise = self.xi.new_empty(replay.filled, settings.members, dtype=torch.float32)
+        noise.normal_(0, settings.reward_noise, generator=self.generator)
+        replay.replace_extra("reward_noise", noise)
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
         draws = self._for_each_member(rollout).normal_(generator=self.generator)
@@ -131,7 +161,7 @@ class PerturbedHistory(Plain):
     def loss(self, errors: Tensor, batch: ReplayBatch, online: QPolicy) -> Tensor:
         perturbed = torch.cat([weight.flatten() for weight in online.q.parameters()]) + self.xi
         penalty = self.settings.weight_penalty * perturbed.dot(perturbed)
-        return batch.mean(errors) + penalty / self.settings.members
+        return batch.mean(errors) + penalty / (self.settings.members * self.data_size)
 
 
 class Langevin(Double):
@@ -143,13 +173,28 @@ class Langevin(Double):
         super().__init__(settings)
         self.steps_per_update = settings.sgld_steps
 
+    def attach(self, policy: QPolicy) -> None:
+        if self.settings.summed_loss:  # so that a run is not resumed with the other optimiser
+            self.register_buffer("summed_loss", torch.tensor(True))
+
     def optimizer(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
         settings = self.settings
         a, s, decay = settings.sgld_a, settings.sgld_s, settings.sgld_decay
-        return AdamSGLD(weights, settings.lr, a, s, weight_decay=decay)
+        sampler = PreconditionedSGLD if settings.summed_loss else AdamSGLD
+        return sampler(weights, a=a, s=s, weight_decay=decay, **self._optimizer_options())
 
     def start(self, local: LocalState, optimizer: Any) -> None:
         optimizer.generator = local.generator("langevin", same_on_all_ranks=True)
+        self._sampler = optimizer
+        if self.settings.summed_loss and not isinstance(optimizer, PreconditionedSGLD):
+            raise SettingError(
+                "algorithm.summed_loss",
+                "algorithm.summed_loss works through PreconditionedSGLD, and configure_optimizers "
+                f"gave {type(optimizer).__name__}; use that one, or turn it off",
+            )
+
+    def count_data(self, size: int) -> None:
+        self._sampler.data_size = size
 
 
 VARIANTS: dict[str, type[Plain]] = {

@@ -56,10 +56,15 @@ class OffPolicy(Algorithm):
         draws = updates * settings.batch_size
         yield from scale.about_replay(settings.buffer_size, self.env.num_envs, rollout, draws)
 
+    def observation_bytes(self, shares_frames: bool) -> float:
+        """About how much memory a transition's two observations take."""
+        first = self.interface.first_observation
+        return observation_bytes(first) if shares_frames else 2 * first.nbytes
+
     def buffer_bytes(self, shares_frames: bool = True) -> int:
         """About how much memory the full buffer takes, over all ranks."""
-        first, critic = self.interface.first_observation, self.interface.first_critic_observation
-        each = observation_bytes(first) if shares_frames else 2 * first.nbytes
+        critic = self.interface.first_critic_observation
+        each = self.observation_bytes(shares_frames)
         each += 8 * self.policy.actions.size + 4 * math.prod(self.interface.reward_shape) + 16
         if critic is not None and self.policy.critic_input:
             each += 2 * critic.nbytes

@@ -99,6 +99,12 @@ def test_onnxruntime_picks_the_loaded_agents_actions(case):
     assert ("state" in [port.name for port in session.get_inputs()]) == remembers
 
 
+def test_a_table_of_one_hot_states_is_exported():
+    run = train(env="FrozenLake-v1", total_steps=8, algorithm={"name": "dqn", "one_hot": True})
+    checkpoint = scrambled(run.result.last_checkpoint)
+    assert_same_actions(checkpoint, exported(checkpoint), [[state] for state in range(16)])
+
+
 def test_normalisation_is_inside_the_file():
     config = {"algorithm": "ppo", "env": {"id": Drift, "kwargs": {"offset": 1e3, "actions": "box"}}}
     run = train(config, total_steps=1, network={"normalize_observations": True, "hidden": [8]})
