@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import SettingError
-from lightning_rl.schema import PositiveInt, Range
+from lightning_rl.schema import NonNegative, PositiveInt, Range
 
 KEY = "algorithm.federation"
 
@@ -17,19 +17,35 @@ class FederationSettings:
 
     enabled: bool = True
     clients: Annotated[int, Range(1, 10_000)] | list[dict[str, Any]] = 4  # or what each overrides
-    sync: Literal["periodic", "exponential", "never"] = "periodic"
+    share: Literal["weights", "transitions", "both"] = "weights"
+    sync: Literal["periodic", "exponential", "determinant", "never"] = "periodic"
     every_steps: PositiveInt = 1_000
     every_episodes: PositiveInt | None = None  # if set, in place of `every_steps`
     base: Annotated[float, Range(gt=1)] = 1.6
+    threshold: NonNegative = 100.0  # of the determinant rule
     weighting: Literal["uniform", "samples", "score"] = "uniform"
     personal: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if not self.clients:
             raise SettingError(f"{KEY}.clients", f"{KEY}.clients must not be empty")
+        if self.enabled and self.share == "transitions" and self.weighting != "uniform":
+            raise SettingError(
+                f"{KEY}.weighting",
+                f"{KEY}.weighting is about averaging, and {KEY}.share=transitions averages "
+                "nothing; leave it out, or share both",
+            )
 
     def __bool__(self) -> bool:
         return self.enabled
+
+    @property
+    def shares_weights(self) -> bool:
+        return self.share != "transitions" and self.sync != "never"
+
+    @property
+    def shares_transitions(self) -> bool:
+        return self.share != "weights" and self.sync != "never"
 
     def envs(self, inherited: EnvConfig) -> list[EnvConfig]:
         """Each client's env."""
@@ -41,12 +57,15 @@ class FederationSettings:
         ]
 
     def times_reached(self, steps: float, episodes: float) -> int:
-        """How many times for a round have come, after this many steps and episodes a client."""
+        """How many times for a round have come, after this many steps and episodes a client.
+
+        Under the determinant rule, these are the times at which it is asked.
+        """
         intervals = (
             episodes / self.every_episodes if self.every_episodes else steps / self.every_steps
         )
         if self.sync == "never" or intervals < 1:
             return 0
-        if self.sync == "periodic":
+        if self.sync != "exponential":
             return math.floor(intervals)
         return 1 + math.floor(math.log(intervals, self.base) + 1e-9)

@@ -1,1 +1,1 @@
-"""Clients that learn on envs of their own, and now and then average their networks."""
+"""Clients that learn on envs of their own, and now and then share weights or transitions."""

@@ -10,6 +10,7 @@ import torch
 
 from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.dqn.settings import DQNSettings
+from lightning_rl.algorithms.federation import information
 from lightning_rl.algorithms.federation.averaging import split_layers
 from lightning_rl.algorithms.federation.client import Client, InClient
 from lightning_rl.algorithms.federation.mixing import Mixed, mixed
@@ -46,7 +47,7 @@ def federated(learner: Any) -> type:
 
 
 class Federation(Mixed, DQN):
-    """Drives clients, each a learner of the class that was asked for, and averages them.
+    """Drives clients, each a learner of the class that was asked for, and holds their rounds.
 
     Its own `policy` is the global model, which is only evaluated and saved.
     """
@@ -62,10 +63,20 @@ class Federation(Mixed, DQN):
     def inspect(self) -> EnvInterface:
         interface = super().inspect()
         self.client_envs = self.federation.envs(self.env)
+        masked = set()
         for number, env in enumerate(self.client_envs):
             if env != self.env:
                 found = _check_client(f"{KEY}.clients.{number}", env, interface)
                 self.may_skip_steps |= found.may_skip_steps
+            else:
+                found = interface
+            masked.add(found.has_action_mask)
+        if self.federation.shares_transitions and len(masked) > 1:
+            raise SettingError(
+                f"{KEY}.share",
+                f"{KEY}.share needs action masks from every client or from none, since their "
+                "transitions go into one buffer; set env.use_action_mask=false, or share weights",
+            )
         return interface
 
     def build(self) -> None:
@@ -82,14 +93,17 @@ class Federation(Mixed, DQN):
                 f"{KEY}.clients",
                 f"{KEY}.clients has {count}, too few for {ranks.size} devices: each needs one",
             )
-        size = math.ceil(count / ranks.size) * self.buffer_bytes()
+        most = math.ceil(count / ranks.size)
+        size = most * self.buffer_bytes()
         check_fits_in_memory("algorithm.buffer_size", "a replay buffer for each client", size)
+        if self.federation.sync == "determinant":
+            information.check_fits(self.policy, most)
 
     def start(self) -> None:
         ranks, count = self.ranks, len(self.client_envs)
         saved = self._resumed.get("clients") or [None] * count
         clients = [
-            Client(number, self._make_learner(number), self, saved[number])
+            Client(number, self._make_learner(number), self, self.federation, saved[number])
             for number in range(ranks.index, count, ranks.size)
         ]
         self.server = Server(self.federation, clients, count, ranks)
@@ -145,7 +159,7 @@ class Federation(Mixed, DQN):
         self.count_step()
         self.server.hold_round_if_due()
         if self.is_reporting:
-            self.report(prefixed("federation", self.server.state_dict()))
+            self.report(prefixed("federation", self.server.totals()))
 
     def take_training_statistics(self) -> dict[str, float]:
         assert self.server

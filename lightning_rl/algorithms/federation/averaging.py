@@ -19,7 +19,7 @@ def split_layers(policy: nn.Module, settings: FederationSettings) -> tuple[list[
     frozen = {name for name, weight in policy.named_parameters() if not weight.requires_grad}
     tensors = policy.state_dict().items()
     names = [name for name, x in tensors if x.is_floating_point() and name not in frozen]
-    personal = set(names if settings.sync == "never" else ())
+    personal = set(() if settings.shares_weights else names)
     for part in settings.personal:
         matches = [name for name in names if f".{part}." in f".{name}."]
         if not matches:
@@ -37,7 +37,7 @@ def added_tensors(learner: nn.Module) -> list[Tensor]:
 
 
 def client_weights(weighting: str, steps: Sequence[int], scores: Sequence[float]) -> np.ndarray:
-    """Each client's share of an average. A score is NaN until a client has ended an episode.
+    """Each client's weight in an average. A score is NaN until a client has ended an episode.
 
     Returns may be negative and of any scale, so scores are standardised and then softmaxed.
     """
@@ -47,21 +47,24 @@ def client_weights(weighting: str, steps: Sequence[int], scores: Sequence[float]
         weights = np.array(steps, float)
     elif weighting == "score" and len(set(known)) > 1:
         weights = np.exp(np.nan_to_num((np.array(scores) - np.mean(known)) / np.std(known)))
-    return weights / weights.sum()
+    return weights
 
 
-def weighted_sum(
+def weighted_mean(
     models: Sequence[list[Tensor]], weights: Sequence[float], ranks: Ranks
 ) -> list[Tensor]:
-    """Tensor by tensor, the sum over every rank's `models`; an ensemble's members stay apart.
+    """Tensor by tensor, the mean over every rank's `models`; an ensemble's members stay apart.
 
-    In double precision, so that the result does not depend on how clients are dealt to ranks.
+    Summed in double precision and divided last, so that the result does not depend on how clients
+    are dealt to ranks: rounded thirds would break ties by the order in which they were added.
     """
     sizes = [tensor.numel() for tensor in models[0]]
-    total = torch.zeros(sum(sizes), dtype=torch.float64, device=ranks.device)
-    parts = total.split(sizes)
+    total = torch.zeros(sum(sizes) + 1, dtype=torch.float64, device=ranks.device)
+    total[-1] = sum(weights)
+    parts = total[:-1].split(sizes)
     for model, weight in zip(models, weights, strict=True):
         for part, tensor in zip(parts, model, strict=True):
             part.add_(tensor.flatten(), alpha=weight)
-    parts = ranks.sum(total).split(sizes)
+    total = ranks.sum(total)
+    parts = (total[:-1] / total[-1]).split(sizes)
     return [part.view_as(like) for part, like in zip(parts, models[0], strict=True)]

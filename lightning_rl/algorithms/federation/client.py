@@ -10,12 +10,15 @@ from torch import Tensor
 
 from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.federation.averaging import added_tensors
+from lightning_rl.algorithms.federation.information import Information, information_class
 from lightning_rl.algorithms.federation.mixing import Mixed
 from lightning_rl.core.capture import Captures
+from lightning_rl.core.clients import FederationSettings
 from lightning_rl.core.metrics import MetricWindow
 from lightning_rl.core.optimization import Optimization
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.episodes import Episodes
+from lightning_rl.data.replay.exchange import Steps
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.seeding import derive_seed
 
@@ -26,10 +29,14 @@ class InClient(Mixed, DQN):
     """A learner that a `Client` drives. Lightning's habits reach its own optimisers, not DDP's."""
 
     host: tuple[DQN]  # the federation; in a tuple, so as not to be a submodule
+    noise_label: str | int = "all"  # learners with the same one draw the same offsets
 
     @property
     def run_steps(self) -> int:
         return self.host[0].env_steps
+
+    def redraw_seed(self) -> int:
+        return derive_seed(super().redraw_seed(), self.noise_label)
 
     def make_captures(self) -> Captures:
         return self.host[0].captures
@@ -64,7 +71,12 @@ class Client:
     """
 
     def __init__(
-        self, number: int, learner: InClient, host: DQN, saved: dict[str, Any] | None
+        self,
+        number: int,
+        learner: InClient,
+        host: DQN,
+        settings: FederationSettings,
+        saved: dict[str, Any] | None,
     ) -> None:
         self.number = number
         device = host.ranks.device
@@ -85,6 +97,16 @@ class Client:
             self._load_optimizers(saved)
         seed = derive_seed(learner.seed, "client", number)
         learner.start_parts(seed, saved and saved["local"], is_resumed=bool(saved))
+        if not settings.shares_weights:
+            learner.noise_label = number
+        # With the same data and the same offsets, PHE's clients would all play the same episode.
+        if settings.share == "transitions" and not saved:
+            learner.variant.redraw(learner.replay, learner.redraw_seed())
+        self.information: Information | None = None
+        if settings.sync == "determinant":
+            self.information = information_class(learner.policy)(learner.policy)
+            if saved and saved.get("information"):
+                self.information.load_state_dict(saved["information"])
         self.online: dict[str, Tensor] = learner.policy.state_dict()
         self.target: dict[str, Tensor] = learner.target.state_dict()
         self.added = added_tensors(learner)
@@ -109,11 +131,26 @@ class Client:
         self.learner.on_train_batch_start(rollout, 0)
         self.learner.training_step(rollout)
         self.learner.optimization.learning_rates.after_rollout()
+        if information := self.information:
+            information.add(information.unsent, rollout.observation, rollout.action, rollout.valid)
         ended = self.learner.collectors[0].take_episodes()
         self.episodes += len(ended)
         if ended:
             self._returns.extend(ended.reward[-_EPISODES_IN_A_SCORE:, 0].tolist())
             self._unreported.append(ended)
+
+    def information_gain(self) -> float:
+        assert self.information
+        gain = self.information.gain()
+        self.learner.metrics.add("federation/information_gain", gain)
+        return gain
+
+    def receive(self, steps: Steps) -> None:
+        """Take in another client's transitions."""
+        self.learner.replay.receive(steps)
+        if information := self.information:
+            shown = steps["observation"], steps["action"], steps.get("valid")
+            information.add(information.shared, *shown)
 
     def take_episodes(self) -> Episodes:
         episodes, self._unreported = self._unreported, []
@@ -130,6 +167,7 @@ class Client:
             "env_steps": learner.env_steps,
             "episodes": self.episodes,
             "returns": list(self._returns),
+            "information": self.information and self.information.state_dict(),
         }
 
 

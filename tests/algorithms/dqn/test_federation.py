@@ -125,10 +125,10 @@ def test_rounds_come_on_time(settings, times):
 
 
 def test_scores_weigh_by_rank_and_not_by_sign_or_scale():
-    expected = np.array([1 / math.e, math.e, 1]) / (1 / math.e + math.e + 1)
+    expected = np.array([1 / math.e, math.e, 1])
     for scores in ([1, 3, math.nan], [-9000, -100, math.nan]):
         assert client_weights("score", [1] * 3, scores) == pytest.approx(expected)
-    assert client_weights("score", [1, 9], [math.nan, 4]).tolist() == [0.5, 0.5]
+    assert client_weights("score", [1, 9], [math.nan, 4]).tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(
