@@ -106,6 +106,7 @@ class Collector:
         """Step the first `count` envs, or all, to the end of an episode or for `limit` steps."""
         active = self._array(np.arange(self.envs.num_envs) < (count or self.envs.num_envs))
         for _ in range(limit):
+            self.policy.check_observations(self._tensor(self._observed.observation))
             transition = self._step(self._choose, active)
             step = transition.step
             shown = (step.reward, step.final.observation, step.observed.observation)

@@ -63,6 +63,7 @@ class Agent:
         if not count:
             return policy.actions.decode(np.zeros((0, policy.actions.size)))
         encoded = self._stack([policy.observations.encode(one) for one in observations])
+        policy.check_observations(encoded)
         if action_masks is None and policy.expects_mask:
             source = mask_in_observation(observations[0], policy.actions.space)
             action_masks = source and [one[source.name] for one in observations]

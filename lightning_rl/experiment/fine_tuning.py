@@ -18,7 +18,7 @@ Weights = dict[str, Tensor]
 _POLICY = "policy."
 # The options of a policy that shape its networks or how they act, and the settings behind each.
 _OPTIONS = {
-    **{name: (name,) for name in ("tanh_mean", "dueling", "critics", "bins")},
+    **{name: (name,) for name in ("tanh_mean", "dueling", "critics", "bins", "one_hot")},
     **{name: ("variant", name) for name in ("prior_scale", "members")},
 }
 # The weights whose first value is a setting, and the settings that give or fix it.
@@ -52,7 +52,9 @@ def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weigh
     """All of the policy's, and whatever else fits, such as a temperature."""
     policy, blueprint = algorithm.policy, checkpoint[SECTION]["policy"]
     check_same_spaces(policy, blueprint)
-    own, saved = algorithm.state_dict(), dict(checkpoint["state_dict"])
+    own = algorithm.state_dict()
+    # A DQN variant's noise follows the new run's settings and seed.
+    saved = {k: x for k, x in checkpoint["state_dict"].items() if not k.startswith("variant.")}
     section = checkpoint[SECTION]["config"]["algorithm"]
     parts = [_networks(weights) for weights in (saved, own)]
     if parts[0].isdisjoint(parts[1]) or ("critics" in parts[0]) != ("critics" in parts[1]):

@@ -89,6 +89,9 @@ class Policy(nn.Module):
         with evaluating(self):
             return self(observation, state, mask, generator)
 
+    def check_observations(self, observation: Tensor) -> None:
+        """Refuse encoded observations that are in the space, and would still be misread."""
+
     def initial_state(self, num_envs: int) -> Tensor:
         return self._like.new_zeros(num_envs, self.state_size)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from lightning_rl.errors import InputError
 from lightning_rl.functional.q_learning import best_actions
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.one_hot import POSITION, OneHotLinear, hot_position
+from lightning_rl.nn.one_hot import POSITION, OneHotLinear, hot_position, is_one_hot
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.q_network import QNetwork
 
@@ -90,6 +90,13 @@ class QPolicy(Policy):
     def to_choice(self, action: Tensor) -> Tensor:
         """The inverse of `to_action`."""
         return action
+
+    def check_observations(self, observation: Tensor) -> None:
+        if self.one_hot and not is_one_hot(self.flatten(observation)):
+            raise InputError(
+                "this policy was trained with algorithm.one_hot, and reads only observations that "
+                "are all zeros but for at most a single one"
+            )
 
     def prepare(self, observation: Tensor) -> Tensor:
         if not self.one_hot:

@@ -13,6 +13,7 @@ from lightning_rl.algorithms.dqn.variants import VARIANTS
 from lightning_rl.core import scale
 from lightning_rl.core.off_policy.base import OffPolicy
 from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
+from lightning_rl.data.checkpoint import SECTION
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.interface import EnvInterface
@@ -35,7 +36,8 @@ class DQN(OffPolicy):
     def inspect(self) -> EnvInterface:
         interface = super().inspect()
         if self.settings.one_hot:
-            one_hot.check(self.network, interface)
+            one_hot.check(self.network, self.env, interface)
+            one_hot.check_env(self.evaluator.env, self.evaluator.interface, "the env of eval")
             self.network = replace(self.network, normalize_observations=False)
         return interface
 
@@ -53,6 +55,10 @@ class DQN(OffPolicy):
         self.target = frozen_copy(self.policy)
         self.target.normalizer = self.policy.normalizer
         self.variant.attach(self.policy)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.variant.check_saved(checkpoint[SECTION]["config"]["algorithm"])
 
     def reset_targets(self) -> None:
         self.target.load_state_dict(self.policy.state_dict())

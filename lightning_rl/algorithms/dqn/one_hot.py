@@ -5,6 +5,7 @@ import dataclasses
 import torch
 
 from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.errors import RunError, SettingError
 from lightning_rl.nn.config import NetworkConfig
@@ -15,7 +16,7 @@ KEY = "algorithm.one_hot"
 BYTES = 2 * POSITION.itemsize  # of a transition's two observations
 
 
-def check(network: NetworkConfig, interface: EnvInterface) -> None:
+def check(network: NetworkConfig, env: EnvConfig, interface: EnvInterface) -> None:
     conflicts = {
         "encoder": network.encoder not in ("auto", "mlp"),
         "normalize_observations": network.has_normalizer,
@@ -26,8 +27,13 @@ def check(network: NetworkConfig, interface: EnvInterface) -> None:
             raise SettingError(
                 KEY, f"{KEY} reads only where an observation is hot, so leave network.{name} out"
             )
-    if not is_one_hot(torch.as_tensor(interface.first_observation).flatten()):
-        raise SettingError(KEY, _complaint(interface.name))
+    check_env(env, interface, env.name)
+
+
+def check_env(env: EnvConfig, interface: EnvInterface, name: str) -> None:
+    first = torch.as_tensor(interface.first_observation).flatten()
+    if env.observation_noise or not is_one_hot(first):
+        raise SettingError(KEY, _complaint(name))
 
 
 def with_positions(rollout: Rollout, policy: Policy, env_name: str) -> Rollout:

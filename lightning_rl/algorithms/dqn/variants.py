@@ -44,6 +44,9 @@ class Plain(nn.Module):
     def start(self, local: LocalState, optimizer: Any) -> None:
         self.generator = local.generator("variant")
 
+    def check_saved(self, settings: dict[str, Any]) -> None:
+        """Refuse a change from a checkpoint's `settings` that would have no effect."""
+
     def count_data(self, size: int) -> None:
         """Take in how many transitions all ranks hold, if the loss is summed over them."""
 
@@ -136,6 +139,15 @@ class PerturbedHistory(Plain):
             return super().optimizer(weights)
         # A weight that no data reaches has only the penalty's gradient, far below the usual eps.
         return Adam(weights, **self._optimizer_options(eps=1e-15))
+
+    def check_saved(self, settings: dict[str, Any]) -> None:
+        before, now = settings.get("weight_noise"), self.settings
+        if isinstance(before, float) and before != now.weight_noise and not now.redraw_every_steps:
+            raise SettingError(
+                "algorithm.weight_noise",
+                f"algorithm.weight_noise cannot change, as the saved offsets were drawn with "
+                f"{before}; set algorithm.redraw_every_steps too, or use init_from",
+            )
 
     def count_data(self, size: int) -> None:
         self.data_size.fill_(size)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lightning_rl.algorithms.dqn import DQN
+from lightning_rl.algorithms.dqn import DQN, one_hot
 from lightning_rl.algorithms.dqn.settings import DQNSettings
 from lightning_rl.algorithms.federation import information
 from lightning_rl.algorithms.federation.averaging import split_layers
@@ -68,6 +68,8 @@ class Federation(Mixed, DQN):
             if env != self.env:
                 found = _check_client(f"{KEY}.clients.{number}", env, interface)
                 self.may_skip_steps |= found.may_skip_steps
+                if self.settings.one_hot:
+                    one_hot.check_env(env, found, f"{KEY}.clients.{number}")
             else:
                 found = interface
             masked.add(found.has_action_mask)

@@ -1,5 +1,6 @@
 """One member of a federation."""
 
+import logging
 import statistics
 from collections import deque
 from typing import Any
@@ -21,6 +22,8 @@ from lightning_rl.data.episodes import Episodes
 from lightning_rl.data.replay.exchange import Steps
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.seeding import derive_seed
+
+logger = logging.getLogger(__name__)
 
 _EPISODES_IN_A_SCORE = 10
 
@@ -97,6 +100,11 @@ class Client:
             self._load_optimizers(saved)
         seed = derive_seed(learner.seed, "client", number)
         learner.start_parts(seed, saved and saved["local"], is_resumed=bool(saved))
+        if settings.shares_transitions and (count := learner.replay.never_sent):
+            logger.warning(
+                "env.num_envs has changed, so client %d keeps its last %d transitions to itself",
+                *(number, count),
+            )
         if not settings.shares_weights:
             learner.noise_label = number
         # With the same data and the same offsets, PHE's clients would all play the same episode.

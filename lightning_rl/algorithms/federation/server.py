@@ -13,9 +13,10 @@ from lightning_rl.algorithms.federation.averaging import (
     weighted_mean,
 )
 from lightning_rl.algorithms.federation.client import Client
-from lightning_rl.core.clients import FederationSettings
+from lightning_rl.core.clients import KEY, FederationSettings
 from lightning_rl.core.gathering import gather_on_first
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.errors import SettingError
 
 T = TypeVar("T")
 
@@ -134,9 +135,23 @@ class Server:
         return {"rounds": self.rounds, "bytes": self.bytes_exchanged}
 
     def state_dict(self) -> dict[str, Any]:
-        return self.totals() | {"waited": self._waited}
+        settings = self._settings
+        scheme = {"share": settings.share, "has_counted": settings.sync == "determinant"}
+        return self.totals() | {"waited": self._waited, **scheme}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
+        if (share := saved.get("share", "weights")) != self._settings.share:
+            raise SettingError(
+                f"{KEY}.share",
+                f"{KEY}.share cannot change on resume, as the clients have shared {share}; start "
+                "a new run instead",
+            )
+        if self._settings.sync == "determinant" and not saved.get("has_counted"):
+            raise SettingError(
+                f"{KEY}.sync",
+                f"{KEY}.sync cannot become determinant on resume, as nobody has counted what was "
+                "seen so far; start a new run instead",
+            )
         self.rounds, self.bytes_exchanged = saved["rounds"], saved["bytes"]
         self._waited = saved.get("waited", 0)
 

@@ -84,6 +84,7 @@ class ReplayBuffer:
         self._valid: ValidSlots | None = None
         self._saved = saved
         self._unsent = 0  # the newest steps, which `take_unsent` has not given yet
+        self.never_sent = 0  # unsent steps that a resume with other envs has mixed with the rest
         self._is_cut = False  # the newest row is another buffer's, and no rollout continues it
         self._mirror = Mirror(self._device) if mirrored and not on_device else None
         # From the tensors of a rollout to the arrays that are kept, and from those to a batch's.
@@ -254,8 +255,11 @@ class ReplayBuffer:
         shape = (self.capacity // self._ring.num_envs, self._ring.num_envs)
         if "ring" not in saved or tuple(saved["ring"]["shape"]) != shape:
             self._deal([saved], 0, 1)
-            if "exchange" in saved and saved["ring"]["shape"][1] == shape[1]:  # the same rows
-                self._unsent, self._is_cut = saved["exchange"]
+            unsent, self._is_cut = saved.get("exchange", (0, False))
+            if unsent and saved["ring"]["shape"][1] == shape[1]:  # the newest rows are the same
+                self._unsent = unsent
+            else:
+                self.never_sent = unsent
             return
         self._adopt(Ring.from_state_dict(saved["ring"]))
         self._unsent, self._is_cut = saved.get("exchange", (self.filled, False))

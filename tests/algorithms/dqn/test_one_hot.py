@@ -107,6 +107,19 @@ def test_what_is_not_one_hot_is_refused_before_training(env, network, message):
         DQN(env, one_hot=True, network=network)
 
 
+def test_noise_is_refused_wherever_the_look_up_would_hide_it():
+    sea, noise = "lightning_rl/DeepSea-v0", {"observation_noise": 0.05}
+    with pytest.raises(InputError, match="the env of eval gave another"):
+        DQN(sea, one_hot=True, eval=noise)
+    with pytest.raises(InputError, match=r"clients\.1 gave another"):
+        DQN(sea, one_hot=True, federation={"clients": [{}, noise]})
+    run = train(env=sea, total_steps=8, algorithm={"name": "dqn", "one_hot": True})
+    with pytest.raises(InputError, match=r"trained with algorithm\.one_hot"):
+        lightning_rl.evaluate(run.result.last_checkpoint, ["env.observation_noise=0.05"])
+    with pytest.raises(InputError, match=r"trained with algorithm\.one_hot"):
+        run.agent.act(np.ones(100, np.float32))
+
+
 def test_an_env_that_stops_being_one_hot_stops_the_run():
     with pytest.raises(RunError, match="at most a single one"):
         train(case("plain").on(Probe), algorithm={"one_hot": True})  # it shows 0, 1 and then 2

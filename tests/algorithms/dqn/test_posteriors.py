@@ -143,6 +143,15 @@ def test_phe_draws_all_its_noise_anew_for_each_fit_and_not_within_one():
         assert next_fit.std() == pytest.approx(0.01, rel=0.2)
 
 
+def test_a_new_weight_noise_is_drawn_or_refused():
+    config = case("phe").on(Drift), {"total_steps": 16}
+    path, louder = train(*config).result.last_checkpoint, {"weight_noise": 1.0}
+    with pytest.raises(InputError, match="weight_noise cannot change"):
+        train(resume=path, total_steps=32, algorithm=louder)
+    tuned = train(*config, init_from=path, algorithm=louder)
+    assert tuned.weights["variant.xi"].std() == pytest.approx(1, rel=0.2)
+
+
 SUMMED = {"summed_loss": True, "redraw_every_steps": 48, "sgld_decay": 0.1}
 
 

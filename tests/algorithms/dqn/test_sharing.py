@@ -145,6 +145,15 @@ def test_visit_counts_give_the_gain_of_whole_covariances():
         assert information.gain() == pytest.approx(math.log(4 / 3 * 2 * 2))
 
 
+def test_a_resume_keeps_the_scheme_and_says_what_other_envs_leave_unsent(caplog):
+    path = train(federated(share="transitions", steps=16)).result.last_checkpoint
+    for change in ({"share": "both"}, {"sync": "determinant"}):
+        with pytest.raises(InputError, match=f"{next(iter(change))} cannot .* on resume"):
+            train(resume=path, total_steps=96, algorithm={"federation": change})
+    train(resume=path, total_steps=96, env={"num_envs": 2})
+    assert "client 2 keeps its last 16 transitions to itself" in caplog.text
+
+
 def test_a_client_learns_of_a_treasure_that_only_another_can_reach():
     clients = [{"max_episode_steps": 1}, {}]
     run = train(
