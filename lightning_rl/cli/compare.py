@@ -20,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--lower-is-better", action="store_true", help="for a loss or a cost")
     add("--threshold", type=float, help="also give the steps and seconds taken to reach this")
     add("--group-by", action="append", default=[], metavar="KEY", help="may repeat")
+    add("--maximize", action="append", default=[], metavar="METRIC", help="on the Pareto front")
+    add("--minimize", action="append", default=[], metavar="METRIC", help="likewise; both repeat")
     add("--out", type=Path, metavar="FILE", help="write the report (.html, or .json or .csv)")
     add("--csv", type=Path, metavar="FILE", help="write the table")
     add("--figures", type=Path, metavar="FOLDER", help="write the figures as PDF, SVG and PNG")
@@ -42,6 +44,8 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
         lower_is_better=args.lower_is_better,
         threshold=args.threshold,
         group_by=[key.strip() for keys in args.group_by for key in keys.split(",")],
+        maximize=args.maximize,
+        minimize=args.minimize,
     )
     comparison = compare(args.experiment, question, uri=args.uri, where=args.filter)
     result = comparison.to_json()

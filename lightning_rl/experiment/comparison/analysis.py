@@ -11,6 +11,7 @@ import numpy as np
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.comparison import statistics
 from lightning_rl.experiment.comparison.grouping import Tasks, differing, drop_repeats, group_runs
+from lightning_rl.experiment.comparison.pareto import Front, fronts
 from lightning_rl.experiment.comparison.runs import Curve, LeftOut
 from lightning_rl.experiment.comparison.settings import episodes_of
 from lightning_rl.experiment.comparison.statistics import Estimate, estimate
@@ -30,12 +31,18 @@ class Question:
     lower_is_better: bool = False
     threshold: float | None = None
     group_by: Sequence[str] = ()
+    # The metrics of the Pareto front; by default, the objectives that the runs were trained on.
+    maximize: Sequence[str] = ()
+    minimize: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.score not in ("last", "best", "mean"):
             raise InputError(f"the score must be last, best or mean, not '{self.score}'")
         if self.threshold is not None and not math.isfinite(self.threshold):
             raise InputError(f"the threshold must be a finite number, not {self.threshold}")
+        named = [*self.maximize, *self.minimize]
+        if len(named) == 1 or len(set(named)) < len(named):
+            raise InputError("a Pareto front needs two or more different metrics")
 
     @property
     def sign(self) -> int:
@@ -86,6 +93,7 @@ class Comparison:
     left_out: list[LeftOut]
     warnings: list[str]
     curves: Tasks = field(repr=False)
+    fronts: list[Front] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -94,6 +102,7 @@ class Comparison:
             "confidence": statistics.CONFIDENCE,
             "groups": [asdict(group) for group in self.groups],
             "pairs": [asdict(pair) for pair in self.pairs],
+            "fronts": [asdict(front) for front in self.fronts],
             "left_out": [asdict(run) for run in self.left_out],
             "warnings": self.warnings,
         }
@@ -120,7 +129,9 @@ def analyse(
         pairs += _pairs(question, ranked, scores)
         if partial := {group.label for group in groups} - set(scores):
             warnings.append(f"Not run on every task, so not in '{ALL_TASKS}': {_some(partial)}.")
-    return Comparison(experiments, question, groups, pairs, left_out + repeats, warnings, tasks)
+    pareto, gaps = fronts(tasks, question.maximize, question.minimize)
+    left_out, warnings = left_out + repeats, warnings + gaps
+    return Comparison(experiments, question, groups, pairs, left_out, warnings, tasks, pareto)
 
 
 def _scores(question: Question, runs: Sequence[Curve]) -> np.ndarray:

@@ -1,10 +1,13 @@
 """Learning curves with their bands, and the scores they end at."""
 
 import io
+import itertools
+import math
 import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import matplotlib
@@ -15,11 +18,14 @@ from matplotlib.ticker import EngFormatter
 
 from lightning_rl.experiment.comparison import statistics
 from lightning_rl.experiment.comparison.analysis import Comparison, Group
+from lightning_rl.experiment.comparison.pareto import Front
 from lightning_rl.experiment.comparison.runs import Curve
+from lightning_rl.experiment.comparison.tables import axis_names
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _DASHES = ("-", "--", "-.", ":")
+_SHAPES, _MOST_OBJECTIVES = "os^DvP*", 4
 _GRID_POINTS, _BAND_RESAMPLES = 150, 1000
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # labels are the user's text
@@ -49,15 +55,19 @@ def band(runs: Sequence[Curve], axis: str) -> tuple[np.ndarray, ...]:
 
 
 def render(comparison: Comparison, formats: Sequence[str]) -> dict[str, dict[str, bytes]]:
-    """For each task, its figure files by name: `<task>-steps.svg`, `-seconds`, `-scores`."""
+    """For each task, its figure files by name: `<task>-steps.svg`, `-scores` and so on."""
     files: dict[str, dict[str, bytes]] = {}
     labels = list(dict.fromkeys(group.label for group in comparison.groups))
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for index, task in enumerate(dict.fromkeys(group.task for group in comparison.groups), 1):
+        drawn = {
+            group.task: _figures(comparison, group.task, labels) for group in comparison.groups
+        }
+        drawn |= {x.task: iter([("pareto", pareto_figure(x))]) for x in comparison.fronts}
+        for index, (task, figures) in enumerate(drawn.items(), 1):
             stem = f"{index}-{re.sub(r'[^A-Za-z0-9]+', '-', task).strip('-')[:60]}"
             files[task] = {}
-            for kind, figure in _figures(comparison, task, labels):
+            for kind, figure in figures:
                 for extension in formats:
                     data = io.BytesIO()
                     figure.savefig(data, format=extension, dpi=150)
@@ -114,6 +124,31 @@ def _draw_scores(axes: Axes, groups: list[Group], looks: list[int]) -> None:
     axes.use_sticky_edges = False
     axes.set_yticks(range(len(groups)), [_wrapped(group.label, 45) for group in groups])
     axes.invert_yaxis()
+
+
+def pareto_figure(front: Front) -> Figure:
+    """A panel for each pair of the first objectives. Small dots are runs, and marks their means."""
+    names = axis_names(asdict(front))[:_MOST_OBJECTIVES]
+    pairs = list(itertools.combinations(range(len(names)), 2))
+    rows, columns = math.ceil(len(pairs) / 3), min(len(pairs), 3)
+    size = max(3.3 * columns, 5.6), 3.2 * rows + 0.5 + 0.2 * len(front.points)
+    figure = Figure(figsize=size, layout="constrained")
+    for axes, (x, y) in zip(figure.subplots(rows, columns, squeeze=False).flat, pairs, strict=True):
+        marks = []
+        for index, point in enumerate(front.points):
+            colour, shape = _COLOURS[index % len(_COLOURS)], _SHAPES[index % len(_SHAPES)]
+            runs = np.array([run["values"] for run in point.runs])
+            axes.plot(runs[:, x], runs[:, y], ".", color=colour, markersize=3, alpha=0.6)
+            look = {"color": colour, "markerfacecolor": colour if point.is_on_front else "none"}
+            marks += axes.plot(point.values[x], point.values[y], shape, markersize=8, **look)
+        if len(front.objectives) == 2:
+            edge = np.array(sorted(point.values for point in front.points if point.is_on_front))
+            axes.plot(*edge.T, color="grey", linewidth=0.8, linestyle=":", zorder=0)
+        axes.set(xlabel=_wrapped(names[x], 40), ylabel=_wrapped(names[y], 40))
+    figure.suptitle(f"{_wrapped(front.task, 70)} (filled marks)")
+    labels = [f"{_wrapped(point.label, 40 * columns + 30)} (n={point.n})" for point in front.points]
+    figure.legend(marks, labels, loc="outside lower center", frameon=False)
+    return figure
 
 
 def _wrapped(text: str, width: int) -> str:

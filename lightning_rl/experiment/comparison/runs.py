@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,6 +31,7 @@ class Curve:
     steps: np.ndarray
     seconds: np.ndarray
     values: np.ndarray
+    last: dict[str, float] = field(default_factory=dict)  # every metric that ended finite
 
 
 @dataclass(frozen=True)
@@ -132,4 +133,5 @@ def _own_curve(client: MlflowClient, run: Run, metric: str) -> Curve:
         steps=steps[keep],
         seconds=np.maximum.accumulate(elapsed[keep].clip(min=0)) / 1000,
         values=values[keep],
+        last={name: x for name, x in run.data.metrics.items() if abs(x) < _STORED_INFINITY},
     )

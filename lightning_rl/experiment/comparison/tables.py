@@ -41,7 +41,20 @@ def task_tables(result: Mapping[str, Any]) -> dict[str, list[Table]]:
             tables[task].append(_threshold_table(groups, result["threshold"]))
         if pairs:
             tables[task].append(_pair_table(pairs))
-    return tables
+    return tables | {front["task"]: [_front_table(front)] for front in result["fronts"]}
+
+
+def _front_table(front: Mapping[str, Any]) -> Table:
+    rows = [
+        [x["label"], "yes" if x["is_on_front"] else "no", str(x["n"]), *map(number, x["values"])]
+        for x in front["points"]
+    ]
+    return Table(["group", "on the front", "runs", *axis_names(front)], rows, text_columns=2)
+
+
+def axis_names(front: Mapping[str, Any]) -> list[str]:
+    pairs = zip(front["objectives"], front["lower_is_better"], strict=True)
+    return [name + " (lower is better)" * is_cost for name, is_cost in pairs]
 
 
 def _threshold_table(groups: list[dict[str, Any]], threshold: float) -> Table:
