@@ -18,6 +18,7 @@ _HOMES = {
     "InputError": "errors",
     "Interrupted": "experiment.fitting",
     "PruneResult": "experiment.pruning",
+    "QuantizeResult": "experiment.quantizing",
     "RunError": "errors",
     "curves": "experiment.history",
     "evaluate": "experiment.evaluating",
@@ -25,6 +26,7 @@ _HOMES = {
     "fit": "experiment.fitting",
     "load": "experiment.agent",
     "prune": "experiment.pruning",
+    "quantize": "experiment.quantizing",
 }
 __all__ = list(_HOMES)
 

@@ -5,15 +5,18 @@ from typing import Annotated, Any, ClassVar
 
 from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.dqn.settings import QSettings
-from lightning_rl.nn.branching import WITH_BINS
+from lightning_rl.errors import SettingError
+from lightning_rl.nn.branching import WITH_BINS, BranchingPolicy
 from lightning_rl.nn.q_policy import QPolicy
-from lightning_rl.schema import Range
+from lightning_rl.schema import PositiveInt, Range
 
 
 @dataclass(frozen=True, kw_only=True)
 class BranchingSettings(QSettings):
     bins: Annotated[int, Range(2, 1024)] = 3
     bin_span: Annotated[float, Range(gt=0, le=1)] = 1.0
+    initial_span: Annotated[float, Range(gt=0, le=1)] | None = None  # None: all bins from the start
+    growth_steps: PositiveInt | None = None  # None: half of `total_steps`
     dueling: bool = True
 
 
@@ -25,6 +28,7 @@ class BranchingDQN(DQN):
 
     Settings: ClassVar[type] = BranchingSettings
     settings: BranchingSettings
+    policy: BranchingPolicy
 
     def policy_class(self) -> type[QPolicy]:
         return WITH_BINS[self.variant.policy_class]
@@ -32,4 +36,19 @@ class BranchingDQN(DQN):
     def make_policy(self, **options: Any) -> QPolicy:
         env, settings = self.interface, self.settings
         options |= {"bins": settings.bins, "bin_span": settings.bin_span}
+        if settings.initial_span:
+            options["initial_span"] = settings.initial_span
+        elif settings.growth_steps:
+            key = "algorithm.growth_steps"
+            raise SettingError(key, f"{key} needs algorithm.initial_span")
         return self.policy_class()(env.observation_space, env.action_space, self.network, **options)
+
+    def behaviour(self) -> QPolicy:
+        """Larger actions come within reach as training goes on (Seyde et al., 2024)."""
+        settings = self.settings
+        if settings.initial_span:
+            done = min(self.env_steps / (settings.growth_steps or self.total_steps / 2), 1)
+            span = settings.initial_span + done * (settings.bin_span - settings.initial_span)
+            self.policy.span.clamp_(min=span)  # a resume with more steps takes none away
+            self.metrics.add("schedule/span", self.policy.span.clone())
+        return super().behaviour()

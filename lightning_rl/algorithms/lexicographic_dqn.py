@@ -1,6 +1,5 @@
 """Lexicographic DQN (Skalse et al., 2022): objectives in order of priority, with no weights."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.branching_dqn import BranchingDQN, BranchingSettings
 from lightning_rl.algorithms.dqn.variants import Double
+from lightning_rl.core.ranked import Ranked
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.errors import SettingError
 from lightning_rl.functional.q_learning import action_value
@@ -31,11 +31,10 @@ class LexicographicSettings(BranchingSettings):
     loss_gate: Positive | list[Positive] | None = None  # the last objective needs no entry
 
 
-class LexicographicDQN(BranchingDQN):
+class LexicographicDQN(Ranked, BranchingDQN):
     """Learns a Q for each objective, bootstrapping from the actions that those above it accept."""
 
     Settings: ClassVar[type] = LexicographicSettings
-    takes_vector_rewards = True
     measures_rewards_when = ()
     settings: LexicographicSettings
     policy: LexicographicPolicy
@@ -47,8 +46,7 @@ class LexicographicDQN(BranchingDQN):
                 "algorithm.normalize_rewards would change what algorithm.slack means; weight the "
                 "objectives in env.reward, or set algorithm.reward_scale",
             )
-        self.objectives = math.prod(self.interface.reward_shape)
-        self.gammas = self._for_each("gamma", self.objectives)
+        self.gammas = self.for_each("gamma")
         super().build()
         if len(self.policy.choices) > 1 and any(self.policy.options["relative_slack"]):
             raise SettingError(
@@ -58,30 +56,18 @@ class LexicographicDQN(BranchingDQN):
             )
         self.gate: LossGate | None = None
         if self.settings.loss_gate is not None:
-            self.gate = LossGate(self._for_each("loss_gate", self.objectives - 1))
+            self.gate = LossGate(self.for_each("loss_gate", self.objectives - 1))
 
     def policy_class(self) -> type[QPolicy]:
         return LexicographicPolicy
 
     def make_policy(self, **options: Any) -> QPolicy:
-        slack = self._for_each("slack", self.objectives)
+        slack = self.for_each("slack")
         return super().make_policy(
             slack=[self.settings.reward_scale * each for each in slack],
-            relative_slack=self._for_each("relative_slack", self.objectives),
+            relative_slack=self.for_each("relative_slack"),
             **options,
         )
-
-    def _for_each(self, name: str, count: int) -> list[float]:
-        given = getattr(self.settings, name)
-        if not isinstance(given, list):
-            return [given] * count
-        if len(given) not in (count, self.objectives):
-            raise SettingError(
-                f"algorithm.{name}",
-                f"algorithm.{name} lists {len(given)} values, and {self.interface.name} has "
-                f"{self.objectives} objectives; give one for each, or one number for all",
-            )
-        return given[:count]
 
     def discounts(self) -> float | list[float]:
         return self.gammas if self.interface.reward_shape else self.gammas[0]
@@ -118,11 +104,6 @@ class LexicographicDQN(BranchingDQN):
         next_value = action_value(values[0], best)
         reward, discount = (x.view_as(next_value) for x in (batch.reward, batch.discount))
         return td_target(reward, discount, next_value).T
-
-    def is_better(self, new: dict[str, float], best: dict[str, float]) -> bool:
-        """Mean returns are compared in order of priority: a later one only breaks a tie."""
-        names = ["eval/return_mean", *(f"eval/return_{i}" for i in range(1, self.objectives))]
-        return [new[name] for name in names] >= [best[name] for name in names]
 
 
 class LossGate(FullPrecisionModule):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -46,7 +46,7 @@ class _MovedTooFar(Exception):
 class PPO(OnPolicy):
     """Several epochs of minibatch steps on each rollout, with the ratio clipped."""
 
-    Settings = PPOSettings
+    Settings: ClassVar[type] = PPOSettings
     settings: PPOSettings
 
     def check(self, ranks: Ranks) -> None:
@@ -104,16 +104,17 @@ class PPO(OnPolicy):
         assert batch.log_prob is not None
         log_prob, entropy, value = self.score(batch)
         log_ratio = log_prob - batch.log_prob
-        if (value_clip := self.settings.value_clip) is None:
-            value_error = value_loss(value, batch.target)
-        else:
-            value_error = clipped_value_loss(value, batch.value, batch.target, value_clip)
         loss = self.total_loss(
             policy_loss=batch.mean(clipped_surrogate_loss(log_ratio.exp(), batch.advantage, clip)),
-            value_loss=batch.mean(value_error),
+            value_loss=batch.mean(self.value_error(value, batch)),
             entropy=batch.mean(entropy),
         )
         return loss, log_ratio.detach()
+
+    def value_error(self, value: Tensor, batch: Batch) -> Tensor:
+        if (value_clip := self.settings.value_clip) is None:
+            return value_loss(value, batch.target)
+        return clipped_value_loss(value, batch.value, batch.target, value_clip)
 
     def _minibatches(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         """Every epoch's minibatches; each rank makes the same number, however many steps it has."""

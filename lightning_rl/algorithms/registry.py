@@ -9,6 +9,7 @@ _CLASSES = {
     "dqn": "dqn:DQN",
     "branching_dqn": "branching_dqn:BranchingDQN",
     "lexicographic_dqn": "lexicographic_dqn:LexicographicDQN",
+    "lexicographic_ppo": "lexicographic_ppo:LexicographicPPO",
     "pico": "pico:PICO",
     "ppo": "ppo:PPO",
     "sac": "sac:SAC",

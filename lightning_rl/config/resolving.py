@@ -74,6 +74,7 @@ def _resolve(layers: Layers) -> Config:
     from lightning_rl.core.evaluation import EvalConfig
     from lightning_rl.envs.config import EnvConfig
     from lightning_rl.nn.config import NetworkConfig
+    from lightning_rl.nn.spiking.config import spiking_defaults
     from lightning_rl.tracking import TrackingConfig
     from lightning_rl.training.checkpointing import CheckpointConfig
 
@@ -93,6 +94,9 @@ def _resolve(layers: Layers) -> Config:
     complete = Layers()
     complete.add("", {"trainer": _TRAINER_DEFAULTS})
     complete.add("", getattr(algorithm_class, "defaults", {}))
+    can_remember = getattr(algorithm_class, "can_remember", True)
+    if spiking := spiking_defaults(layers.values.get("network", {}), can_remember):
+        complete.add("", {"network": {"spiking": spiking}})
     complete.add("", layers.values)
     defaults = field_values(_TopLevel()) | {key: _defaults(cls) for key, cls in classes.items()}
     inlined = Inliner(complete.values, defaults).inline(complete.values)

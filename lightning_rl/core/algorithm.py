@@ -26,6 +26,7 @@ from lightning_rl.envs.spaces import space_to_plain
 from lightning_rl.envs.vectorize import check_trainable
 from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.spiking.config import spiking_defaults
 from lightning_rl.nn.spiking.neurons import check_kernels
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
 
@@ -52,6 +53,7 @@ class Algorithm(Collecting):
 
     Settings: ClassVar[type]
     defaults: ClassVar[dict[str, Any]] = {}  # for the other sections of the config
+    can_remember: ClassVar[bool] = True  # it can train a network that has a memory
     takes_vector_rewards: ClassVar[bool] = False
     has_partial_losses: ClassVar[bool] = False  # some backward pass skips trainable parameters
     OwnEvaluator: ClassVar[type | None] = None  # plays and records, if the env is not Gymnasium's
@@ -107,6 +109,8 @@ class Algorithm(Collecting):
     def _section(self, schema: type, key: str, given: Any) -> Any:
         if given is None or isinstance(given, Mapping):
             given = {**self.defaults.get(key, {}), **(given or {})}
+            if spiking := spiking_defaults(given, self.can_remember):
+                given["spiking"] = {**spiking, **given.get("spiking", {})}
         return parse(schema, given, key)
 
     def inspect(self) -> EnvInterface:
@@ -118,7 +122,8 @@ class Algorithm(Collecting):
             raise InputError(
                 f"{interface.name} pays a vector of {count} rewards, and {type(self).__name__} "
                 "needs one number; scalarise it with weights, such as env.reward: "
-                f"{summed(self.env.reward, count)}, or rank them with lexicographic_dqn"
+                f"{summed(self.env.reward, count)}, or rank them with lexicographic_dqn or "
+                "lexicographic_ppo"
             )
         evaluated = evaluation_interface(self.env, interface, self.eval_config)
         self.evaluator = Evaluator(self.env, evaluated, self.eval_config)

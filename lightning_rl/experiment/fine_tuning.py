@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from lightning_rl.config import Config
@@ -16,6 +17,8 @@ from lightning_rl.nn.policy import Policy
 Weights = dict[str, Tensor]
 
 _POLICY = "policy."
+# Kept among the weights, but not learned: schedules, and the noise of a DQN variant.
+_STARTED_AFRESH = (f"{_POLICY}span", "priorities.", "gate.", "variant.")
 # The options of a policy that shape its networks or how they act, and the settings behind each.
 _OPTIONS = {
     **{name: (name,) for name in ("tanh_mean", "dueling", "critics", "bins", "one_hot")},
@@ -52,9 +55,10 @@ def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weigh
     """All of the policy's, and whatever else fits, such as a temperature."""
     policy, blueprint = algorithm.policy, checkpoint[SECTION]["policy"]
     check_same_spaces(policy, blueprint)
-    own = algorithm.state_dict()
-    # A DQN variant's noise follows the new run's settings and seed.
-    saved = {k: x for k, x in checkpoint["state_dict"].items() if not k.startswith("variant.")}
+    own, saved = (
+        {name: x for name, x in weights.items() if not name.startswith(_STARTED_AFRESH)}
+        for weights in (algorithm.state_dict(), checkpoint["state_dict"])
+    )
     section = checkpoint[SECTION]["config"]["algorithm"]
     parts = [_networks(weights) for weights in (saved, own)]
     if parts[0].isdisjoint(parts[1]) or ("critics" in parts[0]) != ("critics" in parts[1]):
@@ -100,11 +104,9 @@ def _networks(weights: Weights) -> set[str]:
 
 
 def _fit_readout(policy: Policy, saved: Weights) -> None:
-    """SAC's actor is TD3's with more outputs, for sigma: the two share those for the mean."""
+    """SAC's actor is TD3's with more outputs, for sigma: they share the mean's, and its neurons."""
     prefix = f"{_POLICY}actor."
-    own, size = policy.get_submodule("actor").state_dict(prefix=prefix), policy.actions.size
-    for name in list(own)[-2:]:
-        if name in saved and {len(saved[name]), len(own[name])} == {size, 2 * size}:
-            joined = own[name].clone()
-            joined[:size] = saved[name][:size]
-            saved[name] = joined
+    for name, own in policy.get_submodule("actor").state_dict(prefix=prefix).items():
+        half, whole = sorted([len(saved.get(name, own)), len(own)]) if own.ndim else (1, 1)
+        if whole == 2 * half and saved[name].shape[1:] == own.shape[1:]:
+            saved[name] = torch.cat([saved[name][:half], own[half:]])

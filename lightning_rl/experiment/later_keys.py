@@ -5,6 +5,11 @@ from typing import Any
 LATER_KEYS: dict[str, Any] = {
     "fast_path": True,
     "init_from": None,
+    "network.spiking.memory": True,
+    "network.spiking.population_in": None,
+    "network.spiking.population_out": None,
+    "algorithm.initial_span": None,
+    "algorithm.growth_steps": None,
     "env.step_timeout": None,
     "env.info_keys": [],
     "env.schedule": {},

@@ -15,11 +15,16 @@ from lightning_rl.data.collector import Transition
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.evaluating import check_episodes, fresh_seed, make_evaluator, restore
-from lightning_rl.experiment.saved import open_saved
-from lightning_rl.files import check_output
+from lightning_rl.experiment.saved import open_to_shrink
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.actor import SpikingActor
-from lightning_rl.nn.spiking.pruning import Activity, constant_neurons, removal_order, without
+from lightning_rl.nn.spiking.pruning import (
+    Activity,
+    check_can_prune,
+    constant_neurons,
+    removal_order,
+    without,
+)
 from lightning_rl.schema import to_plain
 
 
@@ -51,12 +56,10 @@ def prune(
     check_episodes(episodes)
     if max_loss is not None and not 0 <= max_loss < math.inf:
         raise InputError(f"the loss of return to allow must be zero or more, not {max_loss}")
-    check_output(out, ".ckpt")
-    saved = open_saved(checkpoint, overrides)
-    if out.exists() and out.samefile(saved.path):
-        raise InputError(f"{out} is the checkpoint being pruned; write to another file")
+    saved = open_to_shrink(checkpoint, out, overrides)
     policy, config = restore(saved, overrides)
     actor = SpikingActor.of(policy, "pruning")
+    check_can_prune(actor)
     evaluator, seed = make_evaluator(policy, config), derive_seed(config.seed, "pruning")
 
     def score(candidate: Policy, seed: int) -> float:
@@ -89,9 +92,11 @@ def record(
     with actor.recording() as spikes:
 
         def watch(transition: Transition) -> None:
-            del spikes[-1][:-1]  # the readout sees only the last pass
-            for activity, passes in zip(activities, spikes, strict=True):
+            if actor.policy.network.spiking.memory:
+                del spikes[-1][:-1]  # the readout sees only the last pass
+            for activity, passes in zip(activities, spikes, strict=False):  # no output population
                 activity.add(torch.stack(passes)[:, transition.active].flatten(0, 1))
+            for passes in spikes:
                 passes.clear()
 
         played = evaluator.play(actor.policy, seed, range(episodes), watch)

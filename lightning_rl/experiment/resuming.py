@@ -94,6 +94,7 @@ def task_has_changed(config: Config, saved: SavedRun) -> bool:
 def forget_evaluations(section: dict[str, Any], total_steps: int) -> None:
     for name in evaluation_scores(section["metrics"]):
         del section["metrics"][name]
+    section.pop("evaluations", None)
     if section["env_steps"] >= total_steps:  # so that the finished run is evaluated once more
         section["evaluated_at"] = 0
 

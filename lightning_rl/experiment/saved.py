@@ -9,6 +9,8 @@ from typing import Any, Literal
 from lightning_rl.algorithms.federation.saved import client_checkpoint
 from lightning_rl.config import read_config
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
+from lightning_rl.errors import InputError
+from lightning_rl.files import check_output
 from lightning_rl.mapf.shipped import NAMED_CHECKPOINTS
 from lightning_rl.tracking import find_checkpoint
 
@@ -49,3 +51,12 @@ def open_saved(
     source = NAMED_CHECKPOINTS.get(str(reference), reference)
     path = find_checkpoint(source, uri and str(uri), prefer).resolve()
     return SavedRun(path, read_checkpoint(path, lazily=lazily), str(reference))
+
+
+def open_to_shrink(reference: str | Path, out: Path, overrides: Sequence[str]) -> SavedRun:
+    """A checkpoint whose policy will be written, changed and without its run, to `out`."""
+    check_output(out, ".ckpt")
+    saved = open_saved(reference, overrides)
+    if out.exists() and out.samefile(saved.path):
+        raise InputError(f"{out} is the checkpoint being read; write to another file")
+    return saved

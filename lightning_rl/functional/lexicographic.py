@@ -30,7 +30,20 @@ def lexicographic_filter(
         if allowed is not None:
             own = own.masked_fill(~allowed, -torch.inf)
         top, choice = own.max(-1, keepdim=True)
-        allowed = own >= top - (absolute + relative * top.abs() if relative else absolute)
+        allowed = own >= _floor(top, absolute, relative)
         best.append(choice.squeeze(-1))
     assert allowed is not None
     return Selection(torch.stack(best, -2), allowed)
+
+
+def lexicographic_floors(
+    returns: Tensor, slack: Sequence[float], relative_slack: Sequence[float]
+) -> Tensor:
+    """The least that each objective accepts, among candidates `[candidate, objective]`."""
+    best = lexicographic_filter(returns.T.unsqueeze(1), slack, relative_slack).best
+    tops = returns.T.gather(1, best).squeeze(1)
+    return torch.stack(list(map(_floor, tops, slack, relative_slack)))
+
+
+def _floor(top: Tensor, absolute: float, relative: float) -> Tensor:
+    return top - (absolute + relative * top.abs() if relative else absolute)

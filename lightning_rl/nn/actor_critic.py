@@ -29,7 +29,10 @@ class Scores(NamedTuple):
 
 
 class ActorCriticPolicy(Policy):
-    """A shared trunk, which may be empty, feeding an actor and a critic."""
+    """A shared trunk, which may be empty, feeding an actor and a critic.
+
+    With several `objectives`, values have a last axis of them.
+    """
 
     def __init__(
         self,
@@ -40,9 +43,11 @@ class ActorCriticPolicy(Policy):
         initial_sigma: float = 1.0,
         tanh_mean: bool = False,
         critic_space: dict[str, Any] | None = None,
+        objectives: int = 1,
     ) -> None:
         gaussian = {"sigma": sigma, "initial_sigma": initial_sigma, "tanh_mean": tanh_mean}
-        own = {"critic_space": critic_space} if critic_space else {}
+        own: dict[str, Any] = {"critic_space": critic_space} if critic_space else {}
+        own |= {"objectives": objectives} if objectives > 1 else {}
         super().__init__(observation_space, action_space, network, **gaussian, **own)
         choices = self.actions.choices
         self.head: Head = (
@@ -56,17 +61,18 @@ class ActorCriticPolicy(Policy):
             is_set_apart = network.critic_hidden is not None or network.dense_critic or own_input
             shared = has_images and not is_set_apart
         if shared:
-            trunk, critic_network = self._features(network, self.observations), network
+            trunk = self._features(network, self.observations, self.head.size + objectives)
+            critic_network = network
             actor = critic = Body([], trunk.size)
         else:
-            trunk, actor = Body([], 0), self._features(network, self.observations)
+            trunk, actor = Body([], 0), self._features(network, self.observations, self.head.size)
             critic_network = _separate_critic(network, own_input)
             codec = own_input.codec if own_input else self.observations
-            critic = self._features(critic_network, codec)
+            critic = self._features(critic_network, codec, objectives)
         self.trunk = Stack(trunk.layers)
         # Small first outputs start the policy near uniform, or near a mean of zero.
         self.actor = with_readout(actor, self.head.size, 0.01, network)
-        self.critic = with_readout(critic, 1, 1.0, critic_network)
+        self.critic = with_readout(critic, objectives, 1.0, critic_network, self.head.size * shared)
         self._state_sizes = [self.trunk.state_size, self.actor.state_size, self.critic.state_size]
         self.state_size = sum(self._state_sizes)
         if own_input and self.critic.state_size:  # acting would have to show it every step
@@ -76,9 +82,9 @@ class ActorCriticPolicy(Policy):
                 f"{key} gives the critic a memory, which one with its own observation cannot have",
             )
 
-    def _features(self, network: NetworkConfig, codec: ObservationCodec) -> Body:
+    def _features(self, network: NetworkConfig, codec: ObservationCodec, outputs: int) -> Body:
         encoder, size = build_encoder(codec, network)
-        body = build_body(size, network.hidden, network)
+        body = build_body(size, network.hidden, network, outputs)
         return Body(encoder + body.layers, body.size)
 
     def forward(
@@ -133,6 +139,12 @@ class ActorCriticPolicy(Policy):
             features = self.critic_input(critic_observation)
         value = full_precision(self.critic.unroll(features, critic_state, starts).squeeze(-1))
         return Scores(*self.head.score(outputs, mask, action), value)
+
+    def acting_layers(self) -> list[nn.Module]:
+        return [*self.trunk.layers, *self.actor.layers]
+
+    def critic_part(self) -> nn.Module:
+        return self.critic
 
     def actor_parameters(self) -> list[nn.Parameter]:
         """Every trainable parameter that the critic does not have to itself."""

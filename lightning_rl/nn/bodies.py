@@ -9,8 +9,9 @@ from torch import nn
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.recurrent import GRU, LSTM
-from lightning_rl.nn.spiking.body import SpikingBody
+from lightning_rl.nn.spiking.body import RateBody, SpikingBody
 from lightning_rl.nn.spiking.neurons import LeakyIntegrator
+from lightning_rl.nn.spiking.population import PopulationReadout
 from lightning_rl.nn.stack import Stack
 from lightning_rl.plugins import Plugin
 
@@ -63,7 +64,8 @@ def recurrent_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) ->
 
 
 def spiking_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
-    return Body([SpikingBody(inputs, hidden, config.spiking)], hidden[-1])
+    body = SpikingBody if config.spiking.memory else RateBody
+    return Body([body(inputs, hidden, config.spiking)], hidden[-1])
 
 
 BODIES: dict[str, Callable[[int, Sequence[int], NetworkConfig], Body]] = {
@@ -74,8 +76,13 @@ BODIES: dict[str, Callable[[int, Sequence[int], NetworkConfig], Body]] = {
 }
 
 
-def build_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
-    """The body of `config.kind`, or the user's `class_path(inputs, **init_args)`."""
+def build_body(inputs: int, hidden: Sequence[int], config: NetworkConfig, outputs: int = 0) -> Body:
+    """The body of `config.kind`, or the user's `class_path(inputs, **init_args)`.
+
+    A spiking one may end in a population for each of the `outputs` that will be read from it.
+    """
+    if config.population_out and outputs:
+        hidden = [*hidden, outputs * config.population_out]
     if config.class_path is None:
         return BODIES[config.kind](inputs, hidden, config)
     layer = Plugin(class_path=config.class_path, init_args=config.init_args).build(inputs)
@@ -85,9 +92,18 @@ def build_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Bod
     return Body([layer], features.shape[-1])
 
 
-def with_readout(body: Body, outputs: int, gain: float, config: NetworkConfig) -> Stack:
-    """`body`, then a linear layer, then leaky integrators if the readout is leaky."""
-    layers, readout = [*body.layers, linear(body.size, outputs, gain)], config.readout
+def with_readout(
+    body: Body, outputs: int, gain: float, config: NetworkConfig, first: int = 0
+) -> Stack:
+    """`body`, then a linear layer, then leaky integrators if the readout is leaky.
+
+    Of output populations, it reads the `first` and those after it.
+    """
+    layers, readout = list(body.layers), config.readout
+    if config.population_out:
+        layers.append(PopulationReadout(outputs, config.population_out, first))
+    else:
+        layers.append(linear(body.size, outputs, gain))
     if readout.kind == "leaky":
         layers.append(LeakyIntegrator(outputs, readout.beta, readout.leak))
     return Stack(layers)
@@ -96,7 +112,11 @@ def with_readout(body: Body, outputs: int, gain: float, config: NetworkConfig) -
 def check_has_no_memory(layers: Iterable[nn.Module], config: NetworkConfig) -> None:
     """Replay draws single steps, and keeps no state to go with them."""
     if Stack(layers).state_size or config.readout.kind == "leaky":
-        part = "class_path" if config.class_path else "readout" if config.kind == "mlp" else "kind"
+        part = "class_path" if config.class_path else "kind"
+        if config.readout.kind == "leaky":
+            part = "readout"
+        elif config.is_spiking:
+            part = "spiking.memory"
         key = f"network.{part}"
         raise SettingError(
             key, f"{key} gives a network with a memory, which replay cannot train; use ppo"

@@ -1,17 +1,43 @@
 """Action values for continuous actions, through a grid of bins in each dimension."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, SettingError
 from lightning_rl.nn.q_policy import OptimisticQPolicy, QPolicy, SampledQPolicy
+
+_ROUNDING = 1e-6
 
 
 class BranchingPolicy(QPolicy):
     """Chooses among `bins` evenly spaced values for each dimension of a `Box`.
 
     They cover the middle `bin_span` of its range, ends included. Discrete actions need no bins.
+    With an `initial_span`, only the bins within the buffer `span` are allowed.
     """
+
+    span: Tensor
+    distance: Tensor | None  # of each bin from the middle, `[dimension, bin]`, if the span grows
+
+    def __init__(self, *spaces_and_network: Any, **options: Any) -> None:
+        super().__init__(*spaces_and_network, **options)
+        self.register_buffer("distance", None, persistent=False)
+        if span := options.get("initial_span"):
+            key = "algorithm.initial_span"
+            if not self.is_binned:
+                raise SettingError(key, f"{key} is for a Box of actions, not {self.actions.space}")
+            distance = self.to_action(torch.arange(options["bins"])).abs() - _ROUNDING
+            if (distance <= span).sum() < 2 or span > options["bin_span"]:
+                raise SettingError(
+                    key, f"{key} must take in at least two bins, and be within algorithm.bin_span"
+                )
+            self.distance = distance.repeat(self.actions.size, 1)
+            self.register_buffer("span", torch.tensor(span))
+
+    def allowed(self, mask: Tensor | None) -> Tensor | None:
+        return super().allowed(mask) if self.distance is None else self.distance <= self.span
 
     @property
     def is_binned(self) -> bool:

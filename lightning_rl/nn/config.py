@@ -53,6 +53,14 @@ class NetworkConfig:
             )
 
     @property
+    def is_spiking(self) -> bool:
+        return self.kind == "spiking" and self.class_path is None
+
+    @property
+    def population_out(self) -> int | None:
+        return self.spiking.population_out if self.is_spiking else None
+
+    @property
     def has_normalizer(self) -> bool:
         """An algorithm settles `auto` before it builds its networks; anywhere else it is off."""
         return self.normalize_observations not in (False, "auto")

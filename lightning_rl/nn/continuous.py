@@ -44,13 +44,20 @@ class SquashedPolicy(Policy):
                 "give it bounds, or use ppo"
             )
         encoder, size = build_encoder(self.observations, network)
-        body = build_body(size, network.hidden, network)
-        stack = with_readout(body, self.outputs_per_action * self.actions.size, 0.01, network)
+        outputs = self.outputs_per_action * self.actions.size
+        body = build_body(size, network.hidden, network, outputs)
+        stack = with_readout(body, outputs, 0.01, network)
         check_has_no_memory(stack.layers, network)
         self.actor = nn.Sequential(*encoder, *stack.layers)
         own = self.critic_input
         codec, critic_network = (own.codec, own.network) if own else (self.observations, network)
         self.critics = Critics(codec, self.actions.size, critic_network, critics)
+
+    def acting_layers(self) -> list[nn.Module]:
+        return list(self.actor)
+
+    def critic_part(self) -> nn.Module:
+        return self.critics
 
     def for_critics(self, x: Tensor, critic_observation: Tensor | None) -> Tensor:
         """What `critics` read: the prepared observation `x`, unless they have their own."""
@@ -116,6 +123,9 @@ class Critics(nn.Module):
             raise SettingError(
                 "network.shared", "network.shared=true is for a2c and ppo, not for sac or td3"
             )
+        if config.is_spiking and config.dense_critic is False:
+            key = "network.dense_critic"
+            raise SettingError(key, f"{key} cannot be false: sac and td3 have dense critics")
         encoder, size = build_encoder(observations, config)
         hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
         body = layered_body(partial(EnsembleLinear, members), size + actions, hidden, config)

@@ -1,6 +1,7 @@
 """What a policy costs to run, by NeuroBench's definitions (Yik et al., 2025)."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -10,11 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.bodies import ACTIVATIONS
-from lightning_rl.nn.continuous import SquashedPolicy
 from lightning_rl.nn.policy import Policy
-from lightning_rl.nn.spiking.neurons import LIF
+from lightning_rl.nn.quantization import synapses
+from lightning_rl.nn.spiking.neurons import LIF, LeakyIntegrator
 
 Product = Callable[[Tensor, Tensor], Tensor]  # of inputs and weights, with no bias
 
@@ -28,8 +28,9 @@ class CostMeter(TorchFunctionMode):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self._policy = policy
-        self._critic = _critic(policy)
+        self._critic = policy.critic_part()
         self._neurons = [x for x in policy.modules() if isinstance(x, (LIF, *ACTIVATIONS.values()))]
+        self._membranes = [x for x in policy.modules() if isinstance(x, LeakyIntegrator)]
         self._counts: Counter[str] = Counter()
         self._connected: dict[Tensor, Tensor] = {}  # each weight in use: 1 where it is not zero
         self._in_critic = False
@@ -42,6 +43,8 @@ class CostMeter(TorchFunctionMode):
             hooks.enter_context(self._critic.register_forward_hook(self._switch))
             for layer in self._neurons:
                 hooks.enter_context(layer.register_forward_hook(self._on_neurons))
+            for leaky in self._membranes:
+                hooks.enter_context(leaky.register_forward_hook(self._on_membranes))
             with self:
                 self._policy(observation, state)
         self._counts["steps"] += len(observation)
@@ -51,12 +54,18 @@ class CostMeter(TorchFunctionMode):
         counts, policy, critic = self._counts, self._policy, self._critic
         names = ("dense_operations", "effective_accumulates", "effective_multiply_accumulates")
         results = {name: counts[name] / counts["steps"] for name in names}
+        if "membrane_updates" in counts:
+            results["membrane_updates"] = counts["membrane_updates"] / counts["steps"]
         if counts["outputs"]:
             results["activation_sparsity"] = 1 - counts["active"] / counts["outputs"]
         if weights := sum(x.numel() for x in self._connected.values()):
             connected = sum(int(x.count_nonzero()) for x in self._connected.values())
             results["connection_sparsity"] = 1 - connected / weights
-        return results | {"footprint_bytes": _bytes(policy) - _bytes(critic)}
+        footprint = _bytes(policy) - _bytes(critic)
+        if bits := policy.weight_bits:
+            saved = (x.nbytes - math.ceil(x.numel() * bits / 8) for x in synapses(policy).values())
+            footprint -= sum(saved)
+        return results | {"footprint_bytes": footprint}
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -75,6 +84,10 @@ class CostMeter(TorchFunctionMode):
     def _on_neurons(self, layer: nn.Module, inputs: Any, outputs: Any) -> None:
         if not self._in_critic:
             self._count_outputs(outputs)
+
+    def _on_membranes(self, layer: nn.Module, inputs: Any, outputs: Any) -> None:
+        if not self._in_critic:
+            self._counts["membrane_updates"] += int((outputs[1] != inputs[1]).sum())
 
     def _count_outputs(self, result: Tensor | tuple[Tensor, ...]) -> None:
         outputs = result if isinstance(result, Tensor) else result[0]
@@ -117,12 +130,6 @@ def _products(
         x, state, from_input, from_state = args[:4]
         yield linear, x, from_input
         yield linear, state if isinstance(state, Tensor) else state[0], from_state
-
-
-def _critic(policy: Policy) -> nn.Module:
-    if isinstance(policy, SquashedPolicy):
-        return policy.critics
-    return policy.critic if isinstance(policy, ActorCriticPolicy) else nn.Module()
 
 
 def _bytes(module: nn.Module) -> int:

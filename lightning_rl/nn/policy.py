@@ -35,6 +35,7 @@ class Policy(nn.Module):
 
     state_size: int = 0
     expects_mask: bool = False  # it was trained with action masks
+    weight_bits: int | None = None  # its weights have been rounded to so many
     byte_scale: Tensor | None
     _like: Tensor  # empty; it follows the weights to their device and type
 
@@ -63,6 +64,14 @@ class Policy(nn.Module):
         critic = None if self.critic_input is None else self.critic_input.normalizer
         both = {"observation": self.normalizer, "critic_observation": critic}
         return {field: normalizer for field, normalizer in both.items() if normalizer is not None}
+
+    def acting_layers(self) -> list[nn.Module]:
+        """The chain from a prepared observation to the outputs that choose an action, if any."""
+        return []
+
+    def critic_part(self) -> nn.Module:
+        """The layers that only training needs."""
+        return nn.Module()
 
     def forward(
         self,
@@ -123,6 +132,7 @@ class Policy(nn.Module):
             "network": to_plain(self.network),
             "options": to_plain(self.options),
             "expects_mask": self.expects_mask,
+            "weight_bits": self.weight_bits,
         }
 
     @staticmethod
@@ -138,4 +148,5 @@ class Policy(nn.Module):
                 **blueprint["options"],
             )
         policy.expects_mask = blueprint.get("expects_mask", False)
+        policy.weight_bits = blueprint.get("weight_bits")
         return policy

@@ -16,6 +16,7 @@ from lightning_rl.nn.ensemble import EnsembleLinear
 from lightning_rl.nn.noisy import NoisyLinear, NoisySequential, with_noise
 from lightning_rl.nn.one_hot import OneHotLinear, OneHotRows
 from lightning_rl.nn.precision import full_precision
+from lightning_rl.nn.spiking.population import PopulationReadout
 
 
 class QNetwork(nn.Module):
@@ -43,6 +44,7 @@ class QNetwork(nn.Module):
                 key = f"network.{name}"
                 raise SettingError(key, f"{key} is about a critic, and Q-learning has none")
         self.members, self.shape = members, shape
+        outputs, state_values = math.prod(shape), math.prod(shape[:-2])
         make_linear: Callable[[int, int], nn.Module] = nn.Linear
         if members > 1:
             make_linear = partial(EnsembleLinear, members)
@@ -62,14 +64,24 @@ class QNetwork(nn.Module):
             rest = layered_body(make_linear, first.size, config.hidden[1:], config)
             body = Body(first.layers + rest.layers, rest.size)
         else:
-            body = build_body(size, config.hidden, config)
+            body = build_body(size, config.hidden, config, outputs + state_values * dueling)
         check_has_no_memory(body.layers, config)
         self.encoder = nn.Sequential(*encoder)
         self.body = NoisySequential(*body.layers)
         self.feature_size, self._is_layered = body.size, is_layered
         make_last = make_linear if body.layers else make_first
-        self.readout = make_last(body.size, math.prod(shape))
-        self.value = make_last(body.size, math.prod(shape[:-2])) if dueling else None
+        self.readout: nn.Module
+        make_value: Callable[[], nn.Module]
+        if population := config.population_out:
+            if noisy_sigma is not None:
+                key = "network.spiking.population_out"
+                raise SettingError(key, f"{key} has no noisy form; choose another variant")
+            self.readout = PopulationReadout(outputs, population, 0, members)
+            make_value = partial(PopulationReadout, state_values, population, outputs, members)
+        else:
+            self.readout = make_last(body.size, outputs)
+            make_value = partial(make_last, body.size, state_values)
+        self.value = make_value() if dueling else None
 
     @torch.no_grad()
     def zero_biases(self) -> None:

@@ -110,6 +110,10 @@ class QPolicy(Policy):
         values = self.q(x, generator)
         return values if self.prior is None else values.add(self.prior(x), alpha=self.prior_scale)
 
+    def acting_layers(self) -> list[nn.Module]:
+        """A dueling network's state value is not among them, as it changes no choice."""
+        return [*self.q.encoder, *self.q.body, self.q.readout]
+
     def allowed(self, mask: Tensor | None) -> Tensor | None:
         """An env's action mask, or else the choices that exist; None if every one is allowed."""
         return self.exists if mask is None else mask

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from lightning_rl.algorithms import BranchingDQN
+from lightning_rl.errors import InputError
 from tests.conformance.cases.dqn import DQN
 from tests.support.runs import differing, train
 
@@ -58,3 +59,32 @@ def test_every_way_to_explore_trains_and_loads(variant):
     run = train(config(variant=variant), total_steps=96)
     assert any(name.startswith("policy.q.") for name in differing(run.weights, run.initial))
     assert Aim.action_space.contains(run.agent.act(0))
+
+
+def test_larger_actions_come_within_reach_and_a_saved_agent_keeps_its_span():
+    growing = config(initial_span=0.5, growth_steps=200, epsilon_end=1)
+    stopped = train(growing, total_steps=320, stop_at=100)
+    assert stopped.agent.policy.allowed(None)[0].tolist() == [False, True, True, True, False]
+    rest = train(resume=stopped.result.last_checkpoint)
+    largest = [x.action.abs().max().item() for x in stopped.rollouts + rest.rollouts]
+    assert largest == [0.5] * 7 + [1] * 3  # of rollouts that begin at steps 0, 32, 64...
+    assert rest.result.fast_path == "numpy"
+
+
+def test_a_longer_run_takes_no_bins_away_and_a_fine_tuned_one_has_its_own_span():
+    path = train(config(initial_span=0.5), total_steps=96).result.last_checkpoint
+    assert train(config(), init_from=path, total_steps=32).agent.policy.allowed(None) is None
+    assert train(resume=path, total_steps=9600, stop_at=0).agent.policy.span == 1
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        (Aim, {"initial_span": 0.3}, "at least two bins"),
+        (Aim, {"growth_steps": 5}, "needs algorithm.initial_span"),
+        ("CartPole-v1", {"initial_span": 1}, "is for a Box"),
+    ],
+)
+def test_a_span_that_cannot_grow_is_refused(env, settings, message):
+    with pytest.raises(InputError, match=message):
+        BranchingDQN(env, **settings)

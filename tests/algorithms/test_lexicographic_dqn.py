@@ -161,6 +161,21 @@ def test_the_best_checkpoint_is_chosen_in_order_of_priority(monkeypatch):
     assert torch.load(run.result.best_checkpoint)["lightning_rl"]["env_steps"] == 64
 
 
+def test_the_best_checkpoint_honours_the_slack_and_small_losses_do_not_add_up(monkeypatch):
+    returns = iter([(10, 0, 0, 0), (9.3, 2, 0, 0), (8.6, 4, 0, 0), (9.1, 1.5, 5, 0), (9, 0, 9, 9)])
+
+    def evaluate(self):
+        scores = next(returns)
+        return {"return_mean": scores[0]} | {f"return_{i}": x for i, x in enumerate(scores)}
+
+    monkeypatch.setattr(LexicographicDQN, "evaluate", evaluate)
+    evaluation = {"eval": {"episodes": 1, "every_steps": 32}}
+    first = learn_menu(steps=64, sections=evaluation, slack=1).result
+    for steps, best in [(96, 64), (160, 128)]:  # the 10 is remembered across a resume
+        path = train(resume=first.last_checkpoint, total_steps=steps).result.best_checkpoint
+        assert torch.load(path)["lightning_rl"]["env_steps"] == best
+
+
 def test_one_objective_is_enough():
     run = learn_menu(steps=96, sections={"env": {"reward": "reward_0"}, "eval": {"episodes": 1}})
     assert differing(run.weights, run.initial)

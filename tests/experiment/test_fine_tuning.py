@@ -69,6 +69,17 @@ def test_another_algorithm_starts_out_acting_the_same(old, new):
         assert torch.equal(seen[name], seen[name.replace("target_", "policy.")])
 
 
+@pytest.mark.parametrize(("old", "new"), [("sac", "td3"), ("td3", "sac")])
+def test_spiking_actors_share_the_populations_of_their_means(old, new):
+    spiking = {"population_out": 3, "leak": "per_neuron"}
+    short = {"network": {"kind": "spiking", "spiking": spiking}, "total_steps": 4}
+    first = train(config(old, learning_starts=99), short)
+    start = {"init_from": first.result.last_checkpoint, "seed": 1}
+    second = train(config(new, learning_starts=99), short, start)
+    x = torch.randn(9, 2, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(*(run.agent.policy.actor(x)[:, :2] for run in (first, second)))
+
+
 def test_a_mismatch_is_refused_naming_what_the_checkpoint_has():
     path = train(config("ppo")).result.last_checkpoint
     for changes, message in [

@@ -33,6 +33,7 @@ def test_a_4_11_2_spiking_net_has_66_operations_whatever_its_critic(critic):
         "dense_operations": 66,
         "effective_multiply_accumulates": 44,
         "effective_accumulates": 3 * 2,
+        "membrane_updates": 11,
         "activation_sparsity": pytest.approx(8 / 11),
         "connection_sparsity": 0,
         "footprint_bytes": 4 * (66 + 11 + 2 + 1),  # weights, biases and a leak
@@ -51,6 +52,19 @@ def test_zero_weights_and_zero_inputs_cost_nothing_and_binary_inputs_only_add():
 
 def test_every_pass_is_paid_for():
     assert cost(three_of_eleven_fire(spiking={"passes": 3}).policy)["dense_operations"] == 154
+
+
+def test_a_membrane_that_does_not_change_is_no_update():
+    actor = three_of_eleven_fire(spiking={"passes": 4, "memory": False})
+    actor.synapses[0].weight.data.zero_()
+    actor.synapses[0].bias.data[5:] = 0
+    # Three go to 50 and stay there, as each spike resets them. Two sink further with every pass.
+    assert cost(actor.policy)["membrane_updates"] == 3 + 2 * 4
+
+
+def test_an_output_population_is_paid_for():
+    policy = random_policy(hidden=[11], spiking={"population_out": 5, "memory": False, "passes": 2})
+    assert cost(policy)["dense_operations"] == 4 * 11 + 2 * 11 * 10 + 10
 
 
 def test_a_dense_net_is_sparse_where_its_relus_are_off():

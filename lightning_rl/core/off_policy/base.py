@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lightning_rl.core import scale
 from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.firing import rate_penalty
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.memory import check_fits_in_memory
@@ -20,6 +21,7 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.spiking.neurons import LIF, spiking_layers
 from lightning_rl.nn.uniform import UniformPolicy
 from lightning_rl.schema import to_plain
 
@@ -31,8 +33,10 @@ class OffPolicy(Algorithm):
     """
 
     measures_rewards_when: ClassVar[tuple[Any, ...]] = ("auto", True)
+    can_remember = False
     settings: OffPolicySettings
     train_minibatch: Callable[..., Tensor]  # the part of `update` that is all tensors
+    _spiking_layers: tuple[LIF, ...] = ()
     buffers_on_device = 1  # this one and its like, which all ask for room before any takes it
 
     def check(self, ranks: Ranks) -> None:
@@ -94,6 +98,9 @@ class OffPolicy(Algorithm):
         self.local.keep("replay/meaning", _ReplaySettings(settings, self.env))
         spaces = self.interface.observation_space, self.interface.action_space
         self._warm_up = (UniformPolicy(*spaces, self.network),)  # in a tuple, so as not to be saved
+        self._spiking_layers = tuple(spiking_layers(self.policy))
+        for layer in self._spiking_layers:
+            layer.keeps_rates = True
 
     def discounts(self) -> float | Sequence[float]:
         """Gamma, or for a vector reward one for each objective."""
@@ -142,6 +149,14 @@ class OffPolicy(Algorithm):
     def update(self, batch: ReplayBatch) -> Tensor:
         """Learn from one minibatch, and give its TD errors, `[batch]`, to set priorities by."""
         return self.captured(self.train_minibatch)(batch)
+
+    def gradient_step(self, loss: Tensor, *optimizers: Any, **limits: Any) -> None:
+        """If `loss` came through spiking layers, their firing rates are reported and penalised."""
+        if rates := [x.rates for x in self._spiking_layers if x.rates is not None]:
+            loss = loss + rate_penalty(torch.cat(rates), self.network.spiking, self.metrics)
+            for layer in self._spiking_layers:
+                layer.rates = None
+        super().gradient_step(loss, *optimizers, **limits)
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
         """Further fields, `[time, env, ...]`, to store with each transition."""

@@ -1,5 +1,6 @@
 """From a rollout to a batch with advantages; the update itself is each algorithm's own."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from lightning_rl.core import scale
 from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.firing import rate_penalty
 from lightning_rl.core.on_policy import diagnostics
 from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.on_policy.rewards import DiscountedReturns
@@ -16,6 +18,7 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.errors import SettingError
 from lightning_rl.functional.chunks import in_chunks
 from lightning_rl.functional.returns import episode_weights, generalized_advantages
+from lightning_rl.functional.shapes import per_objective
 from lightning_rl.nn.actor_critic import ActorCriticPolicy, Scores
 from lightning_rl.nn.modes import evaluating
 from lightning_rl.nn.normalization import RunningNormalizer
@@ -43,6 +46,7 @@ class OnPolicy(Algorithm):
                 f"algorithm.warmup_steps={settings.warmup_steps} leaves nothing to learn from, as "
                 f"an episode of {interface.name} lasts at most {interface.time_limit} steps",
             )
+        objectives = math.prod(interface.reward_shape)
         self.policy = ActorCriticPolicy(
             interface.observation_space,
             interface.action_space,
@@ -50,16 +54,19 @@ class OnPolicy(Algorithm):
             sigma=settings.sigma,
             initial_sigma=settings.initial_sigma,
             tanh_mean=settings.tanh_mean,
+            objectives=objectives,
             **self.critic_options,
         )
-        self.reward_normalizer = RunningNormalizer(1) if settings.normalize_rewards else None
+        self.reward_normalizer = (
+            RunningNormalizer(objectives) if settings.normalize_rewards else None
+        )
         probe = torch.from_numpy(interface.first_observation).unsqueeze(0)
         self.register_buffer("probe", probe, persistent=False)
 
     def start(self) -> None:
         super().start()
-        num_envs = self.collectors[0].envs.num_envs
-        returns = DiscountedReturns(self.settings.gamma, num_envs, self.device)
+        shape = (self.collectors[0].envs.num_envs, *self.interface.reward_shape)
+        returns = DiscountedReturns(self.settings.gamma, shape, self.device)
         self._returns = self.local.keep("returns", returns)
         first = self.interface.first_critic_observation
         own = [torch.as_tensor(first, device=self.device)[None]] if self.policy.critic_input else []
@@ -146,8 +153,8 @@ class OnPolicy(Algorithm):
             self._training_rewards(rollout),
             value,
             next_value,
-            rollout.terminated,
-            rollout.truncated,
+            per_objective(rollout.terminated, value),
+            per_objective(rollout.truncated, value),
             settings.gamma,
             settings.gae_lambda,
         )
@@ -183,10 +190,11 @@ class OnPolicy(Algorithm):
         else:
             parts = [x.flatten(0, 1) for x in now], [x[-1] for x in then]
             values = torch.cat([self._value(*part) for part in parts])
-        values = values.view(len(rollout.reward) + 1, -1)
+        values = values.view(-1, *rollout.reward.shape[1:])
         if cut_value is None:
             return values[:-1], values[1:]
-        return values[:-1], torch.where(rollout.truncated, cut_value, values[1:])
+        is_cut = per_objective(rollout.truncated, cut_value)
+        return values[:-1], torch.where(is_cut, cut_value, values[1:])
 
     def _values_where_cut(self, rollout: Rollout) -> Tensor | None:
         """After a time limit the next row starts another episode, so its value will not do."""
@@ -194,7 +202,7 @@ class OnPolicy(Algorithm):
         if not cut.any():
             return None
         values = self._value(*(x[cut] for x in _critic_inputs(rollout)[1]))
-        return values.new_zeros(cut.shape).masked_scatter(cut, values)
+        return values.new_zeros(rollout.reward.shape).index_put((cut,), values)
 
     def _value(self, *inputs: Tensor) -> Tensor:
         with evaluating(self.policy):
@@ -206,7 +214,7 @@ class OnPolicy(Algorithm):
             reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
         if self.reward_normalizer is not None:
             reward = self.normalization.standardize(reward, rollout, settings.gamma)
-            returns = self._returns.advance(rollout, reward).view(-1, 1)
+            returns = self._returns.advance(rollout, reward).view(rollout.done.numel(), -1)
             self.reward_normalizer.update(returns, self.ranks.sum, rollout.valid)
             reward = self.reward_normalizer.rescale(reward)
         return reward * settings.reward_scale
@@ -233,7 +241,7 @@ class OnPolicy(Algorithm):
         if settings.entropy_weight:
             loss = loss.sub(entropy, alpha=settings.entropy_weight)
         if self._rates is not None:
-            loss = loss + self._rate_penalty(self._rates)
+            loss = loss + rate_penalty(self._rates, self.network.spiking, self.metrics)
             self._rates = None
         return loss
 
@@ -245,15 +253,6 @@ class OnPolicy(Algorithm):
             settings.critic_max_grad_value or settings.max_grad_value,
         )
         self.gradient_step(loss, max_norm=settings.max_grad_norm, max_values=limits)
-
-    def _rate_penalty(self, rates: Tensor) -> Tensor | float:
-        spiking = self.network.spiking
-        self.metrics.add("policy/firing_rate", rates.mean())
-        if not spiking.rate_weight:
-            return 0.0
-        distance = (rates - spiking.target_rate).abs().mean()
-        self.metrics.add("loss/firing_rate", distance)
-        return spiking.rate_weight * distance
 
     def _diagnose(self, rollout: Rollout, batch: Batch) -> None:
         with evaluating(self.policy):

@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     action_mask: Tensor | None
     state: Tensor  # the state before each sequence, with no time axis
     starts: Tensor
-    value: Tensor
+    value: Tensor  # this and the next two have a last axis of objectives, if there are several
     advantage: Tensor
     target: Tensor
     weight: Tensor
@@ -74,6 +74,10 @@ class Batch(NamedTuple):
         Ranks may hold unequal numbers of steps, and their gradients are averaged equally. Dividing
         by the weight of all their parts makes that the gradient of the joined minibatch.
         """
+        if self.advantage.ndim > self.weight.ndim:
+            alone = (self._replace(advantage=own) for own in self.advantage.unbind(-1))
+            parts = [batch.balanced(count, ranks, normalize_advantages) for batch in alone]
+            return parts[0]._replace(advantage=torch.stack([x.advantage for x in parts], -1))
         weight, advantage = self.weight.double(), self.advantage.double()
         moments = torch.stack([weight, weight * advantage, weight * advantage.square()])
         moments = moments.sum(1) if weight.ndim == 2 else moments

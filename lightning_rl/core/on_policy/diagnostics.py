@@ -29,7 +29,7 @@ class Health:
         return {
             "value/explained_variance": float(torch.as_tensor(explained.compute()).nan_to_num()),
             "value/probe": float(
-                policy.value(self._probe, policy.initial_state(1), *self._critic_probe)
+                policy.value(self._probe, policy.initial_state(1), *self._critic_probe).flatten()[0]
             ),
             "norm/weights": float(torch.nn.utils.get_total_norm(policy.parameters())),
         }

@@ -6,21 +6,24 @@ import torch
 from torch import Tensor
 
 from lightning_rl.data.rollout import Rollout
+from lightning_rl.functional.shapes import per_objective
 
 
 class DiscountedReturns:
     """Each env's discounted sum of rewards so far, whose spread is the scale that rewards get."""
 
-    def __init__(self, gamma: float, num_envs: int, device: torch.device | str = "cpu") -> None:
+    def __init__(
+        self, gamma: float, shape: int | tuple[int, ...], device: torch.device | str = "cpu"
+    ) -> None:
+        """`shape` is that of one step's rewards."""
         self._gamma = gamma
-        self._returns = torch.zeros(num_envs, device=device)
+        self._returns = torch.zeros(shape, device=device)
 
     def advance(self, rollout: Rollout, reward: Tensor) -> Tensor:
-        """The running return after each step, `[time, env]`."""
+        """The running return after each step, shaped as `reward`."""
         returns, carried = [], self._returns
-        for reward_t, decay in zip(
-            reward, self._gamma * (~rollout.done).to(reward.dtype), strict=True
-        ):
+        goes_on = per_objective(~rollout.done, reward).to(reward.dtype)
+        for reward_t, decay in zip(reward, self._gamma * goes_on, strict=True):
             returns.append(carried + reward_t)
             carried = returns[-1] * decay
         self._returns.copy_(carried)

@@ -1,23 +1,27 @@
 """A spiking actor in the Neuromorphic Intermediate Representation (Pedersen et al., 2024)."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
 import nir
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_rl.errors import InputError
 from lightning_rl.files import check_output, replacing
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.distributions import GaussianHead
+from lightning_rl.nn.lexicographic import LexicographicPolicy
 from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.q_policy import QPolicy
+from lightning_rl.nn.spiking import population
 from lightning_rl.nn.spiking.actor import SpikingActor
 from lightning_rl.nn.spiking.neurons import THRESHOLD, LeakyIntegrator
 
-# NIR's neurons live in continuous time. One Euler step of this length is one step of the policy;
-# any length would do, and this is the one that snnTorch's importer assumes.
+# NIR's neurons live in continuous time. One Euler step of this length is one update of the policy's
+# neurons; any length would do, and this is the one that snnTorch's importer assumes.
 DT = 1e-4
 
 
@@ -29,24 +33,38 @@ def check_target(path: Path) -> None:
 def write(policy: Policy, stored_config: dict[str, Any], path: Path) -> dict[str, Any]:
     actor = SpikingActor.of(policy, "export to nir")
     _check_expressible(actor)
-    policy = actor.policy
-    # A Gaussian's greedy action is its mean, so any outputs for its sigma are left out.
-    outputs = policy.actions.size if isinstance(policy.head, GaussianHead) else policy.head.size
-    affines = [(x.weight.double(), x.bias.double()) for x in actor.synapses]
-    scale, shift = _input_scaling(policy)
-    weight, bias = affines[0]
-    affines[0] = weight * scale, bias + weight @ shift
+    metadata = {"dt": DT, **_about_inputs(actor), **_about_outputs(policy)}
+    if not policy.network.spiking.memory:
+        metadata["passes"] = policy.network.spiking.passes
+    if policy.weight_bits:
+        metadata["weight_bits"] = policy.weight_bits
 
+    widths = [layer.state_size for layer in actor.neurons]
+    inputs = policy.observations.size * (policy.network.spiking.population_in or 1)
+    affines = list(map(_as_affine, actor.synapses, [inputs, *widths]))
+    if "mean" in metadata["output"]:  # the greedy action, so any outputs for a sigma are left out
+        affines[-1] = tuple(x[: policy.actions.size] for x in affines[-1])
+    if size := policy.network.population_out:  # as are the populations that nothing reads
+        weight, bias = affines[-1]
+        widths[-1] = size * len(bias)
+        affines[-2:] = tuple(x[: widths[-1]] for x in affines[-2]), (weight[:, : widths[-1]], bias)
     nodes: list[Any] = []
-    for (weight, bias), neurons in zip(affines, actor.neurons, strict=False):
-        threshold = np.full(len(bias), THRESHOLD, np.float32)
-        lif = nir.LIF(**_leak(neurons, len(bias)), v_threshold=threshold, v_reset=0 * threshold)
-        nodes += [nir.Affine(_array(weight), _array(bias)), lif]
-    nodes.append(nir.Affine(*(_array(x[:outputs]) for x in affines[-1])))
+    if actor.fields is None:
+        scale, shift = _input_scaling(policy)
+        if policy.weight_bits:  # folding it in would take the first layer's weights off their grid
+            nodes.append(nir.Affine(_array(scale.diag()), _array(shift)))
+        else:
+            weight, bias = affines[0]
+            affines[0] = weight * scale, bias + weight @ shift
+    for affine, neurons, width in zip(affines, actor.neurons, widths, strict=False):
+        threshold = np.full(width, THRESHOLD, np.float32)
+        lif = nir.LIF(**_leak(neurons, width), v_threshold=threshold, v_reset=0 * threshold)
+        nodes += [nir.Affine(*map(_array, affine)), lif]
+    nodes.append(nir.Affine(*map(_array, affines[-1])))
     if actor.integrator is not None:
-        nodes.append(nir.LI(**_leak(actor.integrator, outputs)))
+        nodes.append(nir.LI(**_leak(actor.integrator, len(affines[-1][1]))))
     graph = nir.NIRGraph.from_list(nodes)
-    graph.metadata = _metadata(policy)
+    graph.metadata = metadata
     with replacing(path) as scratch:
         nir.write(scratch, graph)
     return {"dt": DT, "nodes": [type(node).__name__ for node in graph.nodes.values()]}
@@ -54,21 +72,37 @@ def write(policy: Policy, stored_config: dict[str, Any], path: Path) -> dict[str
 
 def _check_expressible(actor: SpikingActor) -> None:
     spiking = actor.policy.network.spiking
+    actor.check_acts_alone("export to nir")
     if spiking.reset != "zero":
         raise InputError(
             "NIR's LIF neuron resets to a value and cannot subtract its threshold; "
             "train with network.spiking.reset=zero"
         )
-    if spiking.passes != 1:
+    if spiking.memory and spiking.passes != 1:
         raise InputError(
             f"a NIR graph updates every layer once a step, and this network's hidden layers take "
             f"{spiking.passes} passes; train with network.spiking.passes=1"
+        )
+    if not spiking.memory and actor.integrator is not None:
+        raise InputError(
+            "a NIR graph is cleared as a whole, and only this network's readout has a memory; "
+            "train with network.readout=linear"
         )
     if actor.encoder:
         raise InputError(
             "the encoder in front of this network's spiking layers has no form in NIR; "
             "train with network.encoder=mlp"
         )
+    if isinstance(actor.policy, LexicographicPolicy):
+        raise InputError("a choice by ranked objectives has no form in NIR; export to onnx")
+
+
+def _as_affine(layer: nn.Module, inputs: int) -> tuple[Tensor, ...]:
+    """Weight and bias, read off a layer's outputs. An ensemble's are its members' mean."""
+    probes = torch.cat([torch.zeros(1, inputs), torch.eye(inputs)]).double()
+    outputs = copy.deepcopy(layer).double()(probes)
+    outputs = outputs.reshape(-1, *outputs.shape[-2:]).mean(0)
+    return (outputs[1:] - outputs[0]).T.contiguous(), outputs[0]
 
 
 def _input_scaling(policy: Policy) -> tuple[Tensor, Tensor]:
@@ -76,35 +110,56 @@ def _input_scaling(policy: Policy) -> tuple[Tensor, Tensor]:
     if (normalizer := policy.normalizer) is not None:
         scale = (normalizer.variance.double() + normalizer.epsilon).rsqrt()
         return scale, -scale * normalizer.mean
-    if (scaler := policy.scaler) is not None:
-        scale = 1 / scaler.span.double()
-        return scale, -scale * scaler.low
     ones = torch.ones(policy.observations.size, dtype=torch.float64)
+    if (scaler := policy.scaler) is not None:
+        scale = ones / scaler.span
+        return scale, -scale * scaler.low
     return (ones if policy.byte_scale is None else ones * policy.byte_scale), 0 * ones
 
 
 def _leak(neurons: LeakyIntegrator, count: int) -> dict[str, np.ndarray]:
-    """What makes `v += dt / tau * (v_leak - v + r * I)` equal to `v = beta * v + I`."""
     logit = neurons.beta_logit.double().expand(neurons.state_size)[:count]
     r = 1 + logit.exp()  # 1 / (1 - beta)
     return {"tau": _array(DT * r), "r": _array(r), "v_leak": np.zeros(count, np.float32)}
 
 
-def _metadata(policy: ActorCriticPolicy) -> dict[str, Any]:
-    """What lies outside the graph: the time step, input limits, and how outputs become actions."""
-    actions, head = policy.actions, policy.head
-    metadata: dict[str, Any] = {"dt": DT, "action_offset": actions.offset}
-    if isinstance(head, GaussianHead):
-        metadata["output"] = "mean_before_tanh" if head.tanh_mean else "mean"
-        metadata["action_scale"] = actions.scale
+def _about_inputs(actor: SpikingActor) -> dict[str, Any]:
+    """What the host does first, in the observation's units: no node of NIR clips or has a field."""
+    normalizer, fields = actor.policy.normalizer, actor.fields
+    scale, shift = _input_scaling(actor.policy)
+    about: dict[str, Any] = {}
+    limit = population.REACH if fields is not None else normalizer and normalizer.limit
+    if limit:
+        about["input_low"] = _array((-limit - shift) / scale)
+        about["input_high"] = _array((limit - shift) / scale)
+    if fields is not None:
+        about["input_centre"] = _array((fields.centre - shift[:, None]) / scale[:, None])
+        about["input_width"] = _array(fields.log_width.exp() / scale[:, None])
+        about["input_peak"], about["input_beta"] = population.PEAK, population.KEPT
+    return about
+
+
+def _about_outputs(policy: Policy) -> dict[str, Any]:
+    """How the graph's outputs become actions."""
+    actions = policy.actions
+    about: dict[str, Any] = {"action_offset": actions.offset}
+    if actions.choices is None:
+        about["action_scale"] = actions.scale
+    if isinstance(policy, QPolicy):
+        about |= {"output": "values", "action_choices": np.array(policy.choices)}
+        if actions.choices is None:
+            bins = torch.arange(policy.choices[0])
+            about["action_bins"] = _array(policy.to_action(bins))
+            if (allowed := policy.allowed(None)) is not None:
+                about["action_allowed"] = allowed.numpy()
+    elif not isinstance(policy, ActorCriticPolicy):
+        about["output"] = "mean_before_tanh"
+    elif isinstance(policy.head, GaussianHead):
+        about["output"] = "mean_before_tanh" if policy.head.tanh_mean else "mean"
     else:
-        metadata |= {"output": "logits", "action_choices": np.array(actions.choices)}
-    if policy.normalizer is not None:  # it clips, which no node of NIR does
-        reach = policy.normalizer.limit / _input_scaling(policy)[0]
-        metadata["input_low"] = _array(policy.normalizer.mean - reach)
-        metadata["input_high"] = _array(policy.normalizer.mean + reach)
-    return metadata
+        about |= {"output": "logits", "action_choices": np.array(actions.choices)}
+    return about
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.float().numpy()
+    return tensor.float().contiguous().numpy()

@@ -7,39 +7,52 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from lightning_rl.errors import InputError
-from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.policy import Policy
-from lightning_rl.nn.spiking.body import SpikingBody
+from lightning_rl.nn.spiking.body import RateBody, SpikingBody
 from lightning_rl.nn.spiking.neurons import LIF, LeakyIntegrator
+from lightning_rl.nn.spiking.population import ReceptiveFields
 
 
 @dataclass(frozen=True)
 class SpikingActor:
-    """`synapses[i]` feeds `neurons[i]`, and the last of the synapses is the readout."""
+    """`synapses[i]` feeds `neurons[i]`, and the last of the synapses is the readout.
 
-    policy: ActorCriticPolicy
+    An output population is the last of the `neurons`. An input population is not among them.
+    """
+
+    policy: Policy
     encoder: list[nn.Module]
-    synapses: list[nn.Linear]
+    fields: ReceptiveFields | None  # of an input population
+    synapses: list[nn.Module]
     neurons: list[LIF]
     integrator: LeakyIntegrator | None  # of a leaky readout
 
     @classmethod
     def of(cls, policy: Policy, purpose: str) -> "SpikingActor":
         """The parts of `policy`, or an error saying that `purpose` needs a spiking one."""
-        if isinstance(policy, ActorCriticPolicy):
-            layers = [*policy.trunk.layers, *policy.actor.layers]
-            for index, body in enumerate(layers):
-                if isinstance(body, SpikingBody):
-                    chain = [*body.layers, *layers[index + 1 :]]
-                    synapses = [x for x in chain if isinstance(x, nn.Linear)]
-                    neurons = [x for x in chain if isinstance(x, LIF)]
-                    integrator = chain[-1] if isinstance(chain[-1], LeakyIntegrator) else None
-                    return cls(policy, layers[:index], synapses, neurons, integrator)
+        layers = policy.acting_layers()
+        for index, body in enumerate(layers):
+            if isinstance(body, SpikingBody | RateBody):
+                chain = [*body.layers, *layers[index + 1 :]]
+                fields = chain[0] if isinstance(chain[0], ReceptiveFields) else None
+                chain = chain if fields is None else chain[2:]
+                synapses = [x for x in chain if not isinstance(x, LeakyIntegrator)]
+                neurons = [x for x in chain if isinstance(x, LIF)]
+                integrator = chain[-1] if isinstance(chain[-1], LeakyIntegrator) else None
+                return cls(policy, layers[:index], fields, synapses, neurons, integrator)
         raise InputError(f"{purpose} needs an agent trained with network.kind=spiking")
 
     @property
     def widths(self) -> list[int]:
-        return [layer.state_size for layer in self.neurons]
+        """Of the hidden layers."""
+        return list(self.policy.network.hidden)
+
+    def check_acts_alone(self, purpose: str) -> None:
+        if getattr(self.policy, "prior", None) is not None:
+            raise InputError(
+                f"{purpose} needs one network, and this agent adds a prior network's values to "
+                "it; train with algorithm.prior_scale=0"
+            )
 
     @contextmanager
     def recording(self) -> Iterator[list[list[Tensor]]]:

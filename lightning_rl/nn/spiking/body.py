@@ -7,21 +7,28 @@ from torch import Tensor, nn
 
 from lightning_rl.nn.spiking.config import SpikingConfig
 from lightning_rl.nn.spiking.neurons import LIF, THRESHOLD
+from lightning_rl.nn.spiking.population import input_population
 from lightning_rl.nn.stack import Stack
 
 
+def _layers(inputs: int, hidden: Sequence[int], config: SpikingConfig) -> list[nn.Module]:
+    """Any input population, and then synapses and neurons in turn."""
+    layers = input_population(inputs, config) if config.population_in else []
+    inputs *= config.population_in or 1
+    for width in hidden:
+        synapses = nn.Linear(inputs, width)
+        with torch.no_grad():  # the current that holds a membrane at the threshold
+            synapses.bias.add_((1 - config.beta) * THRESHOLD)
+        layers += [synapses, LIF(width, config)]
+        inputs = width
+    return layers
+
+
 class SpikingBody(Stack):
-    """Synapses and neurons in turn, updated `passes` times on each input; gives the last spikes."""
+    """Is updated `passes` times on each input, keeps its membranes, and gives the last spikes."""
 
     def __init__(self, inputs: int, hidden: Sequence[int], config: SpikingConfig) -> None:
-        layers: list[nn.Module] = []
-        for width in hidden:
-            synapses = nn.Linear(inputs, width)
-            with torch.no_grad():  # the current that holds a membrane at the threshold
-                synapses.bias.add_((1 - config.beta) * THRESHOLD)
-            layers += [synapses, LIF(width, config)]
-            inputs = width
-        super().__init__(layers)
+        super().__init__(_layers(inputs, hidden, config))
         self.passes = config.passes
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -38,11 +45,34 @@ class SpikingBody(Stack):
         return spikes[self.passes - 1 :: self.passes]
 
 
+class RateBody(nn.Module):
+    """Is updated `passes` times on each input from zero membranes, and gives the last rates."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], config: SpikingConfig) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(_layers(inputs, hidden, config))
+        self.passes = config.passes
+
+    def forward(self, x: Tensor) -> Tensor:
+        shape, x = x.shape[:-1], x.reshape(-1, x.shape[-1])
+        starts = x.new_zeros((self.passes, x.shape[0]), dtype=torch.bool)
+        for layer in self.layers:
+            if isinstance(layer, LIF):
+                current = x.expand(self.passes, -1, -1)  # the first layer's is the same each pass
+                unroll = layer.unroll if self.training else layer.step_through
+                x = unroll(current, torch.zeros_like(current[0]), starts)
+            else:
+                x = layer(x)
+        return x.mean(0).view(*shape, x.shape[-1])
+
+
 def firing_rates(spikes: Sequence[Tensor], weight: Tensor) -> Tensor:
     """Every neuron's spikes per update, with the steps weighted by `weight`, `[time, env]`.
 
-    `spikes` has one entry for each layer, `[time * passes, env, neuron]`.
+    `spikes` has one entry for each layer, `[time * passes, env, neuron]`. To a `RateBody`, every
+    step is another env.
     """
+    weight = weight.reshape(-1, spikes[0].shape[1])
     per_update = weight.repeat_interleave(len(spikes[0]) // len(weight), 0).flatten()
     per_update = per_update / per_update.sum().clamp(min=1e-12)
     return torch.cat([per_update @ layer.flatten(0, 1).to(weight.dtype) for layer in spikes])

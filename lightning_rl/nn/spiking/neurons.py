@@ -44,8 +44,12 @@ class LeakyIntegrator(StatefulLayer):
 
     def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         if not (x.is_cpu and self.uses_kernel) or has_forward_hooks(self):
-            return super().unroll(x, state, starts)
+            return self.step_through(x, state, starts)
         return self.fused(x, state, starts)[0].to(self.beta_logit.dtype)
+
+    def step_through(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+        """`unroll` by `forward` alone, which needs no Numba and can be exported."""
+        return super().unroll(x, state, starts)
 
     def fused(self, x: Tensor, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         """Outputs and (without gradients) membranes for a whole sequence, on the CPU."""
@@ -60,7 +64,7 @@ class LeakyIntegrator(StatefulLayer):
         x, slopes = torch.randn(2, 6, 2, self.state_size, generator=generator)
         state, starts = torch.zeros_like(x[0]), torch.zeros(6, 2, dtype=torch.bool)
         x.requires_grad_()
-        both = StatefulLayer.unroll(layer, x, state, starts), layer.fused(x, state, starts)[0]
+        both = layer.step_through(x, state, starts), layer.fused(x, state, starts)[0]
         plain, fused = (torch.cat([y, *torch.autograd.grad(y, x, slopes)]) for y in both)
         return torch.allclose(plain, fused, atol=1e-3)
 
@@ -77,6 +81,8 @@ class LIF(LeakyIntegrator):
         slope = float(config.slope or _DEFAULT_SLOPES[config.surrogate])
         self.firing = Firing(THRESHOLD, config.reset == "zero", config.surrogate == "arctan", slope)
         self.unrolled: list[Tensor] | None = None
+        self.keeps_rates = False
+        self.rates: Tensor | None = None  # of the last `unroll` with gradients, until taken
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         fired = state > THRESHOLD
@@ -99,6 +105,8 @@ class LIF(LeakyIntegrator):
         spikes = super().unroll(x, state, starts)
         if self.unrolled is not None:
             self.unrolled.append(spikes)
+        if self.keeps_rates and spikes.requires_grad:
+            self.rates = spikes.mean((0, 1))
         return spikes
 
 
@@ -114,13 +122,15 @@ def check_kernels(network: nn.Module) -> None:
         )
 
 
+def spiking_layers(*networks: nn.Module) -> list[LIF]:
+    return [layer for network in networks for layer in network.modules() if isinstance(layer, LIF)]
+
+
 @contextmanager
 def unrolled_spikes(*networks: nn.Module) -> Iterator[list[Tensor]]:
     """A list that gains each spiking layer's output, `[time * passes, env, neuron]`, as it runs."""
     spikes: list[Tensor] = []
-    layers = [
-        layer for network in networks for layer in network.modules() if isinstance(layer, LIF)
-    ]
+    layers = spiking_layers(*networks)
     for layer in layers:
         layer.unrolled = spikes
     try:

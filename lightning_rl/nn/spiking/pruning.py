@@ -12,7 +12,10 @@ from collections.abc import Collection, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.errors import InputError
+from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.q_policy import QPolicy
 from lightning_rl.nn.spiking.actor import SpikingActor
 from lightning_rl.schema import to_plain
 
@@ -54,10 +57,21 @@ def constant_neurons(activities: Sequence[Activity]) -> list[Neuron]:
 def removal_order(actor: SpikingActor, activities: Sequence[Activity]) -> list[Neuron]:
     """The neurons that are not constant, the least missed first, down to one in each layer."""
     layers = [
-        _removals(layer, activity, actor.synapses[layer + 1].weight.detach().double())
+        _removals(layer, activity, _linear(actor.synapses[layer + 1]).weight.detach().double())
         for layer, activity in enumerate(activities)
     ]
     return [neuron for _, neuron in heapq.merge(*layers)]
+
+
+def check_can_prune(actor: SpikingActor) -> None:
+    actor.check_acts_alone("pruning")
+    _linear(actor.synapses[len(actor.widths)])
+
+
+def _linear(reader: nn.Module) -> nn.Linear:
+    if not isinstance(reader, nn.Linear):
+        raise InputError("pruning cannot refit the readout of an ensemble or of a noisy network")
+    return reader
 
 
 def _removals(layer: int, activity: Activity, outgoing: Tensor) -> Iterator[tuple[float, Neuron]]:
@@ -83,7 +97,7 @@ def without(
 ) -> Policy:
     """A new, narrower policy."""
     policy = actor.policy
-    is_shared = len(policy.trunk.layers) > 0
+    other_head = _other_head(policy)
     names: dict[Tensor, str] = {x: name for name, x in policy.named_parameters()}
     weights, widths = policy.state_dict(), []
     for layer, activity in enumerate(activities):
@@ -94,17 +108,26 @@ def without(
             if len(parameter) == len(kept):  # a leak may be one for the whole layer
                 weights[names[parameter]] = weights[names[parameter]][kept]
         readers: list[nn.Module] = [actor.synapses[layer + 1]]
-        if is_shared and layer == len(activities) - 1:
-            readers.append(policy.critic.layers[0])
+        if other_head is not None and layer == len(actor.neurons) - 1:
+            readers.append(other_head)
         for reader in readers:
             weight, bias = (names[parameter] for parameter in reader.parameters())
             weights[weight], weights[bias] = _refit(weights[weight], weights[bias], activity, kept)
     network = dataclasses.replace(policy.network, hidden=widths)
-    if not is_shared and network.critic_hidden is None:
+    has_own_critic = other_head is None and not isinstance(policy, QPolicy)
+    if has_own_critic and network.critic_hidden is None:
         network = dataclasses.replace(network, critic_hidden=policy.network.hidden)
-    pruned = Policy.from_blueprint(policy.blueprint() | {"network": to_plain(network)})
+    changes = {"network": to_plain(network), "weight_bits": None}  # refitted weights are not round
+    pruned = Policy.from_blueprint(policy.blueprint() | changes)
     pruned.load_state_dict(weights)
     return pruned.eval()
+
+
+def _other_head(policy: Policy) -> nn.Module | None:
+    """What else reads the last spikes: a shared critic, or a dueling network's state value."""
+    if isinstance(policy, ActorCriticPolicy) and len(policy.trunk.layers):
+        return policy.critic.layers[0]
+    return policy.q.value if isinstance(policy, QPolicy) else None
 
 
 def _refit(weight: Tensor, bias: Tensor, activity: Activity, kept: Tensor) -> tuple[Tensor, Tensor]:

@@ -25,7 +25,30 @@ def case(id, algorithm, **keys):
     )
 
 
+def first_value(agent, observation):
+    return agent.policy.value(torch.tensor([observation]), torch.zeros(1, 0))[0, 0].item()
+
+
 CASES = [
+    Case(
+        "lexicographic_ppo",
+        {
+            "algorithm": {
+                "name": "lexicographic_ppo",
+                "lr": 0.02,
+                "lr_schedule": "linear",
+                "rollout_steps": 8,
+                "batch_size": 16,
+                "epochs": 2,
+                "normalize_rewards": False,
+                "return_window": 8,
+            },
+            "network": {"hidden": [16]},
+        },
+        actions=("discrete", "box", "multi_discrete", "multi_binary", "unbounded"),
+        value=first_value,
+        objectives=2,
+    ),
     case("branching_dqn", {"name": "branching_dqn"}, actions=BOUNDED, value=branching_q),
     case("lexicographic_dqn", LEXICOGRAPHIC, actions=BOUNDED, value=first_q, objectives=2),
     case(

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+from tests.conformance.cases import continuous, dqn
 from tests.support.cases import Case
 
 FAST = {"lr": 0.02, "lr_schedule": "linear", "rollout_steps": 8}
@@ -32,3 +35,13 @@ CASES = [
         is_variant=True,
     ),
 ]
+
+
+def with_spikes(case, **spiking):
+    network = case.config["network"] | {"kind": "spiking", "spiking": {"passes": 3, **spiking}}
+    config = case.config | {"network": network}
+    return replace(case, id=f"{case.id}-spiking", config=config, is_variant=True)
+
+
+SAC = continuous.case("sac", initial_temperature=0.01, lr=0.007, critic_lr=0.02)
+CASES += [with_spikes(SAC, population_in=8, population_out=4), with_spikes(dqn.case("double"))]

@@ -3,15 +3,19 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import snntorch
 import torch
 from gymnasium import spaces
+from snntorch.import_nir import import_from_nir
 
 import lightning_rl
 from lightning_rl import InputError
+from lightning_rl.algorithms.registry import find_algorithm
 from lightning_rl.cli import main
 from lightning_rl.experiment.export import export
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.quantization import quantized, synapses
 from tests.support.runs import train
 from tests.support.spiking import ORDER_ONE, random_policy, saved
 
@@ -98,11 +102,69 @@ def test_continuous_actions_are_the_same(options, network):
     assert_same_actions(saved(policy, "Pendulum-v1"), "Pendulum-v1")
 
 
+def act_in_snntorch(path, observations):
+    """What a host does around a graph with no memory, knowing only its metadata."""
+    graph = nir.read(path)
+    about, network, x = graph.metadata, import_from_nir(graph), torch.tensor(observations)
+    about = {key: x if isinstance(x, str) else torch.as_tensor(x) for key, x in about.items()}
+    if "input_low" in about:
+        x = x.clamp(about["input_low"], about["input_high"])
+    if "input_centre" in about:
+        distance = (x[..., None] - about["input_centre"]) / about["input_width"]
+        current = about["input_peak"].float() * (-0.5 * distance.square()).exp().flatten(1)
+        neurons, membrane = snntorch.Leaky(about["input_beta"].float()), torch.zeros_like(current)
+    output = 0
+    for _ in range(about["passes"]):
+        if "input_centre" in about:
+            x, membrane = neurons(current, membrane)
+        output = output + network(x)[0].detach() / about["passes"]
+    if about["output"] == "values":
+        output = output.unflatten(1, (len(about["action_choices"]), -1))
+        choice = output.masked_fill(~about.get("action_allowed", torch.tensor(True)), -9).argmax(2)
+        if "action_bins" not in about:
+            return (about["action_offset"] + choice)[:, 0]
+        return about["action_offset"] + about["action_scale"] * about["action_bins"][choice]
+    return about["action_offset"] + about["action_scale"] * output.tanh()
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "spiking", "bits"),
+    [
+        ("sac", {}, {"population_in": 5, "population_out": 4}, 8),
+        ("td3", {}, {"leak": "per_neuron"}, 4),
+        ("dqn", {"dueling": True}, {"population_out": 4}, None),
+        ("dqn", {"variant": "phe", "members": 3, "prior_scale": 0}, {}, None),
+        ("branching_dqn", {"bins": 9, "initial_span": 0.5}, {"population_in": 5}, None),
+    ],
+    ids=str,
+)
+def test_snntorch_runs_a_network_with_no_memory_as_we_do(name, settings, spiking, bits):
+    env = "Acrobot-v1" if name == "dqn" else "Pendulum-v1"
+    network = {"kind": "spiking", "hidden": [20, 10], "normalize_observations": True}
+    policy = find_algorithm(name)(env, network=network | {"spiking": spiking}, **settings).policy
+    torch.manual_seed(0)
+    for weight in synapses(policy).values():
+        weight.data.normal_(0, 0.5).sub_(weight.data.mean(1, keepdim=True))
+    observations = (1 + 2 * torch.randn(60, policy.observations.size)).numpy()
+    policy.normalizer.update(torch.tensor(observations[:5]))
+    path = saved(quantized(policy, bits) if bits else policy, env)
+    export(path, "a.nir", "nir")
+    expected = lightning_rl.load(path).act_batch(observations)
+    assert len(np.unique(expected)) > 1
+    np.testing.assert_allclose(act_in_snntorch("a.nir", observations), expected, atol=1e-4)
+    graph = nir.read("a.nir")
+    readout = graph.nodes[next(x for x, to in graph.edges if to == "output")]
+    assert bits or readout.weight.any(0).all()  # no neuron is there for nothing
+    for node in graph.nodes.values() if bits else ():
+        assert not isinstance(node, nir.Affine) or len(np.unique(node.weight)) < 2**bits
+
+
 @pytest.mark.parametrize(
     ("network", "message"),
     [
         ({"spiking": {"reset": "subtract"}}, "cannot subtract"),
         ({"spiking": {"passes": 2}}, "2 passes"),
+        ({"spiking": {"memory": False}, "readout": "leaky"}, "readout=linear"),
         ({"kind": "mlp"}, "kind=spiking"),
     ],
 )

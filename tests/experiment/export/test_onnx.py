@@ -94,7 +94,7 @@ def test_onnxruntime_picks_the_loaded_agents_actions(case):
     session = exported(checkpoint)
     episodes = np.random.default_rng(0).normal(0, 4, (8, 20, 2)).astype(np.float32)
     assert_same_actions(checkpoint, session, episodes)
-    layers = run.algorithm.policy.modules()
+    layers = run.algorithm.policy.acting_layers()
     remembers = any(isinstance(layer, StatefulLayer) and layer.state_size for layer in layers)
     assert ("state" in [port.name for port in session.get_inputs()]) == remembers
 

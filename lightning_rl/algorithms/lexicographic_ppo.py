@@ -1,0 +1,154 @@
+"""Lexicographic PPO (Skalse et al., 2022): ranked objectives, held by Lagrange multipliers."""
+
+import bisect
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_rl.algorithms.ppo import PPO, PPOSettings
+from lightning_rl.core.on_policy.batch import Batch
+from lightning_rl.core.on_policy.rewards import DiscountedReturns
+from lightning_rl.core.ranked import Ranked
+from lightning_rl.data.checkpoint import SECTION
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.errors import InputError
+from lightning_rl.functional.losses import clipped_surrogate_loss
+from lightning_rl.nn.precision import FullPrecisionModule
+from lightning_rl.schema import NonNegative, Positive, PositiveInt, to_plain
+
+_FIRST_MULTIPLIER, _LEAST_MULTIPLIER, _GREATEST_MULTIPLIER = 3.0, 0.03, 100.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class LexicographicPPOSettings(PPOSettings):
+    """A list has an entry for each objective, and one number stands for them all."""
+
+    slack: NonNegative | list[NonNegative] = 0.0  # in an episode's return
+    relative_slack: NonNegative | list[NonNegative] = 0.05
+    stage_shares: Positive | list[Positive] = 1.0  # of `total_steps`, in proportion
+    multiplier_lr: Positive = 0.1
+    return_window: PositiveInt = 100  # episodes
+    entropy_weight: NonNegative = 0.01  # keeps open the choices that later objectives will make
+    normalize_rewards: bool = True
+
+
+class LexicographicPPO(Ranked, PPO):
+    """Takes up the objectives in turn, each subject to those above it staying near their best.
+
+    In stage `i` it ascends `K_i + sum(multiplier_j * K_j for j < i)`, where `K_j` is PPO's clipped
+    surrogate for objective `j`, with a critic of its own.
+    """
+
+    Settings = LexicographicPPOSettings
+    settings: LexicographicPPOSettings
+
+    def build(self) -> None:
+        if self.objectives < 2:
+            raise InputError(
+                f"{self.interface.name} pays one number, and lexicographic_ppo ranks several; list "
+                "the objectives in env.reward, or use ppo"
+            )
+        super().build()
+        shares = self.for_each("stage_shares")
+        self.stage_ends = [x / sum(shares) for x in itertools.accumulate(shares[:-1])]
+        slacks = self.for_each("slack"), self.for_each("relative_slack")
+        self.priorities = Priorities(*slacks, self.settings)
+
+    def start(self) -> None:
+        super().start()
+        shape = (self.collectors[0].envs.num_envs, self.objectives)
+        self._earned = self.local.keep("earned", DiscountedReturns(1.0, shape, self.device))
+
+    def training_step(self, rollout: Rollout) -> None:
+        returns = self._earned.advance(rollout, rollout.reward.float())
+        ended = rollout.done.unsqueeze(-1)
+        count_and_totals = torch.cat([ended, returns * ended], -1).sum((0, 1))
+        count, totals = self.ranks.sum(count_and_totals).split([1, self.objectives])
+        self.priorities.update(bisect.bisect_left(self.stage_ends, self.progress), count, totals)
+        for objective, weight in enumerate(self.priorities.weights.clone()):
+            self.metrics.add(f"schedule/weight_{objective}", weight)
+        super().training_step(rollout)
+
+    def _task(self) -> dict[str, Any]:
+        keys = ("kwargs", "reward", "max_episode_steps")
+        return {"name": self.env.name} | {key: to_plain(getattr(self.env, key)) for key in keys}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[SECTION]["task"] = self._task()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if checkpoint[SECTION]["task"] != self._task():  # where the old bests may be out of reach
+            checkpoint["state_dict"].update(self.priorities.state_dict(prefix="priorities."))
+
+    def loss(self, batch: Batch, clip: float | Tensor) -> tuple[Tensor, Tensor]:
+        assert batch.log_prob is not None
+        log_prob, entropy, value = self.score(batch)
+        log_ratio = log_prob - batch.log_prob
+        ratio = log_ratio.exp().unsqueeze(-1).expand_as(batch.advantage)
+        surrogates = clipped_surrogate_loss(ratio, batch.advantage, clip)
+        loss = self.total_loss(
+            policy_loss=batch.mean((surrogates * self.priorities.weights).sum(-1)),
+            value_loss=batch.mean(self.value_error(value, batch).mean(-1)),
+            entropy=batch.mean(entropy),
+        )
+        return loss, log_ratio.detach()
+
+
+class Priorities(FullPrecisionModule):
+    """The `weights` of the objectives' surrogates, from the returns of recent episodes."""
+
+    weights: Tensor  # they add up to one
+    stage: Tensor
+    log_multiplier: Tensor
+    episodes: Tensor
+    recent: Tensor  # a moving average of each objective's return
+    best: Tensor  # the highest that it has been, while the objectives above were within their slack
+    slack: Tensor
+    relative_slack: Tensor
+
+    def __init__(self, slack: list[float], relative_slack: list[float], settings: Any) -> None:
+        super().__init__()
+        self._lr, self._window, count = settings.multiplier_lr, settings.return_window, len(slack)
+        self.register_buffer("weights", torch.eye(count)[0].clone())
+        self.register_buffer("log_multiplier", torch.full([count], math.log(_FIRST_MULTIPLIER)))
+        self.register_buffer("stage", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("episodes", torch.zeros(1))
+        self.register_buffer("recent", torch.zeros(count))
+        self.register_buffer("best", torch.full([count], torch.finfo().min))
+        self.register_buffer("slack", torch.tensor(slack), persistent=False)
+        self.register_buffer("relative_slack", torch.tensor(relative_slack), persistent=False)
+
+    def update(self, stage: int, count: Tensor, totals: Tensor) -> None:
+        """Take in the `totals` of the returns of `count` episodes. No stage comes twice."""
+        self.stage.clamp_(min=stage)
+        rank = torch.arange(len(self.best), device=self.best.device)
+        is_held, is_sought = rank < self.stage, rank == self.stage
+        self.episodes += count
+        span = self.episodes.clamp(1, self._window).maximum(count)
+        rise = (totals - count * self.recent) / span
+        self.recent += rise
+
+        is_short = (self._violation() > 0).float()
+        is_known = (is_held & (self.episodes > 0)) | (is_sought & (self.episodes >= self._window))
+        counts = is_known & (is_short.cumsum(0) == is_short)
+        self.best.copy_(torch.where(counts, self.best.maximum(self.recent), self.best))
+
+        violation = self._violation()
+        is_stuck = violation * rise <= 0  # if the return is on its way to the edge, wait
+        self.log_multiplier += self._lr * violation * (is_held & is_stuck & (count > 0))
+        self.log_multiplier.clamp_(math.log(_LEAST_MULTIPLIER), math.log(_GREATEST_MULTIPLIER))
+        # The violation itself damps a multiplier that would swing for ever (Stooke et al., 2020).
+        weights = (self.log_multiplier + violation).exp() * is_held + is_sought
+        self.weights.copy_(weights / weights.sum())
+
+    def _violation(self) -> Tensor:
+        """How far each return is below its slack, in units of that, within -1 and 1."""
+        tolerance = self.slack + self.relative_slack * self.best.abs()
+        shortfall = self.best - tolerance - self.recent
+        return (shortfall / tolerance.clamp(min=1e-8)).nan_to_num().clamp(-1, 1)

@@ -1,0 +1,47 @@
+"""`quantize`: an agent with low-precision weights, and what that costs in return."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lightning_rl.data.checkpoint import policy_checkpoint, restore_policy, write_checkpoint
+from lightning_rl.errors import InputError
+from lightning_rl.experiment.agent import Agent
+from lightning_rl.experiment.evaluating import check_episodes, evaluate
+from lightning_rl.experiment.saved import open_to_shrink
+from lightning_rl.nn.quantization import quantized
+
+_BITS = range(2, 17)
+
+
+@dataclass(frozen=True)
+class QuantizeResult:
+    """The fields of `quantize --json`. Both returns are from the same fresh episodes."""
+
+    checkpoint: str
+    bits: int
+    return_before: float
+    return_after: float
+
+
+def quantize(
+    checkpoint: str | Path,
+    out: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    bits: int = 8,
+    episodes: int = 20,
+) -> QuantizeResult:
+    """Write the agent with the weights that act rounded to `bits` bits, and score both."""
+    check_episodes(episodes)
+    if bits not in _BITS:
+        raise InputError(f"weights may have {_BITS[0]} to {_BITS[-1]} bits, not {bits}")
+    saved = open_to_shrink(checkpoint, Path(out), overrides)
+    policy = restore_policy(saved.checkpoint)
+    rounded = quantized(policy, bits)
+    before, after = (
+        evaluate(Agent(x, saved.config), overrides, episodes=episodes).return_mean
+        for x in (policy, rounded)
+    )
+    write_checkpoint(policy_checkpoint(rounded, saved.config), Path(out))
+    return QuantizeResult(str(out), bits, before, after)
