@@ -20,7 +20,9 @@ ROOT = Path(__file__).parents[1]
 def test_a_preset_builds_and_splits_over_two_devices(preset):
     if "mario" in preset and not importlib.util.find_spec("gym_super_mario_bros"):
         pytest.skip("needs the mario extra")
-    algorithm = build_algorithm(read_config([preset]).resolve())
+    Path("my.map").write_text("type octile\nheight 12\nwidth 12\nmap\n" + 12 * ("." * 12 + "\n"))
+    overrides = ["env.kwargs.maps=my.map"] if preset == "pico/fine_tune" else []
+    algorithm = build_algorithm(read_config([preset], overrides).resolve())
     algorithm.check(Ranks(0, 2))
     assert type(algorithm).__name__.lower() == preset.split("/")[0].replace("_", "")
     assert list_presets()[preset]

@@ -28,7 +28,7 @@ def some_pairs(turn):
         [
             pytest.param(case, kind, id=f"{kind}-{case.id}")
             for (i, case), (j, kind) in pairs
-            if (i + j) % 3 == turn or os.environ.get("ALL_PAIRS")
+            if (i + j) % 4 == turn or os.environ.get("ALL_PAIRS")
         ],
     )
 

@@ -39,11 +39,11 @@ SOURCES = {
     ],
     LexicographicDQN: [
         (LexicographicDQN.train_minibatch, "= losses.mean()", "= -losses.mean()"),
-        (QNetwork.forward, "self.encoder(x)", "self.encoder(-x)"),
+        (QNetwork.features, "self.encoder(x)", "self.encoder(-x)"),
     ],
     DQN: [
         (Plain.loss, "return ", "return -"),
-        (QNetwork.forward, "self.encoder(x)", "self.encoder(-x)"),
+        (QNetwork.features, "self.encoder(x)", "self.encoder(-x)"),
     ],
     QActorCritic: [
         (QActorCritic.critic_loss, "error.square()", "-error.square()"),

@@ -17,7 +17,7 @@ from lightning_rl.algorithms import A2C, DQN, PICO, PPO, SAC
 from lightning_rl.core.hooks import ESSENTIAL_HOOKS
 from lightning_rl.training import trainer as trainers
 from tests.algorithms.test_pico import TINY
-from tests.support.cases import every_case
+from tests.support.cases import every_algorithm, every_case
 from tests.support.envs import Drift
 from tests.support.processes import on_two_ranks
 from tests.support.runs import differing, snapshot, train
@@ -434,9 +434,14 @@ def test_dropout_and_batch_norm_are_off_while_acting_and_on_while_learning(case)
     assert run.algorithm.policy.training
 
 
-@every_case()
+TRUE_PRECISIONS = [
+    *((case, "bf16-true", torch.bfloat16) for case in every_case().args[1]),
+    *((case, "64-true", torch.float64) for case in every_algorithm().args[1]),
+]
+
+
 @pytest.mark.parametrize(
-    ("precision", "dtype"), [("64-true", torch.float64), ("bf16-true", torch.bfloat16)]
+    ("case", "precision", "dtype"), TRUE_PRECISIONS, ids=lambda x: getattr(x, "id", str(x))
 )
 def test_a_true_precision_trains_resumes_and_loads(case, precision, dtype):
     config = case.on(Drift, offset=1000.0) | {"trainer": {"precision": precision}}

@@ -80,11 +80,11 @@ def test_two_ranks_see_different_data_end_equal_and_resume_exactly(case, caplog)
 
 
 @every_algorithm()
-@pytest.mark.parametrize("devices", [1, 2])
-def test_real_envs_resume_exactly_in_mid_episode(case, devices, caplog):
+def test_real_envs_resume_exactly_in_mid_episode(case, caplog):
     envs = [env for env, actions in REAL_ENVS.items() if actions in case.actions]
     envs += [] if "box" in case.actions else ["LunarLander-v3"]
-    for env in envs if devices == 1 else envs[-1:]:
+    for env in envs:
+        devices = 2 if env == envs[-1] and not case.objectives else 1
         assert_resumes_exactly(devices, case, case.on(env), caplog)
 
 

@@ -124,7 +124,7 @@ def test_a_neuron_that_the_return_depends_on_stays():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"out": "agent.ckpt"}, "being pruned"),
+        ({"out": "agent.ckpt"}, "being read"),
         ({"out": "small.txt"}, "must end in .ckpt"),
         ({"max_loss": float("nan")}, "zero or more"),
         ({"episodes": 0}, "at least 1"),

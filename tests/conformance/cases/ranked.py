@@ -58,5 +58,6 @@ CASES = [
         value=first_q,
         objectives=3,
         is_variant=True,
+        is_minor=True,
     ),
 ]

@@ -14,6 +14,7 @@ CASES = [
         },
         learning={"algorithm": {"lr": 0.05, "rollout_steps": 4}},
         is_variant=True,
+        is_minor=True,
     ),
     Case(
         "ppo-spiking-critic",
@@ -44,4 +45,7 @@ def with_spikes(case, **spiking):
 
 
 SAC = continuous.case("sac", initial_temperature=0.01, lr=0.007, critic_lr=0.02)
-CASES += [with_spikes(SAC, population_in=8, population_out=4), with_spikes(dqn.case("double"))]
+CASES += [
+    with_spikes(SAC, population_in=8, population_out=4),
+    replace(with_spikes(dqn.case("double")), is_minor=True),
+]

@@ -87,7 +87,10 @@ def samples(space, episodes=12, steps=1):
     return [[space.sample() for _ in range(steps)] for _ in range(episodes)]
 
 
-@every_case()
+SAME_NETWORK_AS_ANOTHER = ("ppo-whole-episodes", "dqn-langevin", "dqn-phe", "dqn-double-federated")
+
+
+@every_case(lambda case: case.id not in SAME_NETWORK_AS_ANOTHER)
 def test_onnxruntime_picks_the_loaded_agents_actions(case):
     run = train(case.on(Drift, offset=3.0))
     checkpoint = scrambled(run.result.last_checkpoint)

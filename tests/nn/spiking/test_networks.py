@@ -90,10 +90,9 @@ def test_a_network_that_makes_no_sense_is_refused(network, message):
         random_policy(**network)
 
 
-@pytest.mark.parametrize(("key", "value"), [("kind", "spiking"), ("readout", "leaky")])
-def test_replay_refuses_membranes(key, value):
-    with pytest.raises(InputError, match=f"network.{key} gives a network with a memory"):
-        train(algorithm={"name": "dqn"}, env={"id": "CartPole-v1"}, network={key: value})
+def test_replay_refuses_a_leaky_readout():
+    with pytest.raises(InputError, match=r"network\.readout gives a network with a memory"):
+        train(algorithm="dqn", env="CartPole-v1", network={"readout": "leaky"}, total_steps=1)
 
 
 def test_firing_rates_leave_out_padding_and_count_every_pass():
