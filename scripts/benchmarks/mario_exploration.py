@@ -8,17 +8,10 @@ import tempfile
 import time
 
 import pytorch_lightning as pl
+from deep_sea import QUIET
 
 import lightning_rl
 from lightning_rl.data.episodes import Episodes
-
-QUIET = [
-    "tracking.enabled=false",
-    "eval.episodes=0",
-    "algorithm.save_buffer=false",
-    "trainer.enable_progress_bar=false",
-    "threads=1",
-]
 
 
 class KeepEpisodes(pl.Callback):
