@@ -33,7 +33,7 @@ def test_tutorial_leads_to_a_heater_that_works(capsys):
             continue
         for line in code.splitlines():
             match shlex.split(line):
-                case ["python", "-m", "lightning_rl", name, *arguments]:
+                case ["lightning-rl", name, *arguments]:
                     assert main([name, *arguments]) == 0, line
                 case ["python", name]:
                     runpy.run_path(name)
