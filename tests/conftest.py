@@ -44,7 +44,7 @@ QUICK = (
     "test_a_fit_is_one_mlflow_run_that_evaluate_can_name",
     "test_a_fork_names_its_parent_in_mlflow",
     "test_a_job_stopped_twice_and_requeued_is_one_run_with_the_same_weights[2]",
-    "test_links_lead_to_files_and_headings_that_exist",
+    "tests/test_manual.py",
 )
 
 

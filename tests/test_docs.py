@@ -1,4 +1,4 @@
-"""The manual's example works, and its links lead somewhere."""
+"""The manual's example algorithms train."""
 
 import re
 from pathlib import Path
@@ -34,18 +34,3 @@ def test_the_subclass_on_a_page_trains_on_the_path_that_it_says(page, path):
     run = train(algorithm={"class_path": f"mine.py:{name}"}, env="CartPole-v1", total_steps=1024)
     assert run.result.fast_path.startswith(path)
     assert differing(run.weights, run.initial) == list(run.weights)
-
-
-def anchors(page):
-    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda p: p.name
-)
-def test_links_lead_to_files_and_headings_that_exist(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
