@@ -9,6 +9,7 @@ from pathlib import Path
 
 from lightning_rl.errors import InputError
 
+VIDEO_SUFFIXES = (".gif", ".mp4")
 _SCRATCH = ".partial-"
 
 

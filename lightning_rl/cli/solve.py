@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.files import check_output, replacing
+from lightning_rl.files import VIDEO_SUFFIXES, check_output, replacing
 from lightning_rl.schema import NonNegativeInt
 from lightning_rl.schema.convert import convert
 
@@ -104,7 +104,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise InputError(f"--checkpoint is for --solver policy, not {args.solver}")
     inputs = args.map, args.scen, args.checkpoint, args.goals
     taken = [Path(path).resolve() for path in inputs if path]
-    for path, suffixes in ((args.out, ()), (args.video, (".gif", ".mp4"))):
+    for path, suffixes in ((args.out, ()), (args.video, VIDEO_SUFFIXES)):
         if path:
             check_output(path, *suffixes)
             if path.resolve() in taken:

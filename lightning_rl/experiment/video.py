@@ -23,7 +23,7 @@ from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.masks import obeying
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.experiment.agent import Agent
-from lightning_rl.files import check_output, replacing
+from lightning_rl.files import VIDEO_SUFFIXES, check_output, replacing
 
 _MOST_FRAMES = 10_000
 _FASTEST_GIF = 50  # frames a second; viewers slow down anything faster
@@ -33,7 +33,7 @@ def record_video(
     agent: Agent, config: EnvConfig, interface: EnvInterface, path: Path, seed: int, greedy: bool
 ) -> None:
     """Write one episode to `path`, a GIF or an MP4."""
-    check_output(path, ".gif", ".mp4")
+    check_output(path, *VIDEO_SUFFIXES)
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # frames need no screen and no sound card
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     # ale-py's vector env cannot draw, and under `env.pixels` a single game shows the same.

@@ -10,7 +10,7 @@ from numba import njit
 from lightning_rl.mapf.corridors import follower_of
 from lightning_rl.mapf.grid import NONE, WAIT
 from lightning_rl.mapf.pibt import pibt_step, waiting_order
-from lightning_rl.mapf.play import Driver
+from lightning_rl.mapf.play import Controller
 from lightning_rl.mapf.routes import hinders
 from lightning_rl.mapf.world import World
 
@@ -18,29 +18,31 @@ _NOISE = 0.5  # in steps, as are the keys that it is added to; without it, jams 
 _HINDRANCE = 0.25
 
 
-def advise(world: World, radius: int, rng: np.random.Generator, samples: int = 1) -> np.ndarray:
+def expert_actions(
+    world: World, radius: int, rng: np.random.Generator, samples: int = 1
+) -> np.ndarray:
     """Collision-free actions `[samples, B, N]`; the samples differ in how ties fell."""
     actions = np.empty((len(world.cells), samples, world.cells.shape[1]), np.int64)
     noise = _NOISE * rng.random((*actions.shape, world.successors.shape[2]), np.float32)
     scenes = world.successors, world.distances, world.occupant, world.cells, world.moves_on
     ranks = world.route_costs(radius), waiting_order(world), noise
     for scene in zip(*scenes, *ranks, actions, strict=True):
-        _advise(world.width, *scene)
+        _fill_actions(world.width, *scene)
     return actions.swapaxes(0, 1)
 
 
-class Expert(Driver):
-    """Plays by `advise`, to show what a policy that learns from it can hope for."""
+class Expert(Controller):
+    """Plays by `expert_actions`, to show what a policy that learns from it can hope for."""
 
     def __init__(self, rng: np.random.Generator) -> None:
         self._rng = rng
 
     def act(self, world: World, ids: np.ndarray) -> np.ndarray:
-        return advise(world, self.sight.radius, self._rng)[0]
+        return expert_actions(world, self.sight.radius, self._rng)[0]
 
 
 @njit(cache=True)
-def _advise(
+def _fill_actions(
     width: int,
     successors: np.ndarray,
     distances: np.ndarray,

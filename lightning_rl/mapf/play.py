@@ -17,7 +17,7 @@ class Outcome:
     metrics: dict[str, float]
 
 
-class Driver:
+class Controller:
     """Chooses the actions of the worlds still running. `ids` are their places at the start."""
 
     sight = DEFAULT_SIGHT  # its field of view decides who counts as blocked
@@ -25,15 +25,15 @@ class Driver:
     def act(self, world: World, ids: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def see_blocking(self, blocked: np.ndarray, ids: np.ndarray) -> None:
+    def record_blocking(self, blocked: np.ndarray, ids: np.ndarray) -> None:
         """Learn how many agents each one blocked by its last action."""
 
     def metrics(self, id_: int) -> dict[str, float]:
-        """The driver's own measures of a finished episode."""
+        """The controller's own measures of a finished episode."""
         return {}
 
 
-class Pibt(Driver):
+class Pibt(Controller):
     """Plain PIBT: nearer the goal is better, and ties fall by each world's own random stream."""
 
     def __init__(self, streams: Sequence[np.random.Generator]) -> None:
@@ -45,7 +45,7 @@ class Pibt(Driver):
         return pibt_actions(world, ties - cost)
 
 
-class Replay(Driver):
+class Replay(Controller):
     """Follows each world's plan, cells `[T + 1, N]`, and waits once it has ended."""
 
     def __init__(self, plans: Sequence[np.ndarray]) -> None:
@@ -58,7 +58,7 @@ class Replay(Driver):
 
 
 def play(
-    world: World, driver: Driver, max_steps: int, finish_bonus: float | None = None
+    world: World, controller: Controller, max_steps: int, finish_bonus: float | None = None
 ) -> list[Outcome]:
     """Step fresh worlds until each is solved or out of time, dropping those that have ended.
 
@@ -73,14 +73,15 @@ def play(
         ended = world.solved | (world.steps >= max_steps)
         for index in np.flatnonzero(ended).tolist():
             id_ = ids[index]
-            metrics = world.metrics(index) | driver.metrics(id_)
+            metrics = world.metrics(index) | controller.metrics(id_)
             outcomes[id_] = Outcome(np.stack(paths[id_]), float(world.returns[index]), metrics)
         if ended.all():
             return [outcomes[id_] for id_ in sorted(outcomes)]
         if ended.any():
             world, ids = world.select(~ended), ids[~ended]
-        actions = driver.act(world, ids)
+        actions = controller.act(world, ids)
         if finish_bonus is None:
             world.move(actions)
         else:
-            driver.see_blocking(world.step(actions, finish_bonus, driver.sight.radius)[1], ids)
+            _, blocked = world.step(actions, finish_bonus, controller.sight.radius)
+            controller.record_blocking(blocked, ids)

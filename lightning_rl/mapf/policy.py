@@ -44,7 +44,7 @@ class PicoPolicy(Policy):
         return self.options["diagonal"]
 
     @torch.no_grad()
-    def look(self, observation: Observation, memory: Memory) -> tuple[Heads, Memory]:
+    def run_network(self, observation: Observation, memory: Memory) -> tuple[Heads, Memory]:
         """One step of a batch of worlds; the heads have no time axis."""
         inputs = (torch.as_tensor(part, device=self.device)[None] for part in observation)
         with evaluating(self):

@@ -14,7 +14,6 @@ from lightning_rl.mapf.grid import NONE
 from lightning_rl.mapf.instance import Instance
 
 FRAMES_PER_SECOND = 5
-VIDEO_SUFFIXES = (".gif", ".mp4")
 _FLOOR, _WALL = (250, 250, 247), (52, 56, 64)
 _COLOURS = 254  # with the floor and the walls, one GIF palette
 _LONGEST_SIDE = 1000  # pixels, unless that leaves a cell fewer than 2

@@ -12,7 +12,7 @@ from lightning_rl.errors import InputError, suggestion
 from lightning_rl.mapf.instance import checked_instance
 from lightning_rl.mapf.lacam import SEARCH_BUDGET, lacam
 from lightning_rl.mapf.lifelong import checked_lifelong, checked_steps
-from lightning_rl.mapf.play import Driver, Outcome, Pibt, Replay, play
+from lightning_rl.mapf.play import Controller, Outcome, Pibt, Replay, play
 from lightning_rl.mapf.shipped import DEFAULT_POLICY
 from lightning_rl.mapf.task import MAX_STEPS
 from lightning_rl.mapf.world import COSTS, TALLIES, World
@@ -123,18 +123,19 @@ def solve_worlds(
     search_budget: int = SEARCH_BUDGET,
 ) -> list[Outcome]:
     """Solve a batch of fresh worlds, each with a random stream of its own."""
-    driver: Driver
+    controller: Controller
     if solver == "lacam":
         found = [lacam(world, i, rng, max_steps, search_budget) for i, rng in enumerate(streams)]
         plans = [world.cells[[i]] if plan is None else plan for i, plan in enumerate(found)]
-        driver, max_steps = Replay(plans), max(map(len, plans)) - 1
+        controller, max_steps = Replay(plans), max(map(len, plans)) - 1
     elif solver == "pibt":
-        driver = Pibt(streams)
+        controller = Pibt(streams)
     else:
-        from lightning_rl.mapf.pilot import Pilot  # the planners need no torch
+        # Imported here, as the planners need no torch.
+        from lightning_rl.mapf.policy_controller import PolicyController
 
-        driver = Pilot(_find_policy(solver, world.diagonal), streams, shield)
-    return play(world, driver, max_steps)
+        controller = PolicyController(_find_policy(solver, world.diagonal), streams, shield)
+    return play(world, controller, max_steps)
 
 
 def _find_policy(solver: Any, diagonal: bool) -> "PicoPolicy":

@@ -168,7 +168,7 @@ class GridTask:
         heights, widths = zip(*squares, *(grid.shape for grid in self._grids), strict=True)
         return max(heights), max(widths)
 
-    def surprises(self, steps: int) -> Iterator[str]:
+    def warnings(self, steps: int) -> Iterator[str]:
         """What a user who gave `maps` may not expect of episodes of `steps` steps."""
         if self.maps and self._generated:
             yield (

@@ -10,15 +10,15 @@ from lightning_rl.mapf import find_faults
 from lightning_rl.mapf.expert import Expert
 from lightning_rl.mapf.instance import Instance
 from lightning_rl.mapf.network import Heads
-from lightning_rl.mapf.pilot import Pilot
 from lightning_rl.mapf.play import Outcome, play
+from lightning_rl.mapf.policy_controller import PolicyController
 from lightning_rl.mapf.solving import solve_worlds
 from lightning_rl.mapf.task import GridTask
 from lightning_rl.mapf.validation import count_goals
 from lightning_rl.mapf.world import World
 
 
-class PriorityShield(Pilot):
+class PriorityShield(PolicyController):
     """Lets the agent with the highest predicted priority choose first."""
 
     def shield_order(self, world: World, heads: Heads) -> np.ndarray:

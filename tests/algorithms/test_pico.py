@@ -98,7 +98,7 @@ def test_an_agent_drives_the_pettingzoo_env_as_evaluation_would():
     observations, _ = env.reset(seed=0)
     memory = agent.policy.net.initial_memory(1, 12)
     while env.agents:
-        heads, memory = agent.policy.look(env._world.observe(agent.policy.sight), memory)
+        heads, memory = agent.policy.run_network(env._world.observe(agent.policy.sight), memory)
         actions = agent.act(observations)
         assert list(actions.values()) == heads.policy[0].argmax(-1).tolist()
         observations, *_ = env.step(actions)
@@ -122,7 +122,7 @@ def test_priming_comes_first_and_demonstrations_are_legal_and_labelled(diagonal)
             target = ((5 + moves[..., 0]) * 11 + 5 + moves[..., 1])[..., None]
             nearer = window[..., 4].flatten(-2).gather(-1, target)[..., 0] < 0
             rested = (rollout.action == 0) & (window[..., 5, 5, 1] == 1)
-            assert torch.equal(rollout.advanced, nearer | rested)
+            assert torch.equal(rollout.priority_label, nearer | rested)
 
 
 @pytest.mark.parametrize("teacher", ["expert", "reward"])

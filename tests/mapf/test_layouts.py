@@ -60,8 +60,8 @@ def test_layouts_and_maps_are_mixed_evenly_each_with_its_own_size():
 
 def test_a_user_hears_that_a_map_is_mixed_with_others_or_too_long_for_an_episode():
     write_map("long.map", "." * 60)
-    assert list(GridTask(maps=["long.map"]).surprises(steps=60)) == []
-    mixed, short = GridTask(maps=["long.map"], layouts=["maze", "rooms"]).surprises(steps=10)
+    assert list(GridTask(maps=["long.map"]).warnings(steps=60)) == []
+    mixed, short = GridTask(maps=["long.map"], layouts=["maze", "rooms"]).warnings(steps=10)
     assert "1 in every 3 episodes" in mixed
     assert "env.max_episode_steps=" in short
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lightning_rl.mapf import find_faults, solve
-from lightning_rl.mapf.expert import Expert, advise
+from lightning_rl.mapf.expert import Expert, expert_actions
 from lightning_rl.mapf.grid import to_points
 from lightning_rl.mapf.instance import random_instance
 from lightning_rl.mapf.lacam import lacam
@@ -123,7 +123,7 @@ def test_the_experts_advice_is_collision_free(diagonal):
     task = GridTask(agents=24, layouts=["maze", "random"], size=[9], lifelong=0.5)
     world = World.of([task.draw(rng) for _ in range(10)], diagonal)
     for step in range(40):
-        world.move(advise(world, 5, rng, samples=2)[step % 2])
+        world.move(expert_actions(world, 5, rng, samples=2)[step % 2])
     moves, walls, agents = world.tally.sum(0)
     assert (walls, agents) == (0, 0)
     assert moves > 2000

@@ -12,7 +12,7 @@ from lightning_rl.algorithms.dqn import DQN, one_hot
 from lightning_rl.algorithms.dqn.settings import DQNSettings
 from lightning_rl.algorithms.federation import information
 from lightning_rl.algorithms.federation.averaging import split_layers
-from lightning_rl.algorithms.federation.client import Client, InClient
+from lightning_rl.algorithms.federation.client import Client, ClientLearner
 from lightning_rl.algorithms.federation.mixing import Mixed, mixed
 from lightning_rl.algorithms.federation.relay import Relay
 from lightning_rl.algorithms.federation.server import Server
@@ -113,7 +113,7 @@ class Federation(Mixed, DQN):
         if self._resumed:
             self.server.load_state_dict(self._resumed["server"])
 
-    def _make_learner(self, number: int) -> InClient:
+    def _make_learner(self, number: int) -> ClientLearner:
         env = self.client_envs[number]
         share = env.num_envs / sum(other.num_envs for other in self.client_envs)
         own = {
@@ -127,7 +127,7 @@ class Federation(Mixed, DQN):
         }
         keywords = self._keywords | own | field_values(self.settings) | {"federation": None}
         keywords["normalize_rewards"] = False  # or it would measure its own
-        learner = mixed(self.asked_for, InClient)(
+        learner = mixed(self.user_class, ClientLearner)(
             keywords.pop("env"), keywords.pop("total_steps"), **keywords
         )
         # One model is averaged, so every client learns values in the same units.
@@ -193,7 +193,7 @@ class Federation(Mixed, DQN):
 
     def config(self) -> dict[str, Any]:
         config = super().config()
-        config["algorithm"]["class_path"] = to_plain(self.asked_for)
+        config["algorithm"]["class_path"] = to_plain(self.user_class)
         return config
 
     def on_train_end(self) -> None:

@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 _EPISODES_IN_A_SCORE = 10
 
 
-class InClient(Mixed, DQN):
+class ClientLearner(Mixed, DQN):
     """A learner that a `Client` drives. Lightning's habits reach its own optimisers, not DDP's."""
 
     host: tuple[DQN]  # the federation; in a tuple, so as not to be a submodule
@@ -76,7 +76,7 @@ class Client:
     def __init__(
         self,
         number: int,
-        learner: InClient,
+        learner: ClientLearner,
         host: DQN,
         settings: FederationSettings,
         saved: dict[str, Any] | None,
@@ -87,7 +87,7 @@ class Client:
         self.episodes = 0
         self._returns: deque[float] = deque(maxlen=_EPISODES_IN_A_SCORE)
         self._unreported: list[Episodes] = []
-        learner.ranks, learner.metrics = Ranks(device=device), _Tagged(host.metrics, number)
+        learner.ranks, learner.metrics = Ranks(device=device), _ClientMetrics(host.metrics, number)
         learner.host, learner.trainer = (host,), host.trainer
         # All clients start from the global model, priors included.
         learner.load_state_dict(saved["weights"] if saved else host.state_dict(), strict=False)
@@ -183,7 +183,7 @@ def _on_cpu(state: Any) -> Any:
     return move_data_to_device(state, torch.device("cpu"))
 
 
-class _Tagged(MetricWindow):
+class _ClientMetrics(MetricWindow):
     """Passes `loss/q` on to the run's window, both as it is and as `loss/client_0/q`."""
 
     def __init__(self, window: MetricWindow, number: int) -> None:

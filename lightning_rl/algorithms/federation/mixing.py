@@ -5,19 +5,19 @@ from typing import Any, ClassVar
 
 
 class Mixed:
-    asked_for: ClassVar[type]
+    user_class: ClassVar[type]
     role: ClassVar[type]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """The class has no name to be imported by."""
-        return _new, (self.asked_for, self.role), self.__getstate__()
+        return _new, (self.user_class, self.role), self.__getstate__()
 
 
 @cache
-def mixed(asked_for: type, role: type) -> type:
-    bases = (role,) if issubclass(role, asked_for) else (asked_for, role)
-    return type(asked_for.__name__, bases, {"asked_for": asked_for, "role": role})
+def mixed(user_class: type, role: type) -> type:
+    bases = (role,) if issubclass(role, user_class) else (user_class, role)
+    return type(user_class.__name__, bases, {"user_class": user_class, "role": role})
 
 
-def _new(asked_for: type, role: type) -> Any:
-    return object.__new__(mixed(asked_for, role))
+def _new(user_class: type, role: type) -> Any:
+    return object.__new__(mixed(user_class, role))

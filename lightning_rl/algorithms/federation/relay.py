@@ -45,15 +45,15 @@ class Relay:
                     self._passed_on.add(key)
                     takes_kwargs = key in getattr(part, f"{store}_with_kwargs", ())
                     options = {"with_kwargs": True} if takes_kwargs else {}
-                    for twin in self._twins(kind, name):
+                    for client_part in self._client_parts(kind, name):
                         # One that `build` or `configure_optimizers` made is there already.
                         if _code(hooks[key]) not in map(
-                            _code, (getattr(twin, store) or {}).values()
+                            _code, (getattr(client_part, store) or {}).values()
                         ):
-                            getattr(twin, register)(_while_registered(hooks, key), **options)
+                            getattr(client_part, register)(_while_registered(hooks, key), **options)
         self._hooks_made = RemovableHandle.next_id
 
-    def _twins(self, kind: str, name: Any) -> list[Any]:
+    def _client_parts(self, kind: str, name: Any) -> list[Any]:
         parts = (each for learner in self._learners for each in _parts(learner))
         return [part for *place, part in parts if place == [kind, name]]
 

@@ -34,7 +34,7 @@ from lightning_rl.schema import to_plain
 
 logger = logging.getLogger(__name__)
 
-_OBSTACLE = "pico's rollouts differ in length, and it clusters its agents on the host"
+_WHY_EAGER = "pico's rollouts differ in length, and it clusters its agents on the host"
 
 
 class PICO(Algorithm):
@@ -101,23 +101,24 @@ class PICO(Algorithm):
         if self.ranks.index == 0 and (idle := self.settings.idle_expert_keys()):
             logger.warning("with no demonstrations, %s has no effect", " or ".join(idle))
         self.fleet = self.local.keep("fleet", collector)
-        self._coin = self.local.generator("imitation", same_on_all_ranks=True)
+        self._imitation_generator = self.local.generator("imitation", same_on_all_ranks=True)
 
     def fewest_steps_per_rollout(self) -> int:
         return self.env.num_envs
 
     def collect(self) -> FleetRollout:
-        draw = torch.rand((), generator=self._coin, device=self._coin.device).item()
+        generator = self._imitation_generator
+        draw = torch.rand((), generator=generator, device=generator.device).item()
         is_priming = self.env_steps < self.settings.priming_steps
         return self.fleet.collect(is_priming or draw < self.settings.imitation_probability)
 
     def training_step(self, rollout: FleetRollout) -> None:
-        self.captured(self.train_rollout, _OBSTACLE)(rollout)
+        self.captured(self.train_rollout, _WHY_EAGER)(rollout)
 
     def train_rollout(self, rollout: FleetRollout) -> None:
         heads, memory = self.policy.net(*rollout.observation, rollout.memory)
         heads = Heads(*(full_precision(head) for head in heads))
-        self.fleet.carry_on(memory)
+        self.fleet.finish_rollout(memory)
         self.metrics.add("imitation/share", float(rollout.is_demonstration))
         weights = {
             self.imitation_loss: 1.0 if rollout.is_demonstration else self.settings.relabel_weight,
@@ -133,13 +134,14 @@ class PICO(Algorithm):
 
     def imitation_loss(self, heads: Heads, rollout: FleetRollout) -> Tensor:
         mean = self._averager(rollout)
-        assert rollout.advice is not None
-        assert rollout.advanced is not None
-        imitation = mean("loss/imitation", -(rollout.advice * heads.policy.log_softmax(-1)).sum(-1))
-        priority = mean("loss/priority", _cross_entropy(heads.priority, rollout.advanced))
-        mean("imitation/action_accuracy", heads.policy.argmax(-1) == rollout.advice.argmax(-1))
-        mean("imitation/priority_accuracy", (heads.priority > 0) == rollout.advanced)
-        mean("imitation/priority_label_mean", rollout.advanced)
+        assert rollout.expert_probs is not None
+        assert rollout.priority_label is not None
+        target = rollout.expert_probs
+        imitation = mean("loss/imitation", -(target * heads.policy.log_softmax(-1)).sum(-1))
+        priority = mean("loss/priority", _cross_entropy(heads.priority, rollout.priority_label))
+        mean("imitation/action_accuracy", heads.policy.argmax(-1) == target.argmax(-1))
+        mean("imitation/priority_accuracy", (heads.priority > 0) == rollout.priority_label)
+        mean("imitation/priority_label_mean", rollout.priority_label)
         return imitation + self.settings.priority_weight * priority
 
     def reinforcement_loss(self, heads: Heads, rollout: FleetRollout) -> Tensor:

@@ -12,7 +12,7 @@ from lightning_rl.algorithms.pico.priorities import PRIORITY_LABELS
 from lightning_rl.algorithms.pico.settings import PicoSettings
 from lightning_rl.data.episodes import Episode
 from lightning_rl.errors import RunError
-from lightning_rl.mapf.expert import advise
+from lightning_rl.mapf.expert import expert_actions
 from lightning_rl.mapf.grid import NONE
 from lightning_rl.mapf.lacam import lacam
 from lightning_rl.mapf.network import Memory
@@ -22,7 +22,7 @@ from lightning_rl.mapf.world import World
 from lightning_rl.nn.precision import full_precision
 
 _MOST_EXPERT_FAILURES = 200  # in a row
-_ADVICE_SAMPLES = 4  # its ties fall at random, and their mean is a quieter label
+_EXPERT_SAMPLES = 4  # its ties fall at random, and their mean is a quieter label
 
 
 @dataclass
@@ -42,8 +42,8 @@ class FleetRollout:
     on_goal: Tensor  # after the step
     next_value: Tensor | None  # as the policy saw it while acting; None without RL
     # What the expert teaches, in a demonstration or by relabelling:
-    advice: Tensor | None = None  # [T, B, N, actions]: how often it takes each action
-    advanced: Tensor | None = None  # the priority label
+    expert_probs: Tensor | None = None  # [T, B, N, actions]: how often it takes each action
+    priority_label: Tensor | None = None
 
 
 class FleetCollector:
@@ -74,7 +74,7 @@ class FleetCollector:
         self.expert_failures = 0
 
     def collect(self, demonstrate: bool) -> FleetRollout:
-        """The next rollout, which `carry_on` must follow."""
+        """The next rollout, which `finish_rollout` must follow."""
         world, settings, sight = self.world, self._settings, self._task.sight
         plans = [self._plan(index) for index in range(len(self._live))] if demonstrate else []
         memory, needs_values = self._memory, not demonstrate and settings.rl_weight > 0
@@ -85,7 +85,7 @@ class FleetCollector:
                 action = self._demonstrate(np.stack([plan[step] for plan in plans]))
                 labels = self._labels(action[None])
             else:
-                heads, memory = self._policy.look(observations[-1], memory)
+                heads, memory = self._policy.run_network(observations[-1], memory)
                 action = sample(heads.policy, self._generator).cpu().numpy()
                 values.append(heads.value)
                 labels = self._relabel() if settings.relabel_weight else {}
@@ -93,7 +93,7 @@ class FleetCollector:
             if not self._live.any():
                 break
         if needs_values:
-            values.append(self._policy.look(world.observe(sight), memory)[0].value)
+            values.append(self._policy.run_network(world.observe(sight), memory)[0].value)
         steps = {name: self._stack([record[name] for record in records]) for name in records[0]}
         return FleetRollout(
             is_demonstration=demonstrate,
@@ -109,17 +109,21 @@ class FleetCollector:
         world = self.world
         actions = world.actions_to(planned)
         if (lifelong := world.lifelong).any():
-            actions[lifelong] = advise(world, self._task.sight.radius, self._rng)[0, lifelong]
+            actions[lifelong] = expert_actions(world, self._task.sight.radius, self._rng)[
+                0, lifelong
+            ]
         return actions
 
     def _relabel(self) -> dict[str, np.ndarray]:
-        return self._labels(advise(self.world, self._task.sight.radius, self._rng, _ADVICE_SAMPLES))
+        return self._labels(
+            expert_actions(self.world, self._task.sight.radius, self._rng, _EXPERT_SAMPLES)
+        )
 
     def _labels(self, actions: np.ndarray) -> dict[str, np.ndarray]:
         """From samples `[S, B, N]` of the expert's actions."""
-        advice = np.eye(self.world.successors.shape[2], dtype=np.float32)[actions].mean(0)
+        expert_probs = np.eye(self.world.successors.shape[2], dtype=np.float32)[actions].mean(0)
         label = PRIORITY_LABELS[self._settings.priority_label]
-        return {"advice": advice, "advanced": label(self.world, actions[0])}
+        return {"expert_probs": expert_probs, "priority_label": label(self.world, actions[0])}
 
     def _step(self, action: np.ndarray) -> dict[str, np.ndarray]:
         world = self.world
@@ -138,7 +142,7 @@ class FleetCollector:
             "on_goal": world.away == 0,
         }
 
-    def carry_on(self, memory: Memory) -> None:
+    def finish_rollout(self, memory: Memory) -> None:
         """Take the memory that learning ended with, and replace the worlds that have ended.
 
         The network need not then run during a demonstration, only in its loss.
@@ -148,7 +152,7 @@ class FleetCollector:
         )
         self._memory = Memory(hidden, cell, memory.roles.clone())
         for index in np.flatnonzero(~self._live).tolist():
-            self._renew(index)
+            self._reset_world(index)
 
     def take_episodes(self) -> list[Episode]:
         episodes, self._episodes = self._episodes, []
@@ -165,13 +169,13 @@ class FleetCollector:
             if plan is not None:
                 return plan[np.arange(1, settings.rollout_steps + 1).clip(max=len(plan) - 1)]
             self.expert_failures += 1
-            self._renew(index)
+            self._reset_world(index)
         raise RunError(
             f"the expert failed {_MOST_EXPERT_FAILURES} instances in a row; raise "
             "algorithm.expert_max_steps or algorithm.expert_search_budget, or ease env.kwargs"
         )
 
-    def _renew(self, index: int) -> None:
+    def _reset_world(self, index: int) -> None:
         self.world.reset(index, self._task.draw(self._rng, self._max_steps))
         self._live[index] = True
         for part in self._memory:

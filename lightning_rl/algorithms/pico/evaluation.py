@@ -12,12 +12,12 @@ from lightning_rl.data.episodes import Episode
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import SettingError
-from lightning_rl.files import check_output
+from lightning_rl.files import VIDEO_SUFFIXES, check_output
 from lightning_rl.mapf.instance import Instance
-from lightning_rl.mapf.pilot import Pilot
 from lightning_rl.mapf.play import Outcome, play
 from lightning_rl.mapf.policy import PicoPolicy
-from lightning_rl.mapf.render import VIDEO_SUFFIXES, write_video
+from lightning_rl.mapf.policy_controller import PolicyController
+from lightning_rl.mapf.render import write_video
 from lightning_rl.mapf.task import MAX_STEPS
 from lightning_rl.mapf.world import COSTS, World
 
@@ -32,8 +32,8 @@ class FleetEvaluator:
         self._task = read_task(env)
         self._max_steps = env.max_episode_steps or MAX_STEPS
         self._config = config
-        for surprise in self._task.surprises(self._max_steps):
-            logger.warning("%s", surprise)
+        for warning in self._task.warnings(self._max_steps):
+            logger.warning("%s", warning)
 
     def check(self, policy: PicoPolicy) -> None:
         for name, value in {"diagonal": policy.diagonal, **vars(policy.sight)}.items():
@@ -65,7 +65,7 @@ class FleetEvaluator:
         self.check(policy)
         streams = [np.random.default_rng(derive_seed(seed, number)) for number in numbers]
         instances = [task.draw(stream, self._max_steps) for stream in streams]
-        pilot = Pilot(policy, streams, shield=False, greedy=self._config.greedy)
+        controller = PolicyController(policy, streams, shield=False, greedy=self._config.greedy)
         world = World.of(instances, task.diagonal)
-        outcomes = play(world, pilot, self._max_steps, task.finish_bonus)
+        outcomes = play(world, controller, self._max_steps, task.finish_bonus)
         return list(zip(instances, outcomes, strict=True))

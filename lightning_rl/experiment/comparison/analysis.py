@@ -114,7 +114,7 @@ def analyse(
     runs, repeats = drop_repeats(runs)
     tasks = group_runs(runs, question.group_by, question.metric)
     groups, pairs = [], []
-    warnings = _biases(question, tasks) + _cautions(tasks)
+    warnings = _bias_warnings(question, tasks) + _sample_warnings(tasks)
     for task, members in tasks.items():
         keys = differing([run for group in members.values() for run in group])
         scores = {label: [_scores(question, group)] for label, group in members.items()}
@@ -128,7 +128,7 @@ def analyse(
         groups += ranked
         pairs += _pairs(question, ranked, scores)
         if partial := {group.label for group in groups} - set(scores):
-            warnings.append(f"Not run on every task, so not in '{ALL_TASKS}': {_some(partial)}.")
+            warnings.append(f"Not run on every task, so not in '{ALL_TASKS}': {_listed(partial)}.")
     pareto, gaps = fronts(tasks, question.maximize, question.minimize)
     left_out, warnings = left_out + repeats, warnings + gaps
     return Comparison(experiments, question, groups, pairs, left_out, warnings, tasks, pareto)
@@ -216,7 +216,7 @@ def _pairs(
     return pairs
 
 
-def _biases(question: Question, tasks: Tasks) -> list[str]:
+def _bias_warnings(question: Question, tasks: Tasks) -> list[str]:
     """Why a score may be higher, or a difference larger, than fresh episodes would show."""
     warnings = []
     for task, members in tasks.items():
@@ -241,7 +241,7 @@ def _biases(question: Question, tasks: Tasks) -> list[str]:
     return warnings
 
 
-def _cautions(tasks: Tasks) -> list[str]:
+def _sample_warnings(tasks: Tasks) -> list[str]:
     few, mixed, warnings = set(), set(), []
     for task, members in tasks.items():
         for label, runs in members.items():
@@ -255,12 +255,12 @@ def _cautions(tasks: Tasks) -> list[str]:
                 "so their scores come from unequal amounts of training."
             )
     if few:
-        warnings.append(f"Too few seeds to conclude (fewer than {ENOUGH_SEEDS}): {_some(few)}.")
+        warnings.append(f"Too few seeds to conclude (fewer than {ENOUGH_SEEDS}): {_listed(few)}.")
     if mixed:
-        warnings.append(f"Runs in one group differ in more than their seed: {_some(mixed)}.")
+        warnings.append(f"Runs in one group differ in more than their seed: {_listed(mixed)}.")
     return warnings
 
 
-def _some(names: set[str], most: int = 6) -> str:
+def _listed(names: set[str], most: int = 6) -> str:
     rest = f"; and {len(names) - most} more" if len(names) > most else ""
     return "; ".join(sorted(names)[:most]) + rest

@@ -81,19 +81,19 @@ def _figures(comparison: Comparison, task: str, labels: list[str]) -> Iterator[t
     title = _wrapped(task, 70)
     if len(groups) < len(members):
         title += f": the best {len(groups)} of {len(members)} groups"
-    # A group keeps its look from task to task, as long as there are enough colours.
-    looks = [labels.index(group.label) for group in groups]
+    # A group keeps its style from task to task, as long as there are enough colours.
+    styles = [labels.index(group.label) for group in groups]
     if len(labels) > len(_COLOURS):
-        looks = list(range(len(groups)))
+        styles = list(range(len(groups)))
     question = comparison.question
     if task in comparison.curves:
         for axis, name in (("steps", "environment steps"), ("seconds", "wall time (s)")):
             figure = Figure(figsize=(5.6, 3.5 + 0.2 * len(groups)), layout="constrained")
             axes = figure.subplots()
             lines = []
-            for group, look in zip(groups, looks, strict=True):
+            for group, style in zip(groups, styles, strict=True):
                 grid, centre, low, high = band(comparison.curves[task][group.label], axis)
-                colour, dashes = _COLOURS[look], _DASHES[look % len(_DASHES)]
+                colour, dashes = _COLOURS[style], _DASHES[style % len(_DASHES)]
                 marker = "o" if len(grid) == 1 else ""
                 lines += axes.plot(grid, centre, color=colour, linestyle=dashes, marker=marker)
                 axes.fill_between(grid, low, high, color=colour, alpha=0.15, linewidth=0)
@@ -107,14 +107,14 @@ def _figures(comparison: Comparison, task: str, labels: list[str]) -> Iterator[t
             yield axis, figure
     figure = Figure(figsize=(8, 1.2 + 0.45 * len(groups)), layout="constrained")
     axes = figure.subplots()
-    _draw_scores(axes, groups, looks)
+    _draw_scores(axes, groups, styles)
     axes.set(title=title, xlabel=f"{question.score} {question.metric} (IQM and interval)")
     yield "scores", figure
 
 
-def _draw_scores(axes: Axes, groups: list[Group], looks: list[int]) -> None:
-    for row, (group, look) in enumerate(zip(groups, looks, strict=True)):
-        colour, iqm = _COLOURS[look], group.iqm
+def _draw_scores(axes: Axes, groups: list[Group], styles: list[int]) -> None:
+    for row, (group, style) in enumerate(zip(groups, styles, strict=True)):
+        colour, iqm = _COLOURS[style], group.iqm
         if iqm.low is not None and iqm.high is not None:
             axes.barh(row, iqm.high - iqm.low, 0.5, left=iqm.low, color=colour, alpha=0.3)
         axes.plot(np.array([iqm.value] * 2), [row - 0.3, row + 0.3], color=colour, linewidth=2)
@@ -139,8 +139,8 @@ def pareto_figure(front: Front) -> Figure:
             colour, shape = _COLOURS[index % len(_COLOURS)], _SHAPES[index % len(_SHAPES)]
             runs = np.array([run["values"] for run in point.runs])
             axes.plot(runs[:, x], runs[:, y], ".", color=colour, markersize=3, alpha=0.6)
-            look = {"color": colour, "markerfacecolor": colour if point.is_on_front else "none"}
-            marks += axes.plot(point.values[x], point.values[y], shape, markersize=8, **look)
+            style = {"color": colour, "markerfacecolor": colour if point.is_on_front else "none"}
+            marks += axes.plot(point.values[x], point.values[y], shape, markersize=8, **style)
         if len(front.objectives) == 2:
             edge = np.array(sorted(point.values for point in front.points if point.is_on_front))
             axes.plot(*edge.T, color="grey", linewidth=0.8, linestyle=":", zorder=0)

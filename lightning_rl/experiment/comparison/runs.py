@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lightning_rl.errors import InputError, suggestion
-from lightning_rl.experiment.comparison.settings import settled
+from lightning_rl.experiment.comparison.settings import effective_params
 from lightning_rl.tracking import record, store
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def _own_curve(client: MlflowClient, run: Run, metric: str) -> Curve:
     return Curve(
         run_id=run.info.run_id,
         name=run.info.run_name,
-        params=settled(run.data.params, run.data.tags),
+        params=effective_params(run.data.params, run.data.tags),
         steps=steps[keep],
         seconds=np.maximum.accumulate(elapsed[keep].clip(min=0)) / 1000,
         values=values[keep],

@@ -23,7 +23,7 @@ _TASK = (
 )
 
 
-def settled(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:
+def effective_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:
     """With what `auto` came to, and in the same words whichever release recorded the run."""
     now = record.current_params(params, tags)
     for key in (OBSERVATIONS, REWARDS):

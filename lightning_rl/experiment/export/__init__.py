@@ -8,7 +8,7 @@ from typing import Any
 from lightning_rl.errors import InputError, RunError, require_extra, suggestion
 
 # The modules that each format needs. Its writer is this package's module `to_<format>`, with
-# `check_target(path)` and `write(policy, stored_config, path)`, which returns more JSON fields.
+# `check_target(path)` and `write(policy, path)`, which returns more JSON fields.
 FORMATS = {
     "onnx": ("onnx", "onnxscript"),
     "nir": ("nir",),
@@ -48,6 +48,6 @@ def export(
     if getattr(policy, "drives_a_fleet", False):
         raise InputError("a pico policy cannot be exported; run it with solve or lightning_rl.load")
     try:
-        return {"format": format, "path": str(path), **writer.write(policy, saved.config, path)}
+        return {"format": format, "path": str(path), **writer.write(policy, path)}
     except OSError as error:
         raise RunError(f"cannot write {path}: {error.strerror or error}") from None

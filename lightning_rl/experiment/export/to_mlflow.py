@@ -24,11 +24,11 @@ def check_target(path: Path) -> None:
     check_output(path / "MLmodel")
 
 
-def write(policy: Policy, config: dict[str, Any], path: Path) -> dict[str, Any]:
+def write(policy: Policy, path: Path) -> dict[str, Any]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
         graph, model = Path(scratch, "policy.onnx"), Path(scratch, "model")
-        ports = to_onnx.write(policy, config, graph)
+        ports = to_onnx.write(policy, graph)
         example = {x["name"]: np.zeros((1, *x["shape"]), x["dtype"]) for x in ports["inputs"]}
         mlflow.pyfunc.save_model(
             model,

@@ -30,7 +30,7 @@ def check_target(path: Path) -> None:
 
 
 @torch.no_grad()
-def write(policy: Policy, stored_config: dict[str, Any], path: Path) -> dict[str, Any]:
+def write(policy: Policy, path: Path) -> dict[str, Any]:
     actor = SpikingActor.of(policy, "export to nir")
     _check_expressible(actor)
     metadata = {"dt": DT, **_about_inputs(actor), **_about_outputs(policy)}

@@ -22,7 +22,7 @@ def check_target(path: Path) -> None:
     check_output(path, ".onnx")
 
 
-def write(policy: Policy, config: dict[str, Any], path: Path) -> dict[str, Any]:
+def write(policy: Policy, path: Path) -> dict[str, Any]:
     module = StandalonePolicy(policy).eval()
     program = _convert(module)
     program.model.producer_name, program.model.producer_version = "lightning_rl", __version__

@@ -27,5 +27,5 @@ class Gpus:
         self._taken[run] = sorted(self._names, key=load.__getitem__)[:count]
         return {"CUDA_VISIBLE_DEVICES": ",".join(self._taken[run])}
 
-    def give_back(self, run: str) -> None:
+    def release(self, run: str) -> None:
         self._taken.pop(run, None)

@@ -14,7 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.experiment.sweeping.workers import answer_of, handling, write_to
+from lightning_rl.experiment.sweeping.workers import (
+    on_stop_signals,
+    redirect_output,
+    result_or_error,
+)
 from lightning_rl.files import replacing
 from lightning_rl.training import slurm
 
@@ -68,7 +72,7 @@ class SlurmJobs:
         self._unsubmitted: dict[str, tuple[Callable[[], Any], Path]] = {}
         self._watched: dict[str, str] = {}  # the key of each job's point, by job id
         self._states: dict[str, str] = {}
-        self._asked_at = -POLL_SECONDS
+        self._polled_at = -POLL_SECONDS
         self._earlier = jobs_in_queue(folder)
         self._executor = submitit.SlurmExecutor(folder / "slurm")
         self._executor.update_parameters(
@@ -85,7 +89,7 @@ class SlurmJobs:
     @contextmanager
     def supervised(self) -> Iterator[None]:
         """On a signal, cancel the jobs, which save. If this process fails or dies, they go on."""
-        with handling(self._stop):
+        with on_stop_signals(self._stop):
             yield
 
     def _stop(self, number: int, frame: object) -> None:
@@ -93,7 +97,7 @@ class SlurmJobs:
             raise KeyboardInterrupt
         self.signal = number
 
-    def take_up(self, key: str) -> bool:
+    def reattach(self, key: str) -> bool:
         """Watch the job that an earlier sweep submitted for this point, if it has not ended."""
         if job := self._earlier.pop(key, None):
             self._watched[job] = key
@@ -119,8 +123,8 @@ class SlurmJobs:
                     _call("scancel", *self._watched, *self._earlier.values())
             time.sleep(1)
             ending = {path.stem for path in self._folder.glob("slurm/*.answer")} & {*self._watched}
-            if self.signal or ending or time.monotonic() - self._asked_at > POLL_SECONDS:
-                self._ask()
+            if self.signal or ending or time.monotonic() - self._polled_at > POLL_SECONDS:
+                self._poll()
 
     def _submit(self) -> None:
         import submitit
@@ -136,8 +140,8 @@ class SlurmJobs:
                 raise InputError(f"sbatch refused the jobs: {str(error).strip()}") from None
             self._watched |= {job.job_id: key for job, key in zip(jobs, keys, strict=True)}
 
-    def _ask(self) -> None:
-        self._asked_at = time.monotonic()
+    def _poll(self) -> None:
+        self._polled_at = time.monotonic()
         try:
             states = _states(self._folder)
         except RunError as error:  # the jobs go on while the controller is away
@@ -193,8 +197,8 @@ def _call(*command: str) -> str:
 def _work(key: str, function: Callable[[], Any], log: Path) -> None:
     """The job. `key` is here for `jobs_in_queue` to read."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # which submitit ignores
-    write_to(log)
-    answer = answer_of(function)
+    redirect_output(log)
+    answer = result_or_error(function)
     # A job that was stopped may be requeued, and have another answer.
     is_stopped = getattr(answer, "status", None) == "stopped"
     name = f"{slurm.job_id()}.{'stopped' if is_stopped else 'answer'}"

@@ -47,9 +47,9 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _defining(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def _identifying(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return {
-        key: _defining(value, f"{prefix}{key}.") if isinstance(value, dict) else value
+        key: _identifying(value, f"{prefix}{key}.") if isinstance(value, dict) else value
         for key, value in values.items()
         if (name := f"{prefix}{key}") not in _NOT_PART_OF_A_POINT
         and not (name in LATER_KEYS and value == LATER_KEYS[name])
@@ -58,7 +58,7 @@ def _defining(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _key(stored: dict[str, Any], observations: bool = False, rewards: bool = False) -> str:
     """An `auto` that turns nothing on is the same experiment as `false`."""
-    values = _defining(stored)
+    values = _identifying(stored)
     network, algorithm = values["network"], values["algorithm"]
     if network["normalize_observations"] == "auto" and not observations:
         network["normalize_observations"] = False

@@ -85,7 +85,7 @@ class Runner:
             self._end(self.points[key], outcome)
 
     def _start(self, point: Point) -> None:
-        if self._workers.take_up(point.key):
+        if self._workers.reattach(point.key):
             self._progress.say(f"already submitted {point.name}")
             return
         try:

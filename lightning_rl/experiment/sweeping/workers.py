@@ -55,7 +55,7 @@ class Workers:
     @contextmanager
     def supervised(self) -> Iterator[None]:
         """Pass signals on to the workers, and leave none of them behind."""
-        with handling(self._stop):
+        with on_stop_signals(self._stop):
             try:
                 yield
             finally:
@@ -65,10 +65,10 @@ class Workers:
                     _reap(process)
 
     def _stop(self, number: int, frame: object) -> None:
-        insisting = self.signal == number == signal.SIGINT
+        is_second_interrupt = self.signal == number == signal.SIGINT
         self.signal = self.signal or number
         for _, process in list(self._running.values()):
-            if insisting:
+            if is_second_interrupt:
                 process.kill()
             else:
                 process.terminate()
@@ -80,7 +80,7 @@ class Workers:
             raise answer
         return answer
 
-    def take_up(self, job: str) -> bool:
+    def reattach(self, job: str) -> bool:
         """Whether an earlier sweep's process is still at this job. These end with their sweep."""
         return False
 
@@ -97,7 +97,7 @@ class Workers:
         ready = connection.wait([*self._running, *ends])[0]
         receiver = ends.get(ready, ready)
         job, process = self._running.pop(receiver)
-        self._gpus.give_back(job)
+        self._gpus.release(job)
         return job, _receive(receiver, process)
 
     def _spawn(
@@ -113,7 +113,7 @@ class Workers:
 
 
 @contextmanager
-def handling(stop: Callable[[int, object], None]) -> Iterator[None]:
+def on_stop_signals(stop: Callable[[int, object], None]) -> Iterator[None]:
     """Have `stop` called on each signal that stops a sweep."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = [signal.SIGINT, signal.SIGTERM, *slurm.requeue_signals()] if is_main else []
@@ -162,19 +162,19 @@ def _work(
     with ExitStack() as stack:
         if log is not None:
             stack.enter_context(busy_lock(log))
-            write_to(log)
-        answer = answer_of(function)
+            redirect_output(log)
+        answer = result_or_error(function)
     with suppress(OSError):
         sender.send(answer)
 
 
-def write_to(log: Path) -> None:
+def redirect_output(log: Path) -> None:
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
 
 
-def answer_of(function: Callable[[], Any]) -> Any:
+def result_or_error(function: Callable[[], Any]) -> Any:
     """What `function` returns, or else an exception that another process can unpickle."""
     try:
         return function()

@@ -181,7 +181,7 @@ def test_runs_at_one_time_get_a_gpu_each(sweep, monkeypatch):
 def test_a_run_takes_the_gpus_that_are_least_busy():
     gpus = Gpus(["0", "1", "2", "3"])
     taken = [gpus.take(run, count) for run, count in (("a", 2), ("b", 1), ("c", 1))]
-    gpus.give_back("b")
+    gpus.release("b")
     taken += [gpus.take("d", 1), gpus.take("e", 1)]
     assert [x["CUDA_VISIBLE_DEVICES"] for x in taken] == ["0,1", "2", "3", "2", "0"]
     assert gpus.take("picks its own", 0) == {}

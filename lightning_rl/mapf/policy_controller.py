@@ -1,4 +1,4 @@
-"""A trained policy at the wheel, with or without the shield."""
+"""Acting by a trained policy, with or without the shield."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import torch
 
 from lightning_rl.mapf.network import Heads, Memory
 from lightning_rl.mapf.pibt import pibt_actions, waiting_order
-from lightning_rl.mapf.play import Driver
+from lightning_rl.mapf.play import Controller
 from lightning_rl.mapf.policy import PicoPolicy
 from lightning_rl.mapf.world import World
 
@@ -16,7 +16,7 @@ from lightning_rl.mapf.world import World
 LIFELONG_TEMPERATURE = 0.25
 
 
-class Pilot(Driver):
+class PolicyController(Controller):
     """Ranks each agent's actions by the policy, sampling unless `greedy`, and takes the first.
 
     The `shield` (Veerapaneni et al., 2024) hands the rankings to PIBT instead, so none collides.
@@ -36,7 +36,7 @@ class Pilot(Driver):
         self._greedy = greedy
         self._ids = np.arange(len(streams))
         self._memory: Memory | None = None
-        self._steps, self._valid, self._judged, self._right = np.zeros((4, len(streams)))
+        self._steps, self._valid, self._predictions, self._correct = np.zeros((4, len(streams)))
 
     def act(self, world: World, ids: np.ndarray) -> np.ndarray:
         memory = self._memory or self._policy.net.initial_memory(*world.cells.shape)
@@ -44,7 +44,7 @@ class Pilot(Driver):
             running = torch.as_tensor(np.isin(self._ids, ids), device=self._policy.device)
             memory = Memory(*(part[running] for part in memory))
         observation = world.observe(self.sight)
-        heads, self._memory = self._policy.look(observation, memory)
+        heads, self._memory = self._policy.run_network(observation, memory)
         self._ids, self._expects_to_block = ids, (heads.blocking > 0).cpu().numpy()
         unmasked = heads.unmasked.float().softmax(-1).cpu().numpy()
         self._valid[ids] += (unmasked * observation.valid).sum(-1).mean(-1)
@@ -63,13 +63,13 @@ class Pilot(Driver):
         """`[B, N]`: the order in which the shield lets the agents choose."""
         return waiting_order(world)
 
-    def see_blocking(self, blocked: np.ndarray, ids: np.ndarray) -> None:
-        self._right[ids] += (self._expects_to_block == (blocked > 0)).mean(-1)
-        self._judged[ids] += 1
+    def record_blocking(self, blocked: np.ndarray, ids: np.ndarray) -> None:
+        self._correct[ids] += (self._expects_to_block == (blocked > 0)).mean(-1)
+        self._predictions[ids] += 1
 
     def metrics(self, id_: int) -> dict[str, float]:
         shares = {
             "valid_action_rate": (self._valid[id_], self._steps[id_]),
-            "blocking_accuracy": (self._right[id_], self._judged[id_]),
+            "blocking_accuracy": (self._correct[id_], self._predictions[id_]),
         }
         return {name: float(total / steps) for name, (total, steps) in shares.items() if steps}
