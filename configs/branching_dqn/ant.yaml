@@ -1,5 +1,5 @@
 # Walk an ant forward, paid 5 x forward + survival + control (extra: mujoco).
-total_steps: 75_000
+total_steps: 100_000
 env:
   id: Ant-v5
   num_envs: 32
@@ -26,6 +26,6 @@ algorithm:
   target_every_steps: 1_600
   epsilon_steps: 20_000
 network: {hidden: [128, 128], layer_norm: true, normalize_observations: true}
-eval: {every_steps: 50_000, episodes: 8, max_episode_steps: 1000}
+eval: {every_steps: 25_000, episodes: 8, max_episode_steps: 1000}
 trainer:
   callbacks: [lightning_rl.training.paths.PathPlot]
