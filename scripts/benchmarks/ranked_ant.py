@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("--seeds", default="0", help="the first is plotted")
     parser.add_argument("--episodes", type=int, default=30)
     parser.add_argument("--plot", type=Path)
-    parser.add_argument("--folder", type=Path, default=Path("runs/ranked_ant"))
+    parser.add_argument("--folder", type=Path, default=Path("lightning_logs/ranked_ant"))
     args = parser.parse_args()
     print(HEADER)
     plotted: dict[str, list[Walk]] = {}
