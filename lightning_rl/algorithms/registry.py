@@ -12,6 +12,7 @@ _CLASSES = {
     "lexicographic_ppo": "lexicographic_ppo:LexicographicPPO",
     "pico": "pico:PICO",
     "ppo": "ppo:PPO",
+    "pqn": "pqn:PQN",
     "sac": "sac:SAC",
     "td3": "td3:TD3",
 }

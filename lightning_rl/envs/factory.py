@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
-from lightning_rl.envs import mario
+from lightning_rl.envs import mario, minatar
 from lightning_rl.envs.adapters.conventions import is_vector_env
 from lightning_rl.envs.atari import (
     PLAIN_EMULATOR,
@@ -37,7 +37,8 @@ _FAMILIES = (
     ("gymnasium.envs.box2d", "Box2D", "box2d"),
     ("gymnasium.envs.mujoco", "mujoco", "mujoco"),
 )
-_NEVER_SAMPLE = ("gymnasium.", "ale_py.", "lightning_rl.")  # their envs draw from no space
+# Their envs draw from no space.
+_NEVER_SAMPLE = ("gymnasium.", "ale_py.", "minatar.", "lightning_rl.")
 # Installed packages that register envs when imported, tried before an id is called unknown.
 _REGISTERING_PACKAGES = ("ale_py", "mo_gymnasium")
 
@@ -96,7 +97,8 @@ def _create(config: EnvConfig, source: Any, kwargs: dict[str, Any], limit: int |
     kwargs = {"max_episode_steps": limit, **kwargs}
     own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
     check_arguments(config, creator, {**source.kwargs, **own})
-    return gym.make(source.id, **{"disable_env_checker": True, **kwargs})
+    env = gym.make(source.id, **{"disable_env_checker": True, **kwargs})
+    return minatar.FreshStickyAction(env) if entry == minatar.ENTRY_POINT else env
 
 
 def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[..., Any]:
@@ -110,6 +112,8 @@ def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[...,
             return import_object(config.id)
     if name not in gym.registry and name.startswith("SuperMarioBros"):
         mario.register_mario(name)
+    if name not in gym.registry and name.startswith(minatar.NAMESPACE):
+        minatar.register_minatar(name)
     if name not in gym.registry and re.search(r"^ALE/|NoFrameskip-v\d$", name):
         require_extra("atari", "ale_py", name)
     for package in _REGISTERING_PACKAGES:

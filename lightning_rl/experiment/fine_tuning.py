@@ -22,6 +22,7 @@ _STARTED_AFRESH = (f"{_POLICY}span", "priorities.", "gate.", "variant.")
 # The options of a policy that shape its networks or how they act, and the settings behind each.
 _OPTIONS = {
     **{name: (name,) for name in ("tanh_mean", "dueling", "critics", "bins", "one_hot")},
+    "learn_scale": ("learn_scale",),
     **{name: ("variant", name) for name in ("prior_scale", "members")},
 }
 # The weights whose first value is a setting, and the settings that give or fix it.

@@ -39,6 +39,28 @@ def generalized_advantages(
     return torch.stack(advantages)
 
 
+def lambda_returns(
+    reward: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    trace_decay: float,
+) -> Tensor:
+    """`y[t] = r[t] + gamma * (lambda * y[t+1] + (1 - lambda) * next_value[t])`, `[time, env]`.
+
+    With the best action's value as `next_value`, this is Q(lambda) (Peng and Williams, 1996).
+    After a time limit, and in the last row, there is no `y[t+1]` and `next_value` stands in for it.
+    """
+    check_same_shape(reward, next_value, terminated, truncated)
+    discount = gamma * (~terminated).to(next_value.dtype)
+    trace = trace_decay * (~truncated).to(next_value.dtype)
+    returns = [td_target(reward[-1], discount[-1], next_value[-1])]
+    for t in reversed(range(len(reward) - 1)):
+        returns.append(td_target(reward[t], discount[t], next_value[t].lerp(returns[-1], trace[t])))
+    return torch.stack(returns[::-1])
+
+
 def episode_weights(counted: Tensor, per_episode: bool) -> Tensor:
     """How much each step of whole episodes, `[time, env]`, counts in a weighted mean.
 

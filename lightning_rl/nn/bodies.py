@@ -110,7 +110,7 @@ def with_readout(
 
 
 def check_has_no_memory(layers: Iterable[nn.Module], config: NetworkConfig) -> None:
-    """Replay draws single steps, and keeps no state to go with them."""
+    """Replay and shuffled minibatches hold single steps, and no state to go with them."""
     if Stack(layers).state_size or config.readout.kind == "leaky":
         part = "class_path" if config.class_path else "kind"
         if config.readout.kind == "leaky":
@@ -119,5 +119,5 @@ def check_has_no_memory(layers: Iterable[nn.Module], config: NetworkConfig) -> N
             part = "spiking.memory"
         key = f"network.{part}"
         raise SettingError(
-            key, f"{key} gives a network with a memory, which replay cannot train; use ppo"
+            key, f"{key} gives a network with a memory, which single steps cannot train; use ppo"
         )

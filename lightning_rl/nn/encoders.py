@@ -114,6 +114,8 @@ class ConvEncoder(nn.Module):
     read as one, with all their channels.
     """
 
+    layer_norm = False  # over each layer's outputs, with no weights of its own
+
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self.frames = shape[0] if len(shape) == 4 else 1
@@ -134,7 +136,7 @@ class ConvEncoder(nn.Module):
         self.linear = nn.Linear(flat_size, features)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.linear(self._convolve(images)).relu()
+        return self._normalize(self.linear(self._convolve(images))).relu()
 
     def _convolve(self, images: Tensor) -> Tensor:
         x = images.reshape(-1, *self.shape)
@@ -143,8 +145,11 @@ class ConvEncoder(nn.Module):
             x = x.unflatten(0, (-1, self.frames)).flatten(1, 2)
         x = x.contiguous(memory_format=torch.channels_last)  # the fast layout, on CPUs too
         for convolution in self.convolutions:
-            x = convolution(x).relu_()
+            x = self._normalize(convolution(x)).relu_()
         return x.flatten(1)
+
+    def _normalize(self, x: Tensor) -> Tensor:
+        return nn.functional.layer_norm(x, x.shape[1:]) if self.layer_norm else x
 
 
 class PartsEncoder(nn.Module):

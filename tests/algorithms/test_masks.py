@@ -108,7 +108,7 @@ def test_a_forced_action_has_no_entropy_and_teaches_the_actor_nothing(name):
     assert {key.split(".")[1] for key in differing(run.weights, run.initial)} == {"critic"}
 
 
-@every_case(lambda case: case.id in ("dqn-plain", "dqn-double"))
+@every_case(lambda case: case.id in ("dqn-plain", "dqn-double", "pqn"))
 def test_dqn_does_not_bootstrap_from_a_masked_action(case):
     run = train(on(case, Bait), algorithm={"gamma": 0.9}, total_steps=case.learning_steps)
     assert case.value(run.agent, [1.0]) == pytest.approx(1, abs=0.1)  # with no mask, towards 10

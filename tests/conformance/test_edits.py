@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import lightning_rl
-from lightning_rl.algorithms import A2C, DQN, PICO, PPO, SAC, LexicographicDQN
+from lightning_rl.algorithms import A2C, DQN, PICO, PPO, PQN, SAC, LexicographicDQN
 from lightning_rl.algorithms.dqn.variants import Plain
 from lightning_rl.core.off_policy.critics import QActorCritic
 from lightning_rl.functional import losses, returns
@@ -43,6 +43,10 @@ SOURCES = {
     ],
     DQN: [
         (Plain.loss, "return ", "return -"),
+        (QNetwork.features, "self.encoder(x)", "self.encoder(-x)"),
+    ],
+    PQN: [
+        (losses.value_loss, "return ", "return -"),
         (QNetwork.features, "self.encoder(x)", "self.encoder(-x)"),
     ],
     QActorCritic: [
@@ -117,10 +121,10 @@ def test_an_edit_to_a_spiking_neuron_is_not_lost_in_its_fused_kernel(monkeypatch
 
 def overriding(algorithm, part, **attributes):
     """A subclass that negates one part, and counts its calls unless it has opted in."""
-    is_q = issubclass(algorithm, DQN)
+    is_q = issubclass(algorithm, DQN | PQN)
     is_on_policy = issubclass(algorithm, PPO | A2C)
     name = {
-        "loss": "errors" if is_q else "loss",
+        "loss": "errors" if issubclass(algorithm, DQN) else "loss",
         "target": "targets" if is_q else "estimate" if is_on_policy else "critic_loss",
         "forward": "build",
     }[part]
@@ -155,7 +159,7 @@ def overriding(algorithm, part, **attributes):
 def test_an_override_changes_the_weights_and_is_captured_only_if_it_opts_in(case, part, capturable):
     config = case.with_class(overriding(case.algorithm, part, capturable=capturable), Drift)
     run = train(config)
-    is_outside_the_update = part == "target" and issubclass(case.algorithm, PPO | A2C)
+    is_outside_the_update = part == "target" and issubclass(case.algorithm, PPO | A2C | PQN)
     assert run.result.fast_path.startswith(
         "numpy" if capturable or is_outside_the_update else "eager"
     )

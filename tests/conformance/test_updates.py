@@ -137,7 +137,7 @@ def test_a_compiled_update_is_made_once_and_trains_and_reports_alike(case, trace
     compiled = train(case.on(Drift), algorithm={"compile": True})
     assert compiled.result.fast_path == "inductor"
     # The others have an update with diagnostics, or with TD3's actor, and one without.
-    assert len(traced) == (1 if case.id in ("a2c", "sac") else 2)
+    assert len(traced) == (1 if case.id in ("a2c", "pqn", "sac") else 2)
     torch.testing.assert_close(compiled.weights, eager.weights)
     assert compiled.reports[-1][1].keys() == eager.reports[-1][1].keys()
     for name, value in eager.reports[-1][1].items():

@@ -3,16 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_rl.core import scale
-from lightning_rl.core.algorithm import Algorithm
-from lightning_rl.core.firing import rate_penalty
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.single_steps import SingleSteps
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.data.replay import ReplayBatch, ReplayBuffer, observation_bytes
 from lightning_rl.data.replay.mirror import has_room
@@ -21,22 +20,18 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.policy import Policy
-from lightning_rl.nn.spiking.neurons import LIF, spiking_layers
 from lightning_rl.nn.uniform import UniformPolicy
 from lightning_rl.schema import to_plain
 
 
-class OffPolicy(Algorithm):
+class OffPolicy(SingleSteps):
     """Stores each rollout, then gives a subclass's `update` minibatches from all that is stored.
 
     Each rank has a buffer of its own, for its share of `buffer_size` and of `batch_size`.
     """
 
-    measures_rewards_when: ClassVar[tuple[Any, ...]] = ("auto", True)
-    can_remember = False
     settings: OffPolicySettings
     train_minibatch: Callable[..., Tensor]  # the part of `update` that is all tensors
-    _spiking_layers: tuple[LIF, ...] = ()
     buffers_on_device = 1  # this one and its like, which all ask for room before any takes it
 
     def check(self, ranks: Ranks) -> None:
@@ -98,9 +93,6 @@ class OffPolicy(Algorithm):
         self.local.keep("replay/meaning", _ReplaySettings(settings, self.env))
         spaces = self.interface.observation_space, self.interface.action_space
         self._warm_up = (UniformPolicy(*spaces, self.network),)  # in a tuple, so as not to be saved
-        self._spiking_layers = tuple(spiking_layers(self.policy))
-        for layer in self._spiking_layers:
-            layer.keeps_rates = True
 
     def discounts(self) -> float | Sequence[float]:
         """Gamma, or for a vector reward one for each objective."""
@@ -150,26 +142,12 @@ class OffPolicy(Algorithm):
         """Learn from one minibatch, and give its TD errors, `[batch]`, to set priorities by."""
         return self.captured(self.train_minibatch)(batch)
 
-    def gradient_step(self, loss: Tensor, *optimizers: Any, **limits: Any) -> None:
-        """If `loss` came through spiking layers, their firing rates are reported and penalised."""
-        if rates := [x.rates for x in self._spiking_layers if x.rates is not None]:
-            loss = loss + rate_penalty(torch.cat(rates), self.network.spiking, self.metrics)
-            for layer in self._spiking_layers:
-                layer.rates = None
-        super().gradient_step(loss, *optimizers, **limits)
-
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
         """Further fields, `[time, env, ...]`, to store with each transition."""
         return {}
 
     def _as_stored(self, rollout: Rollout) -> Rollout:
-        settings, reward, extras = self.settings, rollout.reward, self.extras(rollout)
-        if settings.reward_clip is not None:
-            reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
-        if settings.normalize_rewards:
-            reward = self.normalization.standardize(reward, rollout, settings.gamma)
-        if settings.reward_scale != 1:
-            reward = reward * settings.reward_scale
+        reward, extras = self.training_rewards(rollout), self.extras(rollout)
         if reward is rollout.reward and not extras:
             return rollout
         return dataclasses.replace(rollout, reward=reward, extras=rollout.extras | extras)

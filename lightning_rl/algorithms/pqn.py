@@ -1,0 +1,173 @@
+"""Parallelised Q-networks (Gallici et al., 2024): Q-learning with no replay and no target."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from lightning_rl.core import scale
+from lightning_rl.core.on_policy.batch import Batch
+from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.schedules import Schedule
+from lightning_rl.core.single_steps import SingleSteps
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.functional.chunks import in_chunks
+from lightning_rl.functional.losses import value_loss
+from lightning_rl.functional.q_learning import action_value, best_value
+from lightning_rl.functional.returns import lambda_returns
+from lightning_rl.nn.modes import evaluating
+from lightning_rl.nn.normalized_q import NormalizedQPolicy
+from lightning_rl.nn.optimizers import Adam
+from lightning_rl.schema import Fraction, Positive, PositiveInt
+
+
+@dataclass(frozen=True, kw_only=True)
+class PQNSettings:
+    gamma: Fraction = 0.99
+    q_lambda: Fraction = 0.95
+    learn_scale: bool = True  # of all values; the paper sets reward_scale by hand instead
+
+    rollout_steps: PositiveInt = 64
+    epochs: PositiveInt = 4
+    batch_size: PositiveInt | None = 256  # None: the whole rollout
+
+    lr: Positive = 2e-3
+    lr_schedule: Schedule = "linear"
+    max_grad_norm: Positive | None = 10.0
+
+    epsilon_start: Fraction = 1.0
+    epsilon_end: Fraction = 0.2
+    epsilon_fraction: Fraction = 0.2  # of the run, over which epsilon falls
+
+    normalize_rewards: bool | Literal["auto"] = "auto"
+    reward_scale: Positive = 1.0
+    reward_clip: Positive | None = None
+
+    compile: bool = False
+
+
+class PQN(SingleSteps):
+    """Fits a layer-normalised Q to the lambda-returns of each rollout, and then drops it."""
+
+    Settings: ClassVar[type] = PQNSettings
+    defaults: ClassVar[dict[str, Any]] = {
+        "network": {"activation": "relu", "layer_norm": True},
+        "env": {"num_envs": 16},
+    }
+    settings: PQNSettings
+    policy: NormalizedQPolicy
+
+    def build(self) -> None:
+        spaces = self.interface.observation_space, self.interface.action_space
+        epsilon, learn_scale = self.settings.epsilon_end, self.settings.learn_scale
+        self.policy = NormalizedQPolicy(
+            *spaces, self.network, epsilon=epsilon, learn_scale=learn_scale
+        )
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        weights = [p for p in self.policy.parameters() if p.requires_grad]
+        return Adam(weights + self.added_parameters(weights), self.settings.lr)
+
+    def start(self) -> None:
+        super().start()
+        self._order = self.local.generator("minibatches")
+
+    def epsilon(self) -> float:
+        """The chance of a random action in the next rollout."""
+        settings = self.settings
+        steps = settings.epsilon_fraction * self.total_steps
+        done = min(self.env_steps / steps, 1) if steps else 1
+        return settings.epsilon_start + done * (settings.epsilon_end - settings.epsilon_start)
+
+    def collect(self) -> Rollout:
+        self.policy.epsilon = self.epsilon()
+        return super().collect()
+
+    def training_step(self, rollout: Rollout) -> None:
+        self.follow_lr_schedule(self.settings.lr_schedule)
+        if self.rollout_size:  # or every env only reset, and momentum would move the weights
+            self.update(self._batch(rollout, self.targets(rollout)))
+        self.metrics.add("schedule/epsilon", self.policy.epsilon)
+        self.metrics.add("schedule/lr", self.optimization.optimizers[0].param_groups[0]["lr"])
+        self.update_normalizer(rollout)
+
+    @torch.no_grad()
+    def targets(self, rollout: Rollout) -> Tensor:
+        """Q(lambda) returns, `[time, env]`, by the network as it was when it acted."""
+        shown = rollout.next_observation, rollout.next_action_mask
+        with evaluating(self.policy):
+            best = in_chunks(self._best_value, *(x.flatten(0, 1) for x in shown if x is not None))
+        return lambda_returns(
+            self.training_rewards(rollout),
+            best.view_as(rollout.reward),
+            rollout.terminated,
+            rollout.truncated,
+            self.settings.gamma,
+            self.settings.q_lambda,
+        )
+
+    def _best_value(self, observation: Tensor, mask: Tensor | None = None) -> Tensor:
+        return best_value(self.policy.values(observation)[0], self.policy.allowed(mask))
+
+    def update(self, batch: Batch) -> None:
+        """Several epochs of minibatch steps towards those fixed targets."""
+        count = self._minibatches(self.fewest_steps_per_rollout())
+        train_minibatch = self.captured(self.train_minibatch)
+        for _ in range(self.settings.epochs):
+            dealt = batch.shuffled(self._order).balanced(count, self.ranks, False)
+            for minibatch in dealt.split(count):
+                train_minibatch(minibatch)
+
+    def train_minibatch(self, batch: Batch) -> None:
+        self.gradient_step(self.loss(batch), max_norm=self.settings.max_grad_norm)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """`(y - Q(s, a))^2 / 2`."""
+        value = action_value(self.policy.values(batch.observation)[0], batch.action)
+        loss = batch.mean(value_loss(value, batch.target)) / 2
+        self.metrics.add("loss/q", loss)
+        self.metrics.add("value/q_mean", batch.mean(value.detach()))
+        return loss
+
+    def extras(self, rollout: Rollout) -> dict[str, Tensor]:
+        """Further fields, `[time, env, ...]`, for `batch.extras`, beside the rollout's own."""
+        return {}
+
+    def _batch(self, rollout: Rollout, target: Tensor) -> Batch:
+        """Single steps; one that only reset an env has no weight."""
+        unused = torch.zeros_like(target)
+        batch = Batch(
+            observation=rollout.observation,
+            action=rollout.action,
+            action_mask=rollout.action_mask,
+            state=rollout.state,
+            starts=rollout.starts,
+            value=unused,
+            advantage=unused,
+            target=target,
+            weight=torch.ones_like(target) if rollout.valid is None else rollout.valid.to(target),
+            extras=rollout.extras | self.extras(rollout),
+        )
+        return batch.map(lambda x, axis: x.flatten(0, 1))
+
+    def _minibatches(self, steps: int) -> int:
+        return math.ceil(steps / (self.settings.batch_size or steps))
+
+    def evaluate(self) -> dict[str, float]:
+        self.policy.epsilon = self.settings.epsilon_end  # as the saved policy will have it
+        return super().evaluate()
+
+    def check(self, ranks: Ranks) -> None:
+        super().check(ranks)
+        if self.settings.batch_size is not None:
+            ranks.share("algorithm.batch_size", self.settings.batch_size)
+
+    def scale_warnings(self, rollout: int) -> Iterator[str]:
+        yield from super().scale_warnings(rollout)
+        key = "lower algorithm.rollout_steps"
+        updates = self.settings.epochs * self._minibatches(rollout)
+        yield from scale.about_updates(self.total_steps, rollout, updates, key)
+        yield from scale.about_minibatches(self.settings.batch_size, rollout)

@@ -1,0 +1,52 @@
+"""The policy that PQN trains."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from lightning_rl.errors import InputError
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.encoders import ConvEncoder
+from lightning_rl.nn.precision import full_precision
+from lightning_rl.nn.q_policy import QPolicy
+
+_SCALE_RATE = 10  # how many times faster than a weight the log of the scale is learned
+
+
+class NormalizedQPolicy(QPolicy):
+    """A `QPolicy` in which `network.layer_norm` covers the layers of an image encoder too.
+
+    Normalised features have a fixed size, so values near 100 would use them all up on the mean.
+    With `learn_scale`, one learned factor gives all values their size instead.
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        network: NetworkConfig,
+        *,
+        learn_scale: bool = False,
+        **options: Any,
+    ) -> None:
+        options["learn_scale"] = learn_scale
+        super().__init__(observation_space, action_space, network, **options)
+        self.log_scale = nn.Parameter(torch.zeros(())) if learn_scale else None
+        for module in self.q.encoder.modules():
+            if isinstance(module, ConvEncoder):
+                module.layer_norm = network.layer_norm
+
+    def values(self, observation: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        values = super().values(observation, generator)
+        if self.log_scale is None:
+            return values
+        return values * (_SCALE_RATE * full_precision(self.log_scale)).exp()
+
+    def action_choices(self) -> tuple[int, ...]:
+        if self.actions.choices is None:
+            raise InputError(
+                f"pqn needs discrete actions, not {self.actions.space}; use ppo or sac"
+            )
+        return self.actions.choices
