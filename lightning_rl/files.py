@@ -1,5 +1,6 @@
-"""Writing files so that nobody ever sees half of one."""
+"""Reading users' text, and writing files so that nobody ever sees half of one."""
 
+import json
 import os
 import shutil
 import uuid
@@ -11,6 +12,11 @@ from lightning_rl.errors import InputError
 
 VIDEO_SUFFIXES = (".gif", ".mp4")
 _SCRATCH = ".partial-"
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """The text of a file in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    return data.decode(json.detect_encoding(data), errors)
 
 
 @contextmanager

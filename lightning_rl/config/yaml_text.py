@@ -4,7 +4,6 @@ YAML loaders decide a value's type from its spelling alone, which turns `010` in
 90 and the run name `1.10` into 1.1. Here that waits until the type of the setting is known.
 """
 
-import codecs
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ import yaml
 
 from lightning_rl.config.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES
 from lightning_rl.errors import InputError
+from lightning_rl.files import decode
 from lightning_rl.schema.convert import join
 from lightning_rl.schema.scalars import Mismatch, Unquoted, infer
 
@@ -23,12 +23,6 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
 # Text pasted from a web page has these in its indentation and after its colons.
 _NO_BREAK_SPACE = re.compile(r"^[ -]*(?:[\w.]+: *)?\xa0", re.MULTILINE)
-_BYTE_ORDER_MARKS = {  # UTF-32's little-endian mark begins with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def read_file(file: Path) -> dict[str, Any]:
@@ -40,7 +34,11 @@ def read_file(file: Path) -> dict[str, Any]:
         raise InputError(f"cannot be read ({error.strerror})") from None
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"a config file may be at most {MAX_FILE_BYTES // 1024} KiB")
-    values = load(_decode(data))
+    try:
+        values = load(decode(data))
+    except UnicodeDecodeError as error:
+        line, encoding = data.count(b"\n", 0, error.start) + 1, error.encoding.upper()
+        raise InputError(f"line {line} is not {encoding} text; save it as UTF-8") from None
     if values is None:
         raise InputError("the file is empty")
     if not isinstance(values, dict):
@@ -71,17 +69,6 @@ def unquoted(text: str) -> Unquoted | None:
 def to_yaml(stored: Mapping[str, Any]) -> str:
     """A stored config as the text of a config file that gives the same config."""
     return yaml.dump(dict(stored), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-
-
-def _decode(data: bytes) -> str:
-    encoding = next((e for mark, e in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} is not {encoding.upper()} text; save it as UTF-8") from None
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> str:

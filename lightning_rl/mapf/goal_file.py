@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from lightning_rl.errors import InputError
+from lightning_rl.files import decode
 from lightning_rl.mapf.instance import Instance
 from lightning_rl.mapf.lifelong import checked_lifelong
 
@@ -11,8 +12,7 @@ from lightning_rl.mapf.lifelong import checked_lifelong
 def with_goal_file(instance: Instance, path: Path) -> Instance:
     """The instance with the file's first lists as its goals. A saved plan's `goals` will do."""
     try:
-        data = path.expanduser().read_bytes()
-        lists = json.loads(data.decode(json.detect_encoding(data)).strip() or "[]")
+        lists = json.loads(decode(path.expanduser().read_bytes()).strip() or "[]")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

@@ -1,12 +1,12 @@
 """The Moving AI Lab's benchmark files (Sturtevant, 2012; Stern et al., 2019)."""
 
-import codecs
 import re
 from pathlib import Path
 
 import numpy as np
 
 from lightning_rl.errors import InputError
+from lightning_rl.files import decode
 from lightning_rl.mapf.instance import (
     AgentError,
     Instance,
@@ -52,8 +52,7 @@ class _Lines:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         if len(data) > _LARGEST_FILE:
             raise InputError(f"{path} is over the size limit of {_LARGEST_FILE // 10**6} MB")
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+        text = decode(data, errors="replace")  # a map's name in another encoding does no harm
         numbered = enumerate(re.split(r"\r*\n|\r", text.rstrip("\x1a")), start=1)
         self.lines = [(number, line.strip()) for number, line in numbered if line.strip()]
         if not self.lines:
