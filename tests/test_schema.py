@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import Field
 
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.plugins import Plugin
@@ -143,6 +144,16 @@ def test_a_bad_value_is_refused_with_its_key_and_the_cause(values, key, message)
         parse(Example, values, "s")
     assert error.value.key == f"s.{key}"
     assert message in str(error.value)
+
+
+def test_pydantics_own_constraints_hold():
+    @dataclass
+    class Own:
+        width: Annotated[int, Field(multiple_of=8)] = 8
+
+    assert parse(Own, {"width": Unquoted("1e3")}).width == 1000
+    with pytest.raises(SettingError, match=r"width must be .*, not 12; .* a multiple of 8"):
+        parse(Own, {"width": 12})
 
 
 def test_nothing_means_the_defaults():

@@ -28,9 +28,9 @@ def read_value(text: str) -> Any:
     )
 
 
-def split_key(key: str) -> list[str]:
+def split_key(key: str) -> tuple[str, ...]:
     """The parts of `a.b.0` or `a.b[0]`."""
     parts = re.sub(r"\[(\w+)\]", r".\1", key).split(".")
     if not all(parts):
         raise InputError(f"'{key}' is not a key; write one like algorithm.lr")
-    return parts
+    return tuple(parts)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from types import NoneType
 from typing import TYPE_CHECKING, Any, get_args
 
-from lightning_rl.config.interpolation import Inliner, evaluate, storable
-from lightning_rl.config.merging import SECTIONS, Layers
+from lightning_rl.config.interpolation import Interpolation
+from lightning_rl.config.merging import SECTIONS, Layers, transform
 from lightning_rl.config.other_names import our_key
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.plugins import import_object
@@ -91,16 +91,14 @@ def _resolve(layers: Layers) -> Config:
     choice, algorithm_class = _choose_algorithm(layers)
     classes = {"algorithm": algorithm_class.Settings} | classes
 
-    complete = Layers()
-    complete.add("", {"trainer": _TRAINER_DEFAULTS})
-    complete.add("", getattr(algorithm_class, "defaults", {}))
+    complete = Layers({"trainer": _TRAINER_DEFAULTS}, getattr(algorithm_class, "defaults", {}))
     can_remember = getattr(algorithm_class, "can_remember", True)
     if spiking := spiking_defaults(layers.values.get("network", {}), can_remember):
         complete.add("", {"network": {"spiking": spiking}})
     complete.add("", layers.values)
     defaults = field_values(_TopLevel()) | {key: _defaults(cls) for key, cls in classes.items()}
-    inlined = Inliner(complete.values, defaults).inline(complete.values)
-    values = evaluate(inlined)
+    interpolation = Interpolation(complete.values, defaults)
+    values = transform(interpolation.result)
     for key in ("name", "class_path"):
         values["algorithm"].pop(key, None)
 
@@ -112,7 +110,7 @@ def _resolve(layers: Layers) -> Config:
     settings = field_values(parse(_TopLevel, values)) | sections
     plain = to_plain(settings)
     plain["algorithm"] = to_plain(choice) | plain["algorithm"]
-    stored = storable(plain, inlined)
+    stored = interpolation.storable(plain, interpolation.result)
     return Config(**settings, algorithm_class=algorithm_class, stored=stored, layers=layers)
 
 
@@ -128,9 +126,9 @@ def _choose_algorithm(layers: Layers) -> tuple[dict[str, str], Any]:
         raise InputError(f"{files}: {problem}" if files else problem)
     if len(given) > 1:
         raise SettingError("algorithm", "give algorithm.name or algorithm.class_path, not both")
-    path, key = ("algorithm", given[0]), f"algorithm.{given[0]}"
-    inlined = Inliner(layers.values, {}).inline(section[given[0]], path)
-    name = convert(str, evaluate(inlined, path), key)
+    key = f"algorithm.{given[0]}"
+    chosen = Interpolation({"algorithm": {given[0]: section[given[0]]}}, layers.values).result
+    name = convert(str, chosen["algorithm"][given[0]], key)
     try:
         if given == ["name"]:
             return {"name": name.lower()}, find_algorithm(name.lower())

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from lightning_rl.config.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES
+from lightning_rl.config.limits import MAX_DEPTH, MAX_FILE_BYTES
 from lightning_rl.errors import InputError
 from lightning_rl.files import decode
 from lightning_rl.schema.convert import join
@@ -86,12 +86,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> str:
 
 
 class _Builder:
-    """Builds values from parser events, so that a limit stops the parser where it is crossed."""
+    """Builds values from parser events. An alias shares its anchor's value, so costs nothing."""
 
     def __init__(self, events: Iterator[Any]) -> None:
         self.events = events
-        self.anchors: dict[str, tuple[Any, int]] = {}
-        self.count = 0
+        self.anchors: dict[str, Any] = {}
 
     def documents(self) -> list[Any]:
         starts = (event for event in self.events if isinstance(event, yaml.NodeEvent))
@@ -99,14 +98,10 @@ class _Builder:
         return [value for value in values if value is not None]
 
     def value(self, event: Any, key: str, depth: int) -> Any:
-        before = self.count
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise _at(event, f"*{event.anchor} does not follow a complete &{event.anchor}")
-            value, size = self.anchors[event.anchor]
-            self.add(event, size)
-            return value
-        self.add(event, 1)
+            return self.anchors[event.anchor]
         if depth > MAX_DEPTH:
             raise _at(event, f"a config may be nested at most {MAX_DEPTH} deep")
         tag = (event.tag or "").removeprefix(_STANDARD_TAG)
@@ -114,14 +109,14 @@ class _Builder:
             raise _at(event, f"'{key}' has the tag '{tag}'; name Python code with class_path")
         if isinstance(event, yaml.ScalarEvent):
             is_text = tag == "str" if tag else bool(event.style)
-            value = event.value if is_text else unquoted(event.value)
+            value: Any = event.value if is_text else unquoted(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             items = enumerate(self.children())
             value = [self.value(item, join(key, i), depth + 1) for i, item in items]
         else:
             value = self.mapping(key, depth, inline=bool(event.flow_style))
         if event.anchor:
-            self.anchors[event.anchor] = value, self.count - before
+            self.anchors[event.anchor] = value
         return value
 
     def mapping(self, key: str, depth: int, inline: bool) -> dict[str, Any]:
@@ -147,11 +142,6 @@ class _Builder:
     def children(self) -> Iterator[Any]:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield event
-
-    def add(self, event: Any, size: int) -> None:
-        self.count += size
-        if self.count > MAX_VALUES:
-            raise _at(event, f"a config may hold at most {MAX_VALUES} values, aliases expanded")
 
 
 def _at(event: Any, problem: str) -> InputError:

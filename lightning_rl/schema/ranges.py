@@ -13,14 +13,6 @@ class Range:
     gt: float | None = None
     lt: float | None = None
 
-    def __contains__(self, number: float) -> bool:
-        return (
-            (self.ge is None or number >= self.ge)
-            and (self.gt is None or number > self.gt)
-            and (self.le is None or number <= self.le)
-            and (self.lt is None or number < self.lt)
-        )
-
     def __str__(self) -> str:
         bounds = {">=": self.ge, ">": self.gt, "<=": self.le, "<": self.lt}
         return " and ".join(f"{sign} {end}" for sign, end in bounds.items() if end is not None)

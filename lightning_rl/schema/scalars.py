@@ -1,4 +1,4 @@
-"""What a single value means, once the type of its setting is known."""
+"""How a single value may be spelt."""
 
 import math
 import numbers
@@ -9,14 +9,19 @@ from decimal import Decimal
 from typing import Any
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
-_INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _NUMBER = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?")
-_HEXADECIMAL = re.compile(r"0x[0-9a-fA-F]{1,32}")
+_INTEGER = re.compile(rf"[-+]?{_DIGITS}|0x[0-9a-fA-F]{{1,32}}")
 _LEADING_ZERO = re.compile(r"[-+]?0[0-9_]+")
 _COMMA_NUMBER = re.compile(r"[-+]?[0-9][0-9.]*(?:,[0-9][0-9.]*)+(?:[eE][-+]?[0-9]+)?")
-_NOT_FINITE = {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_LONGEST_NUMBER = 100
+_WORDS = {
+    **dict.fromkeys(["", "~", "null"]),
+    **dict.fromkeys(["true", "yes", "on"], True),
+    **dict.fromkeys(["false", "no", "off"], False),
+    ".inf": math.inf,
+    "+.inf": math.inf,
+    "-.inf": -math.inf,
+    ".nan": math.nan,
+}
 
 
 class Unquoted(str):
@@ -39,7 +44,7 @@ class Reference(str):
         return reference
 
 
-class Mismatch(Exception):
+class Mismatch(ValueError):
     """A value is not of the type asked for. The argument, if any, is advice for the message."""
 
 
@@ -49,72 +54,48 @@ def native(value: Any) -> Any:
     return value.item() if is_numpy_scalar else value
 
 
-def to_int(value: Any) -> int:
-    number = _exact_number(value)
-    if number != int(number):
+def infer(text: str) -> Any:
+    """The value of unquoted text where no type is declared, as in `env.kwargs`."""
+    if _LEADING_ZERO.fullmatch(text):
+        raise Mismatch("drop the leading zero, which some programs read as octal")
+    if _COMMA_NUMBER.fullmatch(text):
+        raise Mismatch("write decimals as 0.001, thousands as 1_000 and lists as [1, 2]")
+    is_number = _NUMBER.fullmatch(text)
+    if is_number and math.isinf(float(text)):
+        raise Mismatch("it must be finite")
+    if _INTEGER.fullmatch(text):
+        return int(text, 0)
+    if is_number:
+        return float(text)
+    return None if text == "None" else _WORDS.get(text.lower(), str(text))
+
+
+def to_number(value: Any) -> Decimal:
+    """Not yet rounded, so that a long seed keeps all its digits."""
+    number = infer(value.strip()) if isinstance(value, str) else value
+    if isinstance(number, bool) or not isinstance(number, numbers.Real):
         raise Mismatch
-    return int(number)
+    if not number <= 1e308 or number < -1e308:
+        raise Mismatch("it must be finite")
+    if isinstance(number, numbers.Integral):
+        return Decimal(int(number))
+    return Decimal(value if isinstance(value, str) and number else float(number))
 
 
-def to_float(value: Any) -> float:
-    return float(_exact_number(value))
+def to_choice(choices: tuple[Any, ...], value: Any) -> Any:
+    spelling = None if value is None else str(value).strip().lower()
+    return next((choice for choice in choices if str(choice).lower() == spelling), value)
 
 
-def to_bool(value: Any) -> bool:
-    spellings = _BOOLEANS | {"1": True, "0": False}
-    if not isinstance(value, int | str) or str(value).strip().lower() not in spellings:
-        raise Mismatch
-    return spellings[str(value).strip().lower()]
+def to_null(value: Any) -> Any:
+    return None if isinstance(value, Unquoted) and value.lower() in ("none", "null") else value
 
 
-def to_str(value: Any) -> str:
+def to_text(value: Any) -> str:
     if isinstance(value, Reference):
         return value
     if isinstance(value, str | os.PathLike) or type(value) is int:
         return str(value)
     if callable(value):
         return Reference.to(value)
-    raise Mismatch
-
-
-def infer(text: Unquoted) -> Any:
-    """The value of unquoted text where no type is declared, as in `env.kwargs`."""
-    word = text.lower()
-    if word in ("", "~", "null") or text == "None":
-        return None
-    if word in _BOOLEANS:  # as text, "no" would be true
-        return _BOOLEANS[word]
-    if word in _NOT_FINITE:
-        return _NOT_FINITE[word]
-    if _INTEGER.fullmatch(text) or _HEXADECIMAL.fullmatch(text):
-        return to_int(text)
-    if _NUMBER.fullmatch(text) or _COMMA_NUMBER.fullmatch(text):
-        return to_float(text)
-    return str(text)
-
-
-def _exact_number(value: Any) -> Any:
-    """A finite number, not yet rounded, so that a long seed keeps all its digits."""
-    if isinstance(value, str):
-        value = _read_number(value.strip())
-    elif isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise Mismatch
-    if value != value or not -1e308 <= value <= 1e308:
-        raise Mismatch("it must be finite")
-    return value
-
-
-def _read_number(text: str) -> Decimal | float:
-    if len(text) > _LONGEST_NUMBER:
-        raise Mismatch
-    if _LEADING_ZERO.fullmatch(text):
-        raise Mismatch("drop the leading zero, which some programs read as octal")
-    if _COMMA_NUMBER.fullmatch(text):
-        raise Mismatch("write decimals as 0.001, thousands as 1_000 and lists as [1, 2]")
-    if _HEXADECIMAL.fullmatch(text):
-        return int(text, 16)
-    if _NUMBER.fullmatch(text):
-        return Decimal(text) if 0 < abs(float(text)) < math.inf else float(text)
-    if text.lower() in _NOT_FINITE:
-        return _NOT_FINITE[text.lower()]
     raise Mismatch

@@ -131,6 +131,25 @@ def test_secrets_stay_out_of_the_stored_config(from_text, monkeypatch):
     assert from_text(to_yaml(config.stored)) == config
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "${oc.select:env.kwargs.login.token}",
+        "${oc.select:env.kwargs.login}",
+        "${oc.dict.values:env.kwargs.login}",
+        "${env.kwargs.login.${env.kwargs.field}}",
+        "to ${env.kwargs.decoded.0}",
+    ],
+)
+def test_a_secret_reached_through_a_resolver_is_not_stored(from_text, monkeypatch, text):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    kwargs = "login: {token: '${oc.env:TOKEN}'}, decoded: '${oc.create:[${oc.env:TOKEN}]}'"
+    config = from_text(f"env.kwargs: {{it: '{text}', field: token, {kwargs}}}")
+    assert "hunter2" in str(config.env.kwargs["it"])
+    assert "hunter2" not in to_yaml(config.stored)
+    assert read_config([], base=config.stored).resolve() == config
+
+
 def test_classes_and_functions_can_be_given_from_python():
     class Local(PPO):
         pass

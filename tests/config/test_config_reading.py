@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_rl.config import read_config, to_yaml, yaml_text
-from lightning_rl.config.interpolation import Inliner, evaluate, storable
+from lightning_rl.config.interpolation import Interpolation
 from lightning_rl.errors import InputError
 from lightning_rl.schema.convert import convert
 
@@ -35,7 +35,7 @@ def write(tmp_path):
 
 def meaning(sources=(), overrides=()):
     values = read_config(sources, overrides).layers.values
-    return convert(Any, evaluate(Inliner(values, {}).inline(values)), "")
+    return convert(Any, Interpolation(values, {}).result, "")
 
 
 @pytest.mark.parametrize(
@@ -101,6 +101,8 @@ def doubling(line):
         ("a0: &a0 1\n" + doubling("a{this}: &a{this} [*a{last}, *a{last}]"), "10000 values"),
         ("a0: [1]\n" + doubling("a{this}: ['${{a{last}}}', '${{a{last}}}']"), "10000 values"),
         ("a0: x\n" + doubling("a{this}: ${{a{last}}}${{a{last}}}"), "20000 characters"),
+        ("a0: x\n" + doubling("a{this}: " + "${{oc.select:a{last}}}" * 2), "20000 characters"),
+        ("a: ${oc.select:b}\nb: ${oc.select:a}\n", "a -> b -> a"),
         ("a: ${b}\nb: ${a}\n", "a -> b -> a"),
         ("a: {b: '${a}'}\n", "refers to itself"),
         ("a: " + "${x:" * 2000 + "}" * 2000, "cannot be worked out"),
@@ -205,6 +207,45 @@ def test_references_and_environment_variables(write, monkeypatch):
     assert meaning([write(text)]) == {"a": a, "copy": a} | others
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("${oc.select:a.x}", 1),
+        ("${oc.select:a.name}", "007"),
+        ("${oc.select:a.nothing,${a.x}}", 1),
+        ("${oc.select:.sibling}", 5),
+        ("${oc.dict.keys:a}", ["x", "name"]),
+        ("${oc.dict.values:a}", [1, "007"]),
+        ("${oc.decode:${oc.env:WIDTHS}}", [8, 16]),
+        ("${oc.create:{k: ${a.x}}}", {"k": 1}),
+        ("${oc.coerce:float,${oc.select:a.x}}", 1.0),
+        ("${a.${oc.env:KEY}}", 1),
+    ],
+)
+def test_omegaconfs_resolvers_see_the_whole_config(write, monkeypatch, text, expected):
+    monkeypatch.setenv("WIDTHS", "[8, 16]")
+    monkeypatch.setenv("KEY", "x")
+    file = write(f"copy: ${{b.it}}\na: {{x: 1, name: '007'}}\nb: {{sibling: 5, it: '{text}'}}")
+    values = meaning([file])
+    assert repr(values["b"]["it"]) == repr(values["copy"]) == repr(expected)
+
+
+@pytest.mark.parametrize("text", ["${oc.coerce:trap.Kind,1}", "${oc.decode:${oc.env:CALL}}"])
+def test_no_resolver_imports_a_module(write, monkeypatch, tmp_path, text):
+    write("open('imported', 'w').close()", "trap.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("CALL", "${oc.coerce:trap.Kind,1}")
+    with pytest.raises(InputError, match=r"oc\.coerce to 'trap\.Kind' would run code"):
+        meaning([{"a": text}])
+    assert not (tmp_path / "imported").exists()
+
+
+def test_a_key_of_any_type_is_merged_and_an_object_is_not_copied():
+    own = object()
+    values = meaning([{"a": {1: {"x": own}, (2, 3): 0}, "b": "${a}"}], ["a.1.y=4"])
+    assert values["a"] == values["b"] == {1: {"x": own, "y": 4}, (2, 3): 0}
+
+
 def test_a_syntax_error_answers_without_torch(write):
     script = (
         "import sys\nfrom lightning_rl.config import read_config\n"
@@ -229,7 +270,7 @@ trees = st.recursive(
 @settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(trees)
 def test_a_stored_value_comes_back_unchanged_through_yaml(value):
-    printed = yaml_text.load(to_yaml(storable({"a": value}, {})))
+    printed = yaml_text.load(to_yaml(Interpolation({}, {}).storable({"a": value}, {})))
     assert meaning([printed]) == {"a": value}
 
 
