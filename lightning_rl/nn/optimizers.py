@@ -1,8 +1,11 @@
 """Optimisers for networks so small that torch's bookkeeping costs more than the step.
 
 Each keeps the state and results of torch's own, and steps in torch's fused kernel, with no checks
-and no sorting by device: 28 microseconds against 125 for two 64 x 64 networks. All parameters must
-have one device and dtype.
+and no sorting by device. All parameters must have one device and dtype.
+
+The fast path does not replace them, as it calls `step` like any other code. With torch's own step
+on every other rollout of one run, those rollouts took 9% more CPU time in ppo/cartpole, 12% in
+dqn/cartpole, 16% in sac/pendulum and 3% in a2c/cartpole (Xeon at 2.0 GHz, torch 2.13).
 """
 
 import inspect
