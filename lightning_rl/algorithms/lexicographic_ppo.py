@@ -45,6 +45,7 @@ class LexicographicPPO(Ranked, PPO):
 
     Settings = LexicographicPPOSettings
     settings: LexicographicPPOSettings
+    takes_teams = False
 
     def build(self) -> None:
         if self.objectives < 2:

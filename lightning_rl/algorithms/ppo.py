@@ -72,7 +72,7 @@ class PPO(OnPolicy):
             clip = batch.advantage.new_full((), clip)
         with torch.no_grad(), evaluating(self.policy):  # cheaper than step by step while acting
             parts = (self.score(part).log_prob for part in batch.split(batch.passes))
-            batch = batch._replace(log_prob=join(parts, len(batch.state), axis=-1))
+            batch = batch._replace(log_prob=join(parts, len(batch.state), batch.axis))
 
         train_minibatch = self.captured(self.train_minibatch, self.capture_obstacle)
         with suppress(_MovedTooFar):

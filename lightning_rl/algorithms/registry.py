@@ -10,6 +10,7 @@ _CLASSES = {
     "branching_dqn": "branching_dqn:BranchingDQN",
     "lexicographic_dqn": "lexicographic_dqn:LexicographicDQN",
     "lexicographic_ppo": "lexicographic_ppo:LexicographicPPO",
+    "mappo": "mappo:MAPPO",
     "pico": "pico:PICO",
     "ppo": "ppo:PPO",
     "pqn": "pqn:PQN",

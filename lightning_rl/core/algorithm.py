@@ -55,6 +55,7 @@ class Algorithm(Collecting):
     defaults: ClassVar[dict[str, Any]] = {}  # for the other sections of the config
     can_remember: ClassVar[bool] = True  # it can train a network that has a memory
     takes_vector_rewards: ClassVar[bool] = False
+    takes_teams: ClassVar[bool] = False  # it can train on a multi-agent env
     has_partial_losses: ClassVar[bool] = False  # some backward pass skips trainable parameters
     OwnEvaluator: ClassVar[type | None] = None  # plays and records, if the env is not Gymnasium's
     # A section of the settings that, when given, makes another class out of the one asked for.
@@ -117,6 +118,11 @@ class Algorithm(Collecting):
         """What the env takes and gives, or an `InputError` if this algorithm cannot train on it."""
         interface = inspect_env(self.env)
         check_trainable(self.env, interface)
+        if interface.team and not self.takes_teams:
+            raise InputError(
+                f"{interface.name} is a multi-agent env, which {type(self).__name__} cannot train "
+                "on; use mappo, ppo or a2c"
+            )
         if interface.reward_shape and not self.takes_vector_rewards:
             count = interface.reward_shape[0]
             raise InputError(

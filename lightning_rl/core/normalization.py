@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.core.streams import seeded_globals
+from lightning_rl.data.agents import by_agent
 from lightning_rl.data.collector import Collector
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
@@ -98,7 +99,9 @@ class RandomPlay:
             and (rollout := next(self._source, None))
         ):
             self._rollouts.append(rollout)
-        rows = [one.flatten(getattr(one, name)) for one in self._rollouts]
+        team = self._interface.team if name in ("reward", "terminated") else None
+        rollouts = (by_agent(one, team) for one in self._rollouts)
+        rows = [one.flatten(getattr(one, name)) for one in rollouts]
         return torch.cat(rows).double() if rows else torch.zeros(0)
 
     def _has_seen_enough(self) -> bool:
@@ -120,11 +123,11 @@ def decide_observations(
         "critic_observation": interface.critic_space,
     }
     codecs = {name: ObservationCodec(space) for name, space in shown.items() if space is not None}
-    parts = [(name, part) for name, codec in codecs.items() for part in codec.parts]
-    if network.input_range or not any(part.has_units for _, part in parts):
+    parts = [part for part, _ in _by_part(interface, codecs, {})]
+    if network.input_range or not any(part.has_units for part in parts):
         return False, {}
     rows = {x: play.take(x, _STEPS_TO_DECIDE).reshape(-1, codecs[x].size) for x in codecs}
-    raw = [part for name, part in parts if _is_raw(part, rows[name][:, part.columns])]
+    raw = [part for part, seen in _by_part(interface, codecs, rows) if _is_raw(part, seen)]
     if not raw:
         return False, {}
     if isinstance(network.encoder, Plugin) and not takes_dict(network):  # it may count on raw units
@@ -135,7 +138,19 @@ def decide_observations(
             interface.name,
         )
         return False, {}
-    return all(part.has_units for _, part in parts) or "vectors", rows
+    return all(part.has_units for part in parts) or "vectors", rows
+
+
+def _by_part(
+    interface: EnvInterface, codecs: dict[str, ObservationCodec], rows: dict[str, Tensor]
+) -> Iterator[tuple[Part, Tensor]]:
+    """Each part that a network reads, and its columns of whatever `rows` there are of its field."""
+    for name, codec in codecs.items():
+        seen = rows.get(name, torch.zeros(0, codec.size))
+        if interface.team and name == "observation":
+            yield from interface.team.parts_seen(seen)
+        else:
+            yield from ((part, seen[:, part.columns]) for part in codec.parts)
 
 
 def _is_raw(part: Part, rows: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Actions of any supported space, as one row of numbers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lightning_rl.envs.arrays import Array, convert, like, namespace
+from lightning_rl.envs.spaces import AgentSpaces
 from lightning_rl.errors import InputError
 
 
@@ -28,6 +30,10 @@ class ActionCodec:
 
     @classmethod
     def of(cls, space: spaces.Space) -> "ActionCodec":
+        if isinstance(space, AgentSpaces):
+            parts = {name: cls.of(own) for name, own in space.items()}
+            size = sum(part.size for part in parts.values())
+            return TeamActionCodec(space, None, np.ones(size), np.zeros(size), parts=parts)
         if isinstance(space, spaces.Box):
             low, high = (bound.ravel().astype(np.float64) for bound in (space.low, space.high))
             # Some envs spell "unbounded" as the largest float.
@@ -125,6 +131,46 @@ class ActionCodec:
         if not (allowed | (entries == 0)).all():  # 0 and -inf, say, would be read the wrong way
             raise InputError(f"action_mask must be 1 where allowed and 0 elsewhere, not {mask}")
         return allowed
+
+
+@dataclass(frozen=True)
+class TeamActionCodec(ActionCodec):
+    """Every agent's row, side by side as floats, be they indices or continuous."""
+
+    parts: dict[str, ActionCodec] = field(default_factory=dict)
+
+    def columns(self) -> Iterator[tuple[str, ActionCodec, slice]]:
+        stop = 0
+        for name, part in self.parts.items():
+            yield name, part, slice(stop, stop := stop + part.size)
+
+    def decode(self, actions: Array) -> Array:
+        """For arrays, a dict by agent for each row. For tensors, one dict of batches."""
+        batches = {name: part.decode(actions[:, own]) for name, part, own in self.columns()}
+        if not isinstance(actions, np.ndarray):
+            return batches
+        for name, part in self.parts.items():
+            if isinstance(part.space, spaces.Discrete):
+                batches[name] = batches[name].tolist()
+        rows = zip(*batches.values(), strict=True)
+        return np.array([dict(zip(batches, row, strict=True)) for row in rows], object)
+
+    def encode_mask(self, mask: Any, has_ended: bool = False) -> np.ndarray:
+        """From a dict of masks by agent. One that has none may do anything."""
+        allowed = self.exists.copy()
+        for name, part, own in self.columns():
+            if mask.get(name) is not None:
+                try:
+                    encoded = part.encode_mask(mask[name], has_ended)
+                except InputError as error:
+                    raise InputError(f"agent '{name}': {error}") from None
+                allowed[own, : encoded.shape[1]] = encoded
+        return allowed
+
+    @cached_property
+    def exists(self) -> np.ndarray:
+        choices = [x for part in self.parts.values() for x in part.choices or [1] * part.size]
+        return np.arange(max(choices)) < np.array(choices)[:, None]
 
 
 def _rows(mask: Any) -> list[np.ndarray]:

@@ -47,6 +47,7 @@ class EnvConfig:
     info_keys: list[str] = field(default_factory=list)
     schedule: dict[str, list[tuple[NonNegativeInt, int | float]]] = field(default_factory=dict)
     vectorization: Literal["auto", "in_process", "subprocess", "native"] = "auto"
+    vmas_agents: Literal["joint", "separate"] = "joint"  # one policy for all, or each on its own
     workers: PositiveInt | None = None
     step_timeout: Annotated[float, Range(gt=0, le=1e6)] | None = None  # seconds, also for a reset
 

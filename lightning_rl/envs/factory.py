@@ -13,6 +13,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from lightning_rl.envs import mario, minatar
 from lightning_rl.envs.adapters.conventions import is_vector_env
+from lightning_rl.envs.adapters.pettingzoo import ParallelTeam, as_team, is_pettingzoo
 from lightning_rl.envs.atari import (
     PLAIN_EMULATOR,
     QuickReseed,
@@ -56,9 +57,10 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
         env = _create(config, source, kwargs, limit)
         if pixels and is_game(env):
             show_every_frame(env)
-    for wrapper in config.wrappers:
+    wrappers = [] if isinstance(env, ParallelTeam) else config.wrappers  # it has them inside
+    for wrapper in wrappers:
         env = wrapper.build(env)
-    if not type(env.unwrapped).__module__.startswith(_NEVER_SAMPLE) or config.wrappers:
+    if not type(env.unwrapped).__module__.startswith(_NEVER_SAMPLE) or wrappers:
         env = SeededSpaces(env)
     if config.schedule:
         env = Scheduled(env, config.schedule)
@@ -79,6 +81,8 @@ def _create(config: EnvConfig, source: Any, kwargs: dict[str, Any], limit: int |
     if callable(source):
         check_arguments(config, source, kwargs)
         env = source(**kwargs)
+        if is_pettingzoo(env):
+            return as_team(env, config)
         if is_vector_env(env):
             raise SettingError(
                 "env.id",
@@ -106,6 +110,8 @@ def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[...,
     if callable(config.id):
         return config.id
     module, _, name = config.id.rpartition(":")
+    if module.partition(".")[0] == "mpe2":
+        require_extra("mpe", "mpe2", config.id)
     if module:
         defined = hasattr(import_module(module), name.partition(".")[0])
         if defined or (name.isidentifier() and name not in gym.registry):

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -41,25 +41,29 @@ class SeededSpaces(gym.Wrapper):
                 # A class's own space would be one stream for all its instances.
                 if space is not None and not isinstance(getattr(type(layer), name, None), property):
                     setattr(layer, name, space := copy.deepcopy(space, copies))
-                found |= {id(leaf): leaf for leaf in _leaves(space)}
+                found |= {id(leaf): leaf for leaf in leaves(space)}
         self._spaces = list(found.values())
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         if (seed := kwargs.get("seed")) is not None:
-            for number, space in enumerate(self._spaces):
-                # `space.seed` would cost as much as ten steps of a small env.
-                state = {"state": (seed + 1) * _MIXER % 2**128, "inc": 2 * number + 1}
-                space.np_random.bit_generator.state = _PCG64 | {"state": state}
+            seed_spaces(self._spaces, seed)
         return self.env.reset(**kwargs)
+
+
+def seed_spaces(spaces: Iterable[gym.Space], seed: int) -> None:
+    """`space.seed` would cost as much as ten steps of a small env."""
+    for number, space in enumerate(spaces):
+        state = {"state": (seed + 1) * _MIXER % 2**128, "inc": 2 * number + 1}
+        space.np_random.bit_generator.state = _PCG64 | {"state": state}
 
 
 _MIXER = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the golden ratio's bits, to spread a small seed
 _PCG64 = {"bit_generator": "PCG64", "has_uint32": 0, "uinteger": 0}
 
 
-def _leaves(space: Any) -> Iterator[gym.Space]:
+def leaves(space: Any) -> Iterator[gym.Space]:
     if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
         for child in space.values() if isinstance(space, gym.spaces.Dict) else space:
-            yield from _leaves(child)
+            yield from leaves(child)
     elif isinstance(space, gym.Space):
         yield space

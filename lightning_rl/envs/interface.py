@@ -4,6 +4,7 @@ import inspect
 import re
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -18,6 +19,7 @@ from lightning_rl.envs.factory import find_env, make_env
 from lightning_rl.envs.habits import warn_of_normalizing_wrappers
 from lightning_rl.envs.masks import MaskInInfo, MaskSource, find_mask
 from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.team import Team
 from lightning_rl.errors import InputError
 
 
@@ -42,6 +44,11 @@ class EnvInterface:
     is_single_instance: bool = False  # a process can hold only one
     ignores_time_limit: bool = False  # it has no way to obey `env.max_episode_steps`
 
+    @cached_property
+    def team(self) -> Team | None:
+        """Its agents, if it is a multi-agent env."""
+        return Team.of(self.observation_space, self.action_space)
+
 
 def inspect_env(config: EnvConfig) -> EnvInterface:
     """Build and reset one env, and refuse it if it cannot be trained on."""
@@ -56,6 +63,19 @@ def inspect_env(config: EnvConfig) -> EnvInterface:
             return _inspect(env, config)
         except InputError as error:
             raise InputError(f"{config.name}: {error}") from None
+
+
+def inspect_state(config: EnvConfig) -> tuple[gym.Space | None, np.ndarray | None]:
+    """The space of a PettingZoo env's `state()` and the first one, encoded, if it has any."""
+    with closing(make_env(config)) as env:
+        env.reset(seed=0)
+        team: Any = env.unwrapped
+        try:
+            if (space := team.find_state_space()) is None:
+                return None, None
+            return space, ObservationCodec(space).encode(team.critic_observation())
+        except InputError as error:
+            raise InputError(f"{config.name}: state(): {error}") from None
 
 
 def as_trained_on(env: EnvInterface, observations: gym.Space, actions: gym.Space) -> EnvInterface:

@@ -71,6 +71,15 @@ def mask_in_observation(observation: Any, action_space: gym.Space) -> MaskSource
     return next((MaskSource("observation", name) for name in names if name in observation), None)
 
 
+def agent_mask(observation: Any, info: Mapping[str, Any], action_space: gym.Space) -> Any:
+    """The mask in one agent's info or observation, or None."""
+    for name in _NAMES:
+        if info.get(name) is not None:
+            return info[name]
+    source = mask_in_observation(observation, action_space)
+    return source and observation[source.name]
+
+
 class MaskInInfo(gym.Wrapper):
     def __init__(self, env: gym.Env, source: MaskSource) -> None:
         super().__init__(env)

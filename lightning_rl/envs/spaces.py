@@ -6,6 +6,10 @@ import numpy as np
 from gymnasium import spaces
 
 
+class AgentSpaces(spaces.Dict):
+    """The action space of a multi-agent env: each agent's, by its name."""
+
+
 def space_to_plain(space: spaces.Space) -> dict[str, Any]:
     """Dicts, lists, numbers and text from which `space_from_plain` rebuilds `space`."""
     dtype = str(space.dtype)
@@ -25,7 +29,7 @@ def space_to_plain(space: spaces.Space) -> dict[str, Any]:
             return {"type": "Tuple", "spaces": [space_to_plain(child) for child in space]}
         case spaces.Dict():
             children = [[key, space_to_plain(child)] for key, child in space.items()]
-            return {"type": "Dict", "spaces": children}
+            return {"type": "Agents" if type(space) is AgentSpaces else "Dict", "spaces": children}
     raise TypeError(f"cannot describe the space {space}")
 
 
@@ -44,8 +48,9 @@ def space_from_plain(plain: dict[str, Any]) -> spaces.Space:
             return spaces.MultiBinary(plain["n"])
         case "Tuple":
             return spaces.Tuple(map(space_from_plain, plain["spaces"]))
-        case "Dict":
-            return spaces.Dict([(key, space_from_plain(child)) for key, child in plain["spaces"]])
+        case "Dict" | "Agents":
+            kind = spaces.Dict if plain["type"] == "Dict" else AgentSpaces
+            return kind([(key, space_from_plain(child)) for key, child in plain["spaces"]])
     raise TypeError(f"unknown kind of space {plain['type']!r}")
 
 

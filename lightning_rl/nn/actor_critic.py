@@ -14,6 +14,7 @@ from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.critic_input import CriticInput
 from lightning_rl.nn.distributions import CategoricalHead, GaussianHead, Head
 from lightning_rl.nn.encoders import build_encoder, image_parts
+from lightning_rl.nn.normalization import RunningNormalizer
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.precision import full_precision
 from lightning_rl.nn.spiking.config import ReadoutConfig
@@ -31,7 +32,8 @@ class Scores(NamedTuple):
 class ActorCriticPolicy(Policy):
     """A shared trunk, which may be empty, feeding an actor and a critic.
 
-    With several `objectives`, values have a last axis of them.
+    With several `objectives`, values have a last axis of them. With `normalize_values`, the critic
+    learns standardised values: `score` gives those, and `value` gives them in the rewards' units.
     """
 
     def __init__(
@@ -44,11 +46,14 @@ class ActorCriticPolicy(Policy):
         tanh_mean: bool = False,
         critic_space: dict[str, Any] | None = None,
         objectives: int = 1,
+        normalize_values: bool = False,
     ) -> None:
         gaussian = {"sigma": sigma, "initial_sigma": initial_sigma, "tanh_mean": tanh_mean}
         own: dict[str, Any] = {"critic_space": critic_space} if critic_space else {}
         own |= {"objectives": objectives} if objectives > 1 else {}
+        own |= {"normalize_values": True} if normalize_values else {}
         super().__init__(observation_space, action_space, network, **gaussian, **own)
+        self.value_normalizer = RunningNormalizer(objectives) if normalize_values else None
         choices = self.actions.choices
         self.head: Head = (
             CategoricalHead(choices)
@@ -117,7 +122,8 @@ class ActorCriticPolicy(Policy):
             features, _ = self.trunk(self.prepare(observation), trunk_state)
         else:
             features = self.critic_input(critic_observation)
-        return full_precision(self.critic(features, critic_state)[0].squeeze(-1))
+        value = full_precision(self.critic(features, critic_state)[0].squeeze(-1))
+        return value if self.value_normalizer is None else self.value_normalizer.restore(value)
 
     def score(
         self,

@@ -39,8 +39,9 @@ class CostMeter(TorchFunctionMode):
     def measure(self, observation: Tensor, state: Tensor) -> None:
         """Take in one step of several envs."""
         with ExitStack() as hooks:
-            hooks.enter_context(self._critic.register_forward_pre_hook(self._switch))
-            hooks.enter_context(self._critic.register_forward_hook(self._switch))
+            for critic in self._critic if type(self._critic) is nn.ModuleList else [self._critic]:
+                hooks.enter_context(critic.register_forward_pre_hook(self._switch))
+                hooks.enter_context(critic.register_forward_hook(self._switch))
             for layer in self._neurons:
                 hooks.enter_context(layer.register_forward_hook(self._on_neurons))
             for leaky in self._membranes:

@@ -1,6 +1,6 @@
 """Scaling observations and rewards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -52,6 +52,7 @@ class RunningNormalizer(FullPrecisionModule):
     variance: Tensor
     count: Tensor
     fixed: Tensor | None  # the columns whose statistics stay as they are
+    group: Tensor | None  # each column's; those of one group share their statistics
     limit = 10.0  # in standard deviations
     epsilon = 1e-8
 
@@ -61,9 +62,26 @@ class RunningNormalizer(FullPrecisionModule):
         self.register_buffer("variance", torch.ones(size))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("fixed", None, persistent=False)
+        self.register_buffer("group", None, persistent=False)
+
+    @classmethod
+    def by_group(cls, sizes: Sequence[int]) -> "RunningNormalizer":
+        """For a column of each agent, in groups of these sizes. `valid` has one for each too."""
+        normalizer = cls(sum(sizes))
+        normalizer.count = torch.zeros(sum(sizes), dtype=torch.int64)
+        normalizer.group = torch.repeat_interleave(torch.tensor(sizes))
+        return normalizer
 
     def forward(self, x: Tensor) -> Tensor:
         return self.rescale(x - self.mean)
+
+    def standardize(self, x: Tensor) -> Tensor:
+        """As `forward`, with no limit."""
+        return (x - self.mean) * self.scale
+
+    def restore(self, x: Tensor) -> Tensor:
+        """The inverse of `standardize`."""
+        return x / self.scale + self.mean
 
     def rescale(self, x: Tensor) -> Tensor:
         """`x` in units of the standard deviation, not centred."""
@@ -88,9 +106,11 @@ class RunningNormalizer(FullPrecisionModule):
             centred = x[start : start + size].double() - self.mean
             terms = torch.stack([torch.ones_like(centred), centred, centred.square()])
             if valid is not None:
-                terms = terms * valid.reshape(-1, 1)[start : start + size].double()
+                terms = terms * valid.reshape(-1, self.count.numel())[start : start + size].double()
             sums = terms.sum(1) if sums is None else sums + terms.sum(1)
         assert sums is not None
+        if self.group is not None:
+            sums = sums @ (self.group[:, None] == self.group).double()
         added, total, squares = sum_over_ranks(sums)
         count = (self.count + added).clamp(min=1)
         shift = total / count
@@ -100,7 +120,7 @@ class RunningNormalizer(FullPrecisionModule):
             variance = torch.where(self.fixed, self.variance, variance)
         self.mean.add_(shift)
         self.variance.copy_(variance.clamp(min=0))
-        self.count.add_(added[0].long())
+        self.count.add_((added[0] if self.group is None else added).long())
 
 
 def observation_normalizer(

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from lightning_rl.envs.actions import ActionCodec, TeamActionCodec
 from lightning_rl.functional.q_learning import random_actions
 from lightning_rl.nn.policy import Policy
 
@@ -17,9 +18,21 @@ class UniformPolicy(Policy):
         mask: Tensor | None = None,
         generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
-        shape, choices, device = (len(state), self.actions.size), self.actions.choices, state.device
-        if choices is None:
-            return torch.empty(shape, device=device).uniform_(-1, 1, generator=generator), state
-        if mask is None:
-            mask = (torch.arange(max(choices)) < torch.tensor(choices).unsqueeze(1)).to(device)
-        return random_actions((*shape, max(choices)), mask, generator), state
+        if not isinstance(self.actions, TeamActionCodec):
+            return _draw(self.actions, state, mask, generator), state
+        parts = [
+            _draw(part, state, None if mask is None else mask[:, own], generator).float()
+            for _, part, own in self.actions.columns()
+        ]
+        return torch.cat(parts, -1), state
+
+
+def _draw(
+    actions: ActionCodec, state: Tensor, mask: Tensor | None, generator: torch.Generator | None
+) -> Tensor:
+    shape, choices, device = (len(state), actions.size), actions.choices, state.device
+    if choices is None:
+        return torch.empty(shape, device=device).uniform_(-1, 1, generator=generator)
+    if mask is None:
+        mask = (torch.arange(max(choices)) < torch.tensor(choices).unsqueeze(1)).to(device)
+    return random_actions((*shape, max(choices)), mask[..., : max(choices)], generator)

@@ -14,6 +14,7 @@ from lightning_rl.core.on_policy import diagnostics
 from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.on_policy.rewards import DiscountedReturns
 from lightning_rl.core.on_policy.settings import OnPolicySettings
+from lightning_rl.data.agents import by_agent
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.errors import SettingError
 from lightning_rl.functional.chunks import in_chunks
@@ -25,6 +26,7 @@ from lightning_rl.nn.normalization import RunningNormalizer
 from lightning_rl.nn.optimizers import Adam, RMSprop
 from lightning_rl.nn.spiking.body import firing_rates
 from lightning_rl.nn.spiking.neurons import unrolled_spikes
+from lightning_rl.nn.team import TeamPolicy
 
 _MOST_VALUES_WORTH_CAPTURING = 1024  # in a rollout's observations; a long one is estimated seldom
 
@@ -34,7 +36,8 @@ class OnPolicy(Algorithm):
 
     measures_rewards_when = ("auto",)  # `true` alone is the running scale, with no baseline
     settings: OnPolicySettings
-    policy: ActorCriticPolicy
+    takes_teams = True
+    policy: ActorCriticPolicy | TeamPolicy
     probe: Tensor
     _rates: Tensor | None = None  # of a spiking actor's neurons, from `score` to `total_loss`
 
@@ -46,26 +49,31 @@ class OnPolicy(Algorithm):
                 f"algorithm.warmup_steps={settings.warmup_steps} leaves nothing to learn from, as "
                 f"an episode of {interface.name} lasts at most {interface.time_limit} steps",
             )
-        objectives = math.prod(interface.reward_shape)
-        self.policy = ActorCriticPolicy(
+        objectives, team = math.prod(interface.reward_shape), interface.team
+        own: Any = {"agent_id": settings.agent_id} if team else {"objectives": objectives}
+        self.policy = (TeamPolicy if team else ActorCriticPolicy)(
             interface.observation_space,
             interface.action_space,
             self.network,
             sigma=settings.sigma,
             initial_sigma=settings.initial_sigma,
             tanh_mean=settings.tanh_mean,
-            objectives=objectives,
+            normalize_values=settings.normalize_values,
+            **own,
             **self.critic_options,
         )
-        self.reward_normalizer = (
-            RunningNormalizer(objectives) if settings.normalize_rewards else None
+        normalizer = (
+            RunningNormalizer.by_group(team.sizes) if team else RunningNormalizer(objectives)
         )
+        self.reward_normalizer = normalizer if settings.normalize_rewards else None
         probe = torch.from_numpy(interface.first_observation).unsqueeze(0)
         self.register_buffer("probe", probe, persistent=False)
 
     def start(self) -> None:
         super().start()
-        shape = (self.collectors[0].envs.num_envs, *self.interface.reward_shape)
+        team = self.interface.team
+        each = (len(team.agents),) if team else self.interface.reward_shape
+        shape = (self.collectors[0].envs.num_envs, *each)
         returns = DiscountedReturns(self.settings.gamma, shape, self.device)
         self._returns = self.local.keep("returns", returns)
         first = self.interface.first_critic_observation
@@ -147,20 +155,22 @@ class OnPolicy(Algorithm):
     def _make_batch(
         self, rollout: Rollout, cut_value: Tensor | None, extras: dict[str, Tensor]
     ) -> Batch:
-        settings = self.settings
+        settings, team = self.settings, self.interface.team
+        steps = by_agent(rollout, team)
         value, next_value = self._values(rollout, cut_value)
         advantage = generalized_advantages(
-            self._training_rewards(rollout),
+            self._training_rewards(steps),
             value,
             next_value,
-            per_objective(rollout.terminated, value),
-            per_objective(rollout.truncated, value),
+            per_objective(steps.terminated, value),
+            per_objective(steps.truncated, value),
             settings.gamma,
             settings.gae_lambda,
         )
-        counted = rollout.episode_step >= settings.warmup_steps
-        if rollout.valid is not None:
-            counted &= rollout.valid
+        counted = steps.episode_step >= settings.warmup_steps
+        if steps.valid is not None:
+            counted &= steps.valid
+        value, target = self._for_critic(value, advantage + value, steps.valid)
         batch = Batch(
             observation=rollout.observation,
             action=rollout.action,
@@ -169,16 +179,25 @@ class OnPolicy(Algorithm):
             starts=rollout.starts,
             value=value,
             advantage=advantage,
-            target=advantage + value,
+            target=target,
             weight=episode_weights(counted, per_episode=settings.weighting == "episodes"),
             extras=rollout.extras | extras,
             critic_observation=rollout.critic_observation,
+            groups=team.sizes if team else None,
         )
         if self.policy.state_size:
             return batch._replace(state=rollout.state[0])
         if settings.whole_episodes:  # mostly padding, which is not worth its static shape
             return batch.map(lambda x, axis: rollout.flatten(x))
         return batch.map(lambda x, axis: x.flatten(0, 1))
+
+    def _for_critic(self, value: Tensor, target: Tensor, valid: Any) -> tuple[Tensor, Tensor]:
+        """Its last outputs and its new targets, in the units in which it learns."""
+        if (normalizer := self.policy.value_normalizer) is None:
+            return value, target
+        value = normalizer.standardize(value)
+        normalizer.update(target.reshape(-1, len(normalizer.mean)), self.ranks.sum, valid)
+        return value, normalizer.standardize(target)
 
     def _values(self, rollout: Rollout, cut_value: Tensor | None) -> tuple[Tensor, Tensor]:
         """The value of each observation, and of the one that it really led to."""
@@ -190,7 +209,7 @@ class OnPolicy(Algorithm):
         else:
             parts = [x.flatten(0, 1) for x in now], [x[-1] for x in then]
             values = torch.cat([self._value(*part) for part in parts])
-        values = values.view(-1, *rollout.reward.shape[1:])
+        values = values.view(-1, rollout.reward.shape[1], *values.shape[1:])
         if cut_value is None:
             return values[:-1], values[1:]
         is_cut = per_objective(rollout.truncated, cut_value)
@@ -202,7 +221,7 @@ class OnPolicy(Algorithm):
         if not cut.any():
             return None
         values = self._value(*(x[cut] for x in _critic_inputs(rollout)[1]))
-        return values.new_zeros(rollout.reward.shape).index_put((cut,), values)
+        return values.new_zeros(*cut.shape, *values.shape[1:]).index_put((cut,), values)
 
     def _value(self, *inputs: Tensor) -> Tensor:
         with evaluating(self.policy):
@@ -214,7 +233,9 @@ class OnPolicy(Algorithm):
             reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
         if self.reward_normalizer is not None:
             reward = self.normalization.standardize(reward, rollout, settings.gamma)
-            returns = self._returns.advance(rollout, reward).view(rollout.done.numel(), -1)
+            returns = self._returns.advance(rollout, reward).view(
+                rollout.done.shape[:2].numel(), -1
+            )
             self.reward_normalizer.update(returns, self.ranks.sum, rollout.valid)
             reward = self.reward_normalizer.rescale(reward)
         return reward * settings.reward_scale
@@ -226,6 +247,7 @@ class OnPolicy(Algorithm):
             steps += (batch.critic_observation,)
         if self.network.kind != "spiking" or not torch.is_grad_enabled():
             return self.policy.score(*steps)
+        assert isinstance(self.policy, ActorCriticPolicy)
         with unrolled_spikes(self.policy.trunk, self.policy.actor) as spikes:
             scores = self.policy.score(*steps)
         self._rates = firing_rates(spikes, batch.weight) if spikes else None

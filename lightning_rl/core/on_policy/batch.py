@@ -12,7 +12,10 @@ from lightning_rl.functional.chunks import rows_per_pass
 
 
 class Batch(NamedTuple):
-    """Single steps `[step, ...]`, or for a policy with a memory, sequences `[time, env, ...]`."""
+    """Single steps `[step, ...]`, or for a policy with a memory, sequences `[time, env, ...]`.
+
+    A team's step holds all its agents': from `value` to `log_prob`, there is a last axis of them.
+    """
 
     observation: Tensor
     action: Tensor
@@ -26,6 +29,12 @@ class Batch(NamedTuple):
     log_prob: Tensor | None = None
     extras: dict[str, Tensor] = {}  # the rollout's; never changed in place  # noqa: RUF012
     critic_observation: Tensor | None = None
+    groups: tuple[int, ...] | None = None  # of a team: how many agents each has
+
+    @property
+    def axis(self) -> int:
+        """That of its steps, or of its sequences."""
+        return self.weight.ndim - (2 if self.groups else 1)
 
     def mean(self, per_step: Tensor) -> Tensor:
         """A weighted mean such that its average over ranks is the mean over all their steps."""
@@ -34,14 +43,14 @@ class Batch(NamedTuple):
     @property
     def passes(self) -> int:
         """Into how many parts to `split` it, so that a network's activations stay small."""
-        rows = rows_per_pass(self.observation.flatten(0, self.weight.ndim - 1))
-        if self.weight.ndim == 2:  # each step of a sequence is a pass, which should not be narrow
+        rows = rows_per_pass(self.observation.flatten(0, self.axis))
+        if self.axis:  # each step of a sequence is a pass, which should not be narrow
             rows *= 16
         return min(math.ceil(self.weight.numel() / rows), len(self.state))
 
     def map(self, change: Callable[[Tensor, int], Any]) -> "Batch":
         """Each tensor changed by a function of it and of its axis of steps or sequences."""
-        axis = self.weight.ndim - 1
+        axis = self.axis
         fields: dict[str, Any] = {
             name: change(x, 0 if name == "state" else axis) if isinstance(x, Tensor) else x
             for name, x in self._asdict().items()
@@ -65,7 +74,8 @@ class Batch(NamedTuple):
             return [self]
         parts: Any = self.map(lambda x, axis: x.tensor_split(count, axis))
         extras = [{name: x[i] for name, x in parts.extras.items()} for i in range(count)]
-        columns = (column or [None] * count for column in parts._replace(extras=extras))
+        parts = parts._replace(extras=extras, groups=[self.groups] * count)
+        columns = (column or [None] * count for column in parts)
         return [Batch(*fields) for fields in zip(*columns, strict=True)]
 
     def balanced(self, count: int, ranks: Ranks, normalize_advantages: bool) -> "Batch":
@@ -74,13 +84,15 @@ class Batch(NamedTuple):
         Ranks may hold unequal numbers of steps, and their gradients are averaged equally. Dividing
         by the weight of all their parts makes that the gradient of the joined minibatch.
         """
+        if self.groups:
+            return self._balanced_by_group(count, ranks, normalize_advantages)
         if self.advantage.ndim > self.weight.ndim:
             alone = (self._replace(advantage=own) for own in self.advantage.unbind(-1))
             parts = [batch.balanced(count, ranks, normalize_advantages) for batch in alone]
             return parts[0]._replace(advantage=torch.stack([x.advantage for x in parts], -1))
         weight, advantage = self.weight.double(), self.advantage.double()
         moments = torch.stack([weight, weight * advantage, weight * advantage.square()])
-        moments = moments.sum(1) if weight.ndim == 2 else moments
+        moments = moments.flatten(1, -2).sum(1) if weight.ndim > 1 else moments
         total, first, second = _spread(ranks.sum(_sums(moments, count)), weight.shape[-1])
         total = total.clamp(min=1e-12)
         if normalize_advantages:
@@ -90,6 +102,19 @@ class Batch(NamedTuple):
         dtype = self.advantage.dtype
         return self._replace(
             weight=(weight * ranks.size / total).to(dtype), advantage=advantage.to(dtype)
+        )
+
+    def _balanced_by_group(self, count: int, ranks: Ranks, normalize_advantages: bool) -> "Batch":
+        """Each group as if it learned alone, and with an equal share of the loss."""
+        sizes = list(self.groups or ())
+        split = (x.movedim(-1, 0).split(sizes) for x in (self.weight, self.advantage))
+        alone = (
+            self._replace(weight=w, advantage=a, groups=None) for w, a in zip(*split, strict=True)
+        )
+        parts = [batch.balanced(count, ranks, normalize_advantages) for batch in alone]
+        return self._replace(
+            weight=torch.cat([x.weight.movedim(0, -1) for x in parts], -1) / len(parts),
+            advantage=torch.cat([x.advantage.movedim(0, -1) for x in parts], -1),
         )
 
 

@@ -8,14 +8,16 @@ from torchmetrics import ExplainedVariance
 from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.distributions import GaussianHead
+from lightning_rl.nn.team import TeamPolicy
 
+_Policy = ActorCriticPolicy | TeamPolicy
 _PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
 
 
 class Health:
     """Every rank must call this, as the explained variance is taken over all their steps."""
 
-    def __init__(self, policy: ActorCriticPolicy, probe: Tensor, *critic_probe: Tensor) -> None:
+    def __init__(self, policy: _Policy, probe: Tensor, *critic_probe: Tensor) -> None:
         self._policy, self._probe, self._critic_probe = policy, probe, critic_probe
         self._explained = ExplainedVariance().to(policy.device).set_dtype(torch.float64)
 
@@ -36,14 +38,14 @@ class Health:
 
 
 @torch.no_grad()
-def histograms(policy: ActorCriticPolicy, observation: Tensor, state: Tensor) -> dict[str, float]:
+def histograms(policy: _Policy, observation: Tensor, state: Tensor) -> dict[str, float]:
     """Percentiles of each parameter, its gradient, and a Gaussian policy's means and sigmas."""
     samples: dict[str, Tensor] = {}
     for name, parameter in policy.named_parameters():
         samples[f"weights/{name}"] = parameter
         if parameter.grad is not None:
             samples[f"gradients/{name}"] = parameter.grad
-    if isinstance(policy.head, GaussianHead):
+    if isinstance(policy, ActorCriticPolicy) and isinstance(policy.head, GaussianHead):
         outputs, _ = policy.actor_outputs(observation, state)
         samples["mean"], log_sigma = policy.head.mean_and_log_sigma(outputs)
         samples["sigma"] = log_sigma.exp()

@@ -17,6 +17,8 @@ class OnPolicySettings:
     entropy_weight: NonNegative = 0.0
     value_weight: NonNegative = 0.5
     normalize_advantages: bool = True
+    normalize_values: bool = False  # the critic learns returns standardised by running statistics
+    agent_id: bool = True  # agents that share weights are each shown a one-hot id
 
     rollout_steps: PositiveInt = 128
     whole_episodes: bool = False

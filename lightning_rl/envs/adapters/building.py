@@ -19,6 +19,7 @@ from lightning_rl.envs.arrays import Array
 from lightning_rl.envs.atari import is_atari
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import check_arguments, find_env
+from lightning_rl.envs.team import check_suits_agents
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.plugins import import_object, unshared
 
@@ -179,7 +180,10 @@ def _creator(config: EnvConfig, source: Any) -> tuple[Callable[..., Any], dict[s
 
 def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
     if vmas.is_vmas(env):
-        env = vmas.VmasTeam(env, render_mode)
+        is_joint = config.vmas_agents == "joint"
+        env = vmas.VmasTeam(env, render_mode) if is_joint else vmas.VmasAgents(env, render_mode)
+        if not is_joint:
+            check_suits_agents(config)
     if not is_vector_env(env):
         raise NotAVectorEnv(
             "env.id",

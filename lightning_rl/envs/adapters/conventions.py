@@ -76,6 +76,7 @@ def layers(env: Any) -> Iterator[Any]:
     yield env
     while isinstance(env, gym.Wrapper | VectorWrapper):
         yield (env := env.env)
+    yield from vars(env).get("inner_envs", ()) if isinstance(env, gym.Env) else ()
 
 
 def _declared_mode(env: Any, metadata: dict[str, Any], is_isaac: bool) -> AutoresetMode | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from lightning_rl.envs import attributes
 from lightning_rl.envs.actions import ActionCodec
+from lightning_rl.envs.adapters.conventions import layers
 from lightning_rl.envs.batched import Observed, Step
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.observations import ObservationCodec
@@ -29,7 +30,11 @@ class InProcessEnvs:
         self._observations = np.zeros((len(envs), *self._codec.shape), self._codec.dtype)
         self._reward_shape = (len(envs), *interface.reward_shape)
         self._masks: list[Any] = [None] * len(envs)
-        if len({id(env.unwrapped) for env in envs}) < len(envs):
+        self._states: np.ndarray | None = None
+        if interface.critic_space is not None:
+            codec = self._state_codec = ObservationCodec(interface.critic_space)
+            self._states = np.zeros((len(envs), *codec.shape), codec.dtype)
+        if len({id(list(layers(env))[-1]) for env in envs}) < len(envs):
             raise self._misuse("it returned the same env twice; each call must build a new one")
 
     def reset(self, seeds: Mapping[int, int], steps: Sequence[int] = ()) -> Observed:
@@ -80,6 +85,8 @@ class InProcessEnvs:
     ) -> None:
         is_encoded = self._codec.is_encoded(observation)
         self._observations[index] = observation if is_encoded else self._codec.encode(observation)
+        if self._states is not None:
+            self._states[index] = self._state(self._envs[index].unwrapped)
         if self._interface.has_action_mask:
             self._masks[index] = self._mask(info.get("action_mask"), ended)
         elif self._interface.forbids_action_mask and "action_mask" in info:
@@ -87,6 +94,13 @@ class InProcessEnvs:
                 "info has an action_mask now but had none after reset(); give one there too, or "
                 "set env.use_action_mask=false"
             )
+
+    def _state(self, env: Any) -> np.ndarray:
+        state = env.critic_observation()
+        try:
+            return self._state_codec.encode(state)
+        except InputError as error:
+            raise self._misuse(f"state(): {error}") from None
 
     def _mask(self, given: Any, ended: bool) -> np.ndarray:
         if given is None and not ended:
@@ -100,7 +114,8 @@ class InProcessEnvs:
 
     def _observed(self) -> Observed:
         masks = np.array(self._masks) if self._interface.has_action_mask else None
-        return Observed(self._observations.copy(), masks)
+        states = None if self._states is None else self._states.copy()
+        return Observed(self._observations.copy(), masks, states)
 
     def _as_reward(self, reward: Any) -> np.ndarray:
         try:

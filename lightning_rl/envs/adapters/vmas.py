@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
 from lightning_rl.envs.adapters.conventions import as_gymnasium_space
+from lightning_rl.envs.team import Team
 
 
 def is_vmas(env: Any) -> bool:
@@ -61,11 +62,53 @@ class VmasTeam(VectorEnv):
             return self._env.reset_at(last), {}
 
     def step(self, actions: Tensor) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        with self._own_random_state():
-            seen, rewards, terminated, truncated, _ = self._env.step(
-                list(actions.split(self._sizes, 1))
-            )
+        seen, rewards, terminated, truncated = self._step(list(actions.split(self._sizes, 1)))
         return seen, torch.stack(rewards).mean(0), terminated, truncated, {}
+
+    def _step(self, actions: list[Tensor]) -> Any:
+        with self._own_random_state():
+            return self._env.step(actions)[:4]
 
     def render(self) -> Any:
         return [self._env.render(mode="rgb_array")]
+
+
+class VmasAgents(VmasTeam):
+    """Each agent has its own observation, action and reward, laid out as `envs/team.py` says."""
+
+    def __init__(self, env: Any, render_mode: str | None) -> None:
+        super().__init__(env, render_mode)
+        self._names = [agent.name for agent in env.agents]
+        shown: Any = self.single_observation_space
+        taken = (as_gymnasium_space(env.get_agent_action_space(agent)) for agent in env.agents)
+        self._team = Team(*(dict(zip(self._names, x, strict=True)) for x in (shown, taken)))
+        self.single_observation_space = self._team.observation_space
+        self.single_action_space = self._team.action_space
+        self._order = [self._names.index(name) for name in self._team.agents]
+        self._ages = torch.zeros(self.num_envs, len(self._names), device=env.device)
+        self._returns = torch.zeros_like(self._ages)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        seen, info = super().reset(seed=seed, options=options)
+        ended = (options or {}).get("reset_mask", slice(None))
+        self._ages[ended] = self._returns[ended] = 0
+        return self._observe(seen, torch.zeros_like(self._ages), 0, 0), info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        own = [actions[name].reshape(self.num_envs, -1) for name in self._names]
+        seen, rewards, terminated, truncated = self._step(own)
+        reward = torch.stack([rewards[index] for index in self._order], 1).float()
+        self._ages += 1
+        self._returns += reward
+        observation = self._observe(seen, reward, terminated[:, None], truncated[:, None])
+        info = {"episode_metrics": self._team.group_returns(self._returns)}
+        return observation, reward.mean(1), terminated, truncated, info
+
+    def _observe(self, seen: list[Any], reward: Tensor, *endings: Any) -> dict[str, Any]:
+        status = [self._ages, reward, *(torch.zeros_like(reward) + x for x in endings)]
+        return {
+            "agents": dict(zip(self._names, seen, strict=True)),
+            "status": torch.stack(status, 1),
+        }

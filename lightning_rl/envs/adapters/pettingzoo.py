@@ -1,0 +1,255 @@
+"""A PettingZoo `ParallelEnv` as the one Gymnasium env of its team."""
+
+import copy
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.habits import leaves, seed_spaces
+from lightning_rl.envs.masks import KEY, agent_mask
+from lightning_rl.envs.team import (
+    ABSENT,
+    AGE,
+    REWARD,
+    TERMINATED,
+    TRUNCATED,
+    Team,
+    check_suits_agents,
+)
+from lightning_rl.errors import InputError, SettingError
+from lightning_rl.plugins import import_object
+
+logger = logging.getLogger(__name__)
+
+_warned_of_late_rewards: set[str] = set()  # by name, as a run has many copies of its env
+
+
+def is_pettingzoo(env: Any) -> bool:
+    """By name and attribute, since importing PettingZoo changes the process's SDL settings."""
+    if any(base.__name__ in ("ParallelEnv", "AECEnv") for base in type(env).__mro__):
+        return True
+    return not isinstance(env, gym.Env | type) and hasattr(env, "possible_agents")
+
+
+def as_team(env: Any, config: EnvConfig) -> "ParallelTeam":
+    """`env`, inside the config's wrappers, which take and give a `ParallelEnv`."""
+    check_suits_agents(config)
+    for wrapper in config.wrappers:
+        kind = import_object(wrapper.class_path)
+        if isinstance(kind, type) and issubclass(kind, gym.Wrapper):
+            raise SettingError(
+                "env.wrappers",
+                f"env.wrappers: {kind.__name__} wraps an env with one agent, and {config.name} is "
+                "a PettingZoo env; use a wrapper that takes a ParallelEnv",
+            )
+        env = wrapper.build(env)
+    if hasattr(env, "agent_iter"):
+        raise SettingError(
+            "env.id",
+            f"env.id '{config.name}' gave a turn-based PettingZoo env (AECEnv), and only a "
+            "ParallelEnv can be trained on; name its parallel_env, or if all its agents move in "
+            "each cycle, convert it with pettingzoo.utils.aec_to_parallel",
+        )
+    try:
+        return ParallelTeam(env, config)
+    except InputError as error:
+        raise InputError(f"{config.name}: {error}") from None
+
+
+class ParallelTeam(gym.Env):
+    """An agent plays while it is in `env.agents` and has not ended; the episode, while any does."""
+
+    def __init__(self, env: Any, config: EnvConfig) -> None:
+        self._env, self._config = env, config
+        self.inner_envs = [getattr(env, "unwrapped", env), env]  # where attributes are looked for
+        self._max_episode_steps = config.max_episode_steps
+        self.metadata = getattr(env, "metadata", {})
+        agents = list(getattr(env, "possible_agents", ()))
+        names = {str(agent): agent for agent in agents}
+        if not agents or len(names) < len(agents):
+            raise InputError(f"possible_agents must list each agent that may play, not {agents}")
+        shown, taken = (
+            {name: _space(env, kind, agent) for name, agent in names.items()}
+            for kind in ("observation_space", "action_space")
+        )
+        team = self._team = Team(shown, taken)
+        self.observation_space, self.action_space = team.observation_space, team.action_space
+        self._columns = {names[name]: column for column, name in enumerate(team.agents)}
+        drawn_from = (leaf for x in (*shown.values(), *taken.values()) for leaf in leaves(x))
+        self._drawn_from = list({id(leaf): leaf for leaf in drawn_from}.values())
+        self._blanks = team.blanks()
+        self._discrete = {x: taken[x] for x in names if team.group_of[x].actions.choices}
+        # The space tells of a mask even if only agents that join later have one.
+        self._has_masks = any(
+            agent_mask(getattr(shown[name], "spaces", None), {}, space) is not None
+            for name, space in self._discrete.items()
+        )
+        self._state: Any = None  # the last that was read; once none plays, it may be unreadable
+        self._is_terminated = False
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            seed_spaces(self._drawn_from, seed)
+        result = self._env.reset(seed=seed)
+        if not _are_dicts(result, 2):
+            raise InputError("reset() must return (observations, infos), each a dict by agent")
+        self._seen, self._returns = dict(self._blanks), np.zeros(len(self._columns))
+        self._ages: dict[Any, int] = {}  # of those that are playing
+        self._ended: set[Any] = set()
+        self._steps, self._is_terminated = 0, False
+        observations, infos = result
+        shown = self._observe(observations, infos, self._new_status(), {})
+        if not self._ages:
+            raise InputError("agents is empty after reset(); it must list those that are playing")
+        return shown
+
+    def step(self, action: Mapping[str, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        result = self._env.step({agent: action[str(agent)] for agent in self._ages})
+        try:
+            return self._read(result)
+        except InputError as error:
+            raise InputError(f"{self._config.name}: {error}") from None
+
+    def _read(self, result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not _are_dicts(result, 5):
+            raise InputError(
+                "step() must return observations, rewards, terminations, truncations and infos, "
+                "each a dict by agent"
+            )
+        observations, rewards, terminations, truncations, infos = result
+        status, paid = self._new_status(), self._rewards(rewards)
+        status[REWARD] = paid
+        self._returns += paid
+        # An env may go on listing an agent that has ended, which is back only if it is told so.
+        listed = set(self._env.agents)
+        self._ended = {x for x in self._ended & listed if terminations.get(x, True)}
+        self._ended |= {x for x in listed if terminations.get(x) or truncations.get(x)}
+        for agent in self._ages:
+            column = self._columns[agent]
+            if agent in self._ended or agent not in listed:
+                is_cut = truncations.get(agent) and not terminations.get(agent)
+                status[TRUNCATED if is_cut else TERMINATED, column] = 1
+        observation, info = self._observe(observations, infos, status, self._ages)
+        truncated = not self._ages and bool(status[TRUNCATED].any())
+        self._is_terminated = not self._ages and not truncated
+        self._steps += 1
+        truncated |= self._steps == self._max_episode_steps and not self._is_terminated
+        if truncated or self._is_terminated:
+            returns = self._team.group_returns(self._returns)
+            info["episode_metrics"] = {**returns, **info.get("episode_metrics", {})}
+        return observation, float(paid.mean()), self._is_terminated, truncated, info
+
+    def _new_status(self) -> np.ndarray:
+        status = np.zeros((4, len(self._columns)), np.float32)
+        status[AGE] = ABSENT
+        return status
+
+    def _column(self, agent: Any) -> int:
+        if agent not in self._columns:
+            raise InputError(f"agent {agent!r} is not in possible_agents")
+        return self._columns[agent]
+
+    def _rewards(self, rewards: Mapping[Any, Any]) -> np.ndarray:
+        paid, name = np.zeros(len(self._columns)), self._config.name
+        for agent, reward in rewards.items():
+            column = self._column(agent)
+            try:
+                paid[column] = reward if isinstance(reward, float) else float(np.squeeze(reward))
+            except (TypeError, ValueError):
+                raise InputError(f"the reward of {agent!r} is {reward!r}, not a number") from None
+            if paid[column] and agent not in self._ages and name not in _warned_of_late_rewards:
+                _warned_of_late_rewards.add(name)
+                logger.warning(
+                    "%s paid %r for a step that it did not play; that counts in the returns, but "
+                    "is not learned from",
+                    *(name, agent),
+                )
+        return paid
+
+    def _observe(
+        self, observations: Any, infos: Any, status: np.ndarray, ages: dict[Any, int]
+    ) -> tuple[Any, dict[str, Any]]:
+        """Note who plays next. An agent that does not keeps the last observation that it had."""
+        listed = getattr(self._env, "agents", ())
+        self._ages = {x: ages.get(x, -1) + 1 for x in listed if x not in self._ended}
+        for agent in ages.keys() - self._ages.keys():
+            if status[TRUNCATED, self._columns[agent]] and agent in observations:
+                self._seen[str(agent)] = copy.deepcopy(observations[agent])
+        masks = {}
+        for agent, age in self._ages.items():
+            name, status[AGE, self._column(agent)] = str(agent), age
+            if agent not in observations:
+                raise InputError(f"agent {agent!r} is in agents, but has no observation")
+            self._seen[name] = observations[agent]
+            if name in self._discrete:
+                mask = agent_mask(observations[agent], infos.get(agent) or {}, self._discrete[name])
+                masks |= {} if mask is None else {name: mask}
+        info = self._team_info([x for x in infos.values() if x and isinstance(x, Mapping)])
+        self._has_masks |= bool(masks)
+        if self._has_masks:
+            info[KEY] = masks
+        return {"agents": dict(self._seen), "status": status}, info
+
+    def _team_info(self, infos: list[Any]) -> dict[str, Any]:
+        """What is to be logged is the mean over the agents that gave it."""
+        info = {key: x for own in infos for key, x in own.items() if key != KEY}
+        for key in self._config.info_keys:
+            given = [own[key] for own in infos if own.get(key) is not None]
+            if given and all(np.size(x) == 1 and np.asarray(x).dtype.kind in "biuf" for x in given):
+                info[key] = np.mean([np.squeeze(x) for x in given])
+        if "episode_metrics" in info:
+            given = [own.get("episode_metrics", {}) for own in infos]
+            info["episode_metrics"] = {
+                key: np.mean([own[key] for own in given if key in own])
+                for key in dict.fromkeys(key for own in given for key in own)
+            }
+        return info
+
+    def critic_observation(self) -> Any:
+        """The env's `state()`. Nothing bootstraps from the one after a termination."""
+        if not self._is_terminated:
+            self._state = self._env.state()
+        return self._state
+
+    def find_state_space(self) -> spaces.Space | None:
+        """That of `state()`, if the env has one; to be called after `reset`."""
+        try:
+            state = self._env.state() if callable(getattr(self._env, "state", None)) else None
+        except NotImplementedError:
+            state = None
+        if state is None:
+            return None
+        for env in reversed(self.inner_envs):
+            if isinstance(space := getattr(env, "state_space", None), spaces.Space):
+                return space
+        array = np.asarray(state)
+        if array.dtype.kind not in "biuf":
+            raise InputError("state() is not an array of numbers, so the env needs a state_space")
+        if array.dtype == np.uint8:
+            return spaces.Box(0, 255, array.shape, np.uint8)
+        return spaces.Box(-np.inf, np.inf, array.shape, np.float32)
+
+    def render(self) -> Any:
+        return self._env.render() if hasattr(self._env, "render") else None
+
+    def close(self) -> None:
+        if hasattr(self._env, "close"):
+            self._env.close()
+
+
+def _space(env: Any, kind: str, agent: Any) -> spaces.Space:
+    getter = getattr(env, kind, None)
+    space = getter(agent) if callable(getter) else None
+    if not isinstance(space, spaces.Space):
+        raise InputError(f"{kind}({agent!r}) must give a Gymnasium space")
+    return space
+
+
+def _are_dicts(result: Any, count: int) -> bool:
+    is_sized = isinstance(result, tuple) and len(result) == count
+    return is_sized and all(isinstance(part, Mapping) for part in result)
