@@ -9,6 +9,7 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from lightning_rl.envs.adapters.conventions import layers
+from lightning_rl.envs.adapters.pettingzoo import is_pettingzoo
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import InputError
 from lightning_rl.plugins import import_object
@@ -24,29 +25,42 @@ class _VectorKeptOpen(VectorWrapper):
         """It is the caller's to close."""
 
 
+class _AgentsKeptOpen:
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def close(self) -> None:
+        """It is the caller's to close."""
+
+
 def with_env(config: EnvConfig, env: Any) -> EnvConfig:
     """`config` around another id, function or instance, which keeps its own time limit."""
-    if not isinstance(env, gym.Env | VectorEnv):
+    if not (isinstance(env, gym.Env | VectorEnv) or is_pettingzoo(env)):
         if not (isinstance(env, str) or callable(env)):
             raise InputError(f"env must be a Gymnasium env or an id, not a {type(env).__name__}")
         return replace(config, id=env, kwargs={}, schedule={})
 
     instance: Any = env
 
-    def single(render_mode: str | None = None) -> gym.Env:
-        return _KeptOpen(instance)
+    def single(render_mode: str | None = None) -> Any:
+        return _KeptOpen(instance) if isinstance(instance, gym.Env) else _AgentsKeptOpen(instance)
 
     def vector(num_envs: int) -> VectorEnv:
         return _VectorKeptOpen(instance)
 
     make = vector if isinstance(env, VectorEnv) else single
-    make.__name__ = type(env.unwrapped).__name__
+    make.__name__ = type(getattr(env, "unwrapped", env)).__name__
     worn = {_definition(type(layer)) for layer in layers(env)}
+    while is_pettingzoo(env) and is_pettingzoo(env := vars(env).get("env")):
+        worn.add(_definition(type(env)))
     has_limit = _definition(gym.wrappers.TimeLimit) in worn
     return replace(
         config,
         id=make,
-        num_envs=getattr(env, "num_envs", 1),
+        num_envs=getattr(instance, "num_envs", 1),
         kwargs={},
         schedule={},
         wrappers=[

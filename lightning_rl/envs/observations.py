@@ -96,19 +96,19 @@ class ObservationCodec:
         """A copy of `observation` with this codec's shape and dtype."""
         if self.is_encoded(observation):
             return observation.copy()
+        leaves: list[np.ndarray] = []
         try:
             if self._is_box:
                 return _encode_leaf(self.space, observation, self.dtype).reshape(self.shape)
-            leaves = [
-                _encode_leaf(
-                    part.space, functools.reduce(getitem, part.path, observation), self.dtype
-                )
-                for part in self.parts
-            ]
+            for part in self.parts:
+                leaf = functools.reduce(getitem, part.path, observation)
+                leaves.append(_encode_leaf(part.space, leaf, self.dtype))
             return np.concatenate(leaves, axis=None)
         except (ValueError, TypeError, KeyError, IndexError) as error:
+            part = self.parts[len(leaves)]
+            where = f", at {part.name}" if part.path else ""
             raise InputError(
-                f"an observation does not fit its space {self.space}: {error!r}"
+                f"an observation does not fit its space {part.space}{where}: {error!r}"
             ) from None
 
     def describe_non_finite(self, encoded: np.ndarray) -> str:

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from lightning_rl.data.checkpoint import restore_policy
-from lightning_rl.envs.masks import mask_in_observation
-from lightning_rl.errors import InputError
+from lightning_rl.envs.masks import agent_mask, mask_in_observation
+from lightning_rl.envs.team import ABSENT, AGE
+from lightning_rl.errors import InputError, suggestion
 from lightning_rl.experiment.saved import open_saved
 from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.team import TeamPolicy
 from lightning_rl.plugins import only_imports
 
 logger = logging.getLogger(__name__)
@@ -55,11 +57,7 @@ class Agent:
         A policy with memory keeps one for each row, which it clears where `starts` is true.
         """
         policy, count = self.policy, len(observations)
-        if isinstance(observations, Mapping):
-            raise InputError("act_batch takes a list of observations, not a dict of batches")
-        for name, given in (("action_masks", action_masks), ("starts", starts)):
-            if given is not None and len(given) != count:
-                raise InputError(f"{name} has {len(given)} entries, for {count} observations")
+        _check_batch(observations, action_masks, starts)
         if not count:
             return policy.actions.decode(np.zeros((0, policy.actions.size)))
         encoded = self._stack([policy.observations.encode(one) for one in observations])
@@ -86,16 +84,114 @@ class Agent:
     def _masks(self, masks: Sequence[Any] | None) -> Tensor | None:
         if masks is not None:
             return self._stack([self.policy.actions.encode_mask(mask) for mask in masks])
+        self._warn_of_no_mask()
+        return None
+
+    def _warn_of_no_mask(self) -> None:
         if self._warns_of_no_mask:
             self._warns_of_no_mask = False
             logger.warning(
                 "this agent was trained with action masks and was given none, so it may choose "
                 "a forbidden action; call act(observation, action_mask=info['action_mask'])"
             )
-        return None
 
     def _stack(self, rows: list[Any]) -> Tensor:
         return torch.as_tensor(np.array(rows), device=self.policy.device)
+
+
+class TeamAgent(Agent):
+    """Takes a dict of observations by agent, and gives the actions of the agents that it names."""
+
+    policy: TeamPolicy
+
+    def reset(self, seed: int | None = None, *, agents: Collection[Any] | None = None) -> None:
+        """Clear every agent's memory for a new episode, or only that of `agents`, which rejoin."""
+        kept = None if agents is None else self._state
+        super().reset(seed)
+        if kept is not None:
+            self._state = kept.masked_fill(self._owned_by([self._names(agents or ())]), 0)
+
+    def act(self, observation: Any, *, action_mask: Any = None, greedy: bool = True) -> Any:
+        """`action_mask` is a dict by agent too. An agent that is not named keeps its memory."""
+        return super().act(observation, action_mask=action_mask, greedy=greedy)
+
+    @torch.no_grad()
+    def act_batch(
+        self,
+        observations: Sequence[Any],
+        *,
+        action_masks: Sequence[Any] | None = None,
+        starts: Sequence[bool] | None = None,
+        greedy: bool = True,
+    ) -> np.ndarray:
+        """A dict of actions for each env's dict of observations."""
+        policy, count = self.policy, len(observations)
+        _check_batch(observations, action_masks, starts)
+        if not count:
+            return np.zeros(0, object)
+        named = [self._by_name(one, "observations") for one in observations]
+        encoded = self._stack([self._encode(one) for one in named])
+        masks = None
+        if action_masks is not None or policy.expects_mask:
+            pairs = zip(
+                named, [None] * count if action_masks is None else action_masks, strict=True
+            )
+            masks = self._stack([self._mask(*pair) for pair in pairs])
+        state, generator = self._memory(count, starts), None if greedy else self._generator
+        action, new_state = policy(encoded, state, masks, generator)
+        self._state = torch.where(self._owned_by(named), new_state, state)
+        rows = zip(observations, policy.actions.decode(action.cpu().numpy()), strict=True)
+        return np.array([{agent: row[str(agent)] for agent in one} for one, row in rows], object)
+
+    def _names(self, agents: Collection[Any]) -> list[str]:
+        names, known = list(map(str, agents)), self.policy.team.agents
+        for name in names:
+            if name not in known:
+                hint = suggestion(name, known)
+                raise InputError(f"unknown agent '{name}'{hint}; the team is {', '.join(known)}")
+        return names
+
+    def _by_name(self, given: Any, what: str) -> dict[str, Any]:
+        if not isinstance(given, Mapping):
+            raise InputError(
+                f"this agent was trained on a multi-agent env, so its {what} are a dict by agent, "
+                f"such as {{'{self.policy.team.agents[0]}': ...}}, not a {type(given).__name__}"
+            )
+        return dict(zip(self._names(given), given.values(), strict=True))
+
+    def _encode(self, observations: dict[str, Any]) -> np.ndarray:
+        team = self.policy.team
+        status = np.zeros((4, len(team.agents)), np.float32)
+        status[AGE] = [0 if name in observations else ABSENT for name in team.agents]
+        return self.policy.observations.encode(
+            {"agents": team.blanks() | observations, "status": status}
+        )
+
+    def _mask(self, observations: dict[str, Any], given: Any) -> np.ndarray:
+        masks = {
+            name: agent_mask(one, {}, self.policy.team.group_of[name].actions.space)
+            for name, one in observations.items()
+        }
+        if given is not None:
+            masks |= self._by_name(given, "action masks")
+        elif masks and all(mask is None for mask in masks.values()):
+            self._warn_of_no_mask()
+        # An env's last observations include those of agents that have ended, and may do nothing.
+        return self.policy.actions.encode_mask(masks, has_ended=True)
+
+    def _owned_by(self, names: Sequence[Collection[str]]) -> Tensor:
+        """For each env, which numbers of the team's memory are these agents'."""
+        team = self.policy.team
+        widths = np.repeat([group.state_size for group in self.policy.groups], team.sizes)
+        return self._stack([np.repeat([x in own for x in team.agents], widths) for own in names])
+
+
+def _check_batch(observations: Sequence[Any], masks: Any, starts: Any) -> None:
+    if isinstance(observations, Mapping):
+        raise InputError("act_batch takes a list of observations, not a dict of batches")
+    for name, given in (("action_masks", masks), ("starts", starts)):
+        if given is not None and len(given) != (count := len(observations)):
+            raise InputError(f"{name} has {len(given)} entries, for {count} observations")
 
 
 def load(checkpoint: str | Path, *, allow_imports: bool | Collection[str] = False) -> Agent:
@@ -106,6 +202,8 @@ def load(checkpoint: str | Path, *, allow_imports: bool | Collection[str] = Fals
     """
     saved = open_saved(checkpoint)
     if allow_imports is True:
-        return Agent(restore_policy(saved.checkpoint), saved.config)
-    with only_imports(allow_imports or ()):
-        return Agent(restore_policy(saved.checkpoint), saved.config)
+        policy = restore_policy(saved.checkpoint)
+    else:
+        with only_imports(allow_imports or ()):
+            policy = restore_policy(saved.checkpoint)
+    return (TeamAgent if isinstance(policy, TeamPolicy) else Agent)(policy, saved.config)

@@ -16,6 +16,7 @@ from lightning_rl.core.evaluation import Evaluator, check_arguments_outlast_sche
 from lightning_rl.data.checkpoint import restore_policy
 from lightning_rl.data.collector import Transition
 from lightning_rl.data.episodes import evaluation_statistics
+from lightning_rl.envs.adapters.pettingzoo import is_pettingzoo
 from lightning_rl.envs.borrowed import with_env
 from lightning_rl.envs.interface import as_trained_on, inspect_env
 from lightning_rl.envs.seeding import derive_seed
@@ -174,7 +175,7 @@ def _on_env(config: Config, env: Any, given: dict[str, Any]) -> Config:
         raise InputError(f"env=... takes the place of env.{key}; give one or the other")
     limit = evaluated.max_episode_steps if "max_episode_steps" in keys else None
     evaluation = replace(config.eval, env={}, max_episode_steps=limit, observation_noise=None)
-    if isinstance(env, gym.Env):
+    if isinstance(env, gym.Env) or is_pettingzoo(env):
         evaluation = replace(evaluation, num_envs=1)
     return replace(config, env=with_env(evaluated, env), eval=evaluation)
 

@@ -1,5 +1,6 @@
 """`init_from`: a new run that starts from another's weights."""
 
+import re
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ _STARTED_AFRESH = (f"{_POLICY}span", "priorities.", "gate.", "variant.")
 _OPTIONS = {
     **{name: (name,) for name in ("tanh_mean", "dueling", "critics", "bins", "one_hot")},
     "learn_scale": ("learn_scale",),
+    **{name: (name,) for name in ("agent_id", "normalize_values")},
     **{name: ("variant", name) for name in ("prior_scale", "members")},
 }
 # The weights whose first value is a setting, and the settings that give or fix it.
@@ -44,9 +46,10 @@ def initialize(algorithm: Algorithm, config: Config) -> None:
         raise SettingError("init_from", f"init_from={config.init_from}: {error}") from None
     source = checkpoint[SECTION]["config"]["algorithm"]
     for name, weight in algorithm.named_parameters():
-        given = config.layers.values["algorithm"].keys() & _SET_BY.get(name, ())
+        set_by = _SET_BY.get(re.sub(r"groups\.\d+\.", "", name), ())  # a team has one in each group
+        given = config.layers.values["algorithm"].keys() & set_by
         is_changed = any(getattr(algorithm.settings, key) != source.get(key) for key in given)
-        if is_changed or (name in _SET_BY and not weight.requires_grad):
+        if is_changed or (set_by and not weight.requires_grad):
             weights.pop(name, None)
     algorithm.load_state_dict(algorithm.state_dict() | weights)
     algorithm.reset_targets()

@@ -8,9 +8,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lightning_rl.envs.actions import ActionCodec
+from lightning_rl.envs.actions import ActionCodec, TeamActionCodec
 from lightning_rl.errors import InputError
 from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.team import TeamPolicy
 
 
 class Port(NamedTuple):
@@ -53,6 +54,43 @@ class StandalonePolicy(nn.Module):
         return (action, state) if self._has_memory else (action,)
 
 
+class StandaloneTeam(nn.Module):
+    """The same for a team, with an observation, a mask and an action for each agent."""
+
+    def __init__(self, policy: TeamPolicy) -> None:
+        super().__init__()
+        self.policy = policy
+        assert isinstance(policy.actions, TeamActionCodec)
+        self._agents, self._widest = list(policy.actions.columns()), policy.actions.exists.shape[1]
+        self.inputs = list(_ports(policy.team.observation_space["agents"], "observation"))
+        self.outputs = list(_ports(policy.actions.space, "action"))
+        self._leaves = [part.space for part in policy.observations.parts[:-1]]
+        if policy.state_size:
+            self.inputs.append(Port("state", "float32", (policy.state_size,)))
+            self.outputs.append(Port("next_state", "float32", (policy.state_size,)))
+        for name, codec, _ in self._agents:
+            if policy.expects_mask and codec.choices:
+                self.inputs.append(Port(f"action_mask.{name}", "int8", (sum(codec.choices),)))
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        policy, given, batch = self.policy, iter(inputs), inputs[0].shape[0]
+        parts = [_encode(next(given), leaf) for leaf in self._leaves]
+        all_playing = torch.zeros(batch, 4 * len(self._agents))
+        state = next(given) if policy.state_size else policy.initial_state(batch)
+        mask = None
+        if policy.expects_mask:
+            masks = [
+                _encode_mask(next(given), codec, self._widest)
+                if codec.choices
+                else torch.ones(batch, codec.size, self._widest, dtype=torch.bool)
+                for _, codec, _ in self._agents
+            ]
+            mask = torch.cat(masks, 1)
+        action, state = policy(torch.cat([*parts, all_playing], 1), state, mask)
+        actions = tuple(_decode(action[:, own], codec) for _, codec, own in self._agents)
+        return (*actions, state) if policy.state_size else actions
+
+
 def _ports(space: spaces.Space, name: str) -> Iterator[Port]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
@@ -80,11 +118,11 @@ def _encode(x: Tensor, space: spaces.Space) -> Tensor:
     return x.float()
 
 
-def _encode_mask(mask: Tensor, codec: ActionCodec) -> Tensor:
+def _encode_mask(mask: Tensor, codec: ActionCodec, width: int = 0) -> Tensor:
     """`ActionCodec.encode_mask` for a batch of flat masks."""
     choices = list(codec.choices or ())
     rows = mask.float().split(choices, 1)
-    padded = [nn.functional.pad(row, (0, max(choices) - row.shape[1])) for row in rows]
+    padded = [nn.functional.pad(row, (0, max(*choices, width) - row.shape[1])) for row in rows]
     return torch.stack(padded, 1) != 0
 
 

@@ -11,9 +11,10 @@ import torch
 
 from lightning_rl import __version__
 from lightning_rl.errors import InputError
-from lightning_rl.experiment.export.standalone import StandalonePolicy
+from lightning_rl.experiment.export.standalone import StandalonePolicy, StandaloneTeam
 from lightning_rl.files import check_output, replacing
 from lightning_rl.nn.policy import Policy
+from lightning_rl.nn.team import TeamPolicy
 
 _OPSET = 20
 
@@ -23,8 +24,8 @@ def check_target(path: Path) -> None:
 
 
 def write(policy: Policy, path: Path) -> dict[str, Any]:
-    module = StandalonePolicy(policy).eval()
-    program = _convert(module)
+    module = StandaloneTeam(policy) if isinstance(policy, TeamPolicy) else StandalonePolicy(policy)
+    program = _convert(module.eval())
     program.model.producer_name, program.model.producer_version = "lightning_rl", __version__
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
@@ -36,7 +37,7 @@ def write(policy: Policy, path: Path) -> dict[str, Any]:
     }
 
 
-def _convert(module: StandalonePolicy) -> Any:
+def _convert(module: StandalonePolicy | StandaloneTeam) -> Any:
     examples = tuple(port.zeros(3) for port in module.inputs)
     with _quiet_exporter():
         try:

@@ -13,6 +13,9 @@ CASES = [
         learning={"algorithm": {"lr": 0.05, "rollout_steps": 4}},
     ),
     Case("ppo", {"algorithm": PPO, "network": SMALL}, actions=tuple(ACTION_SPACES)),
+    Case(  # on a team, in tests/algorithms/test_multi_agent.py
+        "mappo", {"algorithm": {**PPO, "name": "mappo"}, "network": SMALL}, is_variant=True
+    ),
     Case(
         "ppo-whole-episodes",
         {"algorithm": {**PPO, "whole_episodes": True, "weighting": "episodes"}, "network": SMALL},
