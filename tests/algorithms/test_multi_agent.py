@@ -79,12 +79,13 @@ def test_a_termination_ends_an_agents_return_and_a_truncation_does_not(name):
 
 
 def test_a_time_limit_bootstraps_every_agent_that_is_playing():
-    config = on("Crew", steps=1200, masks="info")
-    run = train(config, env={"max_episode_steps": 1}, algorithm={"gamma": 0.0})
-    steps = by_agent(run.rollouts[-1], run.algorithm.interface.team)
-    assert torch.equal(steps.truncated | steps.terminated, steps.valid)
-    assert run.reports[-1][1]["train/return_pilot"] == 0
-    assert run.reports[-1][1]["train/return_picker"] > 0.8
+    settings = {"gamma": 0.5, "normalize_rewards": False, "normalize_values": False}
+    run = train(on("Shifts", steps=40), env={"max_episode_steps": 2}, algorithm=settings)
+    rollout = run.rollouts[0]
+    cut, _, early = run.algorithm.estimate(rollout).target.view(10, 4, 3)[1, 0].tolist()
+    after = run.algorithm.policy.value(rollout.next_observation[1], rollout.state[1])[0, 0].item()
+    assert (cut, early) == pytest.approx((2 + 0.5 * after, 1))
+    assert run.reports[-1][1]["train/return_cut_late_early"] == 2
 
 
 @pytest.mark.parametrize(
@@ -304,7 +305,7 @@ def test_vmas_agents_act_apart_in_groups(name, continuous):
     steps = by_agent(run.rollouts[0], run.algorithm.interface.team)
     assert steps.episode_step[:, 0, 0].tolist() == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]
     assert torch.equal(steps.truncated, steps.episode_step == 3)
-    returns, logged = steps.reward[:8].sum(0).mean(0) / 2, run.reports[-1][1]
+    returns, logged = steps.reward[:8].sum(0).mean(0).numpy() / 2, run.reports[-1][1]
     assert logged["train/return_agent"] == pytest.approx(returns[:2].mean(), rel=1e-4)
     assert logged["train/return_adversary"] == pytest.approx(returns[2], rel=1e-4)
     assert (steps.reward[..., 2] < 0).all()  # VMAS pays it minus its distance from the goal

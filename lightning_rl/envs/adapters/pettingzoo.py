@@ -220,7 +220,10 @@ class ParallelTeam(gym.Env):
         """That of `state()`, if the env has one; to be called after `reset`."""
         try:
             state = self._env.state() if callable(getattr(self._env, "state", None)) else None
-        except NotImplementedError:
+        except (NotImplementedError, AttributeError) as error:
+            # PettingZoo's own `state` reads `metadata`, which an env may lack, for its message.
+            if isinstance(error, AttributeError) and error.name != "metadata":
+                raise
             state = None
         if state is None:
             return None
