@@ -29,6 +29,8 @@ class TeamPolicy(Policy):
     if there is a `critic_space`, and otherwise the observations of all who are playing.
     """
 
+    groups: Any  # a `GroupPolicy` each
+
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -58,12 +60,11 @@ class TeamPolicy(Policy):
             shown = self.critic_input.codec if self.critic_input else None
             seen = shown.space if shown else team.observation_space["agents"]
             world = spaces.Tuple([seen, spaces.MultiBinary(len(team.agents))])
-        self.groups: Any = nn.ModuleList(
-            GroupPolicy(group, network, agent_id, world, **head) for group in team.groups
-        )
+        groups = [GroupPolicy(group, network, agent_id, world, **head) for group in team.groups]
+        self.groups = nn.ModuleList(groups)
         self.value_normalizer = RunningNormalizer.by_group(team.sizes) if normalize_values else None
-        self._state_sizes = [x.count * x.state_size for x in self.groups]
-        self._action_sizes = [x.count * x.actions.size for x in self.groups]
+        self._state_sizes = [x.count * x.state_size for x in groups]
+        self._action_sizes = [x.count * x.actions.size for x in groups]
         self.state_size = sum(self._state_sizes)
 
     def forward(

@@ -180,7 +180,7 @@ class ParallelTeam(gym.Env):
         for agent in ages.keys() - self._ages.keys():
             if status[TRUNCATED, self._columns[agent]] and agent in observations:
                 self._seen[str(agent)] = copy.deepcopy(observations[agent])
-        masks = {}
+        masks: dict[str, Any] = {}
         for agent, age in self._ages.items():
             name, status[AGE, self._column(agent)] = str(agent), age
             if agent not in observations:
