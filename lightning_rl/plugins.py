@@ -187,7 +187,8 @@ def _import_by_name(name: str, path: str) -> ModuleType:
     # `python -m` puts the current folder on the path; the console script does not.
     if not _is_within(name, _PACKAGE) and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    importlib.invalidate_caches()
+    if name not in sys.modules:  # it may have been written since its folder was last read
+        importlib.invalidate_caches()
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
