@@ -13,13 +13,9 @@ import cloudpickle
 import psutil
 from torch.distributed import TCPStore
 
-from lightning_rl.experiment.sweeping.workers import PRELOADED
-
 # A process has one fork server, so the sweeps that tests run take their workers from this one.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    [*PRELOADED, "gymnasium.envs.box2d", "gymnasium.envs.mujoco.hopper_v5", "pytest"]
-)
+_context.set_forkserver_preload(["tests.support.preloading"])
 PATIENCE = 300
 
 
