@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -13,6 +14,7 @@ for name in ("TRACKING_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID", "RUN_ID"):
 for name in [name for name in os.environ if name.startswith("SLURM_")]:
     del os.environ[name]  # or a test's signal would requeue the job that runs the tests
 torch.set_num_threads(1)
+gc.set_threshold(20_000)  # as the command line does; a pass over the libraries takes 0.3 s
 
 
 @pytest.fixture(autouse=True)
@@ -48,8 +50,14 @@ QUICK = (
 )
 
 
+def _case_id(item):
+    case = item.callspec.params.get("case") if hasattr(item, "callspec") else None
+    return getattr(case, "id", "")
+
+
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
+    items.sort(key=_case_id)  # so that one process gets the tests that share a case's stock runs
     items.sort(key=lambda item: not item.get_closest_marker("slurm"))  # which wait for minutes
     for item in items:
         if any(part in item.nodeid for part in QUICK):

@@ -1,10 +1,10 @@
 """Every algorithm gets the same right answers through every adapter and reset mode.
 
-Single envs in the training process are what the other files here use. The tests that learn take
-a third of the pairs of algorithm and adapter, and with ALL_PAIRS=1 in the environment, every one.
+Single envs in the training process are what the other files here use. An algorithm's own code sees
+an adapter only in the steps that merely reset, so every algorithm is run on one that has those.
+In the tests that learn, the families share out the adapters.
 """
 
-import itertools
 import os
 
 import numpy as np
@@ -12,33 +12,29 @@ import pytest
 import torch
 
 import lightning_rl
-from tests.support.cases import every_algorithm, every_case
+from tests.support.cases import across, every_algorithm, every_case, every_family
 from tests.support.envs import DelayedCue, Drift, OneState, Probe
 from tests.support.runs import differing, train, train_on
 from tests.support.vector_envs import KINDS, on
 
-ADAPTERS = ["subprocess", *KINDS]
+ADAPTERS = [*KINDS, "subprocess"]  # the first has steps that only reset
 
 
 def some_pairs(turn):
-    """Parametrise over `case` and `kind`, so that each of either is met several times."""
-    pairs = itertools.product(enumerate(every_algorithm().args[1]), enumerate(ADAPTERS))
-    return pytest.mark.parametrize(
-        ("case", "kind"),
-        [
-            pytest.param(case, kind, id=f"{kind}-{case.id}")
-            for (i, case), (j, kind) in pairs
-            if (i + j) % 4 == turn or os.environ.get("ALL_PAIRS")
-        ],
-    )
+    """Parametrise over `case` and `kind`, so that each of either is met."""
+    firsts, pairs = every_family().args[1], []
+    for case in every_algorithm().args[1]:
+        kinds = ADAPTERS[(firsts.index(case) + turn) % 3 :: 3] if case in firsts else ADAPTERS[:1]
+        kinds = ADAPTERS if os.environ.get("ALL_PAIRS") else kinds
+        pairs += [pytest.param(case, kind, id=f"{kind}-{case.id}") for kind in kinds]
+    return pytest.mark.parametrize(("case", "kind"), pairs)
 
 
 def learn(case, config, **sections):
     return train(config, case.learning, {"total_steps": case.learning_steps}, **sections)
 
 
-@every_algorithm()
-@pytest.mark.parametrize("kind", ADAPTERS)
+@across("kind", ADAPTERS)
 def test_no_transition_crosses_a_reset_and_only_real_steps_count(case, kind):
     config = on(case, kind, Probe, length=None, limit=3)
     off_policy = "buffer_size" in config["algorithm"]

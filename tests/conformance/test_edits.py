@@ -22,9 +22,11 @@ from lightning_rl.nn.q_network import QNetwork
 from lightning_rl.nn.spiking.neurons import LIF
 from lightning_rl.nn.stack import Stack
 from tests.algorithms.test_pico import TINY
-from tests.support.cases import every_algorithm, every_case
+from tests.support.cases import across, every_algorithm, every_case, every_family
 from tests.support.envs import Drift
-from tests.support.runs import differing, train, train_on
+from tests.support.processes import on_two_ranks
+from tests.support.runs import differing, train
+from tests.support.stock_runs import eager_run, stock_run
 
 TARGET = (returns.td_target, "addcmul(reward,", "addcmul(-reward,")
 # For each family: the function, and the text in it to replace, for its loss and its forward pass.
@@ -77,15 +79,6 @@ def edit(monkeypatch, function, old, new):
         made,
     )
     monkeypatch.setattr(function, "__code__", made[function.__name__].__code__)
-
-
-STOCK_RUNS = {}
-
-
-def stock_run(case):
-    if case.id not in STOCK_RUNS:
-        STOCK_RUNS[case.id] = train(case.on(Drift))
-    return STOCK_RUNS[case.id]
 
 
 def distance(first, second):
@@ -153,23 +146,24 @@ def overriding(algorithm, part, **attributes):
     return type("Mine", (algorithm,), {name: override, **attributes})
 
 
-@every_algorithm()
-@pytest.mark.parametrize("part", PARTS)
-@pytest.mark.parametrize("capturable", [False, True])
-def test_an_override_changes_the_weights_and_is_captured_only_if_it_opts_in(case, part, capturable):
-    config = case.with_class(overriding(case.algorithm, part, capturable=capturable), Drift)
-    run = train(config)
-    is_outside_the_update = part == "target" and issubclass(case.algorithm, PPO | A2C | PQN)
-    assert run.result.fast_path.startswith(
-        "numpy" if capturable or is_outside_the_update else "eager"
+@across("part", PARTS)
+def test_an_override_changes_the_weights_and_is_captured_only_if_it_opts_in(case, part):
+    plain, opted_in = (
+        case.with_class(overriding(case.algorithm, part, capturable=x), Drift)
+        for x in (False, True)
     )
-    assert distance(run, stock_run(case)) > 1e-2
-    assert distance(run, train(config, fast_path=False)) < 1e-3
+    eager = train(plain, fast_path=False)
+    is_outside_the_update = part == "target" and issubclass(case.algorithm, PPO | A2C | PQN)
+    for config, is_captured in ((plain, is_outside_the_update), (opted_in, True)):
+        run = train(config)
+        assert run.result.fast_path.startswith("numpy" if is_captured else "eager")
+        assert distance(run, stock_run(case)) > 1e-2
+        assert distance(run, eager) < 1e-3
 
 
 @every_case()
 def test_captured_and_eager_runs_agree_in_weights_and_metrics(case):
-    captured, eager = stock_run(case), train(case.on(Drift), fast_path=False)
+    captured, eager = stock_run(case), eager_run(case)
     assert captured.result.fast_path.startswith("eager: ") != case.is_capturable
     assert captured.result.fast_path == "numpy" or not case.is_capturable
     assert eager.result.fast_path == "eager: fast_path is false"
@@ -181,12 +175,16 @@ def test_captured_and_eager_runs_agree_in_weights_and_metrics(case):
 
 @every_algorithm()
 def test_two_ranks_are_captured_and_agree_with_ddp(case):
-    captured, eager = (train_on(2, case.on(Drift), fast_path=x) for x in (True, False))
-    assert [run.result.fast_path for run in captured] == ["numpy"] * 2
-    torch.testing.assert_close(captured[0].weights, eager[0].weights, rtol=1e-3, atol=1e-4)
+    def one_rank():
+        config = case.on(Drift) | {"trainer": {"devices": 2}}
+        captured, eager = (train(config, fast_path=x) for x in (True, False))
+        torch.testing.assert_close(captured.weights, eager.weights, rtol=1e-3, atol=1e-4)
+        return captured.result.fast_path
+
+    assert on_two_ranks(one_rank) == ["numpy"] * 2
 
 
-@every_algorithm()
+@every_family("train_minibatch")
 def test_a_counter_in_a_users_loss_counts_every_call_and_one_line_names_it(case, caplog):
     name = "errors" if issubclass(case.algorithm, DQN) else "loss"
 

@@ -6,12 +6,13 @@ import torch
 import lightning_rl
 from lightning_rl import InputError, RunError
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
-from tests.support.cases import every_algorithm
+from tests.support.cases import across, every_algorithm, every_family
 from tests.support.envs import ACTION_SPACES, Drift, Faulty, OneState, Probe, Sampled, UnevenRanks
 from tests.support.runs import differing, train, train_on
+from tests.support.stock_runs import stock_run
 
 
-@every_algorithm()
+@every_family("training_step", "take_training_statistics", "takes_vector_rewards")
 def test_episodes_are_logged_raw_and_no_step_crosses_a_reset(case):
     run = train(case.on(Probe), tracking={"log_every_steps": 1})
     assert {x for _, x in run.logged("train/return") + run.logged("train/length")} == {3}
@@ -33,8 +34,7 @@ def test_an_action_space_is_honoured_or_refused_by_name(case, actions):
             train(config)
 
 
-@every_algorithm()
-@pytest.mark.parametrize("kind", ["discrete", "scalar", "doubles", "image", "tuple", "nested"])
+@across("kind", ["nested", "discrete", "scalar", "doubles", "image", "tuple"])
 def test_any_supported_observation_space_trains_and_loads(case, kind):
     run = train(case.on(Sampled, observations=kind))
     assert differing(run.weights, run.initial)
@@ -42,7 +42,7 @@ def test_any_supported_observation_space_trains_and_loads(case, kind):
     assert env.action_space.contains(run.agent.act(env.reset(seed=0)[0]))
 
 
-@every_algorithm(lambda case: "discrete" in case.actions)
+@every_family(among=every_algorithm(lambda case: "discrete" in case.actions))
 @pytest.mark.parametrize("env", ["Blackjack-v1", "FrozenLake-v1"])
 def test_toy_text_envs_train(case, env):
     run = train(case.on(env), eval={"episodes": 2})
@@ -56,13 +56,13 @@ def test_an_unsupported_observation_is_refused_by_field(case):
         train(case.on(Sampled, observations="sequence"))
 
 
-@every_algorithm()
+@every_family()
 def test_an_env_that_reuses_its_array_trains_like_one_that_copies(case):
-    copying, reusing = (train(case.on(Drift, reuse_array=reuse)) for reuse in (False, True))
-    assert differing(copying.weights, reusing.weights) == []
+    reusing = train(case.on(Drift, reuse_array=True))
+    assert differing(stock_run(case).weights, reusing.weights) == []
 
 
-@every_algorithm()
+@every_family()
 @pytest.mark.parametrize("field", ["observation", "reward"])
 def test_a_non_finite_value_stops_the_run_and_the_last_checkpoint_stays(case, field, tmp_path):
     saving = {"dir": str(tmp_path), "every_steps": 50}
@@ -93,14 +93,14 @@ def test_the_config_is_unchanged_by_saving_and_loading_twice(case):
     assert config["env"]["num_envs"] == 4
 
 
-@every_algorithm()
+@every_family()
 def test_an_interval_fires_once_for_each_multiple_crossed(case):
     sections = {"algorithm": {"rollout_steps": 10}, "eval": {"episodes": 1, "every_steps": 101}}
     run = train(case.on(Probe), sections, total_steps=440)
     assert [step for step, _ in run.logged("eval/return_mean")] == [120, 240, 320, 440]
 
 
-@every_algorithm()
+@every_family("evaluate")
 def test_evaluation_ends_in_an_env_that_does_not(case, caplog, monkeypatch):
     monkeypatch.setattr("lightning_rl.core.evaluation._LIMIT_OF_UNLIMITED_ENVS", 50)
     run = train(case.on(OneState), eval={"episodes": 1})
@@ -108,7 +108,7 @@ def test_evaluation_ends_in_an_env_that_does_not(case, caplog, monkeypatch):
     assert "no time limit" in caplog.text
 
 
-@every_algorithm()
+@every_family("evaluate", "training_step")
 def test_ranks_with_uneven_episodes_agree_on_everything(case):
     first, second = train_on(2, case.on(UnevenRanks), eval={"episodes": 3})
     assert first.result.eval_return_mean == pytest.approx((3 + 7 + 3) / 3)
@@ -118,7 +118,7 @@ def test_ranks_with_uneven_episodes_agree_on_everything(case):
 
 @every_algorithm()
 def test_a_finished_run_can_be_extended(case):
-    done = train(case.on(Drift))
+    done = stock_run(case)
     untouched = train(resume=done.result.last_checkpoint)
     assert differing(untouched.weights, done.weights) == []
     longer = train(resume=done.result.last_checkpoint, total_steps=2 * case.short_steps)

@@ -17,10 +17,11 @@ from lightning_rl.algorithms import A2C, DQN, PICO, PPO, SAC
 from lightning_rl.core.hooks import ESSENTIAL_HOOKS
 from lightning_rl.training import trainer as trainers
 from tests.algorithms.test_pico import TINY
-from tests.support.cases import every_algorithm, every_case
+from tests.support.cases import across, every_algorithm, every_case, every_family
 from tests.support.envs import Drift
 from tests.support.processes import on_two_ranks
 from tests.support.runs import differing, snapshot, train
+from tests.support.stock_runs import EVALUATED, stock_run
 
 every_learner = every_case(lambda case: not case.is_variant or case.id == "dqn-double-federated")
 CONSTANT = {"lr_schedule": "constant"}
@@ -74,8 +75,7 @@ def halving(interval):
     return make
 
 
-@every_learner
-@pytest.mark.parametrize("interval", ["step", "epoch"])
+@across("interval", ["step", "epoch"], among=every_learner)
 def test_a_scheduler_is_stepped_and_resumed_and_outranks_the_setting(case, interval, caplog):
     steps = Counter()
 
@@ -172,8 +172,7 @@ FREEZERS = {
 }
 
 
-@every_learner
-@pytest.mark.parametrize("kind", FREEZERS)
+@across("kind", list(FREEZERS), among=every_learner)
 def test_a_hook_that_clears_the_gradients_stops_all_learning(case, kind):
     hooks = {"on_train_start": lambda trainer, model: FREEZERS[kind](model)}
     if kind == "callback":
@@ -184,7 +183,7 @@ def test_a_hook_that_clears_the_gradients_stops_all_learning(case, kind):
     assert not trained & set(differing(run.weights, run.initial))
 
 
-@every_learner
+@every_family(among=every_learner)
 def test_module_hooks_added_in_mid_run_see_acting_and_learning(case):
     seen = Counter()
 
@@ -215,7 +214,7 @@ def with_auxiliary(algorithm):
     return WithAuxiliary
 
 
-@every_learner
+@every_family("update", "training_step", among=every_learner)
 def test_a_module_added_in_build_is_trained_synchronised_and_saved(case):
     def one_rank():
         run = train(case.with_class(with_auxiliary(case.algorithm), Drift), trainer={"devices": 2})
@@ -269,14 +268,13 @@ def test_an_added_module_resumes_from_the_optimisers_of_the_first_release(was_in
     assert "auxiliary.bias" in differing(resumed.weights, stopped.weights)
 
 
-@every_learner
+@every_family(*ESSENTIAL_HOOKS, among=every_learner)
 def test_overriding_every_hook_without_super_changes_nothing(case):
     calls = Counter()
     hooks = {x: lambda self, *args, name=x, **_: calls.update([name]) for x in ESSENTIAL_HOOKS}
     Careless = type("Careless", (type("Mixin", (), hooks), case.algorithm), {})
-    sections = {"eval": {"episodes": 1, "every_steps": 100}}
-    stock = train(case.on(Drift), sections)
-    stopped = train(case.with_class(Careless, Drift), sections, stop_at=case.short_steps // 2)
+    stock = stock_run(case, EVALUATED)
+    stopped = train(case.with_class(Careless, Drift), EVALUATED, stop_at=case.short_steps // 2)
     resumed = train(resume=stopped.result.last_checkpoint, algorithm={"class_path": Careless})
     assert calls.keys() == set(ESSENTIAL_HOOKS)
     assert resumed.result.env_steps == stock.result.env_steps
@@ -386,7 +384,7 @@ def test_a_federation_can_be_pickled_and_copied():
         assert differing(snapshot(twin), snapshot(model)) == []
 
 
-@every_learner
+@every_family(among=every_learner)
 def test_what_is_logged_lands_on_environment_steps(case):
     class Logging(case.algorithm):
         capturable = True

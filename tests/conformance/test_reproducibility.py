@@ -9,12 +9,12 @@ import torch
 
 import lightning_rl
 from lightning_rl.experiment.agent import Agent
-from tests.support.cases import every_algorithm, every_case
+from tests.support.cases import every_case, every_family
 from tests.support.envs import Drift
 from tests.support.processes import Child, on_two_ranks
 from tests.support.runs import differing, train
+from tests.support.stock_runs import EVALUATED, NORMALIZED, stock_run
 
-NORMALIZED = {"normalize_observations": True}
 REAL_ENVS = {"CartPole-v1": "discrete", "LunarLanderContinuous-v3": "box", "Hopper-v5": "box"}
 
 
@@ -23,13 +23,13 @@ def actions_on(agent, observations):
     return np.array([agent.act(observation) for observation in observations])
 
 
-def assert_resumes_exactly(devices, case, config, caplog, **sections):
+def assert_resumes_exactly(devices, case, config, caplog, *sections, unbroken=None):
     folder = tempfile.mkdtemp(dir=".")
-    sections["trainer"] = {"devices": devices}
+    configs = config, *sections, {"trainer": {"devices": devices}}
 
     def one_rank():
-        whole = train(config, sections)
-        stopped = train(config, sections, checkpoint={"dir": folder}, stop_at=case.short_steps // 2)
+        whole = unbroken or train(*configs)
+        stopped = train(*configs, checkpoint={"dir": folder}, stop_at=case.short_steps // 2)
         assert stopped.result.env_steps < whole.result.env_steps
         assert differing(train(resume=folder).weights, whole.weights) == []
         return replace(whole, algorithm=None)
@@ -41,22 +41,21 @@ def assert_resumes_exactly(devices, case, config, caplog, **sections):
 
 @every_case()
 def test_every_weight_moves_and_a_seed_repeats_whether_or_not_it_is_evaluated(case):
-    config = case.on(Drift)
-    plain = train(config)
+    plain = stock_run(case)
     trainable = {id(p) for p in plain.algorithm.policy.parameters() if p.requires_grad}
     names = {name for name, p in plain.algorithm.named_parameters() if id(p) in trainable}
     assert names
     assert names <= set(differing(plain.weights, plain.initial))
 
-    evaluated = train(config, eval={"episodes": 2, "every_steps": case.short_steps // 3})
+    evaluated = stock_run(case, EVALUATED)
     assert len(evaluated.logged("eval/return_mean")) > 1
     assert differing(plain.weights, evaluated.weights) == []
-    assert case.is_variant or differing(plain.weights, train(config, seed=1).weights)
+    assert case.is_variant or differing(plain.weights, train(case.on(Drift), seed=1).weights)
 
 
 @every_case()
 def test_an_agent_loaded_in_a_new_process_acts_the_same(case):
-    run = train(case.on(Drift, offset=1000.0), network=NORMALIZED)
+    run = stock_run(case, NORMALIZED, offset=1000.0)
     observations = np.random.default_rng(0).normal(1000, 3, (50, 2)).astype(np.float32)
     path = run.result.last_checkpoint
     loaded = Child(lambda: actions_on(lightning_rl.load(path), observations)).result()
@@ -66,12 +65,13 @@ def test_an_agent_loaded_in_a_new_process_acts_the_same(case):
 
 @every_case(with_minor=True)
 def test_a_stopped_run_resumes_exactly(case, caplog):
-    assert_resumes_exactly(1, case, case.on(Drift), caplog, network=NORMALIZED)
+    config, whole = case.on(Drift, offset=1000.0), stock_run(case, NORMALIZED, offset=1000.0)
+    assert_resumes_exactly(1, case, config, caplog, NORMALIZED, unbroken=whole)
 
 
 @every_case()
 def test_two_ranks_see_different_data_end_equal_and_resume_exactly(case, caplog):
-    first, second = assert_resumes_exactly(2, case, case.on(Drift), caplog, network=NORMALIZED)
+    first, second = assert_resumes_exactly(2, case, case.on(Drift), caplog, NORMALIZED)
     assert first.result.env_steps == second.result.env_steps >= case.short_steps
     starts = [getattr(run.rollouts[0], "rollouts", run.rollouts)[0] for run in (first, second)]
     assert not np.isin(starts[0].observation[0], starts[1].observation[0]).any()
@@ -79,7 +79,7 @@ def test_two_ranks_see_different_data_end_equal_and_resume_exactly(case, caplog)
     assert [x for x in differing(first.weights, second.weights) if not case.is_local(x)] == []
 
 
-@every_algorithm()
+@every_family("takes_vector_rewards")
 def test_real_envs_resume_exactly_in_mid_episode(case, caplog):
     envs = [env for env, actions in REAL_ENVS.items() if actions in case.actions]
     envs += [] if "box" in case.actions else ["LunarLander-v3"]
@@ -91,7 +91,7 @@ def test_real_envs_resume_exactly_in_mid_episode(case, caplog):
 @pytest.mark.gpu
 @every_case()
 def test_cuda_trains_and_its_agent_loads_on_the_cpu(case):
-    run = train(case.on(Drift), network=NORMALIZED, trainer={"accelerator": "cuda"})
+    run = train(case.on(Drift), NORMALIZED, trainer={"accelerator": "cuda"})
     assert differing(run.weights, run.initial)
     assert all(torch.isfinite(tensor).all() for tensor in run.weights.values())
     assert run.agent.policy.actions.space.contains(run.agent.act(np.zeros(2, np.float32)))

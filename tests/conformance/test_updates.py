@@ -10,6 +10,7 @@ from lightning_rl.algorithms import A2C
 from tests.support.cases import every_algorithm, every_case
 from tests.support.envs import Drift
 from tests.support.runs import differing, train, train_on
+from tests.support.stock_runs import eager_run, stock_run
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -68,7 +69,7 @@ class WatchUpdates(CountSteps):
 @every_algorithm()
 def test_a_step_is_counted_alike_whether_or_not_hooks_watch_it(case):
     hooks = CountSteps()
-    unwatched, watched = train(case.on(Drift)), train(case.on(Drift), callbacks=[hooks])
+    unwatched, watched = stock_run(case), train(case.on(Drift), callbacks=[hooks])
     assert (unwatched.result.fast_path, watched.result.fast_path) == (
         "numpy",
         "eager: CountSteps.on_after_backward takes part in each gradient step",
@@ -133,7 +134,7 @@ def traced(monkeypatch):
 
 @every_algorithm()
 def test_a_compiled_update_is_made_once_and_trains_and_reports_alike(case, traced):
-    eager = train(case.on(Drift), fast_path=False)
+    eager = eager_run(case)
     compiled = train(case.on(Drift), algorithm={"compile": True})
     assert compiled.result.fast_path == "inductor"
     # The others have an update with diagnostics, or with TD3's actor, and one without.

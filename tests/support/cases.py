@@ -2,9 +2,14 @@
 
 Each module in tests/conformance/cases lists its `CASES`. A registered algorithm with none is run
 with its default settings, so it joins the suite by existing.
+
+A check of the algorithm's own code takes `every_case` or `every_algorithm`. A check of code that it
+inherits takes `every_family` or `across`, which run each copy of that code once. With ALL_PAIRS=1
+in the environment, those take every algorithm too.
 """
 
 import importlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +47,12 @@ class Case:
     def algorithm(self):
         return find_algorithm(self.config["algorithm"]["name"])
 
+    @property
+    def family(self):
+        """Equal for algorithms that have the same base class and gather their data alike."""
+        base = next(x for x in self.algorithm.__mro__ if ".core." in x.__module__)
+        return base, self.algorithm.collect, bool(self.config["algorithm"].get("federation"))
+
     def with_class(self, subclass, env, **kwargs):
         """As `on`, for a subclass of this case's algorithm."""
         config = self.on(env, **kwargs)
@@ -70,12 +81,36 @@ def _all_cases():
     return cases + [Case(name, {"algorithm": {"name": name}}) for name in missing]
 
 
+def _parametrize(cases):
+    return pytest.mark.parametrize("case", list(cases), ids=lambda case: case.id)
+
+
 def every_case(keep=lambda case: True, with_minor=False):
     """Parametrise a test over `case`."""
-    cases = [case for case in _all_cases() if keep(case) and (with_minor or not case.is_minor)]
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
+    return _parametrize(x for x in _all_cases() if keep(x) and (with_minor or not x.is_minor))
 
 
 def every_algorithm(keep=lambda case: True):
     """As `every_case`, without the variants."""
     return every_case(lambda case: not case.is_variant and keep(case))
+
+
+def every_family(*attributes, among=None):
+    """The first algorithm of each family, and any other in which one of `attributes` differs."""
+    firsts = {}
+    for case in (among or every_algorithm()).args[1]:
+        key = case.family, *(getattr(case.algorithm, name, None) for name in attributes)
+        firsts.setdefault(case.id if os.environ.get("ALL_PAIRS") else key, case)
+    return _parametrize(firsts.values())
+
+
+def across(name, values, among=None):
+    """Parametrise over `case` and `name`: every algorithm with the first value, and every family
+    with them all. It is for values that only inherited code tells apart."""
+    firsts = every_family(among=among).args[1]
+    pairs = [
+        pytest.param(case, value, id=f"{value}-{case.id}")
+        for case in (among or every_algorithm()).args[1]
+        for value in (values if case in firsts else values[:1])
+    ]
+    return pytest.mark.parametrize(("case", name), pairs)

@@ -6,13 +6,13 @@ FAST = {"lr": 0.02, "lr_schedule": "linear", "rollout_steps": 8}
 PPO = {"name": "ppo", "batch_size": 16, "epochs": 2, **FAST}
 
 CASES = [
+    Case("ppo", {"algorithm": PPO, "network": SMALL}, actions=tuple(ACTION_SPACES)),
     Case(
         "a2c",
         {"algorithm": {"name": "a2c", **FAST}, "network": SMALL},
         actions=tuple(ACTION_SPACES),
         learning={"algorithm": {"lr": 0.05, "rollout_steps": 4}},
     ),
-    Case("ppo", {"algorithm": PPO, "network": SMALL}, actions=tuple(ACTION_SPACES)),
     Case(  # on a team, in tests/algorithms/test_multi_agent.py
         "mappo", {"algorithm": {**PPO, "name": "mappo"}, "network": SMALL}, is_variant=True
     ),

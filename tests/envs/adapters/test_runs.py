@@ -12,7 +12,7 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 import lightning_rl
 from lightning_rl import InputError
-from tests.support.cases import every_algorithm
+from tests.support.cases import every_algorithm, every_family
 from tests.support.envs import Drift, Probe
 from tests.support.runs import differing, train
 from tests.support.vector_envs import Counter, HiddenPrize, IsaacLike, on
@@ -26,7 +26,7 @@ def short(id, **env):
     return SHORT | {"env": {"id": id, "num_envs": 4, **env}}
 
 
-@every_algorithm(lambda case: not case.objectives)
+@every_family(among=every_algorithm(lambda case: not case.objectives))
 def test_an_env_that_saves_itself_resumes_exactly_whether_or_not_it_is_evaluated(case, caplog):
     task = "TorchPendulum" if "box" in case.actions else "TorchCartPole"
     config = case.on(f"lightning_rl/{task}-v0")
