@@ -9,7 +9,7 @@ from omegaconf import OmegaConf, grammar_parser
 from omegaconf.errors import OmegaConfBaseException
 from omegaconf.resolvers import oc
 
-from lightning_rl.config.limits import MAX_INTERPOLATED_CHARACTERS, MAX_VALUES
+from lightning_rl.config.limits import MAX_DEPTH, MAX_INTERPOLATED_CHARACTERS, MAX_VALUES
 from lightning_rl.config.merging import KeyPath, Layers, child, transform
 from lightning_rl.config.overrides import split_key
 from lightning_rl.config.yaml_text import MISSING
@@ -82,6 +82,8 @@ class Interpolation:
         if path in self.following:
             circle = " -> ".join(".".join(step) for step in [*self.following, path])
             raise self._fail(f"refers to itself: {circle}", path)
+        if len(self.following) == MAX_DEPTH:
+            raise self._fail(f"expands too far: a config may be nested at most {MAX_DEPTH} deep")
         if path not in self.results:
             self.following.append(path)
             try:
