@@ -50,24 +50,24 @@ class Plugin:
         if not callable(target):
             raise InputError(f"'{self.class_path}' is not a class or a function")
         kwargs |= with_tuples(target, unshared(self.init_args))
-        self._check_arguments(target, args, kwargs)
+        if problem := argument_problem(target, args, kwargs):
+            raise InputError(f"init_args do not fit '{self.class_path}': {problem}")
         return target(*args, **kwargs)
 
-    def _check_arguments(
-        self, target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
-        """Told apart before the call, as a `TypeError` during it is a bug in the user's code."""
-        try:
-            signature = inspect.signature(target)
-        except ValueError:  # some built-in classes have none
-            return
-        try:
-            signature.bind_partial(*args, **kwargs)  # a misspelt name before the one it leaves out
-            signature.bind(*args, **kwargs)
-        except TypeError as error:
-            unknown = [name for name in self.init_args if name not in signature.parameters]
-            advice = suggestion(unknown[0], signature.parameters) if unknown else ""
-            raise InputError(f"init_args do not fit '{self.class_path}': {error}{advice}") from None
+
+def argument_problem(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    """Found before the call, as a `TypeError` during it is a bug in the user's code."""
+    try:
+        signature = inspect.signature(target)
+    except ValueError:  # some built-in classes have none
+        return ""
+    try:
+        signature.bind_partial(*args, **kwargs)  # a misspelt name before the one it leaves out
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        unknown = next((name for name in kwargs if name not in signature.parameters), "")
+        return f"{error}{suggestion(unknown, signature.parameters)}"
+    return ""
 
 
 def with_tuples(target: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import importlib.util
-import inspect
 import re
 from collections.abc import Callable
 from typing import Any
@@ -31,7 +30,7 @@ from lightning_rl.envs.rewards import MujocoMetrics, WeightedReward, is_mujoco
 from lightning_rl.envs.timeouts import StepTimeout
 from lightning_rl.envs.wrappers import ObservationNoise
 from lightning_rl.errors import SettingError, require_extra, suggestion
-from lightning_rl.plugins import import_module, import_object, unshared
+from lightning_rl.plugins import argument_problem, import_module, import_object, unshared
 
 # Families of envs with optional dependencies: (start of the id or entry point, module, extra).
 _FAMILIES = (
@@ -146,10 +145,5 @@ def _nearest_id(name: str) -> str:
 
 
 def check_arguments(config: EnvConfig, creator: Any, kwargs: dict[str, Any]) -> None:
-    signature = inspect.signature(creator)
-    try:
-        signature.bind(**kwargs)
-    except TypeError as error:
-        unknown = next((key for key in kwargs if key not in signature.parameters), "")
-        hint = suggestion(unknown, signature.parameters)
-        raise SettingError("env.kwargs", f"env.kwargs: {config.name}: {error}{hint}") from None
+    if problem := argument_problem(creator, (), kwargs):
+        raise SettingError("env.kwargs", f"env.kwargs: {config.name}: {problem}")
