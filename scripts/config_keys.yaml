@@ -51,6 +51,7 @@ classes:
     vectorization: "[How the copies are stepped](environments.md#stepping-many-at-once)"
     workers: Processes for each device with `subprocess`, or Atari's threads. `null` is one for each core
     step_timeout: Seconds after which a step or reset that hangs [stops the run](environments.md#when-an-environment-fails)
+    vmas_agents: In a VMAS scenario, one policy moves the whole team, or [each agent acts on its own](multi-agent.md)
   PixelsConfig:
     skip: Frames for which an action is held. Their rewards are summed
     grey: One channel a frame, in place of three
@@ -124,6 +125,8 @@ classes:
     entropy_weight: &entropy Weight of the bonus for the policy's entropy
     value_weight: &value Weight of the value loss
     normalize_advantages: Standardise the advantages over each batch
+    normalize_values: The critic learns returns standardised by their running mean and deviation
+    agent_id: In a [multi-agent environment](multi-agent.md), show each agent a one-hot id, so that agents with shared weights can take different roles
     rollout_steps: &rollout Steps of each environment in a rollout
     whole_episodes: Each environment plays [one episode a rollout](a2c.md#whole-episodes) instead
     weighting: With whole episodes, whether all steps or all episodes count alike
@@ -151,6 +154,8 @@ classes:
     clip_schedule: "`linear` takes `clip` to zero at `total_steps`"
     value_clip: How far a value may move from its old estimate before it is clipped
     max_kl: The rest of a rollout's update is skipped once the estimated KL divergence exceeds this
+  MAPPOSettings:
+    critic_input: "What the critic sees: the environment's `state()`, or the joined observations of the agents that are playing. `auto` takes `state()` if there is one"
   LexicographicPPOSettings:
     slack: The episode return that an objective may give up is `slack + relative_slack * abs(best)`. One number, or one for each objective
     relative_slack: That tolerance's share of the best return
