@@ -181,9 +181,12 @@ classes:
     reward_scale: *scale
     reward_clip: *clip
     compile: *compile
+    her: "[Hindsight replay](hindsight.md), for a goal environment"
+    her_ratio: The share of replayed transitions that get a new goal
   QSettings:
     variant: "[The variant](dqn.md#the-variants) of DQN"
     dueling: Learn a state value plus centred advantages
+    quantiles: Learn this many [quantiles](quantiles.md) of each return, in place of its mean
     one_hot: The observations are [one-hot](exploration.md#one-hot-observations), so store and look up their positions
     loss: The loss on the TD error
     lr_schedule: *schedule
@@ -242,6 +245,9 @@ classes:
     initial_temperature: The weight of the policy's entropy at first
     learn_temperature: "`false` holds the temperature at that value"
     target_entropy: The entropy that the temperature aims for. `null` is minus the number of action dimensions
+  TQCSettings:
+    quantiles: The [quantiles](quantiles.md) that each critic gives
+    dropped_quantiles: How many of the largest are left out of the target, for each critic
   TD3Settings:
     exploration_noise: The standard deviation of the noise on actions while collecting
     target_noise: The standard deviation of the noise on the target's action

@@ -46,6 +46,9 @@ class LexicographicDQN(Ranked, BranchingDQN):
                 "algorithm.normalize_rewards would change what algorithm.slack means; weight the "
                 "objectives in env.reward, or set algorithm.reward_scale",
             )
+        if self.settings.quantiles:
+            key = "algorithm.quantiles"
+            raise SettingError(key, f"{key} is for dqn and branching_dqn, not lexicographic_dqn")
         self.gammas = self.for_each("gamma")
         super().build()
         if len(self.policy.choices) > 1 and any(self.policy.options["relative_slack"]):

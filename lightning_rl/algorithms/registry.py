@@ -16,6 +16,7 @@ _CLASSES = {
     "pqn": "pqn:PQN",
     "sac": "sac:SAC",
     "td3": "td3:TD3",
+    "tqc": "tqc:TQC",
 }
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -23,21 +24,22 @@ class SACSettings(CriticSettings):
 class SAC(QActorCritic):
     """Maximises return plus entropy, at the temperature that keeps the entropy on target."""
 
-    Settings = SACSettings
+    Settings: ClassVar[type] = SACSettings
     settings: SACSettings
     policy: SquashedGaussianPolicy
 
     def build(self) -> None:
-        settings, interface = self.settings, self.interface
-        spaces = interface.observation_space, interface.action_space
-        self.policy = SquashedGaussianPolicy(
-            *spaces, self.network, settings.critics, **self.critic_options
-        )
+        settings = self.settings
+        self.policy = self.make_policy(critics=settings.critics, **self.critic_options)
         super().build()
         start = torch.tensor(math.log(settings.initial_temperature))
         self.log_temperature = nn.Parameter(start, settings.learn_temperature)
         wanted = settings.target_entropy
         self.target_entropy = -self.policy.actions.size if wanted is None else wanted
+
+    def make_policy(self, **options: Any) -> SquashedGaussianPolicy:
+        spaces = self.interface.observation_space, self.interface.action_space
+        return SquashedGaussianPolicy(*spaces, self.network, **options)
 
     def start(self) -> None:
         super().start()
@@ -60,15 +62,13 @@ class SAC(QActorCritic):
 
         with torch.no_grad():
             next_action, next_log_prob = policy.sample(next_x, next_draw)
-            next_q = self.target_critics(next_critic_x, next_action).amin(0)
+            next_q = self.target_value(next_critic_x, next_action)
         critic_loss, errors = self.critic_loss(
             critic_x, batch, next_q - temperature * next_log_prob
         )
 
         action, log_prob = policy.sample(x, draw)
-        actor_loss = batch.mean(
-            temperature * log_prob - self.action_values(critic_x, action).amin(0)
-        )
+        actor_loss = batch.mean(temperature * log_prob - self.actor_value(critic_x, action))
 
         entropy = -log_prob.detach().mean()
         temperature_loss = self.log_temperature * (entropy - self.target_entropy)
@@ -77,3 +77,11 @@ class SAC(QActorCritic):
         self.metrics.add("policy/entropy", entropy)
         self.metrics.add("policy/temperature", temperature)
         return critic_loss + actor_loss + temperature_loss, errors
+
+    def target_value(self, x: Tensor, action: Tensor) -> Tensor:
+        """What the critics bootstrap from: the least of their targets' values."""
+        return self.target_critics(x, action).amin(0)
+
+    def actor_value(self, x: Tensor, action: Tensor) -> Tensor:
+        """What the actor climbs: the least of the critics' values."""
+        return self.action_values(x, action).amin(0)

@@ -51,10 +51,15 @@ class Normalization:
         return cls(observations, "reward_normalizer.mean" in state_dict)
 
     def standardize(self, reward: Tensor, rollout: Rollout, gamma: float) -> Tensor:
+        return self.shape(reward, rollout.terminated, gamma, rollout.valid)
+
+    def shape(
+        self, reward: Tensor, terminated: Tensor, gamma: float, valid: Tensor | None = None
+    ) -> Tensor:
         """Shaping by a constant potential, which leaves the best policy as it is."""
         if self.baseline:
-            offset = torch.where(rollout.terminated, self.baseline, (1 - gamma) * self.baseline)
-            reward = reward - (offset if rollout.valid is None else offset * rollout.valid)
+            offset = torch.where(terminated, self.baseline, (1 - gamma) * self.baseline)
+            reward = reward - (offset if valid is None else offset * valid)
         return reward if self.spread == 1 else reward / self.spread
 
 
@@ -168,18 +173,21 @@ def _is_raw(part: Part, rows: Tensor) -> bool:
 
 def decide_rewards(found: Normalization, settings: Any, play: RandomPlay) -> Normalization:
     """`found`, with the baseline and spread of the rewards unless `auto` leaves them alone."""
+    is_relabelled = getattr(settings, "her", False)  # then they vary more than random play shows
     if settings.normalize_rewards == "auto":
         if has_chosen_units(settings):
             return found
         reward = play.take("reward", _STEPS_TO_DECIDE)
         reward = reward if reward.any() else play.take("reward", _STEPS_TO_MEASURE)
-        if not _are_raw(reward):
+        if not _are_raw(reward, may_be_offset=not is_relabelled):
             return replace(found, was_paid=bool(reward.any()))
     reward, terminated = (play.take(x, _STEPS_TO_MEASURE) for x in ("reward", "terminated"))
     if settings.reward_clip:
         reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
     if not reward.any():
         return replace(found, rewards=True, was_paid=False)
+    if is_relabelled:
+        return replace(found, rewards=True, spread=float(_size_paid(reward)))
     # The one value for all states at which TD errors average zero, and the size of those errors.
     lost = 1 - settings.gamma * (1 - terminated)
     baseline = float(reward.mean() / lost.mean()) if lost.any() else 0.0
@@ -207,9 +215,13 @@ def warn_of_missed_rewards(statistics: dict[str, float], found: Normalization) -
     return True
 
 
-def _are_raw(reward: Tensor) -> bool:
+def _size_paid(reward: Tensor) -> Tensor:
+    return reward[reward != 0].square().mean().sqrt()
+
+
+def _are_raw(reward: Tensor, may_be_offset: bool) -> bool:
     """Whether those that are paid are large or small, or differ by little beside their mean."""
     if not reward.any():
         return False
-    size, spread = reward[reward != 0].square().mean().sqrt(), reward.std(correction=0)
-    return bool(not 0.1 <= size <= 3 or 0 < spread < 0.1 * reward.mean().abs())
+    is_offset = may_be_offset and 0 < reward.std(correction=0) < 0.1 * reward.mean().abs()
+    return bool(is_offset or not 0.1 <= _size_paid(reward) <= 3)

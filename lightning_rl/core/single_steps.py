@@ -26,11 +26,16 @@ class SingleSteps(Algorithm):
 
     def training_rewards(self, rollout: Rollout) -> Tensor:
         """The rewards of `rollout`, clipped, normalised and scaled as the settings say."""
-        settings, reward = self.settings, rollout.reward
+        return self.rescale_rewards(rollout.reward, rollout.terminated, rollout.valid)
+
+    def rescale_rewards(
+        self, reward: Tensor, terminated: Tensor, valid: Tensor | None = None
+    ) -> Tensor:
+        settings = self.settings
         if settings.reward_clip is not None:
             reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
         if settings.normalize_rewards:
-            reward = self.normalization.standardize(reward, rollout, settings.gamma)
+            reward = self.normalization.shape(reward, terminated, settings.gamma, valid)
         return reward if settings.reward_scale == 1 else reward * settings.reward_scale
 
     def gradient_step(self, loss: Tensor, *optimizers: Any, **limits: Any) -> None:

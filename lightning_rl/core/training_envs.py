@@ -10,13 +10,15 @@ from lightning_rl.errors import InputError
 class TrainingEnvs:
     """This rank's training envs, in its own process or in workers, under Gymnasium's names."""
 
-    def __init__(self, collectors: Sequence[Collector]) -> None:
+    def __init__(self, collectors: Sequence[Collector], copies: Sequence[Any] = ()) -> None:
+        """`copies` take no steps, but must have the same attributes."""
         if not collectors:
             raise InputError(
                 "there are no training envs yet; the first hook that has them is "
                 "on_train_epoch_start, which is called once"
             )
         self._envs = [collector.envs for collector in collectors]
+        self._copies = copies
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         """What each env's method returns."""
@@ -27,5 +29,5 @@ class TrainingEnvs:
 
     def set_attr(self, name: str, value: Any) -> None:
         """Give each env's attribute this value now, even in the middle of an episode."""
-        for envs in self._envs:
+        for envs in (*self._envs, *self._copies):
             envs.set_attr(name, value)

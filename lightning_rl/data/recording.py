@@ -11,6 +11,7 @@ from torch import Tensor
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.arrays import Array, is_finite, namespace, to_numpy
 from lightning_rl.envs.batched import Observed, Step
+from lightning_rl.envs.goals import infos
 from lightning_rl.envs.observations import ObservationCodec
 
 
@@ -54,6 +55,7 @@ class Recording:
         self._terminated, self._truncated = rows(step.terminated), rows(step.truncated)
         self._episode_step = rows(episode_step)
         self._valid: Array = None if step.valid is None else rows(step.valid)
+        self._info: Array = None if step.info is None else rows(step.info)
         if state.numel():
             self._state, self._next_state = state.new_empty((2, steps, *state.shape))
         else:
@@ -70,6 +72,8 @@ class Recording:
         self._terminated[t], self._truncated[t] = step.terminated, step.truncated
         if self._valid is not None:
             self._valid[t] = step.valid
+        if self._info is not None:
+            self._info[t] = step.info
         if self._state is not self._next_state:
             self._state[t], self._next_state[t] = state, next_state
         self.length = t + 1
@@ -93,6 +97,7 @@ class Recording:
             valid=None if self._valid is None else tensor(self._valid),
             action_mask=observed[1],
             next_action_mask=final[1],
+            extras={} if self._info is None else {infos.EXTRA: tensor(self._info)},
             critic_observation=observed[2],
             next_critic_observation=final[2],
         )

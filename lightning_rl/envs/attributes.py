@@ -47,6 +47,13 @@ def call(env: Any, name: str, *args: Any, **kwargs: Any) -> list[Any]:
     return [found(*args, **kwargs) if callable(found) or args or kwargs else found]
 
 
+def method(env: Any, name: str) -> Any:
+    """The env's bound method, or that of its first member."""
+    if members := _members(env, name):
+        return lambda *args: members.call(name, *args)[0]
+    return getattr(_owner(env, name), name)
+
+
 def set_attr(env: Any, name: str, value: Any) -> None:
     """Set an attribute that exists, since nothing would read a new one."""
     for layer in layers(env):

@@ -25,6 +25,7 @@ class Step(NamedTuple):
     done: Array | None  # None if it is known, at no cost, that no episode ended
     valid: Array | None  # False where an env only reset or sat idle, with no reward and no ending
     metrics: dict[str, Array]  # of the episodes that ended; NaN where an env gave none
+    info: Array | None = None  # the entries that `EnvInterface.kept_info` encodes
 
 
 class NotRestored(Exception):

@@ -23,6 +23,7 @@ from lightning_rl.envs.atari import (
 )
 from lightning_rl.envs.attributes import Scheduled
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.goals.layout import SuccessMetric, has_goals
 from lightning_rl.envs.habits import SeededSpaces
 from lightning_rl.envs.info_keys import InfoMetrics
 from lightning_rl.envs.pixels import add_pixel_pipeline
@@ -41,6 +42,7 @@ _FAMILIES = (
 _NEVER_SAMPLE = ("gymnasium.", "ale_py.", "minatar.", "lightning_rl.")
 # Installed packages that register envs when imported, tried before an id is called unknown.
 _REGISTERING_PACKAGES = ("ale_py", "mo_gymnasium")
+_ROBOTICS = "PointMaze_|AntMaze_|Fetch[A-Z]|HandReach|HandManipulate|AdroitHand|FrankaKitchen"
 
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
@@ -56,9 +58,12 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
         env = _create(config, source, kwargs, limit)
         if pixels and is_game(env):
             show_every_frame(env)
+    is_goal_env = has_goals(getattr(env, "observation_space", None))  # a wrapper may flatten it
     wrappers = [] if isinstance(env, ParallelTeam) else config.wrappers  # it has them inside
     for wrapper in wrappers:
         env = wrapper.build(env)
+    if is_goal_env or has_goals(getattr(env, "observation_space", None)):
+        env = SuccessMetric(env)
     if not type(env.unwrapped).__module__.startswith(_NEVER_SAMPLE) or wrappers:
         env = SeededSpaces(env)
     if config.schedule:
@@ -121,6 +126,9 @@ def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[...,
         minatar.register_minatar(name)
     if name not in gym.registry and re.search(r"^ALE/|NoFrameskip-v\d$", name):
         require_extra("atari", "ale_py", name)
+    if name not in gym.registry and re.match(_ROBOTICS, name):
+        require_extra("robotics", "gymnasium_robotics", name)
+        importlib.import_module("gymnasium_robotics")
     for package in _REGISTERING_PACKAGES:
         if name not in gym.registry and importlib.util.find_spec(package):
             importlib.import_module(package)

@@ -62,8 +62,9 @@ class InfoMetrics(gym.Wrapper):
 class BatchedInfoMetrics:
     """The same for a vector env, without reading from its device once every key has appeared."""
 
-    def __init__(self, keys: Sequence[str], reader: BatchReader) -> None:
-        self._keys, self._reader = keys, reader
+    def __init__(self, keys: Sequence[str], reader: BatchReader, if_given: Sequence[str]) -> None:
+        self.keys = list(dict.fromkeys([*keys, *if_given]))
+        self._required, self._reader = keys, reader
         self._seen: set[str] = set()
         self._last: dict[str, Array] = {}
 
@@ -73,9 +74,9 @@ class BatchedInfoMetrics:
         """Each key's last value in each env; NaN where its episode has had none."""
         now, final = self._read(info), self._read(final_info)
         metrics = {}
-        for key in self._keys:
+        for key in self.keys:
             if key not in self._seen:
-                if done.any():
+                if key in self._required and done.any():
                     raise _missing(key, self._seen)
                 continue
             nothing = namespace(done).full_like(done, math.nan, dtype=namespace(done).float64)
@@ -88,5 +89,5 @@ class BatchedInfoMetrics:
 
     def _read(self, info: Mapping[str, Any]) -> dict[str, Array]:
         self._seen.update(info)
-        names = [name for key in self._keys for name in (key, f"_{key}") if name in info]
+        names = [name for key in self.keys for name in (key, f"_{key}") if name in info]
         return self._reader.metrics({name: info[name] for name in names}, "info")

@@ -16,6 +16,7 @@ from lightning_rl.envs.adapters.probing import probe_vector_env
 from lightning_rl.envs.atari import is_game, repeats_itself, standard_time_limit
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import find_env, make_env
+from lightning_rl.envs.goals.infos import InfoCodec
 from lightning_rl.envs.habits import warn_of_normalizing_wrappers
 from lightning_rl.envs.masks import MaskInInfo, MaskSource, find_mask
 from lightning_rl.envs.observations import ObservationCodec
@@ -43,6 +44,7 @@ class EnvInterface:
     may_skip_steps: bool = False  # the step after an ending may only reset
     is_single_instance: bool = False  # a process can hold only one
     ignores_time_limit: bool = False  # it has no way to obey `env.max_episode_steps`
+    kept_info: InfoCodec | None = None  # what a rollout keeps of a single env's `info`
 
     @cached_property
     def team(self) -> Team | None:

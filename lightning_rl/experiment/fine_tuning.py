@@ -24,7 +24,7 @@ _STARTED_AFRESH = (f"{_POLICY}span", "priorities.", "gate.", "variant.")
 _OPTIONS = {
     **{name: (name,) for name in ("tanh_mean", "dueling", "critics", "bins", "one_hot")},
     "learn_scale": ("learn_scale",),
-    **{name: (name,) for name in ("agent_id", "normalize_values")},
+    **{name: (name,) for name in ("agent_id", "normalize_values", "quantiles")},
     **{name: ("variant", name) for name in ("prior_scale", "members")},
 }
 # The weights whose first value is a setting, and the settings that give or fix it.
@@ -79,7 +79,7 @@ def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weigh
     if len({each.get("noisy_sigma") is None for each in options}) > 1:
         keys.append("variant")
     needed += [
-        f"algorithm.{key}={str(section[key]).lower()}"
+        f"algorithm.{key}={str(section[key]).lower().replace('none', 'null')}"
         for key in dict.fromkeys(keys)
         if key in section and section[key] != getattr(algorithm.settings, key, None)
     ]

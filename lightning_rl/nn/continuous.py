@@ -1,4 +1,4 @@
-"""The actors and critics that SAC and TD3 train. Actions span [-1, 1] in each dimension."""
+"""The actors and critics of SAC, TD3 and TQC. Actions span [-1, 1] in each dimension."""
 
 from functools import partial
 from typing import Any, ClassVar
@@ -36,12 +36,12 @@ class SquashedPolicy(Policy):
         super().__init__(observation_space, action_space, network, critics=critics, **options)
         if self.actions.choices is not None:
             raise InputError(
-                f"sac and td3 need a Box of actions, not {action_space}; use dqn or ppo"
+                f"tqc, sac and td3 need a Box of actions, not {action_space}; use dqn or ppo"
             )
         if not self.actions.is_bounded:
             raise InputError(
-                f"sac and td3 need finite bounds on every action, and {action_space} lacks some; "
-                "give it bounds, or use ppo"
+                f"tqc, sac and td3 need finite bounds on every action, and {action_space} lacks "
+                "some; give it bounds, or use ppo"
             )
         encoder, size = build_encoder(self.observations, network)
         outputs = self.outputs_per_action * self.actions.size
@@ -51,7 +51,10 @@ class SquashedPolicy(Policy):
         self.actor = nn.Sequential(*encoder, *stack.layers)
         own = self.critic_input
         codec, critic_network = (own.codec, own.network) if own else (self.observations, network)
-        self.critics = Critics(codec, self.actions.size, critic_network, critics)
+        self.critics = self.make_critics(codec, critic_network)
+
+    def make_critics(self, codec: ObservationCodec, network: NetworkConfig) -> "Critics":
+        return Critics(codec, self.actions.size, network, self.options["critics"])
 
     def acting_layers(self) -> list[nn.Module]:
         return list(self.actor)
@@ -95,6 +98,21 @@ class SquashedGaussianPolicy(SquashedPolicy):
         return squashed_gaussian(mean, log_sigma.clamp(*_LOG_SIGMA_RANGE), draw)
 
 
+class QuantileCriticPolicy(SquashedGaussianPolicy):
+    """Its critics give as many quantiles of the return as the option `quantiles` says."""
+
+    def make_critics(self, codec: ObservationCodec, network: NetworkConfig) -> "Critics":
+        members, quantiles = self.options["critics"], self.options["quantiles"]
+        return QuantileCritics(codec, self.actions.size, network, members, quantiles)
+
+    def value(
+        self, observation: Tensor, state: Tensor, critic_observation: Tensor | None = None
+    ) -> Tensor:
+        """The mean of all the critics' quantiles for the greedy action, `[env]`."""
+        x = self.for_critics(self.prepare(observation), critic_observation)
+        return self.critics(x, self(observation, state)[0]).mean((0, 1))
+
+
 class DeterministicPolicy(SquashedPolicy):
     """One action for each observation; it explores by adding noise, of the option `sigma`."""
 
@@ -116,7 +134,12 @@ class Critics(nn.Module):
     """Dense Q networks, run as one batched operation. They share only their encoder."""
 
     def __init__(
-        self, observations: ObservationCodec, actions: int, config: NetworkConfig, members: int
+        self,
+        observations: ObservationCodec,
+        actions: int,
+        config: NetworkConfig,
+        members: int,
+        outputs: int = 1,
     ) -> None:
         super().__init__()
         if config.shared:
@@ -130,9 +153,15 @@ class Critics(nn.Module):
         hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
         body = layered_body(partial(EnsembleLinear, members), size + actions, hidden, config)
         self.encoder = nn.Sequential(*encoder)
-        self.members = nn.Sequential(*body.layers, EnsembleLinear(members, body.size, 1))
+        self.members = nn.Sequential(*body.layers, EnsembleLinear(members, body.size, outputs))
 
     def forward(self, x: Tensor, action: Tensor) -> Tensor:
         """Q, `[member, batch]`, for prepared observations and actions `[batch, ...]`."""
         inputs = torch.cat([self.encoder(x), action.to(x.dtype)], -1)
         return full_precision(self.members(inputs).squeeze(-1))
+
+
+class QuantileCritics(Critics):
+    def forward(self, x: Tensor, action: Tensor) -> Tensor:
+        """Quantiles of the return, `[quantile, member, batch]`."""
+        return torch.atleast_3d(super().forward(x, action)).permute(2, 0, 1).contiguous()

@@ -19,6 +19,7 @@ class QPolicy(Policy):
 
     With a `prior_scale`, each member's values have those of a frozen random network added to them
     (Osband et al., 2018). With `one_hot`, an observation may also be given as its position.
+    With the option `quantiles`, it has so many quantiles of each return, and acts on their mean.
     A subclass's own `options` are in `self.options` by the time that `action_choices` and
     `value_shape` are called.
     """
@@ -81,7 +82,8 @@ class QPolicy(Policy):
         return self.actions.choices
 
     def value_shape(self) -> tuple[int, ...]:
-        return (len(self.choices), max(self.choices))
+        shape = (len(self.choices), max(self.choices))
+        return (self.options["quantiles"], *shape) if "quantiles" in self.options else shape
 
     def to_action(self, choice: Tensor) -> Tensor:
         """The action that the policy gives, and replay keeps, for choices `[..., dimension]`."""
@@ -106,6 +108,16 @@ class QPolicy(Policy):
 
     def values(self, observation: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Q for encoded observations, `[member, batch, dimension, choice]`."""
+        outputs = self._outputs(observation, generator)
+        return outputs.mean(2) if "quantiles" in self.options else outputs
+
+    def quantiles(self, observation: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """The quantiles whose mean is `values`, `[quantile, member, batch, dimension, choice]`."""
+        if "quantiles" not in self.options:
+            raise InputError("this policy was trained without algorithm.quantiles")
+        return self._outputs(observation, generator).movedim(2, 0)
+
+    def _outputs(self, observation: Tensor, generator: torch.Generator | None) -> Tensor:
         x = self.prepare(observation)
         values = self.q(x, generator)
         return values if self.prior is None else values.add(self.prior(x), alpha=self.prior_scale)

@@ -16,8 +16,8 @@ from tests.conformance.cases.continuous import CASES
 from tests.support.envs import Drift, OneState
 from tests.support.runs import differing, snapshot, train
 
-SAC_CASE, TD3_CASE = CASES
-both = pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
+SAC_CASE, TD3_CASE, _ = CASES
+both = pytest.mark.parametrize("case", [SAC_CASE, TD3_CASE], ids=lambda case: case.id)
 
 
 class Target(OneState):

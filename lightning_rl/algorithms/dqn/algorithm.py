@@ -1,5 +1,6 @@
 """Deep Q-learning (Mnih et al., 2015)."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -19,8 +20,11 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.functional.q_learning import action_value
+from lightning_rl.functional.quantiles import quantile_huber_loss
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.q_policy import QPolicy
+
+logger = logging.getLogger(__name__)
 
 _LOSSES: dict[str, Any] = {"huber": nn.functional.huber_loss, "squared": nn.functional.mse_loss}
 
@@ -51,6 +55,7 @@ class DQN(OffPolicy):
             dueling=settings.dueling,
             one_hot=settings.one_hot,
             **self.variant.policy_options(),
+            **({"quantiles": settings.quantiles} if settings.quantiles else {}),
         )
         self.target = frozen_copy(self.policy)
         self.target.normalizer = self.policy.normalizer
@@ -76,6 +81,13 @@ class DQN(OffPolicy):
         self.optimizer = self.optimization.optimizers[0]
         self.variant.start(self.local, self.optimizer)
         self._target_updater = TargetUpdater(self.target, self.policy)
+
+    def _warn(self) -> None:
+        super()._warn()
+        if self.settings.quantiles and self.settings.loss != "huber":
+            logger.warning(
+                "algorithm.quantiles are fitted by their own loss, not by algorithm.loss"
+            )
 
     def scale_warnings(self, rollout: int) -> Iterator[str]:
         yield from super().scale_warnings(rollout)
@@ -151,15 +163,20 @@ class DQN(OffPolicy):
         with torch.no_grad():
             target = self.targets(batch)
         value = self.predictions(batch)
+        if self.settings.quantiles:
+            return quantile_huber_loss(value, target), value.detach().mean(0), target.mean(0)
         return _LOSSES[self.settings.loss](value, target, reduction="none"), value.detach(), target
 
     def predictions(self, batch: ReplayBatch) -> Tensor:
-        """Q of the actions taken, `[member, batch]`."""
-        values = self.policy.values(batch.observation, self.variant.generator)
+        """Q of the actions taken, `[member, batch]`, or its quantiles along one more first axis."""
+        estimate = self.policy.quantiles if self.settings.quantiles else self.policy.values
+        values = estimate(batch.observation, self.variant.generator)
         return action_value(values, self.policy.to_choice(batch.action))
 
     def targets(self, batch: ReplayBatch) -> Tensor:
         """What `predictions` are fitted to."""
-        next_value = self.variant.next_value(self.policy, self.target, batch)
-        reward, discount = self.variant.reward(batch), batch.discount
+        variant = self.variant
+        bootstrap = variant.next_quantiles if self.settings.quantiles else variant.next_value
+        next_value = bootstrap(self.policy, self.target, batch)
+        reward, discount = variant.reward(batch), batch.discount
         return td_target(reward.expand_as(next_value), discount.expand_as(next_value), next_value)

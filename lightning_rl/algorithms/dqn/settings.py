@@ -19,6 +19,7 @@ class QSettings(OffPolicySettings):
 
     variant: Literal["plain", "double", "noisy", "bootstrapped", "phe", "langevin"] = "double"
     dueling: bool = False
+    quantiles: PositiveInt | None = None
     one_hot: bool = False
     loss: Literal["huber", "squared"] = "huber"
     lr_schedule: Schedule = "constant"
@@ -53,6 +54,17 @@ class QSettings(OffPolicySettings):
     sgld_decay: NonNegative = 0.0
 
     def __post_init__(self) -> None:
+        if self.quantiles and self.variant == "phe":
+            raise SettingError(
+                "algorithm.quantiles",
+                "algorithm.quantiles cannot be used with algorithm.variant=phe, whose perturbed "
+                "rewards are not the distribution to learn; bootstrapped is the nearest variant",
+            )
+        if self.her and self.one_hot:
+            raise SettingError(
+                "algorithm.her",
+                "algorithm.her cannot be used with algorithm.one_hot, which stores no goals",
+            )
         if self.compile and self.variant == "noisy":
             raise SettingError(
                 "algorithm.compile",

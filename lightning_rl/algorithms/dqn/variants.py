@@ -10,7 +10,7 @@ from lightning_rl.core.resumable import LocalState
 from lightning_rl.data.replay import ReplayBatch, ReplayBuffer
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.errors import SettingError
-from lightning_rl.functional.q_learning import best_value, double_value
+from lightning_rl.functional.q_learning import action_value, best_actions, best_value, double_value
 from lightning_rl.nn.optimizers import Adam
 from lightning_rl.nn.q_policy import OptimisticQPolicy, QPolicy, SampledQPolicy
 from lightning_rl.nn.sgld import AdamSGLD, PreconditionedSGLD
@@ -66,6 +66,12 @@ class Plain(nn.Module):
         allowed = online.allowed(batch.next_action_mask)
         return best_value(target.values(batch.next_observation), allowed)
 
+    def next_quantiles(self, online: QPolicy, target: QPolicy, batch: ReplayBatch) -> Tensor:
+        """Those of the action with the best mean, `[quantile, member, batch]`."""
+        quantiles = target.quantiles(batch.next_observation)
+        best = best_actions(quantiles.mean(0), online.allowed(batch.next_action_mask))
+        return action_value(quantiles, best)
+
     def loss(self, errors: Tensor, batch: ReplayBatch, online: QPolicy) -> Tensor:
         """The number to minimise, from the loss on each TD error, `[member, batch]`."""
         return batch.mean(errors)
@@ -86,6 +92,11 @@ class Double(Plain):
             policy.values(batch.next_observation, self.generator) for policy in (online, target)
         )
         return double_value(next(values), next(values), online.allowed(batch.next_action_mask))
+
+    def next_quantiles(self, online: QPolicy, target: QPolicy, batch: ReplayBatch) -> Tensor:
+        values = online.values(batch.next_observation, self.generator)
+        quantiles = target.quantiles(batch.next_observation, self.generator)
+        return double_value(values, quantiles, online.allowed(batch.next_action_mask))
 
 
 class Noisy(Double):

@@ -143,7 +143,9 @@ class Federation(Mixed, DQN):
     @property
     def training_envs(self) -> TrainingEnvs:
         clients = self.server.clients if self.server else []
-        return TrainingEnvs([one for client in clients for one in client.learner.collectors])
+        collectors = [one for client in clients for one in client.learner.collectors]
+        spares = [one for client in clients for one in client.learner.spare_envs]
+        return TrainingEnvs(collectors, spares)
 
     def collect(self) -> Any:
         assert self.server

@@ -3,20 +3,26 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_rl.core import scale
+from lightning_rl.core.off_policy import hindsight
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.single_steps import SingleSteps
+from lightning_rl.core.training_envs import TrainingEnvs
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.data.replay import ReplayBatch, ReplayBuffer, observation_bytes
+from lightning_rl.data.replay.hindsight import HindsightBuffer
 from lightning_rl.data.replay.mirror import has_room
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.goals.rules import GoalRules, SpareEnv
+from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.policy import Policy
@@ -33,6 +39,13 @@ class OffPolicy(SingleSteps):
     settings: OffPolicySettings
     train_minibatch: Callable[..., Tensor]  # the part of `update` that is all tensors
     buffers_on_device = 1  # this one and its like, which all ask for room before any takes it
+    spare_envs: tuple[SpareEnv, ...] = ()  # whose functions hindsight replay calls
+
+    def inspect(self) -> EnvInterface:
+        interface = super().inspect()
+        if self.settings.her:
+            interface, self._goals = hindsight.inspect_goals(self.env, interface)
+        return interface
 
     def check(self, ranks: Ranks) -> None:
         super().check(ranks)
@@ -67,6 +80,8 @@ class OffPolicy(SingleSteps):
         each += 8 * self.policy.actions.size + 4 * math.prod(self.interface.reward_shape) + 16
         if critic is not None and self.policy.critic_input:
             each += 2 * critic.nbytes
+        if self.settings.her:
+            each += 8 * (2 + self._goals.info.size)
         return math.ceil(self.settings.buffer_size * each)
 
     def _has_room(self, shares_frames: bool) -> bool:
@@ -77,7 +92,7 @@ class OffPolicy(SingleSteps):
         super().start()
         settings, ranks = self.settings, self.ranks
         is_env_there = self.collectors[0].env_device == torch.device(ranks.device)
-        replay = ReplayBuffer(
+        replay = self.make_replay(
             math.ceil(settings.buffer_size / ranks.size),
             self.collectors[0].envs.num_envs,
             gamma=self.discounts(),
@@ -93,6 +108,34 @@ class OffPolicy(SingleSteps):
         self.local.keep("replay/meaning", _ReplaySettings(settings, self.env))
         spaces = self.interface.observation_space, self.interface.action_space
         self._warm_up = (UniformPolicy(*spaces, self.network),)  # in a tuple, so as not to be saved
+
+    def make_replay(self, capacity: int, num_envs: int, **options: Any) -> ReplayBuffer:
+        """This rank's buffer, from the arguments of a `ReplayBuffer`."""
+        if not self.settings.her:
+            return ReplayBuffer(capacity, num_envs, **options)
+        env = self._open_envs.enter_context(closing(SpareEnv(self.env, self.interface.is_batched)))
+        env.set_step(self.run_steps)
+        self.spare_envs = (env,)
+        rules, ratio = GoalRules(env, self._goals), self.settings.her_ratio
+        return HindsightBuffer(
+            capacity, num_envs, rules=rules, ratio=ratio, rescale=self.rescale_rewards, **options
+        )
+
+    @property
+    def training_envs(self) -> TrainingEnvs:
+        return TrainingEnvs(self.collectors, self.spare_envs)
+
+    def follow_env_schedule(self) -> None:
+        super().follow_env_schedule()
+        for env in self.spare_envs:
+            env.set_step(self.run_steps)
+
+    def update_normalizer(self, rollout: Rollout) -> None:
+        """With hindsight it sees achieved goals as desired too, which may vary far more."""
+        super().update_normalizer(rollout)
+        if self.settings.her and self.policy.normalizer is not None:
+            relabelled = hindsight.as_if_achieved(rollout.observation, self._goals.layout)
+            super().update_normalizer(dataclasses.replace(rollout, observation=relabelled))
 
     def discounts(self) -> float | Sequence[float]:
         """Gamma, or for a vector reward one for each objective."""
@@ -161,6 +204,7 @@ class _ReplaySettings:
             "algorithm.normalize_rewards": settings.normalize_rewards,
             "algorithm.reward_scale": settings.reward_scale,
             "algorithm.reward_clip": settings.reward_clip,
+            "algorithm.her": settings.her,
             "env.reward": to_plain(env.reward),
             "env.use_action_mask": env.use_action_mask,
         }
@@ -169,7 +213,7 @@ class _ReplaySettings:
         return self._values
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        saved = {"algorithm.normalize_rewards": False} | saved  # which the first release lacked
+        saved = {"algorithm.normalize_rewards": False, "algorithm.her": False} | saved  # if older
         for key, value in self._values.items():
             if saved[key] != value:
                 raise SettingError(

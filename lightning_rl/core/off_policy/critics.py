@@ -75,11 +75,16 @@ class QActorCritic(OffPolicy):
         """The critics' mean squared TD error, and the size of each transition's, `[batch]`."""
         value = self.policy.critics(x, batch.action)
         error = td_target(batch.reward, batch.discount, next_value) - value
-        loss, size = batch.mean(error.square()), error.detach().abs().mean(0)
+        loss = batch.mean(error.square())
+        return loss, self.report_critics(loss, value, error)
+
+    def report_critics(self, loss: Tensor, value: Tensor, error: Tensor) -> Tensor:
+        """Log values and TD errors `[member, batch]`, and give the errors' sizes, `[batch]`."""
+        size = error.detach().abs().mean(0)
         self.metrics.add("loss/q", loss)
         self.metrics.add("value/q_mean", value.detach().mean())
         self.metrics.add("value/td_error", size.mean())
-        return loss, size
+        return size
 
     def action_values(self, x: Tensor, action: Tensor) -> Tensor:
         """Q, `[member, batch]`, with a gradient for `action` and none for the critics."""

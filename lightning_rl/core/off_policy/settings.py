@@ -21,6 +21,8 @@ class OffPolicySettings:
     prioritized: bool = False
     priority_exponent: Fraction = 0.6
     priority_correction: Fraction = 0.4  # rises to one over the run
+    her: bool = False
+    her_ratio: Fraction = 0.8
 
     normalize_rewards: bool | Literal["auto"] = "auto"
     reward_scale: Positive = 1.0

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 _FIELDS = ("observation", "next_observation", "action", "reward", "terminated")
 _OPTIONAL = ("next_action_mask", "valid", "critic_observation", "next_critic_observation")
-_EXTRA = "extras/"
+EXTRA = "extras/"
 
 
 class ReplayBatch(NamedTuple):
@@ -118,7 +118,7 @@ class ReplayBuffer:
             if (tensor := getattr(rollout, name)) is not None:
                 steps[name] = array(tensor)
         for name, tensor in rollout.extras.items():
-            steps[_EXTRA + name] = array(tensor)
+            steps[EXTRA + name] = array(tensor)
         steps["starts"] = array(rollout.episode_step) == 0
         if self._is_cut:
             steps["starts"][0], self._is_cut = True, False
@@ -140,7 +140,7 @@ class ReplayBuffer:
     def replace_extra(self, name: str, values: Tensor) -> None:
         """Give the `filled` slots new values of a field of `extras`."""
         if self.filled:
-            fields, name = self._ring.fields, _EXTRA + name
+            fields, name = self._ring.fields, EXTRA + name
             # A new array, which a mirror knows to send again.
             fields[name] = namespace(fields[name]).zeros_like(fields[name])
             fields[name][: self.filled] = self._array(values)
@@ -189,9 +189,13 @@ class ReplayBuffer:
 
     def batch(self, slots: Array) -> ReplayBatch:
         """The n-step transitions that begin at `slots`."""
-        ring, tensor = self._ring, self._tensor
         reward, steps, last = self._follow(slots)
-        discount = take(self._powers, steps * ~ring.read("terminated", last))
+        return self._assemble(slots, reward, steps * ~self._ring.read("terminated", last), last)
+
+    def _assemble(self, slots: Array, reward: Array, power: Array, last: Array) -> ReplayBatch:
+        """The windows from `slots` to `last`; `power` is gamma's, or zero after termination."""
+        ring, tensor = self._ring, self._tensor
+        discount = take(self._powers, power)
         if discount.ndim < reward.ndim:  # one gamma for all objectives
             discount = discount[:, None] * namespace(reward).ones_like(reward)
 
@@ -202,7 +206,7 @@ class ReplayBuffer:
                 return ring.read(name, where, self._mirror)
             return tensor(ring.read(name, where))
 
-        extras = [name for name in ring.fields if name.startswith(_EXTRA)]
+        extras = [name for name in ring.fields if name.startswith(EXTRA)]
         return ReplayBatch(
             observation=read("observation", slots),
             action=read("action", slots),
@@ -210,7 +214,7 @@ class ReplayBuffer:
             discount=tensor(discount),
             next_observation=read("next_observation", last),
             next_action_mask=read("next_action_mask", last),
-            extras={name.removeprefix(_EXTRA): read(name, slots) for name in extras},
+            extras={name.removeprefix(EXTRA): read(name, slots) for name in extras},
             weight=None,
             slots=slots if self._on_device else torch.from_numpy(slots),
             critic_observation=read("critic_observation", slots),

@@ -49,7 +49,8 @@ class InProcessEnvs:
         rewards = np.zeros(self._reward_shape)
         terminated, truncated = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
         metrics: dict[str, np.ndarray] = {}
-        done = None
+        done, kept = None, self._interface.kept_info
+        infos = np.zeros((self.num_envs, kept.size)) if kept else None
         rows = actions.tolist() if self._takes_scalars else actions
         for index in range(self.num_envs) if active is None else np.flatnonzero(active).tolist():
             self.current = index
@@ -66,8 +67,12 @@ class InProcessEnvs:
                     metrics.setdefault(key, np.full(self.num_envs, np.nan))[index] = float(value)
             rewards[index] = reward if isinstance(reward, float) else self._as_reward(reward)
             self._observe(index, observation, info, ended or cut)
+            if kept and infos is not None:
+                infos[index] = kept.encode(info)
         observed = self._observed()
-        return Step(observed, observed, rewards, terminated, truncated, done, active, metrics)
+        return Step(
+            observed, observed, rewards, terminated, truncated, done, active, metrics, infos
+        )
 
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         return [attributes.call(env, name, *args, **kwargs)[0] for env in self._envs]

@@ -28,6 +28,7 @@ from lightning_rl.envs.arrays import (
 )
 from lightning_rl.envs.batched import BatchedEnv, NotRestored, Observed, Step
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.goals.layout import SUCCESS, has_goals
 from lightning_rl.envs.info_keys import BatchedInfoMetrics
 from lightning_rl.envs.masks import MaskSource, find_mask
 from lightning_rl.envs.rewards import own_reward_weights
@@ -61,7 +62,8 @@ class VectorEnvs(BatchedEnv):
         self._call = partial(call_within, config.step_timeout, config.name)
         self._weights: Array | None = None
         self._schedule = attributes.Schedule(self.env, config.schedule)
-        self._info = BatchedInfoMetrics(config.info_keys, self._reader)
+        success = [SUCCESS] if has_goals(built.conventions.observation_space) else []
+        self._info = BatchedInfoMetrics(config.info_keys, self._reader, success)
         self._mask_source: MaskSource | None = None
         self._faults: dict[str, Array] = {}
         self._guessed: Array | None = None  # whether a truncated episode had no final observation
@@ -129,7 +131,7 @@ class VectorEnvs(BatchedEnv):
         final_info = final_info if isinstance(final_info, Mapping) else {}
         given = final_info.get("episode_metrics", info.get("episode_metrics"))
         metrics = {} if given is None else self._reader.metrics(given)
-        if self._config.info_keys:
+        if self._info.keys:
             metrics |= self._info.step(info, final_info, done)
         if self._mode == AutoresetMode.DISABLED:
             observed, final = self._reset_ended(observation, info, done)

@@ -101,7 +101,9 @@ class SubprocessEnvs:
             for key, values in step.metrics.items():
                 metrics.setdefault(key, np.full(self.num_envs, np.nan))[worker.indices] = values
         observed = _join([step.observed for step in steps])
-        return group_step(observed, reward, terminated, truncated, active, metrics)
+        joined = group_step(observed, reward, terminated, truncated, active, metrics)
+        infos = [step.info for step in steps if step.info is not None]
+        return joined._replace(info=np.concatenate(infos)) if infos else joined
 
     def close(self) -> None:
         self._close()

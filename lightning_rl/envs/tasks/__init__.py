@@ -4,6 +4,7 @@ import gymnasium as gym
 
 # Each name's class, as `module:Class` in this package. A module is imported on first use.
 _TASKS = {
+    "BitFlipping-v0": "bit_flipping:BitFlipping",
     "DeepSea-v0": "deep_sea:DeepSea",
     "DroneLanding-v0": "drone:DroneLanding",
     "NChain-v0": "n_chain:NChain",

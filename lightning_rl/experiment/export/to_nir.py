@@ -147,6 +147,8 @@ def _about_outputs(policy: Policy) -> dict[str, Any]:
         about["action_scale"] = actions.scale
     if isinstance(policy, QPolicy):
         about |= {"output": "values", "action_choices": np.array(policy.choices)}
+        if count := policy.options.get("quantiles"):
+            about |= {"output": "quantiles", "quantiles": count}
         if actions.choices is None:
             bins = torch.arange(policy.choices[0])
             about["action_bins"] = _array(policy.to_action(bins))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from tests.support.cases import Case
 
 SMALL = {"hidden": [16]}
@@ -22,4 +24,5 @@ def case(name, **settings):
 CASES = [
     case("sac", initial_temperature=0.01),
     case("td3", exploration_noise=0.5, lr=0.003, critic_lr=0.02),
+    replace(case("tqc", initial_temperature=0.01, quantiles=5), is_variant=True),
 ]

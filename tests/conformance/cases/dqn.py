@@ -58,6 +58,12 @@ def federated(alone, **federation):
     )
 
 
+def with_quantiles(alone):
+    algorithm = {**alone.config["algorithm"], "quantiles": 4, "dueling": True}
+    config = {**alone.config, "algorithm": algorithm}
+    return dataclasses.replace(alone, id="dqn-quantiles", config=config, is_variant=True)
+
+
 FEDERATIONS = {
     "double": {"every_steps": 48},
     "plain": {"every_steps": 16, "sync": "exponential"},
@@ -67,4 +73,5 @@ FEDERATIONS = {
     "langevin": {"every_episodes": 4},
 }
 CASES = [case(variant) for variant in VARIANTS]
+CASES += [with_quantiles(case("double"))]
 CASES += [federated(case(variant), **FEDERATIONS[variant]) for variant in VARIANTS]

@@ -1,0 +1,1 @@
+"""Envs whose observations hold an `achieved_goal` and a `desired_goal`."""
