@@ -13,6 +13,7 @@ os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
     "Agent": "experiment.agent",
+    "CollectResult": "experiment.collecting",
     "EvalResult": "experiment.evaluating",
     "FitResult": "experiment.fitting",
     "InputError": "errors",
@@ -20,6 +21,7 @@ _HOMES = {
     "PruneResult": "experiment.pruning",
     "QuantizeResult": "experiment.quantizing",
     "RunError": "errors",
+    "collect": "experiment.collecting",
     "curves": "experiment.history",
     "evaluate": "experiment.evaluating",
     "export": "experiment.export",

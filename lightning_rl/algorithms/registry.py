@@ -6,8 +6,10 @@ from lightning_rl.plugins import import_object
 
 _CLASSES = {
     "a2c": "a2c:A2C",
+    "bc": "bc:BC",
     "dqn": "dqn:DQN",
     "branching_dqn": "branching_dqn:BranchingDQN",
+    "iql": "iql:IQL",
     "lexicographic_dqn": "lexicographic_dqn:LexicographicDQN",
     "lexicographic_ppo": "lexicographic_ppo:LexicographicPPO",
     "mappo": "mappo:MAPPO",

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from lightning_rl.config.interpolation import Interpolation
 from lightning_rl.config.merging import SECTIONS, Layers, transform
 from lightning_rl.config.other_names import our_key
+from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.plugins import import_object
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
@@ -41,6 +42,7 @@ class _TopLevel:
     threads: PositiveInt | None = None
     fast_path: bool = True
     init_from: str | None = None
+    dataset: DatasetConfig | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +103,8 @@ def _resolve(layers: Layers) -> Config:
     values = transform(interpolation.result)
     for key in ("name", "class_path"):
         values["algorithm"].pop(key, None)
+    if hasattr(algorithm_class, "complete_env"):
+        values["env"] = algorithm_class.complete_env(values.get("env"), values.get("dataset"))
 
     try:
         sections = {key: parse(cls, values.pop(key, None), key) for key, cls in classes.items()}
@@ -175,6 +179,7 @@ def _all_keys(classes: dict[str, Any], layers: Layers) -> list[str]:
         *field_types(_TopLevel),
         *SECTIONS,
         "extends",
+        "dataset.path",
         "algorithm.name",
         "algorithm.class_path",
         *(key for section, cls in classes.items() for key in known_keys(cls, section)),

@@ -16,6 +16,7 @@ from lightning_rl.core.loading import constructor_arguments
 from lightning_rl.core.resumable import LocalState
 from lightning_rl.core.streams import seeded_globals
 from lightning_rl.data.checkpoint import FORMAT_VERSION, SECTION, read_checkpoint
+from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.data.episodes import evaluation_statistics
 from lightning_rl.data.memory import shared_by
 from lightning_rl.envs.config import EnvConfig
@@ -24,7 +25,7 @@ from lightning_rl.envs.rewards import summed
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.spaces import space_to_plain
 from lightning_rl.envs.vectorize import check_trainable
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, SettingError
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.spiking.config import spiking_defaults
 from lightning_rl.nn.spiking.neurons import check_kernels
@@ -48,7 +49,8 @@ class Algorithm(Collecting):
     It makes `self.policy` in `build`, and writes `configure_optimizers` and `training_step`.
 
     The arguments are the sections of a config, as mappings or dataclasses. `env` may also be an
-    id or a function that returns an env, and `settings` are the keys of the `algorithm` section.
+    id or a function that returns an env, and `dataset` a path. `settings` are the keys of the
+    `algorithm` section.
     """
 
     Settings: ClassVar[type]
@@ -56,6 +58,7 @@ class Algorithm(Collecting):
     can_remember: ClassVar[bool] = True  # it can train a network that has a memory
     takes_vector_rewards: ClassVar[bool] = False
     takes_teams: ClassVar[bool] = False  # it can train on a multi-agent env
+    takes_dataset: ClassVar[bool] = False
     has_partial_losses: ClassVar[bool] = False  # some backward pass skips trainable parameters
     OwnEvaluator: ClassVar[type | None] = None  # plays and records, if the env is not Gymnasium's
     # A section of the settings that, when given, makes another class out of the one asked for.
@@ -76,6 +79,7 @@ class Algorithm(Collecting):
         seed: int = 0,
         network: NetworkConfig | Mapping[str, Any] | None = None,
         eval: EvalConfig | Mapping[str, Any] | None = None,
+        dataset: Any = None,
         log_every_steps: int | None = None,
         fast_path: bool = True,
         **settings: Any,
@@ -90,6 +94,15 @@ class Algorithm(Collecting):
         for key, wrap in self.class_wrappers.items():
             if getattr(self.settings, key, None):
                 self.__class__ = wrap(type(self))
+        self.dataset_config: DatasetConfig | None = None
+        if dataset is not None:
+            if not self.takes_dataset:
+                raise SettingError(
+                    "dataset",
+                    "a dataset is for bc and iql, or for the replay buffer of a learner that is "
+                    "not federated; to start ppo from one, give a checkpoint of bc as init_from",
+                )
+            self.dataset_config = parse(DatasetConfig, dataset, "dataset")
         self.network: NetworkConfig = self._section(NetworkConfig, "network", network)
         env = env if isinstance(env, EnvConfig | Mapping) else {"id": env}
         self.env: EnvConfig = self._section(EnvConfig, "env", env)
@@ -187,6 +200,7 @@ class Algorithm(Collecting):
             "network": network,
             "env": to_plain(self.env),
             "eval": to_plain(self.eval_config),
+            "dataset": to_plain(self.dataset_config),
         }
 
     def setup(self, stage: str) -> None:

@@ -1,5 +1,6 @@
 """Making an algorithm's networks, once every `auto` in its settings has been settled."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ from lightning_rl.core.loop import EnvStepModule
 from lightning_rl.core.normalization import (
     Normalization,
     RandomPlay,
+    Sample,
     decide_observations,
     decide_rewards,
     has_chosen_units,
@@ -39,6 +41,10 @@ class NetworkBuilder(EnvStepModule):
         """Make `self.policy` and any other networks, for `self.interface` and `self.network`."""
         raise NotImplementedError
 
+    def sample_steps(self) -> AbstractContextManager[Sample]:
+        """The steps by which `auto` is settled."""
+        return RandomPlay(self.env, self.interface)
+
     def _decide_and_build(self, is_gymnasium: bool) -> None:
         self._asked_network = self.network
         self._asked_rewards = bool(self.measures_rewards_when) and self.settings.normalize_rewards
@@ -48,7 +54,7 @@ class NetworkBuilder(EnvStepModule):
         parts = ObservationCodec(self.interface.observation_space).parts
         if self.network.encoder == "auto" and any(part.is_frame_stack for part in parts):
             self.network = replace(self.network, encoder="cnn")  # a stored `auto` flattens them
-        with RandomPlay(self.env, self.interface) as play:
+        with self.sample_steps() as play:
             observations, sample = decide_observations(self.network, self.interface, play)
             found = Normalization(observations, rewards=self._asked_rewards is True)
             if self._asked_rewards in self.measures_rewards_when:
@@ -76,7 +82,13 @@ class NetworkBuilder(EnvStepModule):
         is_chosen = self._asked_rewards != "auto" or (
             is_new_run and has_chosen_units(self.settings)
         )
-        if is_chosen and saved.rewards != own.rewards:
+        # Cloning, say, learns no values, so there are no units to keep.
+        has_no_values = (
+            is_new_run
+            and "normalization" in checkpoint[SECTION]
+            and "normalize_rewards" not in checkpoint[SECTION]["config"]["algorithm"]
+        )
+        if has_no_values or (is_chosen and saved.rewards != own.rewards):
             saved = replace(own, observations=saved.observations)
         self.normalization = saved
         encoder = checkpoint[SECTION]["policy"]["network"].get("encoder")

@@ -51,6 +51,10 @@ class Collecting(Learner):
 
     def start(self) -> None:
         """Make this rank's own parts, each through `self.local` so that it is checkpointed."""
+        self.start_collecting()
+
+    def start_collecting(self) -> None:
+        """Make the source of this rank's batches."""
         count = self.ranks.share("env.num_envs", self.env.num_envs)
         first = self.ranks.index * count
         self.add_collector("collector", self.env, self.policy, range(first, first + count))

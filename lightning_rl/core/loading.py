@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_rl.data.checkpoint import SECTION
 
-_ARGUMENTS = ("env", "total_steps", "seed", "network", "eval", "fast_path")
+_ARGUMENTS = ("env", "total_steps", "seed", "network", "eval", "fast_path", "dataset")
 
 
 def constructor_arguments(checkpoint: dict[str, Any]) -> dict[str, Any]:
@@ -17,6 +17,8 @@ def constructor_arguments(checkpoint: dict[str, Any]) -> dict[str, Any]:
     wanted = {key: stored[key] for key in (*_ARGUMENTS, "algorithm") if key in stored}
     arguments: Any = OmegaConf.to_object(OmegaConf.create(wanted))  # for `${oc.env:...}`
     settings = arguments.pop("algorithm")
+    if not arguments.get("dataset"):  # which a subclass's own constructor may not take
+        arguments.pop("dataset", None)
     return arguments | {key: x for key, x in settings.items() if key not in ("name", "class_path")}
 
 

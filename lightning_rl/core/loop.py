@@ -98,6 +98,10 @@ class EnvStepModule(pl.LightningModule):
         """A lower bound on one batch's steps over all ranks, which sizes the dataloader."""
         return 1
 
+    def steps_in(self, batch: Any) -> int:
+        """What this rank's batch adds to `env_steps`."""
+        return batch.num_steps
+
     def evaluate(self) -> dict[str, float]:
         """Statistics to log under `eval/`, the same on every rank."""
         raise NotImplementedError
@@ -247,7 +251,7 @@ class EnvStepModule(pl.LightningModule):
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self._steps_before = self.env_steps
-        self.env_steps += self.env_guard.total(self, "collection", batch.num_steps)
+        self.env_steps += self.env_guard.total(self, "collection", self.steps_in(batch))
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         self.check_finite()

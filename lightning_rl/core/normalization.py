@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor
@@ -63,6 +63,13 @@ class Normalization:
         return reward if self.spread == 1 else reward / self.spread
 
 
+class Sample(Protocol):
+    """Steps to decide by."""
+
+    def take(self, name: str, steps: int) -> Tensor:
+        """A field of a rollout, `[step, ...]`; about `steps` of each env are enough."""
+
+
 class RandomPlay:
     """Steps under uniformly random actions, on envs of its own, taken only when asked for."""
 
@@ -118,7 +125,7 @@ class RandomPlay:
 
 
 def decide_observations(
-    network: NetworkConfig, interface: EnvInterface, play: RandomPlay
+    network: NetworkConfig, interface: EnvInterface, play: Sample
 ) -> tuple[bool | Literal["vectors"], dict[str, Tensor]]:
     """The setting, and if `auto` turned it on, flat rows by field to start the statistics from."""
     if network.normalize_observations != "auto":
@@ -171,7 +178,7 @@ def _is_raw(part: Part, rows: Tensor) -> bool:
     return bool(is_small or (size > 10).any() or is_shifted.any())
 
 
-def decide_rewards(found: Normalization, settings: Any, play: RandomPlay) -> Normalization:
+def decide_rewards(found: Normalization, settings: Any, play: Sample) -> Normalization:
     """`found`, with the baseline and spread of the rewards unless `auto` leaves them alone."""
     is_relabelled = getattr(settings, "her", False)  # then they vary more than random play shows
     if settings.normalize_rewards == "auto":

@@ -10,6 +10,7 @@ from lightning_rl.plugins import Plugin, unshared
 from lightning_rl.schema import NonNegative, NonNegativeInt, PositiveInt, Range, parse, to_plain
 from lightning_rl.schema.convert import ARGUMENTS, field_values
 
+NO_ENV = "none"  # as the id of a run that learns from a dataset alone
 _OUR_METRICS = {"return", "length", "length_mean"} | {
     f"return_{x}" for x in ("mean", "std", "min", "max")
 }

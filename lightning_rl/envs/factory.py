@@ -22,7 +22,7 @@ from lightning_rl.envs.atari import (
     show_every_frame,
 )
 from lightning_rl.envs.attributes import Scheduled
-from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.envs.goals.layout import SuccessMetric, has_goals
 from lightning_rl.envs.habits import SeededSpaces
 from lightning_rl.envs.info_keys import InfoMetrics
@@ -113,6 +113,10 @@ def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[...,
     """The registered spec, or the user's callable, that `config.id` names."""
     if callable(config.id):
         return config.id
+    if config.id == NO_ENV:
+        raise SettingError(
+            "env.id", "there is no env to play in; name one, as in env.id=CartPole-v1"
+        )
     module, _, name = config.id.rpartition(":")
     if module.partition(".")[0] == "mpe2":
         require_extra("mpe", "mpe2", config.id)

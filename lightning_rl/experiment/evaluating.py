@@ -79,7 +79,7 @@ def evaluate(
             raise InputError("this agent was not loaded from a checkpoint, so it needs an env")
         policy, config = checkpoint.policy, _config(checkpoint.config or _NO_CONFIG, overrides)
     else:
-        policy, config = open_policy(_reference(checkpoint), overrides)
+        policy, config = open_policy(checkpoint_reference(checkpoint), overrides)
     if env is not None:
         config = _on_env(config, env, read_config([], overrides).layers.values)
     count, seed = episodes or config.eval.episodes or _DEFAULT_EPISODES, fresh_seed(config)
@@ -107,7 +107,7 @@ def evaluate(
     return _result(count, statistics, sweep)
 
 
-def _reference(checkpoint: Any) -> str | Path:
+def checkpoint_reference(checkpoint: Any) -> str | Path:
     if hasattr(checkpoint, "best_checkpoint"):
         checkpoint = checkpoint.best_checkpoint or checkpoint.last_checkpoint
     if not isinstance(checkpoint, str | os.PathLike):

@@ -103,6 +103,7 @@ def build_algorithm(config: Config) -> Algorithm:
         eval=config.eval,
         log_every_steps=config.tracking.log_every_steps,
         fast_path=config.fast_path,
+        **({"dataset": config.dataset} if config.dataset else {}),
         **field_values(config.algorithm),
     )
 

@@ -5,6 +5,7 @@ from typing import Any
 LATER_KEYS: dict[str, Any] = {
     "fast_path": True,
     "init_from": None,
+    "dataset": None,
     "network.spiking.memory": True,
     "network.spiking.population_in": None,
     "network.spiking.population_out": None,

@@ -35,6 +35,11 @@ def clipped_value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: f
     return torch.maximum(value_loss(value, target), value_loss(kept_near, target))
 
 
+def expectile_loss(error: Tensor, expectile: float) -> Tensor:
+    """`|tau - [u < 0]| u^2` for `u = target - value`: least at the target's `tau` expectile."""
+    return (expectile - (error < 0).to(error.dtype)).abs() * error.square()
+
+
 def approximate_kl(log_ratio: Tensor) -> Tensor:
     """An unbiased, non-negative estimate of KL(old || new) from `log(new / old)`."""
     return log_ratio.expm1() - log_ratio

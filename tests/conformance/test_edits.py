@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import lightning_rl
-from lightning_rl.algorithms import A2C, DQN, PICO, PPO, PQN, SAC, LexicographicDQN
+from lightning_rl.algorithms import A2C, DQN, IQL, PICO, PPO, PQN, SAC, LexicographicDQN
 from lightning_rl.algorithms.dqn.variants import Plain
 from lightning_rl.core.off_policy.critics import QActorCritic
 from lightning_rl.functional import losses, returns
@@ -51,6 +51,10 @@ SOURCES = {
         (losses.value_loss, "return ", "return -"),
         (QNetwork.features, "self.encoder(x)", "self.encoder(-x)"),
     ],
+    IQL: [
+        (losses.expectile_loss, "return ", "return -"),
+        (Critics.forward, "self.encoder(x)", "self.encoder(-x)"),
+    ],
     QActorCritic: [
         (QActorCritic.critic_loss, "error.square()", "-error.square()"),
         (Critics.forward, "self.encoder(x)", "self.encoder(-x)"),
@@ -85,7 +89,7 @@ def distance(first, second):
     return max((first.weights[x].double() - second.weights[x]).abs().max() for x in first.weights)
 
 
-@every_algorithm()
+@every_algorithm(offline=True)
 @pytest.mark.parametrize("part", PARTS)
 def test_an_edit_to_the_source_is_captured_and_changes_the_weights(case, part, monkeypatch):
     stock = stock_run(case)
@@ -161,7 +165,7 @@ def test_an_override_changes_the_weights_and_is_captured_only_if_it_opts_in(case
         assert distance(run, eager) < 1e-3
 
 
-@every_case()
+@every_case(offline=True)
 def test_captured_and_eager_runs_agree_in_weights_and_metrics(case):
     captured, eager = stock_run(case), eager_run(case)
     assert captured.result.fast_path.startswith("eager: ") != case.is_capturable
@@ -173,7 +177,7 @@ def test_captured_and_eager_runs_agree_in_weights_and_metrics(case):
         assert timeless[0] == pytest.approx(timeless[1], rel=1e-2, abs=1e-4)
 
 
-@every_algorithm()
+@every_algorithm(offline=True)
 def test_two_ranks_are_captured_and_agree_with_ddp(case):
     def one_rank():
         config = case.on(Drift) | {"trainer": {"devices": 2}}
@@ -184,7 +188,7 @@ def test_two_ranks_are_captured_and_agree_with_ddp(case):
     assert on_two_ranks(one_rank) == ["numpy"] * 2
 
 
-@every_family("train_minibatch")
+@every_family("train_minibatch", among=every_algorithm(offline=True))
 def test_a_counter_in_a_users_loss_counts_every_call_and_one_line_names_it(case, caplog):
     name = "errors" if issubclass(case.algorithm, DQN) else "loss"
 

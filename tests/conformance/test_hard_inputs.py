@@ -23,7 +23,7 @@ def test_episodes_are_logged_raw_and_no_step_crosses_a_reset(case):
     assert run.result.env_steps == seen.numel()
 
 
-@every_algorithm()
+@every_algorithm(offline=True)
 @pytest.mark.parametrize("actions", ACTION_SPACES)
 def test_an_action_space_is_honoured_or_refused_by_name(case, actions):
     config = case.on(Probe, actions)  # which asserts that each action is in its space
@@ -34,7 +34,11 @@ def test_an_action_space_is_honoured_or_refused_by_name(case, actions):
             train(config)
 
 
-@across("kind", ["nested", "discrete", "scalar", "doubles", "image", "tuple"])
+@across(
+    "kind",
+    ["nested", "discrete", "scalar", "doubles", "image", "tuple"],
+    among=every_algorithm(offline=True),
+)
 def test_any_supported_observation_space_trains_and_loads(case, kind):
     run = train(case.on(Sampled, observations=kind))
     assert differing(run.weights, run.initial)
@@ -83,7 +87,7 @@ def test_a_non_finite_loss_stops_the_run(case):
         )
 
 
-@every_algorithm()
+@every_algorithm(offline=True)
 def test_the_config_is_unchanged_by_saving_and_loading_twice(case):
     first = train(case.on(Drift), stop_at=0).result.last_checkpoint
     config = read_checkpoint(first)[SECTION]["config"]
@@ -116,7 +120,7 @@ def test_ranks_with_uneven_episodes_agree_on_everything(case):
     assert differing(first.weights, second.weights) == []
 
 
-@every_algorithm()
+@every_algorithm(offline=True)
 def test_a_finished_run_can_be_extended(case):
     done = stock_run(case)
     untouched = train(resume=done.result.last_checkpoint)

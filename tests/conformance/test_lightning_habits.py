@@ -24,6 +24,9 @@ from tests.support.runs import differing, snapshot, train
 from tests.support.stock_runs import EVALUATED, stock_run
 
 every_learner = every_case(lambda case: not case.is_variant or case.id == "dqn-double-federated")
+learners_and_offline = every_case(
+    lambda case: case in every_learner.args[1] or case.id == "iql", offline=True
+)
 CONSTANT = {"lr_schedule": "constant"}
 
 
@@ -48,7 +51,7 @@ def with_optimizer(algorithm, make):
     return type("Mine", (algorithm,), {"configure_optimizers": configure_optimizers})
 
 
-@every_learner
+@learners_and_offline
 def test_a_users_optimiser_keeps_its_rate_on_the_fast_path(case):
     frozen, moving = (
         train(
@@ -75,7 +78,7 @@ def halving(interval):
     return make
 
 
-@across("interval", ["step", "epoch"], among=every_learner)
+@across("interval", ["step", "epoch"], among=learners_and_offline)
 def test_a_scheduler_is_stepped_and_resumed_and_outranks_the_setting(case, interval, caplog):
     steps = Counter()
 
@@ -135,7 +138,7 @@ STEP_HOOKS = [
 ]
 
 
-@every_learner
+@learners_and_offline
 def test_every_hook_of_a_gradient_step_is_called_in_order(case):
     calls = []
 
@@ -172,7 +175,7 @@ FREEZERS = {
 }
 
 
-@across("kind", list(FREEZERS), among=every_learner)
+@across("kind", list(FREEZERS), among=learners_and_offline)
 def test_a_hook_that_clears_the_gradients_stops_all_learning(case, kind):
     hooks = {"on_train_start": lambda trainer, model: FREEZERS[kind](model)}
     if kind == "callback":
@@ -214,7 +217,7 @@ def with_auxiliary(algorithm):
     return WithAuxiliary
 
 
-@every_family("update", "training_step", among=every_learner)
+@every_family("update", "training_step", among=learners_and_offline)
 def test_a_module_added_in_build_is_trained_synchronised_and_saved(case):
     def one_rank():
         run = train(case.with_class(with_auxiliary(case.algorithm), Drift), trainer={"devices": 2})
@@ -268,7 +271,7 @@ def test_an_added_module_resumes_from_the_optimisers_of_the_first_release(was_in
     assert "auxiliary.bias" in differing(resumed.weights, stopped.weights)
 
 
-@every_family(*ESSENTIAL_HOOKS, among=every_learner)
+@every_family(*ESSENTIAL_HOOKS, among=learners_and_offline)
 def test_overriding_every_hook_without_super_changes_nothing(case):
     calls = Counter()
     hooks = {x: lambda self, *args, name=x, **_: calls.update([name]) for x in ESSENTIAL_HOOKS}
@@ -292,7 +295,7 @@ def assert_loads_and_validates(algorithm, run):
     return model, scores
 
 
-@every_learner
+@learners_and_offline
 def test_load_from_checkpoint_gives_a_model_to_validate_and_to_train_on(case):
     run = train(case.on(Drift), network={"normalize_observations": True}, eval={"episodes": 2})
     model, scores = assert_loads_and_validates(case.algorithm, run)
@@ -433,8 +436,8 @@ def test_dropout_and_batch_norm_are_off_while_acting_and_on_while_learning(case)
 
 
 TRUE_PRECISIONS = [
-    *((case, "bf16-true", torch.bfloat16) for case in every_case().args[1]),
-    *((case, "64-true", torch.float64) for case in every_algorithm().args[1]),
+    *((case, "bf16-true", torch.bfloat16) for case in every_case(offline=True).args[1]),
+    *((case, "64-true", torch.float64) for case in every_algorithm(offline=True).args[1]),
 ]
 
 

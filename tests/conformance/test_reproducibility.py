@@ -39,7 +39,7 @@ def assert_resumes_exactly(devices, case, config, caplog, *sections, unbroken=No
     return ranks
 
 
-@every_case()
+@every_case(offline=True)
 def test_every_weight_moves_and_a_seed_repeats_whether_or_not_it_is_evaluated(case):
     plain = stock_run(case)
     trainable = {id(p) for p in plain.algorithm.policy.parameters() if p.requires_grad}
@@ -53,7 +53,7 @@ def test_every_weight_moves_and_a_seed_repeats_whether_or_not_it_is_evaluated(ca
     assert case.is_variant or differing(plain.weights, train(case.on(Drift), seed=1).weights)
 
 
-@every_case()
+@every_case(offline=True)
 def test_an_agent_loaded_in_a_new_process_acts_the_same(case):
     run = stock_run(case, NORMALIZED, offset=1000.0)
     observations = np.random.default_rng(0).normal(1000, 3, (50, 2)).astype(np.float32)
@@ -63,13 +63,13 @@ def test_an_agent_loaded_in_a_new_process_acts_the_same(case):
     assert run.agent.policy.normalizer.mean == pytest.approx(1000, abs=5)
 
 
-@every_case(with_minor=True)
+@every_case(with_minor=True, offline=True)
 def test_a_stopped_run_resumes_exactly(case, caplog):
     config, whole = case.on(Drift, offset=1000.0), stock_run(case, NORMALIZED, offset=1000.0)
     assert_resumes_exactly(1, case, config, caplog, NORMALIZED, unbroken=whole)
 
 
-@every_case()
+@every_case(offline=True)
 def test_two_ranks_see_different_data_end_equal_and_resume_exactly(case, caplog):
     first, second = assert_resumes_exactly(2, case, case.on(Drift), caplog, NORMALIZED)
     assert first.result.env_steps == second.result.env_steps >= case.short_steps
@@ -89,7 +89,7 @@ def test_real_envs_resume_exactly_in_mid_episode(case, caplog):
 
 
 @pytest.mark.gpu
-@every_case()
+@every_case(offline=True)
 def test_cuda_trains_and_its_agent_loads_on_the_cpu(case):
     run = train(case.on(Drift), NORMALIZED, trainer={"accelerator": "cuda"})
     assert differing(run.weights, run.initial)

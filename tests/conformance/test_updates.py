@@ -66,7 +66,7 @@ class WatchUpdates(CountSteps):
         algorithm.update = watched
 
 
-@every_algorithm()
+@every_algorithm(offline=True)
 def test_a_step_is_counted_alike_whether_or_not_hooks_watch_it(case):
     hooks = CountSteps()
     unwatched, watched = stock_run(case), train(case.on(Drift), callbacks=[hooks])
@@ -78,7 +78,7 @@ def test_a_step_is_counted_alike_whether_or_not_hooks_watch_it(case):
     assert unwatched.algorithm.global_step == hooks.steps
 
 
-@every_algorithm()
+@every_algorithm(offline=True)
 @pytest.mark.parametrize("device", DEVICES)
 def test_an_update_never_waits_for_the_device(case, device):
     watcher = WatchUpdates()
@@ -93,7 +93,7 @@ def test_the_check_for_waiting_sees_the_one_that_max_kl_needs():
     assert watcher.reads.found == {"__bool__"}
 
 
-@every_case()
+@every_case(offline=True)
 @pytest.mark.parametrize("device", DEVICES)
 def test_mixed_precision_trains_weights_that_stay_in_full_precision(case, device):
     run = train(case.on(Drift), trainer={"accelerator": device, "precision": "bf16-mixed"})
@@ -132,13 +132,13 @@ def traced(monkeypatch):
     return graphs
 
 
-@every_algorithm()
+@every_algorithm(offline=True)
 def test_a_compiled_update_is_made_once_and_trains_and_reports_alike(case, traced):
     eager = eager_run(case)
     compiled = train(case.on(Drift), algorithm={"compile": True})
     assert compiled.result.fast_path == "inductor"
     # The others have an update with diagnostics, or with TD3's actor, and one without.
-    assert len(traced) == (1 if case.id in ("a2c", "pqn", "sac") else 2)
+    assert len(traced) == (1 if case.id in ("a2c", "iql", "pqn", "sac") else 2)
     torch.testing.assert_close(compiled.weights, eager.weights)
     assert compiled.reports[-1][1].keys() == eager.reports[-1][1].keys()
     for name, value in eager.reports[-1][1].items():

@@ -43,7 +43,7 @@ def test_every_rank_starts_from_the_weights_at_step_zero_and_resumes_without_the
         train(resume=path, init_from=path)
 
 
-@every_algorithm()
+@every_algorithm(offline=True)
 def test_the_policy_is_the_sources_and_goes_on_learning(case):
     first = train(case.on(Drift, offset=1000))
     second = train(case.on(Drift, offset=0), init_from=first.result.last_checkpoint, seed=1)

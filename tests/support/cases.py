@@ -41,6 +41,7 @@ class Case:
     is_capturable: bool = True  # its update runs on the fast path
     is_variant: bool = False  # a variant skips what its algorithm's main case shows for the core
     is_minor: bool = False  # it only joins parts that other cases show; it must learn and resume
+    is_offline: bool = False  # it learns from a dataset, so only tests that say so take it
     is_local: Callable = lambda name: False  # which weights may differ between ranks
 
     @property
@@ -85,14 +86,15 @@ def _parametrize(cases):
     return pytest.mark.parametrize("case", list(cases), ids=lambda case: case.id)
 
 
-def every_case(keep=lambda case: True, with_minor=False):
-    """Parametrise a test over `case`."""
-    return _parametrize(x for x in _all_cases() if keep(x) and (with_minor or not x.is_minor))
+def every_case(keep=lambda case: True, with_minor=False, offline=False):
+    """Parametrise a test over `case`. With `offline`, it must not count on training envs."""
+    cases = [case for case in _all_cases() if offline or not case.is_offline]
+    return _parametrize(x for x in cases if keep(x) and (with_minor or not x.is_minor))
 
 
-def every_algorithm(keep=lambda case: True):
+def every_algorithm(keep=lambda case: True, offline=False):
     """As `every_case`, without the variants."""
-    return every_case(lambda case: not case.is_variant and keep(case))
+    return every_case(lambda case: not case.is_variant and keep(case), offline=offline)
 
 
 def every_family(*attributes, among=None):

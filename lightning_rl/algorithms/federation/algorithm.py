@@ -52,6 +52,7 @@ class Federation(Mixed, DQN):
     Its own `policy` is the global model, which is only evaluated and saved.
     """
 
+    takes_dataset = False
     settings: DQNSettings
     server: Server | None = None
 

@@ -4,13 +4,14 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from lightning_rl.core import scale
 from lightning_rl.core.off_policy import hindsight
+from lightning_rl.core.off_policy.demonstrations import as_rollouts, read_demonstrations
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.single_steps import SingleSteps
@@ -36,6 +37,7 @@ class OffPolicy(SingleSteps):
     Each rank has a buffer of its own, for its share of `buffer_size` and of `batch_size`.
     """
 
+    takes_dataset: ClassVar[bool] = True
     settings: OffPolicySettings
     train_minibatch: Callable[..., Tensor]  # the part of `update` that is all tensors
     buffers_on_device = 1  # this one and its like, which all ask for room before any takes it
@@ -45,6 +47,8 @@ class OffPolicy(SingleSteps):
         interface = super().inspect()
         if self.settings.her:
             interface, self._goals = hindsight.inspect_goals(self.env, interface)
+        if config := self.dataset_config:
+            self.dataset = read_demonstrations(config, interface, self.settings.buffer_size)
         return interface
 
     def check(self, ranks: Ranks) -> None:
@@ -136,6 +140,15 @@ class OffPolicy(SingleSteps):
         if self.settings.her and self.policy.normalizer is not None:
             relabelled = hindsight.as_if_achieved(rollout.observation, self._goals.layout)
             super().update_normalizer(dataclasses.replace(rollout, observation=relabelled))
+
+    def start_parts(self, seed: int, saved: dict[str, Any] | None, is_resumed: bool) -> None:
+        """A replay buffer that no checkpoint has filled begins with the dataset, if any."""
+        super().start_parts(seed, saved, is_resumed)
+        if self.dataset_config and not self.replay.filled:
+            for rollout in as_rollouts(self.dataset, self.env.num_envs, self.ranks):
+                self.replay.add(self._as_stored(rollout))
+                if not is_resumed:
+                    self.update_normalizer(rollout)
 
     def discounts(self) -> float | Sequence[float]:
         """Gamma, or for a vector reward one for each objective."""

@@ -90,7 +90,7 @@ def samples(space, episodes=12, steps=1):
 SAME_NETWORK_AS_ANOTHER = ("ppo-whole-episodes", "dqn-langevin", "dqn-phe", "dqn-double-federated")
 
 
-@every_case(lambda case: case.id not in SAME_NETWORK_AS_ANOTHER)
+@every_case(lambda case: case.id not in SAME_NETWORK_AS_ANOTHER, offline=True)
 def test_onnxruntime_picks_the_loaded_agents_actions(case):
     run = train(case.on(Drift, offset=3.0))
     checkpoint = scrambled(run.result.last_checkpoint)

@@ -1,0 +1,25 @@
+"""Behaviour cloning (Pomerleau, 1991)."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from lightning_rl.core.offline import Offline, OfflineSettings
+from lightning_rl.data.datasets.dataset import Transitions
+
+
+class BC(Offline):
+    """Maximises the likelihood of the dataset's actions, and never reads its rewards."""
+
+    Settings: ClassVar[type] = OfflineSettings
+    measures_rewards_when: ClassVar[tuple[Any, ...]] = ()
+
+    def build(self) -> None:
+        super().build()
+        self.policy.critic.requires_grad_(False)  # it is there for a run that goes on with PPO
+
+    def loss(self, batch: Transitions) -> Tensor:
+        """`-log pi(a | s)`."""
+        loss = -self.log_prob(batch).mean()
+        self.metrics.add("loss/policy", loss)
+        return loss

@@ -1,0 +1,112 @@
+"""Implicit Q-learning (Kostrikov et al., 2021)."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
+from lightning_rl.core.offline import Offline, OfflineSettings
+from lightning_rl.data.datasets.dataset import Transitions
+from lightning_rl.envs.interface import EnvInterface
+from lightning_rl.errors import SettingError
+from lightning_rl.functional.losses import expectile_loss, value_loss
+from lightning_rl.functional.returns import td_target
+from lightning_rl.nn.continuous import Critics
+from lightning_rl.nn.modes import evaluating
+from lightning_rl.schema import Fraction, NonNegative, Positive, PositiveInt, Range
+
+
+@dataclass(frozen=True, kw_only=True)
+class IQLSettings(OfflineSettings):
+    gamma: Fraction = 0.99
+    expectile: Annotated[float, Range(gt=0, lt=1)] = 0.7  # of Q that V learns; 0.5 is the mean
+    beta: NonNegative = 3.0  # how much more a better action counts; 0 is cloning
+    max_weight: Positive = 100.0  # the most that one action counts
+    critics: PositiveInt = 2
+    tau: Annotated[float, Range(gt=0, le=1)] = 0.02
+
+    normalize_rewards: bool | Literal["auto"] = "auto"
+    reward_scale: Positive = 1.0
+    reward_clip: Positive | None = None
+
+
+class IQL(Offline):
+    """Values the best of the dataset's own actions, and clones those that have an advantage.
+
+    V is the policy's critic. No network is ever asked about an action that the dataset lacks.
+    """
+
+    Settings: ClassVar[type] = IQLSettings
+    settings: IQLSettings
+
+    def inspect(self) -> EnvInterface:
+        interface = super().inspect()
+        if self.dataset.reward.ndim > 1:
+            raise SettingError(
+                "dataset.path",
+                f"the dataset {interface.name} has a vector of rewards, and iql needs one number; "
+                "collect it with weights under env.reward",
+            )
+        return interface
+
+    def build(self) -> None:
+        super().build()
+        policy, actions = self.policy, self.policy.actions
+        size = actions.size * max(actions.choices or [1])
+        network = replace(self.network, shared=None, dense_critic=None)  # those are about V
+        self.critics = Critics(policy.observations, size, network, self.settings.critics)
+        self.target_critics = frozen_copy(self.critics)
+
+    def reset_targets(self) -> None:
+        self.target_critics.load_state_dict(self.critics.state_dict())
+
+    def start(self) -> None:
+        super().start()
+        self._target_updater = TargetUpdater(self.target_critics, self.critics)
+
+    def train_minibatch(self, batch: Transitions) -> None:
+        super().train_minibatch(batch)
+        self._target_updater.step(self.settings.tau)
+
+    def loss(self, batch: Transitions) -> Tensor:
+        """The sum of the three losses, each of which has a gradient for one network only."""
+        settings, policy = self.settings, self.policy
+        x, action = policy.prepare(batch.observation), self._for_critics(batch.action)
+        state = policy.initial_state(len(x))
+
+        with torch.no_grad():
+            target_q = self.target_critics(x, action).amin(0)
+        value = policy.value(batch.observation, state)
+        advantage = target_q - value
+        v_loss = expectile_loss(advantage, settings.expectile).mean()
+
+        q = self.critics(x, action)
+        q_loss = value_loss(q, self.targets(batch).expand_as(q)).mean()
+
+        log_weight = (settings.beta * advantage.detach()).clamp(max=math.log(settings.max_weight))
+        policy_loss = -(log_weight.exp() * self.log_prob(batch)).mean()
+
+        self.metrics.add("loss/value", v_loss)
+        self.metrics.add("loss/q", q_loss)
+        self.metrics.add("loss/policy", policy_loss)
+        self.metrics.add("value/q_mean", target_q.mean())
+        self.metrics.add("value/advantage_size", advantage.detach().abs().mean())
+        return v_loss + q_loss + policy_loss
+
+    @torch.no_grad()
+    def targets(self, batch: Transitions) -> Tensor:
+        """`r + gamma V(s')`, to which Q is fitted."""
+        with evaluating(self.policy):
+            state = self.policy.initial_state(len(batch.action))
+            next_value = self.policy.value(batch.next_observation, state)
+        discount = self.settings.gamma * (~batch.terminated).to(next_value.dtype)
+        return td_target(self.rescale_rewards(batch.reward, batch.terminated), discount, next_value)
+
+    def _for_critics(self, action: Tensor) -> Tensor:
+        """Discrete actions enter one-hot."""
+        if (choices := self.policy.actions.choices) is None:
+            return action
+        return (action[..., None] == torch.arange(max(choices), device=action.device)).flatten(1)

@@ -1,0 +1,42 @@
+"""Write a saved agent's episodes as a Minari dataset."""
+
+import argparse
+import dataclasses
+import signal
+from collections.abc import Mapping
+from typing import Any
+
+TAKES_OVERRIDES = True
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--checkpoint", required=True, metavar="CKPT", help="a file, or an MLflow run id (its best)"
+    )
+    parser.add_argument("--episodes", required=True, type=int, metavar="N")
+    parser.add_argument("--out", required=True, metavar="PATH", help="a folder, which must be new")
+    parser.add_argument(
+        "--random-fraction",
+        type=float,
+        default=0.0,
+        metavar="F",
+        help="play this share of the episodes with random actions",
+    )
+
+
+def run(args: argparse.Namespace) -> Mapping[str, Any]:
+    from lightning_rl.experiment.collecting import collect
+
+    options = {key: getattr(args, key) for key in ("episodes", "out", "random_fraction")}
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
+    try:
+        return dataclasses.asdict(collect(args.checkpoint, args.overrides, **options))
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def describe(result: Mapping[str, Any]) -> str:
+    return (
+        f"Wrote {result['episodes']:,} episodes ({result['steps']:,} steps) to {result['path']}. "
+        f"Their return is {result['return_mean']:.5g} +- {result['return_std']:.3g}."
+    )

@@ -1,0 +1,205 @@
+"""Learning from a dataset, which takes the place of the training envs as the source of batches."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from lightning_rl.core.evaluation import Evaluator
+from lightning_rl.core.normalization import Sample
+from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.schedules import Schedule
+from lightning_rl.core.single_steps import SingleSteps
+from lightning_rl.data.datasets.config import KEY, DatasetConfig
+from lightning_rl.data.datasets.dataset import Dataset, Transitions
+from lightning_rl.data.datasets.reading import StoredDataset
+from lightning_rl.data.memory import check_fits_in_memory
+from lightning_rl.data.replay.mirror import has_room
+from lightning_rl.envs.config import NO_ENV, EnvConfig, overlay
+from lightning_rl.envs.interface import EnvInterface, inspect_env
+from lightning_rl.errors import SettingError
+from lightning_rl.functional.chunks import rows_per_pass
+from lightning_rl.nn.actor_critic import ActorCriticPolicy
+from lightning_rl.nn.bodies import check_has_no_memory
+from lightning_rl.nn.distributions import GaussianHead
+from lightning_rl.nn.optimizers import Adam
+from lightning_rl.schema import Positive, PositiveInt, parse
+
+logger = logging.getLogger(__name__)
+
+# The likelihood of an action that never varies has no maximum, and would drown the others'.
+_LOWEST_LOG_SIGMA = -5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfflineSettings:
+    batch_size: PositiveInt = 256
+    lr: Positive = 3e-3
+    lr_schedule: Schedule = "linear"
+    compile: bool = False
+
+
+class Offline(SingleSteps):
+    """One batch is one minibatch of the dataset, and one step is one update on a subclass's `loss`.
+
+    The env is only evaluated in, and there may be none. The policy is PPO's, which can go on
+    from it. Every rank holds the whole dataset, and draws its own share of each minibatch.
+    """
+
+    takes_dataset: ClassVar[bool] = True
+    settings: OfflineSettings
+    policy: ActorCriticPolicy
+    dataset: Dataset
+
+    def __init__(self, env: Any = None, *arguments: Any, **keywords: Any) -> None:
+        env = self.complete_env(env, keywords.get("dataset"))
+        super().__init__(env, *arguments, **keywords)
+
+    @classmethod
+    def complete_env(cls, env: Any, dataset: Any) -> Any:
+        """`env` if it has an id. Otherwise it is laid over the dataset's, if that can be built."""
+        if not isinstance(env, Mapping | None) or (env and env.get("id") is not None):
+            return env
+        given = {key: value for key, value in (env or {}).items() if key != "id"}
+        stored = StoredDataset(cls._required(dataset))
+        try:
+            if recorded := stored.env():
+                inspect_env(parse(EnvConfig, recorded, "env"))
+        except Exception as error:  # it was recorded elsewhere, with other packages
+            message = "the env that the dataset %s records cannot be built here: %s"
+            logger.warning(message, stored.config.path, error)
+            recorded = None
+        return overlay(recorded or {"id": NO_ENV}, given)
+
+    @classmethod
+    def _required(cls, dataset: Any) -> DatasetConfig:
+        if dataset is None:
+            raise SettingError(KEY, f"{cls.__name__} learns from a dataset, so {KEY} is required")
+        return parse(DatasetConfig, dataset, "dataset")
+
+    def inspect(self) -> EnvInterface:
+        stored = StoredDataset(self._required(self.dataset_config))
+        space, evaluated = stored.observation_space, self.eval_config.env_config(self.env)
+        if evaluated.id == NO_ENV:
+            self.eval_config, self._eval_every_steps = replace(self.eval_config, episodes=0), None
+            env_has_mask = False
+        else:
+            stored.check_spaces(env := inspect_env(evaluated))
+            space, env_has_mask = env.observation_space, env.has_action_mask
+            self.evaluator = Evaluator(self.env, env, self.eval_config)
+        self.dataset = stored.read(space, self.env.use_action_mask)
+        self._checksum = _Checksum(stored.config, self.dataset.checksum())
+        return EnvInterface(
+            stored.config.path,
+            space,
+            stored.action_space,
+            self.dataset.observation[0].numpy(),
+            has_action_mask=env_has_mask or self.dataset.action_mask is not None,
+        )
+
+    def sample_steps(self) -> AbstractContextManager[Sample]:
+        return nullcontext(_DatasetSample(self.dataset))
+
+    def build(self) -> None:
+        spaces = self.interface.observation_space, self.interface.action_space
+        self.policy = ActorCriticPolicy(*spaces, self.network)
+        check_has_no_memory(self.policy.acting_layers(), self.network)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        weights = [p for p in self.policy.parameters() if p.requires_grad]
+        return Adam(weights + self.added_parameters(weights), self.settings.lr)
+
+    def check(self, ranks: Ranks) -> None:
+        count = ranks.share("algorithm.batch_size", self.settings.batch_size)
+        size = count * 16 * self.policy.observations.size  # two observations, stored and prepared
+        check_fits_in_memory("algorithm.batch_size", "one minibatch", size)
+
+    def start_collecting(self) -> None:
+        self._order = self.local.generator("minibatches")
+        self.local.keep("dataset", self._checksum)
+        if has_room(self.device, self.dataset.nbytes):
+            self.dataset = self.dataset.to(self.device)
+        if (normalizer := self.policy.normalizer) is not None and not self.env_steps:
+            rows = self.dataset.observation.flatten(1)
+            for part in rows.split(rows_per_pass(rows)):
+                normalizer.update(part.to(self.device))
+        if not hasattr(self, "evaluator") and self.ranks.index == 0:
+            logger.warning("there is no env, so nothing is evaluated; env.id would name one")
+
+    def fewest_steps_per_rollout(self) -> int:
+        return 1
+
+    def steps_in(self, batch: Transitions) -> int:
+        return int(self.ranks.index == 0)  # the ranks make one update together
+
+    def collect(self) -> Transitions:
+        shape, order = [self.settings.batch_size // self.ranks.size], self._order
+        steps = torch.randint(len(self.dataset), shape, generator=order, device=order.device)
+        return self.dataset.transitions(steps, self.device)
+
+    def training_step(self, batch: Transitions) -> None:
+        self.follow_lr_schedule(self.settings.lr_schedule)
+        self.update(batch)
+        if self.is_reporting:
+            self.metrics.add("schedule/lr", self.optimization.optimizers[0].param_groups[0]["lr"])
+
+    def update(self, batch: Transitions) -> None:
+        self.captured(self.train_minibatch)(batch)
+
+    def train_minibatch(self, batch: Transitions) -> None:
+        self.gradient_step(self.loss(batch))
+        head = self.policy.head
+        if isinstance(head, GaussianHead) and head.log_sigma is not None:
+            with torch.no_grad():
+                head.log_sigma.clamp_(min=_LOWEST_LOG_SIGMA)
+
+    def loss(self, batch: Transitions) -> Tensor:
+        raise NotImplementedError
+
+    def log_prob(self, batch: Transitions) -> Tensor:
+        """`log pi(a | s)` of the dataset's actions, `[batch]`."""
+        policy = self.policy
+        state = policy.initial_state(len(batch.action))
+        outputs, _ = policy.actor_outputs(batch.observation, state)
+        log_prob, entropy = policy.head.score(outputs, batch.action_mask, batch.action)
+        self.metrics.add("policy/entropy", entropy.detach().mean())
+        return log_prob
+
+
+class _DatasetSample:
+    """Stands in for random play in settling `auto`: all rewards, and evenly spaced observations."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+
+    def take(self, name: str, steps: int) -> Tensor:
+        rows = getattr(self._dataset, name)
+        if name == "observation":
+            count = min(rows_per_pass(rows), len(rows))
+            rows = rows[torch.arange(count) * len(rows) // count]
+        return rows.cpu().double()
+
+
+@dataclass(frozen=True)
+class _Checksum:
+    """Keeps a run from going on, under one name, with other data."""
+
+    config: DatasetConfig
+    value: int
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"checksum": self.value}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        if saved["checksum"] != self.value:
+            raise self.config.error(
+                "does not hold the steps that this run was learning from; to go on with other "
+                "data, start a new run with init_from"
+            )
+
+    def load_from_ranks(self, states: list[dict[str, Any]], ranks: Ranks) -> None:
+        self.load_state_dict(states[0])

@@ -1,0 +1,1 @@
+"""Stored episodes, in the format of Minari."""

@@ -1,0 +1,83 @@
+"""Between an episode as Minari holds it, an array for each leaf of a space, and encoded rows."""
+
+import functools
+import math
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from lightning_rl.envs.actions import ActionCodec
+from lightning_rl.envs.observations import ObservationCodec, Path
+from lightning_rl.errors import InputError
+
+
+def encode_observations(codec: ObservationCodec, stored: Any, count: int) -> np.ndarray:
+    """`codec.encode`, for `count` observations at once."""
+    columns = []
+    for part in codec.parts:
+        values = _rows(functools.reduce(getitem, part.path, stored), count, part.space, part.name)
+        if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
+            labels = ActionCodec.of(part.space)
+            indices = _indices(labels, values, part.name).T
+            sizes = labels.choices or ()
+            values = np.hstack(
+                [x[:, None] == range(n) for x, n in zip(indices, sizes, strict=True)]
+            )
+        columns.append(finite(values, part.name, codec.dtype))
+    return np.hstack(columns).reshape(count, *codec.shape)
+
+
+def decode_observations(codec: ObservationCodec, encoded: np.ndarray) -> Any:
+    """The inverse of `encode_observations`."""
+    flat = encoded.reshape(len(encoded), -1)
+    columns = {part.path: flat[:, part.columns] for part in codec.parts}
+
+    def decode(space: spaces.Space, path: Path) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {key: decode(child, (*path, key)) for key, child in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(decode(child, (*path, i)) for i, child in enumerate(space))
+        values = columns[path]
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            labels = ActionCodec.of(space)
+            parts = np.split(values, np.cumsum(labels.choices or ())[:-1], 1)
+            return labels.decode(np.stack([one_hot.argmax(1) for one_hot in parts], 1))
+        return values.reshape(-1, *(space.shape or ())).astype(space.dtype)
+
+    return decode(codec.space, ())
+
+
+def encode_actions(codec: ActionCodec, stored: Any, count: int) -> np.ndarray:
+    """The inverse of `codec.decode`: the outputs, `[count, size]`, that give these actions."""
+    values = _rows(stored, count, codec.space, "action")
+    if codec.choices:
+        return _indices(codec, values, "action")
+    return finite((values - codec.offset) / np.where(codec.scale, codec.scale, 1), "action")
+
+
+def finite(values: np.ndarray, name: str, dtype: Any = np.float32) -> np.ndarray:
+    """`values` as `dtype`, in which they must be finite too."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = values.astype(dtype)
+    if not (is_finite := np.isfinite(values) & np.isfinite(converted)).all():
+        where = tuple(np.argwhere(~is_finite)[0])
+        raise InputError(f"{name} is not finite at step {where[0]}: {values[where]}")
+    return converted
+
+
+def _rows(stored: Any, count: int, space: spaces.Space, name: str) -> np.ndarray:
+    values, shape = np.asarray(stored), (count, *(space.shape or ()))
+    if values.shape[:1] != (count,) or values.size != math.prod(shape):
+        raise InputError(f"{name} has the shape {values.shape}, where {shape} was expected")
+    return values.reshape(count, -1)
+
+
+def _indices(codec: ActionCodec, values: np.ndarray, name: str) -> np.ndarray:
+    indices = finite(values, name, np.int64) - codec.offset.astype(np.int64)
+    is_wrong = (indices + codec.offset != values) | (indices < 0) | (indices >= codec.choices)
+    if is_wrong.any():
+        step = is_wrong.any(1).argmax()
+        raise InputError(f"{name} is not in {codec.space} at step {step}: {values[step]}")
+    return indices

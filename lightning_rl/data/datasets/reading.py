@@ -1,0 +1,156 @@
+"""Opening a Minari dataset that is on this machine. Nothing is ever downloaded."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from lightning_rl.data.datasets.arrays import encode_actions, encode_observations, finite
+from lightning_rl.data.datasets.config import DatasetConfig
+from lightning_rl.data.datasets.dataset import Dataset
+from lightning_rl.data.datasets.provenance import recorded_env
+from lightning_rl.data.memory import memory_limit
+from lightning_rl.envs.actions import ActionCodec
+from lightning_rl.envs.interface import EnvInterface, as_trained_on
+from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.errors import InputError, require_extra
+
+logger = logging.getLogger(__name__)
+
+_ROUNDING = 1e-4  # by which an action may pass its bound unremarked, as a share of the range
+
+
+class StoredDataset:
+    """What a dataset says of itself. Its episodes stay on disk until they are `read`."""
+
+    def __init__(self, config: DatasetConfig) -> None:
+        require_extra("minari", "minari", "a dataset")
+        from minari import MinariDataset
+
+        self.config, folder = config, _find(config)
+        with self._reading():
+            self._minari = MinariDataset(folder)
+        if not (self._minari.total_episodes and self._minari.total_steps):
+            raise config.error("is empty")
+        self.observation_space = self._minari.observation_space
+        self.action_space = self._minari.action_space
+
+    def env(self) -> dict[str, Any] | None:
+        """The `env` section under which it was collected, if it records one."""
+        return recorded_env(self._minari)
+
+    def check_spaces(self, env: EnvInterface) -> None:
+        if env.team:
+            raise self.config.error(f"holds one agent, and {env.name} is a multi-agent env")
+        with self._reading():
+            ObservationCodec(self.observation_space)
+        try:
+            by_name = replace(env, is_batched=False)  # so the parts' order does not matter
+            as_trained_on(by_name, self.observation_space, self.action_space)
+        except InputError:
+            raise self.config.error(
+                f"has observations in {self.observation_space} and actions in {self.action_space}, "
+                f"but {env.name} has {env.observation_space} and {env.action_space}"
+            ) from None
+
+    def read(self, observation_space: spaces.Space, with_masks: bool) -> Dataset:
+        """Every step, for a policy whose `observation_space` may order the same parts otherwise."""
+        with self._reading():
+            codecs = ObservationCodec(observation_space), ActionCodec.of(self.action_space)
+            steps, episodes = self._minari.total_steps, self._minari.total_episodes
+            observation = _allocate(steps + episodes, codecs[0])
+        parts, first = [], 0
+        stored = self._minari.iterate_episodes()
+        for number in range(episodes):
+            with self._reading(f"in episode {number}, "):
+                shown, part = _encode(next(stored), *codecs, with_masks)
+                observation[first : first + len(shown)] = shown
+            parts.append(part | {"row": first + part["episode_step"]})
+            first += len(shown)
+        with self._reading():
+            if first != len(observation):
+                raise InputError(f"it holds {first - episodes:,} of its {steps:,} steps")
+            names = set.intersection(*map(set, parts))  # masks count only if every episode has them
+            arrays = {name: np.concatenate([part[name] for part in parts]) for name in names}
+        self._clip(arrays["action"], codecs[1])
+        tensors: Any = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return Dataset(torch.from_numpy(observation), **{"action_mask": None} | tensors)
+
+    def _clip(self, action: np.ndarray, codec: ActionCodec) -> None:
+        """Data often holds a Gaussian's raw draws, where the env acted on the nearest bound."""
+        if not isinstance(space := codec.space, spaces.Box):
+            return
+        scale = np.where(codec.scale, codec.scale, 1)
+        low, high = ((bound.ravel() - codec.offset) / scale for bound in (space.low, space.high))
+        if count := ((action < low - _ROUNDING) | (action > high + _ROUNDING)).any(1).sum():
+            message = "%d actions of the dataset %s lie outside %s, and are clipped to it"
+            logger.warning(message, count, self.config.path, space)
+        action[:] = action.clip(low, high)
+
+    @contextmanager
+    def _reading(self, where: str = "") -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise self.config.error(f"cannot be used: {where}{error}") from None
+        except Exception as error:  # Minari and its back ends raise every kind, assertions included
+            cause = f"{type(error).__name__}: {error}"
+            raise self.config.error(f"is damaged, or cannot be read: {where}{cause}") from None
+
+
+def _find(config: DatasetConfig) -> Path:
+    """The folder of its metadata. Minari's own look-up would create the store."""
+    path = Path(config.path).expanduser()
+    store = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+    for folder in (path / "data", path, store / path / "data"):
+        if os.path.isfile(folder / "metadata.json"):  # noqa: PTH113  # which raises for no name
+            return folder.absolute()
+    if os.path.exists(path):  # noqa: PTH110
+        raise config.error("is not a Minari dataset, which is a folder with data/metadata.json")
+    raise config.error(
+        f"does not exist, either as a folder or in {store}; make one with `collect`, or fetch a "
+        "published one with `minari download`"
+    )
+
+
+def _allocate(rows: int, codec: ObservationCodec) -> np.ndarray:
+    size, limit = rows * codec.size * codec.dtype().itemsize, memory_limit()
+    if size > limit:
+        raise InputError(
+            f"its observations need {size / 1e9:,.1f} GB, and this machine has {limit / 1e9:,.1f}"
+        )
+    return np.empty((rows, *codec.shape), codec.dtype)
+
+
+def _encode(
+    episode: Any, observations: ObservationCodec, actions: ActionCodec, with_masks: bool
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """An episode's observations, and its other fields of a `Dataset`."""
+    reward = finite(np.asarray(episode.rewards), "reward")
+    count = len(reward)
+    if not count:
+        raise InputError("there are no steps")
+    terminated = np.asarray(episode.terminations, bool).reshape(count)
+    truncated = np.array(episode.truncations, bool).reshape(count)
+    truncated[-1] |= ~terminated[-1]  # the recording stopped
+    fields = {
+        "action": encode_actions(actions, episode.actions, count),
+        "reward": reward.reshape(count) if reward.size == count else reward,
+        "terminated": terminated,
+        "truncated": truncated,
+        "episode_step": np.arange(count),
+    }
+    if with_masks and actions.choices and "action_mask" in (episode.infos or {}):
+        stored = episode.infos["action_mask"]
+        masks = np.array([actions.encode_mask(stored[t], t == count) for t in range(count + 1)])
+        # What was done must have a probability, even if the mask advised against it.
+        np.put_along_axis(masks[:-1], fields["action"][..., None], True, -1)
+        fields["action_mask"] = masks
+    return encode_observations(observations, episode.observations, count + 1), fields

@@ -1,0 +1,89 @@
+"""`collect`: a saved agent's episodes, as a Minari dataset."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lightning_rl.config import Config
+from lightning_rl.core.evaluation import Evaluator
+from lightning_rl.data.datasets import provenance
+from lightning_rl.data.datasets.writing import check_is_new, writing
+from lightning_rl.data.episodes import evaluation_statistics
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.errors import InputError, require_extra
+from lightning_rl.experiment.evaluating import (
+    check_episodes,
+    checkpoint_reference,
+    make_evaluator,
+    open_policy,
+)
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.uniform import UniformPolicy
+from lightning_rl.tracking.record import public
+
+if TYPE_CHECKING:
+    from lightning_rl.experiment.fitting import FitResult
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CollectResult:
+    """The fields of `collect --json`."""
+
+    path: str
+    episodes: int
+    steps: int
+    return_mean: float
+    return_std: float
+
+
+def collect(
+    checkpoint: "str | Path | FitResult",
+    overrides: Sequence[str] = (),
+    *,
+    episodes: int,
+    out: str | Path,
+    random_fraction: float = 0.0,
+) -> CollectResult:
+    """Play `episodes` as `evaluate` would, from other starts, and write them to a new folder.
+
+    The last `random_fraction` of them are played with uniformly random actions.
+    """
+    require_extra("minari", "minari", "collect")
+    check_episodes(episodes)
+    if not 0 <= random_fraction <= 1:
+        raise InputError(f"the random fraction must be from 0 to 1, not {random_fraction}")
+    check_is_new(path := Path(out).expanduser())
+    policy, config = open_policy(checkpoint_reference(checkpoint), overrides)
+    evaluator = None if config.algorithm_class.OwnEvaluator else make_evaluator(policy, config)
+    if evaluator is None or evaluator.interface.team:
+        raise InputError(f"a Minari dataset holds one agent, and {config.env.name} has several")
+
+    spaces = policy.observations.space, policy.actions.space
+    uniform = UniformPolicy(*spaces, NetworkConfig())
+    sampler = Evaluator(config.env, evaluator.interface, replace(config.eval, greedy=False))
+    own = episodes - round(random_fraction * episodes)
+    seed = config.eval.episode_seed(config.seed, "dataset")
+    with writing(path, policy, *_origin(config, config.eval.env_config(config.env))) as writer:
+        played = evaluator.play(policy, seed, range(own), writer.add)
+        played += sampler.play(uniform, seed, range(own, episodes), writer.add)
+    statistics, steps = evaluation_statistics(played), sum(x.length for x in played)
+    scores = statistics["return_mean"], statistics["return_std"]
+    return CollectResult(str(path), len(played), steps, *scores)
+
+
+def _origin(config: Config, env: EnvConfig) -> tuple[Any, dict[str, Any]]:
+    """The env's spec and the metadata. A dataset is for sharing, so it must hold no secret."""
+    metadata: dict[str, Any] = {"algorithm_name": config.algorithm_class.__name__}
+    section = json.loads(json.dumps(provenance.env_section(env)))
+    if (
+        "${oc.env" in str([config.stored["env"], config.stored["eval"]])
+        or public(section) != section
+    ):
+        logger.warning("the dataset records no env, as its settings hold a variable or a password")
+        return None, metadata
+    return provenance.env_spec(env), metadata | {provenance.OWN_KEY: section}
