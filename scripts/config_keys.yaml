@@ -27,17 +27,21 @@ titles:
   OffPolicySettings: Off-policy
   QSettings: Q-learning
   CriticSettings: Continuous control
+  OfflineSettings: Offline
 
 classes:
   _TopLevel:
     seed: Every random stream of the run derives from it
-    total_steps: Environment steps to train for
+    total_steps: Environment steps to train for, or updates with `bc` and `iql`
     threads: Torch's CPU threads in each process. `null` is 1 up to 500,000 parameters, and above that torch's default split over the machine's processes
     fast_path: Use the [fast path](fast-path.md)
     init_from: A checkpoint or run id to [fine-tune](fine-tuning.md) from
+    dataset: "[Recorded episodes](offline.md) to learn from, or to fill a replay buffer with. `dataset: swings` is short for its `path`"
+  DatasetConfig:
+    path: A Minari dataset's folder, or the id of one in Minari's local store
 
   EnvConfig:
-    id: "A Gymnasium id, `module:Id`, `module:callable` or `path/to/file.py:callable`. `env: CartPole-v1` is short for it. A callable with a `num_envs` parameter gives a [vector environment](batched-environments.md)"
+    id: "A Gymnasium id, `module:Id`, `module:callable` or `path/to/file.py:callable`. `env: CartPole-v1` is short for it. A callable with a `num_envs` parameter gives a [vector environment](batched-environments.md). With `bc` and `iql` it defaults to the dataset's, and `none` is no environment"
     num_envs: Copies stepped together, split evenly over the devices
     kwargs: Arguments of the environment
     wrappers: "[Plug-ins](configuration.md#plug-ins) put around each copy, innermost first"
@@ -271,6 +275,22 @@ classes:
     reward_scale: *scale
     reward_clip: *clip
     compile: *compile
+
+  OfflineSettings:
+    batch_size: *batch
+    lr: *lr
+    lr_schedule: *schedule
+    compile: *compile
+  IQLSettings:
+    gamma: *gamma
+    expectile: The expectile of Q that V learns. 0.5 values the dataset's own policy, and near 1 its best actions
+    beta: How much more a better action counts, for each unit of advantage. 0 is cloning
+    max_weight: The most that one action counts
+    critics: *critics
+    tau: *tau
+    normalize_rewards: *normalize
+    reward_scale: *scale
+    reward_clip: *clip
 
   PicoSettings:
     channels: The channels of each convolutional stage, which halves the window. Not for the `moves` observation
