@@ -112,11 +112,16 @@ def is_key(key):
     return any("unknown key" not in error for error in config_errors([], [f"{key}=1"]))
 
 
+@functools.cache
+def attributes():
+    """Python names that look like keys, such as `env.step`."""
+    return {"algorithm": dir(PPO(env="CartPole-v1")), "env": dir(gym.Env)}
+
+
 def bad_keys(text):
-    attributes = {"algorithm": dir(PPO(env="CartPole-v1")), "env": dir(gym.Env)}
     for key in KEY.findall("\n".join(f"{span} " for span in spans(text))):
         section, _, name = key.partition(".")
-        if not (name == "py" or name in attributes.get(section, ()) or is_key(key)):
+        if not (name == "py" or name in attributes().get(section, ()) or is_key(key)):
             yield key
 
 
@@ -158,14 +163,19 @@ def bad_files(text):
             yield name
 
 
+@functools.cache
+def run_tags():
+    source = "".join(file.read_text() for file in ROOT.glob("lightning_rl/**/*.py"))
+    return re.findall(r'"(lightning_rl\.\w+)"', source)
+
+
 def bad_names(text):
-    """Dotted names under the package, except the run's tags."""
-    source = "".join(file.read_text() for file in ROOT.glob("lightning_rl/[te]*/**/*.py"))
+    """Dotted names under the package, except a run's tags."""
     for name in set(re.findall(r"(?<![\w/])lightning_rl(?:[.:]\w+)+", text)):
         try:
             pkgutil.resolve_name(name)
         except (ImportError, AttributeError):
-            yield from [] if f'"{name}"' in source else [name]
+            yield from [] if name in run_tags() else [name]
 
 
 def bad_python(text):
