@@ -91,7 +91,7 @@ def test_a_time_limit_bootstraps_every_agent_that_is_playing():
 @pytest.mark.parametrize(
     ("name", "kwargs", "sections"),
     [
-        ("ppo", {"masks": "info"}, {}),
+        ("ppo", {"masks": "info", "pilot_wage": 1000}, {}),
         ("mappo", {"pilot_wage": 1000, "offset": 500}, {}),
         ("mappo", {"hidden": True}, {"network": GRU}),
     ],

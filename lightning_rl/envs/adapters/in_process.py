@@ -34,7 +34,7 @@ class InProcessEnvs:
         if interface.critic_space is not None:
             codec = self._state_codec = ObservationCodec(interface.critic_space)
             self._states = np.zeros((len(envs), *codec.shape), codec.dtype)
-        if len({id(list(layers(env))[-1]) for env in envs}) < len(envs):
+        if len({id(list(layers(env.unwrapped))[-1]) for env in envs}) < len(envs):
             raise self._misuse("it returned the same env twice; each call must build a new one")
 
     def reset(self, seeds: Mapping[int, int], steps: Sequence[int] = ()) -> Observed:

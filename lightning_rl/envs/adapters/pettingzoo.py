@@ -83,11 +83,10 @@ class ParallelTeam(gym.Env):
         drawn_from = (leaf for x in (*shown.values(), *taken.values()) for leaf in leaves(x))
         self._drawn_from = list({id(leaf): leaf for leaf in drawn_from}.values())
         self._blanks = team.blanks()
-        self._discrete = {x: taken[x] for x in names if team.group_of[x].actions.choices}
         # The space tells of a mask even if only agents that join later have one.
         self._has_masks = any(
             agent_mask(getattr(shown[name], "spaces", None), {}, space) is not None
-            for name, space in self._discrete.items()
+            for name, space in taken.items()
         )
         self._state: Any = None  # the last that was read; once none plays, it may be unreadable
         self._is_terminated = False
@@ -174,23 +173,25 @@ class ParallelTeam(gym.Env):
     def _observe(
         self, observations: Any, infos: Any, status: np.ndarray, ages: dict[Any, int]
     ) -> tuple[Any, dict[str, Any]]:
-        """Note who plays next. An agent that does not keeps the last observation that it had."""
+        """Note who plays next. One that was cut keeps its last observation, to bootstrap from."""
         listed = getattr(self._env, "agents", ())
         self._ages = {x: ages.get(x, -1) + 1 for x in listed if x not in self._ended}
         for agent in ages.keys() - self._ages.keys():
-            if status[TRUNCATED, self._columns[agent]] and agent in observations:
-                self._seen[str(agent)] = copy.deepcopy(observations[agent])
+            name, is_cut = str(agent), status[TRUNCATED, self._columns[agent]]
+            last = observations.get(agent, self._seen[name]) if is_cut else self._blanks[name]
+            self._seen[name] = copy.deepcopy(last)
         masks: dict[str, Any] = {}
         for agent, age in self._ages.items():
             name, status[AGE, self._column(agent)] = str(agent), age
             if agent not in observations:
                 raise InputError(f"agent {agent!r} is in agents, but has no observation")
             self._seen[name] = observations[agent]
-            if name in self._discrete:
-                mask = agent_mask(observations[agent], infos.get(agent) or {}, self._discrete[name])
-                masks |= {} if mask is None else {name: mask}
-        info = self._team_info([x for x in infos.values() if x and isinstance(x, Mapping)])
-        self._has_masks |= bool(masks)
+            space = self._team.action_space[name]
+            if (mask := agent_mask(self._seen[name], infos.get(agent) or {}, space)) is not None:
+                masks[name] = mask
+        given = [x for x in infos.values() if x and isinstance(x, Mapping)]
+        info = self._team_info(given)
+        self._has_masks |= bool(masks) or any(x.get(KEY) is not None for x in given)
         if self._has_masks:
             info[KEY] = masks
         return {"agents": dict(self._seen), "status": status}, info
