@@ -121,7 +121,7 @@ def _codecs(
 
 def _group_names(members: list[list[str]]) -> list[str]:
     """`adversary` for `adversary_0` and `adversary_1`; `group_0` where that would not do."""
-    stems = ("_".join(dict.fromkeys(re.sub(r"[\W_]*\d*$", "", x) for x in own)) for own in members)
+    stems = ("_".join(dict.fromkeys(re.sub(r"[\W_\d]+$", "", x) for x in own)) for own in members)
     names = [re.sub(r"\W+", "_", stem, flags=re.ASCII).strip("_") for stem in stems]
     taken = {"", "mean", "std", "min", "max"}  # `return_mean` and the like are the team's
     return [
