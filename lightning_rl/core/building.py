@@ -59,6 +59,8 @@ class NetworkBuilder(EnvStepModule):
             found = Normalization(observations, rewards=self._asked_rewards is True)
             if self._asked_rewards in self.measures_rewards_when:
                 found = decide_rewards(found, self.settings, play)
+        if (team := self.interface.team) and len(team.groups) > 1:
+            found = replace(found, baseline=0.0)  # each group may be paid in units of its own
         self._build(found, sample)
 
     def _build(self, normalization: Normalization, sample: dict[str, Tensor] | None = None) -> None:

@@ -77,11 +77,6 @@ class RandomPlay:
         self._env, self._interface = env, interface
         self._rollouts: list[Rollout] = []
 
-    @property
-    def has_groups(self) -> bool:
-        """Whether several groups of agents play, each perhaps paid in units of its own."""
-        return self._interface.team is not None and len(self._interface.team.groups) > 1
-
     def __enter__(self) -> "RandomPlay":
         self._source = self._play()
         return self
@@ -202,7 +197,7 @@ def decide_rewards(found: Normalization, settings: Any, play: Sample) -> Normali
         return replace(found, rewards=True, spread=float(_size_paid(reward)))
     # The one value for all states at which TD errors average zero, and the size of those errors.
     lost = 1 - settings.gamma * (1 - terminated)
-    baseline = float(reward.mean() / lost.mean()) if lost.any() and not play.has_groups else 0.0
+    baseline = float(reward.mean() / lost.mean()) if lost.any() else 0.0
     spread, size = (float(x.square().mean().sqrt()) for x in (reward - baseline * lost, reward))
     spread = spread if spread > 1e-6 * size else size  # or all that varies is rounding
     return replace(found, rewards=True, baseline=baseline, spread=spread)

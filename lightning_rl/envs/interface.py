@@ -75,7 +75,7 @@ def inspect_state(config: EnvConfig) -> tuple[gym.Space | None, np.ndarray | Non
         try:
             if (space := team.find_state_space()) is None:
                 return None, None
-            return space, ObservationCodec(space).encode(team.critic_observation())
+            return space, team.critic_observation(ObservationCodec(space))
         except InputError as error:
             raise InputError(f"{config.name}: state(): {error}") from None
 

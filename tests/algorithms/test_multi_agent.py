@@ -123,6 +123,13 @@ def test_only_a_centralised_critic_knows_what_its_agent_cannot_see(name, state, 
     assert (error.abs().mean() < 0.5) == knows
 
 
+def test_a_state_that_needs_agents_is_the_last_one_at_a_time_limit(caplog):
+    (rollout,) = train(on("Roll", steps=40)).rollouts
+    assert rollout.critic_observation[:4, 0, 0].tolist() == [0, 1, 2, 0]
+    assert rollout.next_critic_observation[:4, 0, 0].tolist() == [1, 2, 2, 1]
+    assert caplog.text.count("no usable state()") == 1
+
+
 @pytest.mark.parametrize("agent_id", [True, False])
 def test_agents_that_see_the_same_act_apart_only_with_an_id(agent_id):
     run = train(on("Secret", steps=800, state=True), algorithm={"agent_id": agent_id})

@@ -139,6 +139,15 @@ class Secret(ParallelEnv):
         return {}, rewards, over, dict.fromkeys(actions, False), {}
 
 
+class Roll(Shifts):
+    """All are cut at step 3, and its state is built from those that are still listed."""
+
+    HOURS = {"cut": (0, 3)}  # noqa: RUF012
+
+    def state(self):
+        return np.concatenate([[self.time] for _ in self.agents])
+
+
 class Doubled(BaseParallelWrapper):
     def step(self, actions):
         observations, rewards, *rest = self.env.step(actions)

@@ -101,9 +101,8 @@ class InProcessEnvs:
             )
 
     def _state(self, env: Any) -> np.ndarray:
-        state = env.critic_observation()
         try:
-            return self._state_codec.encode(state)
+            return env.critic_observation(self._state_codec)
         except InputError as error:
             raise self._misuse(f"state(): {error}") from None
 

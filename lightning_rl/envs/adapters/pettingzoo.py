@@ -12,6 +12,7 @@ from gymnasium import spaces
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.habits import leaves, seed_spaces
 from lightning_rl.envs.masks import KEY, agent_mask
+from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.team import (
     ABSENT,
     AGE,
@@ -26,7 +27,7 @@ from lightning_rl.plugins import import_object
 
 logger = logging.getLogger(__name__)
 
-_warned_of_late_rewards: set[str] = set()  # by name, as a run has many copies of its env
+_warned: set[tuple[str, str]] = set()  # by the env's name, as a run has many copies of it
 
 
 def is_pettingzoo(env: Any) -> bool:
@@ -154,19 +155,19 @@ class ParallelTeam(gym.Env):
         return self._columns[agent]
 
     def _rewards(self, rewards: Mapping[Any, Any]) -> np.ndarray:
-        paid, name = np.zeros(len(self._columns)), self._config.name
+        paid = np.zeros(len(self._columns))
         for agent, reward in rewards.items():
             column = self._column(agent)
             try:
                 paid[column] = reward if isinstance(reward, float) else float(np.squeeze(reward))
             except (TypeError, ValueError):
                 raise InputError(f"the reward of {agent!r} is {reward!r}, not a number") from None
-            if paid[column] and agent not in self._ages and name not in _warned_of_late_rewards:
-                _warned_of_late_rewards.add(name)
-                logger.warning(
+            if paid[column] and agent not in self._ages:
+                _warn_once(
+                    self._config.name,
                     "%s paid %r for a step that it did not play; that counts in the returns, but "
                     "is not learned from",
-                    *(name, agent),
+                    agent,
                 )
         return paid
 
@@ -211,10 +212,21 @@ class ParallelTeam(gym.Env):
             }
         return info
 
-    def critic_observation(self) -> Any:
-        """The env's `state()`. Nothing bootstraps from the one after a termination."""
-        if not self._is_terminated:
-            self._state = self._env.state()
+    def critic_observation(self, codec: ObservationCodec) -> np.ndarray:
+        """The env's `state()`, encoded. Nothing bootstraps from the one after a termination."""
+        if self._is_terminated:
+            return self._state
+        try:
+            self._state = codec.encode(self._env.state())
+        except Exception as error:
+            if self._ages:
+                raise
+            _warn_once(  # it is often built from `agents`, which is now empty
+                self._config.name,
+                "%s has no usable state() once all its agents are cut (%r), so a time limit "
+                "bootstraps from the state before it",
+                error,
+            )
         return self._state
 
     def find_state_space(self) -> spaces.Space | None:
@@ -244,6 +256,12 @@ class ParallelTeam(gym.Env):
     def close(self) -> None:
         if hasattr(self._env, "close"):
             self._env.close()
+
+
+def _warn_once(name: str, message: str, detail: Any) -> None:
+    if (name, message) not in _warned:
+        _warned.add((name, message))
+        logger.warning(message, name, detail)
 
 
 def _space(env: Any, kind: str, agent: Any) -> spaces.Space:
