@@ -1,12 +1,14 @@
 """Make a virtual environment with this clone installed in it, unless it is already up to date.
 
 Usage: environment.py FOLDER EXTRAS. scripts/run and scripts/test share this. It uses only the
-standard library, and writes only to standard error.
+standard library, and writes only to standard error. With LIGHTNING_RL_INSTALLER=uv, pip installs uv
+and uv the rest, which is several times faster.
 """
 
 import fcntl
 import hashlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -51,10 +53,27 @@ def update(folder, extras, lock):
     if not is_usable:
         clear(folder, keep=[unfinished, Path(lock.name)])
         call([sys.executable, "-m", "venv", folder], lock)
-    pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    call([*pip, "--constraint", "constraints.txt", "--editable", f".[{','.join(extras)}]"], lock)
+    pinned = ["--quiet", "--constraint", "constraints.txt"]
+    install = [python, "-m", "pip", "install", "--disable-pip-version-check", *pinned]
+    if os.environ.get("LIGHTNING_RL_INSTALLER") == "uv":
+        call([*install, "uv"], lock)
+        install = [folder / "bin/uv", "pip", "install", "--python", python, *pinned]
+        install += pip_sources(python)
+    call([*install, "--editable", f".[{','.join(extras)}]"], lock)
     stamp.write_text(json.dumps({"root": str(ROOT), "digest": digest, "extras": extras}))
     unfinished.unlink()
+
+
+def pip_sources(python):
+    """uv's options for looking where pip is set to look, as uv reads none of pip's settings."""
+    listed = subprocess.check_output([python, "-m", "pip", "config", "list"], text=True)
+    options = ["--index-strategy=unsafe-best-match"]  # all indexes are searched, as by pip
+    for name in ("index-url", "extra-index-url", "find-links"):
+        for section in (":env:", "install", "global"):
+            if found := re.search(rf"^{section}\.{name}='(.*)'$", listed, re.MULTILINE):
+                options += [f"--{name}={x}" for x in found[1].replace("\\n", " ").split()]
+                break
+    return options
 
 
 def require_recent_python():
