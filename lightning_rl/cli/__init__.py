@@ -2,12 +2,10 @@
 
 A command has a docstring, `add_arguments(parser)`, `run(args)`, which returns the JSON fields, and
 optionally `describe(result)` for people. With `TAKES_OVERRIDES` it also gets `args.overrides`.
-Commands import torch and MLflow inside `run`, so that `--help` answers at once.
+Commands import libraries inside `run`, so that `--help` answers at once.
 """
 
 import argparse
-import atexit
-import gc
 import importlib
 import logging
 import pkgutil
@@ -18,14 +16,13 @@ from collections.abc import Sequence
 from lightning_rl import __version__
 from lightning_rl.cli._output import print_json, stdout_to_stderr
 from lightning_rl.errors import InputError, RunError
+from lightning_rl.training.heap import collect_rarely
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     args = _parse(argv)
-    # Importing torch and MLflow makes a million objects, and little garbage to look for.
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
+    collect_rarely()
     messages = logging.StreamHandler()
     messages.setFormatter(logging.Formatter("warning: %(message)s"))
     package_logger = logging.getLogger("lightning_rl")

@@ -2,13 +2,14 @@
 
 import argparse
 import dataclasses
+import os
 import signal
 import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from lightning_rl.cli._output import command_line
-from lightning_rl.config import read_config, to_yaml
 from lightning_rl.errors import InputError
 
 TAKES_OVERRIDES = True
@@ -34,15 +35,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
     if not (args.config or args.resume or args.overrides):
         raise InputError(f"nothing to train; try {command_line('fit', '--config', 'ppo/cartpole')}")
-    read_config(args.config, args.overrides)  # a syntax error need not wait for torch
 
+    from lightning_rl.config import read_config
+    from lightning_rl.tracking.uploader_process import uploader_process
     from lightning_rl.training.slurm import requeue_signals
 
+    given = read_config(args.config, args.overrides)  # a syntax error need not wait for torch
     # They would end the process during the imports. The run takes them up once it can save.
     signal.pthread_sigmask(signal.SIG_BLOCK, requeue_signals())
+    with uploader_process() if _will_record(args, given.layers.values) else nullcontext():
+        return _fit(args)
 
+
+def _will_record(args: argparse.Namespace, given: Mapping[str, Any]) -> bool:
+    """Whether this process is known to need MLflow, before its config has been checked."""
+    tracking = given.get("tracking", {})
+    is_tracked = isinstance(tracking, Mapping) and tracking.get("enabled", True) is True
+    is_first_rank = all(os.environ.get(name, "0") == "0" for name in ("RANK", "SLURM_PROCID"))
+    return is_tracked and is_first_rank and not (args.resume or args.print_config)
+
+
+def _fit(args: argparse.Namespace) -> Mapping[str, Any] | None:
     from lightning_rl.experiment import fitting
     from lightning_rl.tracking.uri import address, tracking_uri
+    from lightning_rl.training.slurm import requeue_signals
 
     config, saved = fitting.prepare(args.config, args.overrides, args.resume)
     if args.print_config:
@@ -66,6 +82,8 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
 
 def describe(result: Mapping[str, Any]) -> str:
     if "config" in result:
+        from lightning_rl.config import to_yaml
+
         return to_yaml(result["config"]).rstrip()
     lines = [f"Trained {result['env_steps']:,} steps in {result['train_seconds']:.1f} s."]
     if result["eval_return_mean"] is not None:

@@ -4,14 +4,14 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_rl.config import list_presets
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """There are none."""
 
 
 def run(args: argparse.Namespace) -> Mapping[str, Any]:
+    from lightning_rl.config import list_presets
+
     return {"presets": list_presets()}
 
 

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.files import VIDEO_SUFFIXES, check_output, replacing
-from lightning_rl.schema import NonNegativeInt
-from lightning_rl.schema.convert import convert
 
 if TYPE_CHECKING:
     from lightning_rl.mapf.instance import Instance
@@ -89,6 +87,8 @@ def _lifelong(instance: "Instance", args: argparse.Namespace) -> tuple["Instance
     from lightning_rl.mapf.goal_file import with_goal_file
     from lightning_rl.mapf.lifelong import checked_steps, with_random_goals
     from lightning_rl.mapf.task import MAX_STEPS
+    from lightning_rl.schema import NonNegativeInt
+    from lightning_rl.schema.convert import convert
 
     steps = checked_steps(MAX_STEPS if args.max_steps is None else args.max_steps, args.agents)
     if args.goals:

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from lightning_rl.data.section import SECTION
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.files import replacing
 from lightning_rl.nn.policy import Policy
 
-SECTION = "lightning_rl"
 FORMAT_VERSION = 1
 _POLICY_PREFIX = "policy."
 
@@ -72,15 +72,6 @@ def in_memory(checkpoint: dict[str, Any], rank: int) -> dict[str, Any]:
     states = (checkpoint[SECTION].get("local") or {}).get("ranks", [])
     left = {id(state): state for index, state in enumerate(states) if index != rank}
     return copy.deepcopy(checkpoint, left)
-
-
-def peek_section(path: Path) -> dict[str, Any] | None:
-    """Our section of the checkpoint at `path`, if it is one, without reading its tensors."""
-    try:
-        section = torch.load(path, map_location="cpu", weights_only=True, mmap=True)[SECTION]
-    except Exception:
-        return None
-    return section if isinstance(section, dict) else None
 
 
 def restore_policy(checkpoint: dict[str, Any]) -> Policy:

@@ -29,12 +29,13 @@ from lightning_rl.training.best import Scores
 from lightning_rl.training.checkpointing import AtomicCheckpointIO, Checkpointer, best_scores
 from lightning_rl.training.cluster import OwnLaunch
 from lightning_rl.training.ddp import RolloutDDP, own_process_group
+from lightning_rl.training.heap import frozen_heap
 from lightning_rl.training.launcher import other_ranks
 from lightning_rl.training.loggers import EpisodeTable, Hyperparameters
 from lightning_rl.training.peers import Peers
 from lightning_rl.training.run_folder import Origin, own_folder
 from lightning_rl.training.signals import Overdue, StopSignals
-from lightning_rl.training.trainer import frozen_heap, make_trainer, torch_threads
+from lightning_rl.training.trainer import make_trainer, torch_threads
 
 log = logging.getLogger(__name__)
 

@@ -3,15 +3,19 @@
 import sys
 from pathlib import Path
 
-from lightning_rl.config import read_config
-from lightning_rl.core.env_guard import OtherRankFailed
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.experiment.fitting import Interrupted, run
-from lightning_rl.experiment.saved import open_saved
-from lightning_rl.training.launcher import receive_job
+from lightning_rl.training.heap import collect_rarely
 
 
 def main() -> None:
+    collect_rarely()
+
+    from lightning_rl.config import read_config
+    from lightning_rl.core.env_guard import OtherRankFailed
+    from lightning_rl.experiment.fitting import Interrupted, run
+    from lightning_rl.experiment.saved import open_saved
+    from lightning_rl.training.launcher import receive_job
+
     job = receive_job()
     saved = open_saved(Path(job["resume"]), lazily=True) if job["resume"] else None
     try:

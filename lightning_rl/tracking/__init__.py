@@ -1,7 +1,7 @@
 """Record runs in MLflow, without ever making training wait for it.
 
 `RunLogger` appends what a run logs to an `Outbox` on disk, and a `Delivery` sends that to the
-store: from a background thread during the run, or from `deliver_pending` after an outage.
+store: in the background during the run, or from `deliver_pending` after an outage.
 """
 
 from typing import TYPE_CHECKING, Any

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from lightning_rl.data.section import peek_section
+
 LAST, BEST = "last.ckpt", "best.ckpt"
 
 History = dict[str, int]
@@ -47,11 +49,7 @@ class Identity:
 
     @classmethod
     def in_file(cls, path: Path) -> Self | None:
-        if not path.is_file():
-            return None
-        from lightning_rl.data.checkpoint import peek_section  # which imports torch
-
-        section = peek_section(path)
+        section = peek_section(path) if path.is_file() else None
         return None if section is None else cls.of(section)
 
     @property

@@ -18,6 +18,7 @@ from lightning_rl.tracking.lineage import BEST, Identity
 from lightning_rl.tracking.lookup import checkpoint_of_run
 from lightning_rl.tracking.outbox import Envelope, Outbox
 from lightning_rl.tracking.uploader import MetricUploader
+from lightning_rl.tracking.uploader_process import make_uploader
 from lightning_rl.tracking.uri import address, local_checkpoint_dir, tracking_uri
 
 
@@ -56,7 +57,7 @@ class RunLogger(Logger):
     @property
     def is_cut_off(self) -> bool:
         """Whether the run has a store, and it is not answering."""
-        return self._live is not None and not self._live[1].is_connected
+        return self._live is not None and not self._live[1].is_connected()
 
     @property
     def run_id(self) -> str | None:
@@ -72,6 +73,8 @@ class RunLogger(Logger):
 
     def identity(self) -> dict[str, Any]:
         """What a checkpoint must keep for `start` to reopen this run."""
+        if self._live:
+            return asdict(self._live[1].identity())
         identity = self._envelope.identity if self._envelope else self._identity
         return asdict(identity) if identity else {}
 
@@ -109,7 +112,7 @@ class RunLogger(Logger):
             resumed=resumed,
         )
         outbox = Outbox.create(self._envelope)
-        uploader = MetricUploader(outbox, uri)
+        uploader = make_uploader(outbox, uri)
         self._artifacts = uploader.start()
         self._live = outbox, uploader
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from lightning_rl.errors import InputError
 from lightning_rl.tracking import artifacts, sqlite, store
 from lightning_rl.tracking.delivery import Delivery, deliver_abandoned
+from lightning_rl.tracking.lineage import Identity
 from lightning_rl.tracking.outbox import Outbox
 from lightning_rl.tracking.uri import is_server, sqlite_file
 
@@ -63,9 +64,12 @@ class MetricUploader:
         delivery = self._delivery
         return artifacts.artifact_folder(delivery.client, delivery.run) if delivery else None
 
-    @property
     def is_connected(self) -> bool:
         return self._delivery is not None and self._error is None
+
+    def identity(self) -> Identity:
+        """The run's, which gains its id when the store first answers."""
+        return self._outbox.envelope.identity
 
     def close(self, upload_bytes: int) -> None:
         """Make one last delivery, and wait a bounded time for it."""

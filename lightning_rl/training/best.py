@@ -6,7 +6,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from lightning_rl.data.checkpoint import SECTION, peek_section, read_checkpoint, write_checkpoint
+from lightning_rl.data.checkpoint import SECTION, read_checkpoint, write_checkpoint
+from lightning_rl.data.section import peek_section
 from lightning_rl.errors import InputError
 from lightning_rl.files import copy_whole
 from lightning_rl.tracking import RunLogger

@@ -1,7 +1,6 @@
 """A Lightning `Trainer` with the settings that reinforcement learning needs."""
 
 import contextlib
-import gc
 import logging
 import os
 import warnings
@@ -139,16 +138,6 @@ def torch_threads(threads: int | None, algorithm: Algorithm, local_ranks: int) -
         yield
     finally:
         torch.set_num_threads(before)
-
-
-@contextlib.contextmanager
-def frozen_heap() -> Iterator[None]:
-    """Keep the garbage collector off the libraries' objects, which take 0.3 s a pass."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ class Outcome:
 class Command:
     """`python -m lightning_rl ARGS`, leading a process group as it would under a shell."""
 
-    def __init__(self, *args, variables=None):
+    def __init__(self, *args, variables=None, before=lambda: None):
         folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
         files = self._files = [folder / "stdout", folder / "stderr"]
 
@@ -35,6 +35,7 @@ class Command:
             os.setsid()
             for descriptor, file in enumerate(files, 1):
                 os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT), descriptor)
+            before()
             status = main(list(map(str, args)))
             print(end="", flush=True)
             return status

@@ -1,0 +1,36 @@
+"""Our section of a checkpoint, read without torch, for which the uploader should not wait."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+SECTION = "lightning_rl"
+
+
+class _Skipped:
+    """Stands for whatever is not plain data, so nothing that the file names is imported or run."""
+
+    def _ignore(self, *arguments: Any) -> None:
+        pass
+
+    __init__ = __setitem__ = __setstate__ = _ignore
+
+
+class _PlainData(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        return _Skipped
+
+    def persistent_load(self, storage: Any) -> None:
+        return None
+
+
+def peek_section(path: Path) -> dict[str, Any] | None:
+    """The plain data in our section of the checkpoint at `path`, if it is one."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            (name,) = (x for x in archive.namelist() if x.endswith("/data.pkl"))
+            section = _PlainData(archive.open(name)).load()[SECTION]
+    except Exception:  # damage can raise almost anything
+        return None
+    return section if isinstance(section, dict) else None

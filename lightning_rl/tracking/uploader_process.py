@@ -1,0 +1,126 @@
+"""The uploader in a process of its own, which imports MLflow while this one imports Lightning.
+
+MLflow is a third of the wait for a run's first step. A thread could not shorten that, as imports
+hold the interpreter's lock.
+"""
+
+import itertools
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from lightning_rl.tracking import store
+from lightning_rl.tracking.lineage import Identity
+from lightning_rl.tracking.outbox import Outbox
+from lightning_rl.tracking.uploader import MetricUploader
+
+_waiting: list[Connection] = []  # to a process that no run has taken yet
+
+
+@contextmanager
+def uploader_process() -> Iterator[None]:
+    """Fork a process to deliver the next run that starts in this block. It ends with the block."""
+    if _has_imported("torch", "mlflow"):  # too late to gain, and there may be threads
+        yield
+        return
+    ours, theirs = Pipe()
+    if not (pid := os.fork()):
+        try:
+            ours.close()
+            _serve(theirs)
+        finally:  # the pipe has closed, or MLflow cannot be imported
+            os._exit(0)
+    theirs.close()
+    _waiting.append(ours)
+    try:
+        yield
+    finally:
+        _waiting.clear()
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+        ours.close()
+
+
+def make_uploader(outbox: Outbox, uri: str) -> MetricUploader:
+    """In the waiting process, unless the user's code has imported MLflow, perhaps to set it up."""
+    if _waiting and not _has_imported("mlflow"):
+        with suppress(EOFError, OSError):
+            (connection := _waiting.pop()).recv()
+            return _Remote(outbox, uri, connection)
+    return MetricUploader(outbox, uri)
+
+
+def _has_imported(*names: str) -> bool:
+    return any(name in sys.modules for name in names)
+
+
+class _Remote(MetricUploader):
+    """Passes each call on. This process keeps the outbox's lock, which shows the run to be live."""
+
+    def __init__(self, outbox: Outbox, uri: str, connection: Connection) -> None:
+        super().__init__(outbox, uri)
+        self._connection = connection
+        self._numbers, self._turn = itertools.count(), threading.Lock()
+
+    def start(self) -> Path | None:
+        outbox = self._outbox
+        with suppress(OSError):
+            self._connection.send((dict(os.environ), Path.cwd()))
+            self._connection.send((outbox.folder, outbox.envelope, self._uri))
+        return self._call("start")
+
+    def is_connected(self) -> bool:
+        return bool(self._call("is_connected"))
+
+    def identity(self) -> Identity:
+        self._call("identity")
+        return super().identity()
+
+    def close(self, upload_bytes: int) -> None:
+        self._call("close", upload_bytes)
+        self._outbox.release()
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        with self._turn:
+            number, answered = next(self._numbers), None
+            try:
+                self._connection.send((number, method, arguments))
+                while answered != number:  # Ctrl-C may have left an earlier answer unread
+                    answered, result, self._outbox.envelope.identity = self._connection.recv()
+            except (EOFError, OSError):
+                self.warn("the process that sends them has ended")
+                return None
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+
+def _serve(connection: Connection) -> None:
+    # These ask the run to save and stop, and it then has its last records to send.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    store.import_mlflow()
+    import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+
+    connection.send("ready")
+    variables, current_folder = connection.recv()  # which the user's code may have changed
+    os.environ.update(variables)
+    os.chdir(current_folder)
+    folder, envelope, uri = connection.recv()
+    uploader = MetricUploader(Outbox(folder, envelope, FileLock(folder / "lock")), uri)
+    while True:
+        call, method, arguments = connection.recv()
+        try:
+            result = getattr(uploader, method)(*arguments)
+        except Exception as error:
+            result = error
+        connection.send((call, result, uploader.identity()))
