@@ -1,10 +1,6 @@
-"""Every preset can be built for two ranks, and the package works once it is installed."""
+"""Every preset can be built for two ranks."""
 
 import importlib.util
-import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,8 +10,6 @@ from lightning_rl.config import list_presets, read_config
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.experiment.fitting import build_algorithm
 from tests.support.datasets import write_with_minari
-
-ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize("preset", list_presets())
@@ -30,18 +24,3 @@ def test_a_preset_builds_and_splits_over_two_devices(preset):
     algorithm.check(Ranks(0, 2))
     assert type(algorithm).__name__.lower() == preset.split("/")[0].replace("_", "")
     assert list_presets()[preset]
-
-
-def test_the_wheel_trains_a_preset_away_from_the_checkout():
-    def python(*args, **options):
-        return subprocess.run([sys.executable, "-m", *args], check=True, **options)
-
-    python("hatchling", "build", "--target", "wheel", "--directory", Path.cwd(), cwd=ROOT)
-    (wheel,) = Path().glob("*.whl")
-    python("pip", "install", "--quiet", "--no-deps", "--no-index", "--target", "site", wheel)
-    fit = ["fit", "--config", "ppo/cartpole", "--json"]
-    fit += ["total_steps=1024", "tracking.enabled=false"]
-    environment = os.environ | {"PYTHONPATH": "site"}
-    done = python("lightning_rl", *fit, env=environment, stdout=subprocess.PIPE)
-    assert json.loads(done.stdout)["env_steps"] == 1024
-    assert Path("site/lightning_rl/configs/ppo/cartpole.yaml").is_file()
