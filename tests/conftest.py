@@ -3,7 +3,6 @@ import os
 from pathlib import Path
 
 import pytest
-import torch
 
 ROOT = Path(__file__).parents[1]
 
@@ -13,8 +12,14 @@ for name in ("TRACKING_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID", "RUN_ID"):
     os.environ.pop(f"MLFLOW_{name}", None)
 for name in [name for name in os.environ if name.startswith("SLURM_")]:
     del os.environ[name]  # or a test's signal would requeue the job that runs the tests
-torch.set_num_threads(1)
 gc.set_threshold(20_000)  # as the command line does; a pass over the libraries takes 0.3 s
+
+
+@pytest.fixture(autouse=True, scope="session")
+def on_one_thread():
+    import torch
+
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +28,8 @@ def in_temporary_folder(tmp_path, monkeypatch):
 
 
 def pytest_runtest_setup(item):
+    import torch  # not at the top, where xdist's main process would wait for it
+
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
 

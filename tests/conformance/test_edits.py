@@ -1,8 +1,8 @@
 """The code that is read is the code that runs: on the fast path too, every edit takes effect."""
 
+import importlib
 import inspect
 import shutil
-import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -24,7 +24,7 @@ from lightning_rl.nn.stack import Stack
 from tests.algorithms.test_pico import TINY
 from tests.support.cases import across, every_algorithm, every_case, every_family
 from tests.support.envs import Drift
-from tests.support.processes import on_two_ranks
+from tests.support.processes import Child, on_two_ranks
 from tests.support.runs import differing, train
 from tests.support.stock_runs import eager_run, stock_run
 
@@ -259,7 +259,13 @@ def test_with_the_fast_path_deleted_training_is_the_eager_one():
     shutil.copytree(Path(lightning_rl.__file__).parent, "lightning_rl", ignore=ignored)
     arguments = ["algorithm.name=ppo", "env.id=CartPole-v1", "total_steps=1024", "eval.episodes=0"]
     options = ["tracking.enabled=false", "checkpoint.dir=saved", "trainer.accelerator=cpu"]
-    command = [sys.executable, "-m", "lightning_rl", "fit", "--json", *arguments, *options]
-    assert "no fast path is installed" in subprocess.check_output(command, text=True)
+
+    def fit_with_the_copy():
+        for name in [name for name in sys.modules if name.startswith("lightning_rl")]:
+            del sys.modules[name]
+        sys.path.insert(0, str(Path.cwd()))
+        return importlib.import_module("lightning_rl").fit(None, arguments + options).fast_path
+
+    assert "no fast path is installed" in Child(fit_with_the_copy).result()
     eager = train(algorithm={"name": "ppo"}, env="CartPole-v1", total_steps=1024, fast_path=False)
     assert differing(torch.load("saved/last.ckpt")["state_dict"], eager.weights) == []

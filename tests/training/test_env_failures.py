@@ -15,7 +15,7 @@ from tests.support.runs import differing, train
 from tests.support.stores import section, training_runs, weights
 
 ENV = """
-import hashlib, multiprocessing, os, sys, time
+import ctypes, multiprocessing, os, sys, time
 from pathlib import Path
 from tests.support.envs import Drift
 
@@ -47,7 +47,9 @@ class Trap(Drift):
                 case "hang":
                     time.sleep(1000)
                 case "hang in C":
-                    hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
+                    mutex = ctypes.create_string_buffer(128)
+                    for _ in range(2):
+                        ctypes.CDLL(None).pthread_mutex_lock(mutex)
         return super().step(action)
 
 class Parent(Drift):

@@ -87,7 +87,8 @@ def samples(space, episodes=12, steps=1):
     return [[space.sample() for _ in range(steps)] for _ in range(episodes)]
 
 
-SAME_NETWORK_AS_ANOTHER = ("ppo-whole-episodes", "dqn-langevin", "dqn-phe", "dqn-double-federated")
+SAME_NETWORK_AS_ANOTHER = ("a2c", "ppo-whole-episodes")
+SAME_NETWORK_AS_ANOTHER += ("dqn-langevin", "dqn-phe", "dqn-double-federated")
 
 
 @every_case(lambda case: case.id not in SAME_NETWORK_AS_ANOTHER, offline=True)
