@@ -3,4 +3,4 @@ total_steps: 10_000
 dataset: {path: swings}
 network: {normalize_observations: false}
 eval: {every_steps: 2_500}
-algorithm: {name: iql, normalize_rewards: true}
+algorithm: {name: iql, normalize_rewards: false}

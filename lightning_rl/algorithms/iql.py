@@ -72,7 +72,7 @@ class IQL(Offline):
         self._target_updater.step(self.settings.tau)
 
     def loss(self, batch: Transitions) -> Tensor:
-        """The sum of the three losses, each of which has a gradient for one network only."""
+        """The sum of the three losses, of V, Q and the policy; each takes the others as given."""
         settings, policy = self.settings, self.policy
         x, action = policy.prepare(batch.observation), self._for_critics(batch.action)
         state = policy.initial_state(len(x))

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--checkpoint", required=True, metavar="CKPT", help="a file, or an MLflow run id (its best)"
     )
     parser.add_argument("--episodes", required=True, type=int, metavar="N")
-    parser.add_argument("--out", required=True, metavar="PATH", help="a folder, which must be new")
+    parser.add_argument("--out", required=True, metavar="PATH", help="a new or empty folder")
     parser.add_argument(
         "--random-fraction",
         type=float,

@@ -142,6 +142,16 @@ def test_a_dataset_is_asked_for_or_refused_where_it_has_to_be():
         IQL(dataset="two-v0")
 
 
+def test_hindsight_relabels_a_datasets_steps():
+    env = gym.make("lightning_rl/BitFlip-v0", bits=6)
+    config = {"algorithm": {"name": "dqn", "her": True, "her_ratio": 1.0}, "total_steps": 1}
+    config["env"] = {"id": env.spec.id, "kwargs": {"bits": 6}, "num_envs": 1}
+    algorithm = train(config, dataset=write_with_minari("x-v0", env, 10)).algorithm
+    assert (algorithm.dataset.reward == 0).float().mean() < 0.1
+    assert len(algorithm.replay) == len(algorithm.dataset) + 4
+    assert (algorithm.replay.sample(200).reward == 0).float().mean() > 0.3
+
+
 class Marked(Probe):
     def observe(self):
         return np.float32([100 + self.t])

@@ -36,6 +36,7 @@ def store_is_the_working_folder(tmp_path, monkeypatch):
 
 def test_minari_opens_what_the_command_wrote_and_recovers_its_env():
     saved = checkpoint("Pendulum-v1", kwargs={"g": 4.0}, max_episode_steps=6)
+    Path("swings").mkdir()
     arguments = "collect", "--checkpoint", saved, "--episodes", 5, "--out", "swings"
     result = command(*arguments, "eval.num_envs=2", "--json").json
     dataset, agent = minari.load_dataset("swings"), lightning_rl.load(saved)
@@ -218,6 +219,13 @@ def test_an_action_beyond_its_bounds_is_clipped_with_a_warning(caplog):
     algorithm = BC(dataset=write_with_minari("x-v0", Drift("box"), [episode]))
     assert algorithm.dataset.action[2].tolist() == [1, 1]
     assert "1 actions of the dataset x-v0 lie outside" in caplog.text
+
+
+def test_an_ending_in_the_middle_of_a_recording_starts_another_episode():
+    episode = random_episode(Probe(length=5), 0) | {"terminations": np.arange(5) == 1}
+    dataset = BC(dataset=write_with_minari("x-v0", Probe(), [episode])).dataset
+    assert dataset.episode_step.tolist() == [0, 1, 0, 1, 2]
+    assert dataset.truncated.tolist() == [False] * 4 + [True]
 
 
 def recount(**counts):

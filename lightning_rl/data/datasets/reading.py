@@ -72,7 +72,7 @@ class StoredDataset:
             with self._reading(f"in episode {number}, "):
                 shown, part = _encode(next(stored), *codecs, with_masks)
                 observation[first : first + len(shown)] = shown
-            parts.append(part | {"row": first + part["episode_step"]})
+            parts.append(part | {"row": first + np.arange(len(shown) - 1)})
             first += len(shown)
         with self._reading():
             if first != len(observation):
@@ -140,12 +140,15 @@ def _encode(
     terminated = np.asarray(episode.terminations, bool).reshape(count)
     truncated = np.array(episode.truncations, bool).reshape(count)
     truncated[-1] |= ~terminated[-1]  # the recording stopped
+    # Some recordings go on after an ending, which no return may cross.
+    times = np.arange(count)
+    starts = np.maximum.accumulate(times * np.roll(terminated | truncated, 1))
     fields = {
         "action": encode_actions(actions, episode.actions, count),
         "reward": reward.reshape(count) if reward.size == count else reward,
         "terminated": terminated,
         "truncated": truncated,
-        "episode_step": np.arange(count),
+        "episode_step": times - starts,
     }
     if with_masks and actions.choices and "action_mask" in (episode.infos or {}):
         stored = episode.infos["action_mask"]

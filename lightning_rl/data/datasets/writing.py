@@ -21,9 +21,12 @@ from lightning_rl.nn.policy import Policy
 
 
 def check_is_new(out: Path) -> None:
-    if os.path.lexists(out):
+    """An empty folder will do, unless it is one that a rename cannot stand in for."""
+    is_empty = out.is_dir() and not any(out.iterdir())
+    is_free = is_empty and not (out.is_symlink() or out.is_mount() or out.samefile("."))
+    if os.path.lexists(out) and not is_free:
         raise InputError(f"{out} already exists, and is never overwritten; choose another path")
-    check_output(out)
+    check_output(out / "data" if is_free else out)
 
 
 class EpisodeWriter:
