@@ -143,7 +143,7 @@ def test_a_dataset_is_asked_for_or_refused_where_it_has_to_be():
 
 
 def test_hindsight_relabels_a_datasets_steps():
-    env = gym.make("lightning_rl/BitFlip-v0", bits=6)
+    env = gym.make("lightning_rl/BitFlipping-v0", bits=6)
     config = {"algorithm": {"name": "dqn", "her": True, "her_ratio": 1.0}, "total_steps": 1}
     config["env"] = {"id": env.spec.id, "kwargs": {"bits": 6}, "num_envs": 1}
     algorithm = train(config, dataset=write_with_minari("x-v0", env, 10)).algorithm
