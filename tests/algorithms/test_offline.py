@@ -174,6 +174,14 @@ def test_replay_begins_with_the_dataset_and_no_return_crosses_from_one_episode_t
     }
 
 
+def test_a_buffer_that_was_not_saved_is_seeded_again_and_cut_off_from_the_live_episode():
+    settings = {"name": "dqn", "n_step": 3, "rollout_steps": 2, "save_buffer": False}
+    config = {"algorithm": settings, "env": {"id": Probe, "num_envs": 1}, "total_steps": 2}
+    saved = train(config, dataset=write_with_minari("x-v0", Marked(), 1)).result.last_checkpoint
+    batch = train(resume=saved, total_steps=4).algorithm.replay.batch(np.arange(3))
+    assert batch.next_observation.flatten().tolist() == [103] * 3
+
+
 def test_ranks_share_out_the_dataset_and_a_resumed_run_is_not_seeded_again():
     settings = {"name": "sac", "learning_starts": 0, "batch_size": 8, "updates_per_rollout": 1}
     config = SMALL | {"algorithm": settings, "total_steps": 48}

@@ -129,8 +129,19 @@ def test_masks_are_stored_learned_under_and_needed_by_replay():
     assert run.agent.policy.expects_mask
     seeded = train(algorithm="dqn", env=Doors, dataset="doors", total_steps=1).algorithm
     assert (seeded.replay.sample(50).next_action_mask.sum(-1) == 1).all()
-    with pytest.raises(InputError, match=r"has no infos\['action_mask'\]"):
+    with pytest.raises(InputError, match="has no action masks"):
         train(algorithm="dqn", env=Doors, dataset=write_with_minari("plain-v0", Probe()))
+
+
+def test_a_mask_is_also_found_in_the_observation():
+    class Showing(Probe):
+        observation_space = gym.spaces.Dict(action_mask=gym.spaces.MultiBinary(2))
+
+        def observe(self):
+            return {"action_mask": np.int8([1, self.t % 2])}
+
+    masks = BC(dataset=write_with_minari("x-v0", Showing(), 1, lambda _: 10)).dataset.action_mask
+    assert masks[:, 0].tolist() == [[True, False], [True, True]] * 2
 
 
 def test_a_collection_that_fails_leaves_nothing():

@@ -149,6 +149,7 @@ class OffPolicy(SingleSteps):
                 self.replay.add(self._as_stored(rollout))
                 if not is_resumed:
                     self.update_normalizer(rollout)
+            self.replay.cut()  # resumed envs are in mid-episode
 
     def discounts(self) -> float | Sequence[float]:
         """Gamma, or for a vector reward one for each objective."""

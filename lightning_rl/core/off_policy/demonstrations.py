@@ -30,7 +30,7 @@ def read_demonstrations(config: DatasetConfig, env: EnvInterface, buffer_size: i
         raise config.error(f"has {counts[0]} rewards a step, and {env.name} pays {counts[1]}")
     if env.has_action_mask and dataset.action_mask is None:
         raise config.error(
-            f"has no infos['action_mask'], which {env.name} gives and the targets need; "
+            f"has no action masks, which {env.name} gives and the targets need; "
             "env.use_action_mask=false does without"
         )
     if env.kept_info is not None:

@@ -19,6 +19,7 @@ from lightning_rl.data.datasets.provenance import recorded_env
 from lightning_rl.data.memory import memory_limit
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.interface import EnvInterface, as_trained_on
+from lightning_rl.envs.masks import find_mask
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError, require_extra
 
@@ -129,6 +130,14 @@ def _allocate(rows: int, codec: ObservationCodec) -> np.ndarray:
     return np.empty((rows, *codec.shape), codec.dtype)
 
 
+def _stored_masks(episode: Any, actions: ActionCodec) -> Any:
+    """From wherever an env's infos or observations may have them."""
+    infos = episode.infos or {}
+    if source := find_mask(None, episode.observations, infos, actions.space):
+        return source.read(None, episode.observations, infos)
+    return infos.get("action_mask")
+
+
 def _encode(
     episode: Any, observations: ObservationCodec, actions: ActionCodec, with_masks: bool
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -150,8 +159,7 @@ def _encode(
         "truncated": truncated,
         "episode_step": times - starts,
     }
-    if with_masks and actions.choices and "action_mask" in (episode.infos or {}):
-        stored = episode.infos["action_mask"]
+    if with_masks and actions.choices and (stored := _stored_masks(episode, actions)) is not None:
         masks = np.array([actions.encode_mask(stored[t], t == count) for t in range(count + 1)])
         # What was done must have a probability, even if the mask advised against it.
         np.put_along_axis(masks[:-1], fields["action"][..., None], True, -1)

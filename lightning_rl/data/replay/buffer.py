@@ -85,7 +85,7 @@ class ReplayBuffer:
         self._saved = saved
         self._unsent = 0  # the newest steps, which `take_unsent` has not given yet
         self.never_sent = 0  # unsent steps that a resume with other envs has mixed with the rest
-        self._is_cut = False  # the newest row is another buffer's, and no rollout continues it
+        self._is_cut = False  # no rollout continues the newest row
         self._mirror = Mirror(self._device) if mirrored and not on_device else None
         # From the tensors of a rollout to the arrays that are kept, and from those to a batch's.
         self._array: Callable[[Tensor], Array] = Tensor.numpy
@@ -135,6 +135,10 @@ class ReplayBuffer:
         assert not self._unsent
         dealt = for_envs(steps, self._ring.num_envs)
         self._write({name: self._kept(array) for name, array in dealt.items()})
+        self.cut()
+
+    def cut(self) -> None:
+        """Say that the next rollout does not continue the newest row."""
         self._is_cut = True
 
     def replace_extra(self, name: str, values: Tensor) -> None:
