@@ -78,6 +78,12 @@ def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weigh
     ]
     if len({each.get("noisy_sigma") is None for each in options}) > 1:
         keys.append("variant")
+    for key in keys:
+        if section.get(key) and not hasattr(algorithm.settings, key):
+            raise InputError(
+                f"its weights were learned with algorithm.{key}, which "
+                f"{type(algorithm).__name__} does not have"
+            )
     needed += [
         f"algorithm.{key}={str(section[key]).lower().replace('none', 'null')}"
         for key in dict.fromkeys(keys)

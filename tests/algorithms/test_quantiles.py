@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lightning_rl.algorithms import DQN, TQC, LexicographicDQN
-from lightning_rl.errors import SettingError
+from lightning_rl.errors import InputError, SettingError
 from lightning_rl.functional.quantiles import quantile_huber_loss, truncated_mixture
 from tests.support.envs import OneState
 from tests.support.runs import train
@@ -71,6 +71,13 @@ def test_dqns_target_is_the_distribution_of_the_allowed_action_with_the_best_mea
 
     expected = {"plain": [1 - 4 / 2, 1 + 10 / 2], "double": [1 + 1 / 2, 1 + 2 / 2]}
     assert model.targets(Batch).flatten().tolist() == expected[variant]
+
+
+def test_sac_cannot_start_from_quantile_critics():
+    config = {"env": "Pendulum-v1", "total_steps": 8, "network": {"hidden": [4]}}
+    checkpoint = train(config, algorithm={"name": "tqc"}).result.last_checkpoint
+    with pytest.raises(InputError, match="quantiles, which SAC does not have"):
+        train(config, algorithm={"name": "sac"}, init_from=checkpoint)
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_rewards_come_from_each_steps_own_info_and_are_scaled(env, vectorization
     run = train(STORING, env=section, algorithm={"reward_scale": 3.0, "reward_clip": 1.2})
     reached, fuel, reward = drawn(run)
     torch.testing.assert_close(reward, 3 * (reached - fuel).clamp(-1.2, 1.2))
-    assert "relabelled" not in caplog.text
+    assert "compute_reward" not in caplog.text
 
 
 def test_a_key_that_is_too_rare_for_the_trial_to_see_is_still_stored():
@@ -165,6 +165,11 @@ def test_an_env_that_cannot_be_relabelled_is_refused_by_name(env, complaint):
 def test_a_wrapper_that_changes_rewards_draws_a_warning(caplog):
     DQN(lambda: gym.wrappers.ClipReward(walk(compute_terminated=unwritten)(), 2, 3), her=True)
     assert "paid 2 where its compute_reward gives 0" in caplog.text
+
+
+def test_a_reward_that_ignores_the_given_goal_draws_a_warning(caplog):
+    DQN(walk(compute_reward=lambda self, achieved, desired, info: achieved[0] == 50), her=True)
+    assert "gives the same whether or not the goal is achieved" in caplog.text
 
 
 def test_a_key_that_was_not_stored_is_never_read_as_missing():

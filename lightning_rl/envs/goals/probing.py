@@ -131,6 +131,13 @@ def _check_is_available(asked: set[Any], steps: _Steps) -> None:
 def _compare_rewards(rules: GoalRules, codec: InfoCodec, steps: _Steps, name: str) -> None:
     info = np.stack([codec.encode(info) for info in steps.infos])
     computed, paid = rules.reward(steps.achieved, steps.desired, info), np.asarray(steps.reward)
+    if_achieved = rules.reward(steps.achieved, steps.achieved, info)
+    if np.array_equal(computed, if_achieved) and not np.array_equal(steps.achieved, steps.desired):
+        logger.warning(
+            "%s of %s gives the same whether or not the goal is achieved, which leaves hindsight "
+            "nothing to teach; it must go by its arguments, not by the env's own goal or info",
+            *(REWARD, name),
+        )
     if (differs := ~np.isclose(computed, paid, rtol=1e-3, atol=1e-5)).any():
         logger.warning(
             "a step of %s paid %.4g where its %s gives %.4g, and relabelled steps get the latter; "
