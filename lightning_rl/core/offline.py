@@ -88,7 +88,8 @@ class Offline(SingleSteps):
             self.eval_config, self._eval_every_steps = replace(self.eval_config, episodes=0), None
             env_has_mask = False
         else:
-            stored.check_spaces(env := inspect_env(evaluated))
+            env = inspect_env(evaluated)
+            stored.check_spaces(env, f"; env.id={NO_ENV} trains with no env")
             space, env_has_mask = env.observation_space, env.has_action_mask
             self.evaluator = Evaluator(self.env, env, self.eval_config)
         self.dataset = stored.read(space, self.env.use_action_mask)

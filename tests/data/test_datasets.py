@@ -210,6 +210,11 @@ def changed(field, value):
         ("box", changed("actions", np.inf), "action is not finite at step 2"),
         ("box", changed("rewards", -np.inf), "reward is not finite at step 2"),
         ("discrete", changed("actions", 12), r"action is not in Discrete\(2, start=10\) at step 2"),
+        (
+            "discrete",
+            lambda x: x.update(infos={"action_mask": np.ones((2, 2))}),
+            "there are 2 action masks",
+        ),
         ("discrete", changed("actions", 10.5), "action is not in Discrete"),
         (
             "box",

@@ -47,7 +47,7 @@ class StoredDataset:
         """The `env` section under which it was collected, if it records one."""
         return recorded_env(self._minari)
 
-    def check_spaces(self, env: EnvInterface) -> None:
+    def check_spaces(self, env: EnvInterface, advice: str = "") -> None:
         if env.team:
             raise self.config.error(f"holds one agent, and {env.name} is a multi-agent env")
         with self._reading():
@@ -58,7 +58,7 @@ class StoredDataset:
         except InputError:
             raise self.config.error(
                 f"has observations in {self.observation_space} and actions in {self.action_space}, "
-                f"but {env.name} has {env.observation_space} and {env.action_space}"
+                f"but {env.name} has {env.observation_space} and {env.action_space}{advice}"
             ) from None
 
     def read(self, observation_space: spaces.Space, with_masks: bool) -> Dataset:
@@ -160,6 +160,11 @@ def _encode(
         "episode_step": times - starts,
     }
     if with_masks and actions.choices and (stored := _stored_masks(episode, actions)) is not None:
+        if len(stored) != count + 1:
+            raise InputError(
+                f"there are {len(stored)} action masks for {count + 1} observations; "
+                "env.use_action_mask=false ignores them"
+            )
         masks = np.array([actions.encode_mask(stored[t], t == count) for t in range(count + 1)])
         # What was done must have a probability, even if the mask advised against it.
         np.put_along_axis(masks[:-1], fields["action"][..., None], True, -1)
