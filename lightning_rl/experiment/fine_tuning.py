@@ -87,7 +87,7 @@ def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weigh
     needed += [
         f"algorithm.{key}={str(section[key]).lower().replace('none', 'null')}"
         for key in dict.fromkeys(keys)
-        if key in section and section[key] != getattr(algorithm.settings, key, None)
+        if key in section and section[key] != getattr(algorithm.settings, key, section[key])
     ]
     if needed:
         raise InputError(f"its weights were learned with {' '.join(needed)}; set the same")

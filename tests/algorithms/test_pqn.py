@@ -58,6 +58,18 @@ def test_an_image_encoders_layers_are_normalised_too():
         )
 
 
+def test_dqn_starts_from_its_weights_unless_they_have_a_learned_scale():
+    config = {"env": Drift, "total_steps": 1, "network": {"layer_norm": True}}
+    plain, scaled = (
+        train(config, algorithm={"name": "pqn", "rollout_steps": 1, "learn_scale": x})
+        for x in (False, True)
+    )
+    run = train(config, algorithm="dqn", init_from=plain.result.last_checkpoint)
+    assert all(torch.equal(run.initial[name], x) for name, x in plain.weights.items())
+    with pytest.raises(lightning_rl.InputError, match="learn_scale, which DQN does not have"):
+        train(config, algorithm="dqn", init_from=scaled.result.last_checkpoint)
+
+
 def test_minatar_is_found_by_its_id_and_resumes_exactly_despite_sticky_actions(caplog):
     config = {
         "algorithm": {"name": "pqn", "rollout_steps": 16, "epochs": 1, "epsilon_end": 1.0},
