@@ -186,7 +186,7 @@ classes:
     reward_clip: *clip
     compile: *compile
     her: "[Hindsight replay](hindsight.md), for a goal environment"
-    her_ratio: The share of replayed transitions that get a new goal
+    her_ratio: With `her`, the share of replayed transitions that get a new goal; unused without it
   QSettings:
     variant: "[The variant](dqn.md#the-variants) of DQN"
     dueling: Learn a state value plus centred advantages
