@@ -55,7 +55,7 @@ classes:
     vectorization: "[How the copies are stepped](environments.md#stepping-many-at-once)"
     workers: Processes for each device with `subprocess`, or Atari's threads. `null` is one for each core
     step_timeout: Seconds after which a step or reset that hangs [stops the run](environments.md#when-an-environment-fails)
-    vmas_agents: In a VMAS scenario, one policy moves the whole team, or [each agent acts on its own](multi-agent.md)
+    vmas_agents: In a VMAS scenario, one policy moves the whole team, or [each agent acts on its own](multi-agent.md). It has no effect on other environments
   PixelsConfig:
     skip: Frames for which an action is held. Their rewards are summed
     grey: One channel a frame, in place of three
