@@ -14,9 +14,10 @@ algorithm:
   normalize_rewards: false
   bins: 3
   bin_span: 0.25  # full torque throws the ant over
-  gamma: 0.97
+  gamma: 0.98  # with a shorter horizon, speed now is worth a fall later
+  loss: squared
   n_step: 3
-  reward_scale: 0.1
+  reward_scale: 0.05
   lr: 1e-3
   lr_schedule: linear
   batch_size: 256
