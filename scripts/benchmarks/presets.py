@@ -1,45 +1,83 @@
 """Train presets over seeds, score each run on fresh episodes, and rewrite their rows of the table.
 
-python scripts/benchmarks/presets.py ppo/cartpole a2c/cartpole --seeds 0,1,2 --set trainer.devices=2
+python scripts/benchmarks/presets.py ppo/cartpole a2c/cartpole [--curves docs/images/curves.png]
+
+A preset that Stable-Baselines3 can match is trained there too, seed by seed.
 """
 
 import argparse
 import statistics
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+import sb3_twin
 from filelock import FileLock
+from matplotlib.figure import Figure
+from sb3_twin import Outcome
+from scipy import stats
 
 import lightning_rl
+from lightning_rl.config import read_config
 
 TABLE = Path(__file__).parents[2] / "docs" / "results.md"
-HEADER = """\
-| Preset | Steps | Seeds | Best checkpoint | Last checkpoint | Also, for the best | CPU s |
-|---|--:|---|---|---|---|--:|
-"""
+HEADER = (
+    "| Preset | Steps | Score | Seeds | Each seed | Last checkpoint | CPU s "
+    "| SB3's score | SB3's CPU s | Also |\n|---|--:|--:|---|---|---|--:|--:|--:|---|\n"
+)
+OURS, THEIRS = "lightning_rl", "Stable-Baselines3"
+Outcomes = dict[str, list[Outcome]]  # by library
 
 
-def measure(preset: str, args: argparse.Namespace) -> str:
-    """One row of the table."""
-    best, last, seconds = [], [], []
-    for seed in args.seeds.split(","):
-        start = time.process_time()
+def measure(preset: str, args: argparse.Namespace) -> tuple[str, Outcomes]:
+    """One row of the table, and the runs behind it."""
+    seeds, ours, theirs, metrics = [], [], [], []
+    for seed in args.seeds.split(",") if args.seeds else usual_seeds(ours):
+        seeds.append(str(seed))
         overrides = [f"seed={seed}", "tracking.experiment=presets", "threads=1", *args.set]
+        start = time.process_time()
         run = lightning_rl.fit(preset, overrides)
-        seconds.append(time.process_time() - start)
-        for scores, checkpoint in ((best, run.best_checkpoint), (last, run.last_checkpoint)):
-            scores.append(lightning_rl.evaluate(checkpoint, episodes=args.episodes))
-        print(f"{preset} seed {seed}: {run}\n  best: {best[-1]}\n  last: {last[-1]}", flush=True)
+        seconds = time.process_time() - start
+        best, last = (
+            lightning_rl.evaluate(checkpoint, episodes=args.episodes)
+            for checkpoint in (run.best_checkpoint, run.last_checkpoint)
+        )
+        curve = lightning_rl.curves(run)["eval/return_mean"].dropna().to_dict()
+        ours.append(Outcome(best.return_mean, last.return_mean, seconds, curve))
+        metrics.append(best.metrics)
+        print(f"{preset} seed {seed}: {run}\n  best: {best}\n  last: {last}", flush=True)
+        if preset in sb3_twin.PRESETS and not args.alone:
+            theirs.append(sb3_twin.train(read_config([preset], overrides).resolve(), args.episodes))
+            print(f"  {THEIRS}: {theirs[-1]}", flush=True)
     cells = [
         f"`{' '.join([preset, *args.set])}`",
         f"{run.env_steps:,}",
-        args.seeds.replace(",", ", "),
-        listed([score.return_mean for score in best]),
-        listed([score.return_mean for score in last]),
-        "; ".join(f"{name} {listed([x.metrics[name] for x in best])}" for name in args.metric),
-        f"{statistics.median(seconds):.0f}",
+        with_interval([x.best for x in ours]),
+        ", ".join(seeds),
+        listed([x.best for x in ours]),
+        listed([x.last for x in ours]),
+        f"{statistics.median(x.seconds for x in ours):.0f}",
+        with_interval([x.best for x in theirs]) if theirs else "",
+        f"{statistics.median(x.seconds for x in theirs):.0f}" if theirs else "",
+        "; ".join(f"{name} {listed([x[name] for x in metrics])}" for name in args.metric),
     ]
-    return f"| {' | '.join(cells)} |"
+    return f"| {' | '.join(cells)} |", {OURS: ours, THEIRS: theirs}
+
+
+def usual_seeds(done: Sequence[Outcome]) -> Iterator[int]:
+    """Five if the first run takes under two minutes, three if under twenty, and otherwise one."""
+    yield 0
+    seconds = done[0].seconds
+    yield from range(1, 5 if seconds < 120 else 3 if seconds < 1200 else 1)
+
+
+def with_interval(scores: list[float]) -> str:
+    """The mean, and half the width of its 95% interval by Student's t."""
+    if len(scores) == 1:
+        return f"{listed(scores)} (one seed)"
+    half = stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
+    return f"{listed([statistics.mean(scores)])} ± {half:.{0 if half >= 10 else 1}f}"
 
 
 def listed(values: list[float]) -> str:
@@ -50,23 +88,49 @@ def rewrite(table: Path, row: str) -> None:
     """Put `row` in place of the one for the same preset, keeping the text above the table."""
     with FileLock(table.with_suffix(".lock")):
         text, _, old = table.read_text().partition(HEADER) if table.exists() else ("", "", "")
-        rows = {line.split("|")[1]: line for line in [*old.splitlines(), row]}
+        rows = {line.split("`")[1]: line for line in [*old.splitlines(), row]}
         table.write_text(text + HEADER + "".join(f"{rows[name]}\n" for name in sorted(rows)))
+
+
+def plot(presets: dict[str, Outcomes], file: Path) -> None:
+    """For each preset and library, the mean and the range over seeds of the runs' evaluations."""
+    columns = min(len(presets), 3)
+    rows = -(-len(presets) // columns)
+    figure = Figure(figsize=(3.6 * columns, 2.8 * rows), layout="constrained")
+    for number, (preset, libraries) in enumerate(presets.items(), 1):
+        axes = figure.add_subplot(rows, columns, number, title=preset)
+        for library, runs in libraries.items():
+            if runs:
+                steps = list(runs[0].curve)
+                scores = np.array(
+                    [np.interp(steps, list(x.curve), list(x.curve.values())) for x in runs]
+                )
+                axes.plot(steps, scores.mean(0), label=library)
+                axes.fill_between(steps, scores.min(0), scores.max(0), alpha=0.2)
+        axes.set(xlabel="Environment steps", ylabel="Evaluation return")
+        axes.ticklabel_format(axis="x", scilimits=(0, 4))
+    figure.axes[0].legend()
+    figure.savefig(file, dpi=80)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="+")
-    parser.add_argument("--seeds", default="0,1,2")
+    parser.add_argument("--seeds", help="such as 0,1,2; by default, as many as a run's time allows")
     parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--metric", action="append", default=[], help="one of evaluate's metrics")
+    parser.add_argument("--alone", action="store_true", help=f"leave out {THEIRS}")
+    parser.add_argument("--curves", type=Path, help="a picture of the learning curves")
     parser.add_argument("--table", type=Path, default=TABLE)
     args = parser.parse_args()
+    outcomes = {}
     for preset in args.presets:
-        row = measure(preset, args)
+        row, outcomes[preset] = measure(preset, args)
         rewrite(args.table, row)
         print(row, flush=True)
+    if args.curves:
+        plot(outcomes, args.curves)
 
 
 if __name__ == "__main__":
