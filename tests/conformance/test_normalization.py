@@ -164,7 +164,7 @@ def test_no_preset_leaves_it_to_auto():
         if config.algorithm_class.OwnEvaluator:
             continue
         assert config.network.normalize_observations != "auto", preset
-        assert config.algorithm.normalize_rewards != "auto", preset
+        assert getattr(config.algorithm, "normalize_rewards", None) != "auto", preset  # bc has none
 
 
 class Harvest(Probe):
