@@ -139,12 +139,8 @@ class PQN(SingleSteps):
     def _batch(self, rollout: Rollout, target: Tensor) -> Batch:
         """Single steps; one that only reset an env has no weight."""
         unused = torch.zeros_like(target)
-        batch = Batch(
-            observation=rollout.observation,
-            action=rollout.action,
-            action_mask=rollout.action_mask,
-            state=rollout.state,
-            starts=rollout.starts,
+        batch = Batch.from_rollout(
+            rollout,
             value=unused,
             advantage=unused,
             target=target,

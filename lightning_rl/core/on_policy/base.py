@@ -171,12 +171,8 @@ class OnPolicy(Algorithm):
         if steps.valid is not None:
             counted &= steps.valid
         value, target = self._for_critic(value, advantage + value, steps.valid)
-        batch = Batch(
-            observation=rollout.observation,
-            action=rollout.action,
-            action_mask=rollout.action_mask,
-            state=rollout.state,
-            starts=rollout.starts,
+        batch = Batch.from_rollout(
+            rollout,
             value=value,
             advantage=advantage,
             target=target,

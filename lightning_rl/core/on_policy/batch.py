@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional.chunks import rows_per_pass
 
 
@@ -30,6 +31,18 @@ class Batch(NamedTuple):
     extras: dict[str, Tensor] = {}  # the rollout's; never changed in place  # noqa: RUF012
     critic_observation: Tensor | None = None
     groups: tuple[int, ...] | None = None  # of a team: how many agents each has
+
+    @classmethod
+    def from_rollout(cls, rollout: Rollout, **fields: Any) -> "Batch":
+        """What the policy saw and did in `rollout`, with the `fields` computed from it."""
+        return cls(
+            observation=rollout.observation,
+            action=rollout.action,
+            action_mask=rollout.action_mask,
+            state=rollout.state,
+            starts=rollout.starts,
+            **fields,
+        )
 
     @property
     def axis(self) -> int:
