@@ -9,13 +9,14 @@ from lightning_rl.errors import SettingError
 from lightning_rl.nn.branching import WITH_BINS, BranchingPolicy
 from lightning_rl.nn.q_policy import QPolicy
 from lightning_rl.schema import PositiveInt, Range
+from lightning_rl.schema.ranges import PositiveFraction
 
 
 @dataclass(frozen=True, kw_only=True)
 class BranchingSettings(QSettings):
     bins: Annotated[int, Range(2, 1024)] = 3
-    bin_span: Annotated[float, Range(gt=0, le=1)] = 1.0
-    initial_span: Annotated[float, Range(gt=0, le=1)] | None = None  # None: all bins from the start
+    bin_span: PositiveFraction = 1.0
+    initial_span: PositiveFraction | None = None  # None: all bins from the start
     growth_steps: PositiveInt | None = None  # None: half of `total_steps`
     dueling: bool = True
 

@@ -17,6 +17,7 @@ from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.continuous import Critics
 from lightning_rl.nn.modes import evaluating
 from lightning_rl.schema import Fraction, NonNegative, Positive, PositiveInt, Range
+from lightning_rl.schema.ranges import PositiveFraction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,7 @@ class IQLSettings(OfflineSettings):
     beta: NonNegative = 3.0  # how much more a better action counts; 0 is cloning
     max_weight: Positive = 100.0  # the most that one action counts
     critics: PositiveInt = 2
-    tau: Annotated[float, Range(gt=0, le=1)] = 0.02
+    tau: PositiveFraction = 0.02
 
     normalize_rewards: bool | Literal["auto"] = "auto"
     reward_scale: Positive = 1.0

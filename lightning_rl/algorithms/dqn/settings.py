@@ -1,16 +1,14 @@
 """The `algorithm` section of the DQN family."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 from lightning_rl.core.clients import FederationSettings
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.core.schedules import Schedule
 from lightning_rl.errors import SettingError
-from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt, Range
-
-_Share = Annotated[float, Range(gt=0, le=1)]
-_Beta = Annotated[float, Range(ge=0, lt=1)]
+from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt
+from lightning_rl.schema.ranges import AdamBeta, PositiveFraction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,11 +21,11 @@ class QSettings(OffPolicySettings):
     one_hot: bool = False
     loss: Literal["huber", "squared"] = "huber"
     lr_schedule: Schedule = "constant"
-    adam_betas: tuple[_Beta, _Beta] = (0.9, 0.999)
+    adam_betas: tuple[AdamBeta, AdamBeta] = (0.9, 0.999)
     adam_eps: Positive | None = None  # None: 1e-8, or 1e-15 for phe with a summed loss
     max_grad_norm: Positive | None = 10.0
     target_every_steps: PositiveInt = 250
-    tau: _Share = 1.0
+    tau: PositiveFraction = 1.0
 
     epsilon_greedy: bool | None = None  # by default, for plain and double only
     epsilon_start: Fraction = 1.0
@@ -38,7 +36,7 @@ class QSettings(OffPolicySettings):
 
     members: PositiveInt = 10  # bootstrapped and phe
     prior_scale: NonNegative = 3.0
-    mask_probability: _Share = 0.5
+    mask_probability: PositiveFraction = 0.5
 
     # phe and langevin: the penalty and the noise are set against the loss summed over the buffer.
     summed_loss: bool = False

@@ -1,7 +1,7 @@
 """The `algorithm` section for PICO, and what it makes of the `env` section."""
 
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import SettingError
@@ -14,13 +14,12 @@ from lightning_rl.schema import (
     NonNegativeInt,
     Positive,
     PositiveInt,
-    Range,
     parse,
     to_plain,
 )
+from lightning_rl.schema.ranges import AdamBeta
 
 ENV_ID = "lightning_rl.mapf:GridEnv"
-_Beta = Annotated[float, Range(ge=0, lt=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +54,7 @@ class PicoSettings:
     lr: Positive = 3e-3
     lr_decay_steps: PositiveInt = 1_000_000
     anneal_fraction: Fraction = 0.5
-    betas: tuple[_Beta, _Beta] = (0.9, 0.99)
+    betas: tuple[AdamBeta, AdamBeta] = (0.9, 0.99)
     max_grad_norm: Positive | None = 1.0
 
     def __post_init__(self) -> None:

@@ -1,7 +1,7 @@
 """What SAC and TD3 share: an actor that climbs an ensemble of critics."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -14,7 +14,8 @@ from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.continuous import SquashedPolicy
 from lightning_rl.nn.optimizers import Adam
-from lightning_rl.schema import Positive, PositiveInt, Range
+from lightning_rl.schema import Positive, PositiveInt
+from lightning_rl.schema.ranges import PositiveFraction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +23,7 @@ class CriticSettings(OffPolicySettings):
     batch_size: PositiveInt = 256
     updates_per_rollout: PositiveInt = 16
     critics: PositiveInt = 2
-    tau: Annotated[float, Range(gt=0, le=1)] = 0.005
+    tau: PositiveFraction = 0.005
     critic_lr: Positive | None = None
     lr_schedule: Schedule = "constant"
 

@@ -1,13 +1,12 @@
 """The keys of the `algorithm` section that A2C and PPO have in common."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 from lightning_rl.core.schedules import Schedule
 from lightning_rl.errors import SettingError
-from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt, Range
-
-_Beta = Annotated[float, Range(ge=0, lt=1)]
+from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt
+from lightning_rl.schema.ranges import AdamBeta
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +32,7 @@ class OnPolicySettings:
     lr: Positive = 3e-4
     critic_lr: Positive | None = None  # gives the critic an optimiser of its own
     lr_schedule: Schedule = "constant"
-    betas: tuple[_Beta, _Beta] = (0.9, 0.999)
+    betas: tuple[AdamBeta, AdamBeta] = (0.9, 0.999)
     max_grad_norm: Positive | None = 0.5
     max_grad_value: Positive | None = None
     critic_max_grad_value: Positive | None = None
