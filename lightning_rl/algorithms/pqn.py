@@ -91,7 +91,7 @@ class PQN(SingleSteps):
         if self.rollout_size:  # or every env only reset, and momentum would move the weights
             self.update(self._batch(rollout, self.targets(rollout)))
         self.metrics.add("schedule/epsilon", self.policy.epsilon)
-        self.metrics.add("schedule/lr", self.optimization.optimizers[0].param_groups[0]["lr"])
+        self.metrics.add("schedule/lr", self.optimization.lr)
         self.update_normalizer(rollout)
 
     @torch.no_grad()

@@ -63,9 +63,8 @@ class SAC(QActorCritic):
         with torch.no_grad():
             next_action, next_log_prob = policy.sample(next_x, next_draw)
             next_q = self.target_value(next_critic_x, next_action)
-        critic_loss, errors = self.critic_loss(
-            critic_x, batch, next_q - temperature * next_log_prob
-        )
+        next_value = next_q - temperature * next_log_prob
+        critic_loss, errors = self.critic_loss(critic_x, batch, next_value)
 
         action, log_prob = policy.sample(x, draw)
         actor_loss = batch.mean(temperature * log_prob - self.actor_value(critic_x, action))

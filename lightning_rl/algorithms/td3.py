@@ -70,10 +70,8 @@ class TD3(QActorCritic):
         next_critic_x = policy.for_critics(next_x, batch.next_critic_observation)
 
         with torch.no_grad():
-            aim, noise = (
-                full_precision(self.target_actor(next_x)).tanh(),
-                settings.target_noise * draw,
-            )
+            aim = full_precision(self.target_actor(next_x)).tanh()
+            noise = settings.target_noise * draw
             next_action = smoothed_action(aim, noise, settings.target_noise_clip)
             next_q = self.target_critics(next_critic_x, next_action).amin(0)
         critic_loss, errors = self.critic_loss(critic_x, batch, next_q)

@@ -208,11 +208,13 @@ def has_chosen_units(settings: Any) -> bool:
 
 
 def warn_of_missed_rewards(statistics: dict[str, float], found: Normalization) -> bool:
-    """Warn, and say so, if training earns far more than random play did."""
-    size, span = abs(statistics["return"]) / statistics["length"], "a step"
-    if size < _LARGEST_MISSED_REWARD and not found.was_paid:  # it may all come in one step
-        size, span = abs(statistics["return"]), "an episode"
-    if size < (_LARGEST_MISSED_REWARD if span == "a step" else _LARGEST_MISSED_RETURN):
+    """Warn if training earns far more than random play did; True if it has warned."""
+    total = abs(statistics["return"])
+    if (per_step := total / statistics["length"]) >= _LARGEST_MISSED_REWARD:
+        size, span = per_step, "a step"
+    elif total >= _LARGEST_MISSED_RETURN and not found.was_paid:  # it may all come in one step
+        size, span = total, "an episode"
+    else:
         return False
     logger.warning(
         "rewards now average %.3g %s, though random play found none so large; if learning "

@@ -146,7 +146,7 @@ class Offline(SingleSteps):
         self.follow_lr_schedule(self.settings.lr_schedule)
         self.update(batch)
         if self.is_reporting:
-            self.metrics.add("schedule/lr", self.optimization.optimizers[0].param_groups[0]["lr"])
+            self.metrics.add("schedule/lr", self.optimization.lr)
 
     def update(self, batch: Transitions) -> None:
         self.captured(self.train_minibatch)(batch)

@@ -63,6 +63,11 @@ class Optimization:
         # Without the fast path, several ranks leave the averaging to DDP's own buckets.
         self._uses_lightning = bool(self.listener) or (module.ranks.size > 1 and not fast_path)
 
+    @property
+    def lr(self) -> float:
+        """The first optimiser's current learning rate."""
+        return self.optimizers[0].param_groups[0]["lr"]
+
     def untrained(self, known: nn.Module) -> list[str]:
         """The trainable parameters, beyond those of `known`, that no optimiser has."""
         held = {*_weights_of(*self.optimizers), *known.parameters()}
@@ -100,15 +105,14 @@ class Optimization:
             self._backward_with_hooks(loss, optimizers)
         else:
             self._backward(loss, optimizers)
-        for optimizer, max_value in itertools.zip_longest(
-            optimizers, max_values[: len(optimizers)]
-        ):
+        max_values = max_values[: len(optimizers)]
+        for optimizer, max_value in itertools.zip_longest(optimizers, max_values):
             gradients = [p.grad for p in _weights_of(optimizer)]
-            if max_norm is not None or max_value is not None:
+            if is_clipped := max_norm is not None or max_value is not None:
                 gradients = self._clipped(gradients, max_norm, max_value)
                 if is_recording():  # in which `_apply` is not called
                     _assign(optimizer, gradients)
-            self._apply(optimizer, gradients, max_norm is None and max_value is None)
+            self._apply(optimizer, gradients, not is_clipped)
 
     def _backward(self, loss: Tensor, optimizers: list[Optimizer]) -> None:
         parameters = _weights_of(*optimizers)
@@ -122,10 +126,8 @@ class Optimization:
     @live
     def _average(self, optimizers: list[Optimizer], gradients: list[Tensor | None]) -> None:
         """Average over ranks in one exchange. A weight that only some ranks used counts for all."""
-        ranks, pairs = (
-            self.module.ranks,
-            list(zip(_weights_of(*optimizers), gradients, strict=True)),
-        )
+        ranks = self.module.ranks
+        pairs = list(zip(_weights_of(*optimizers), gradients, strict=True))
         parts = [torch.zeros_like(p) if gradient is None else gradient for p, gradient in pairs]
         used = _flags(tuple(x is not None for x in gradients), parts[0].dtype, parts[0].device)
         flat = torch._utils._flatten_dense_tensors([*parts, used])

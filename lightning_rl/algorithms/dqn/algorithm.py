@@ -139,7 +139,7 @@ class DQN(OffPolicy):
         for _ in range(self.variant.steps_per_update):
             super().learn()
         if self.is_reporting:
-            self.metrics.add("schedule/lr", self.optimizer.param_groups[0]["lr"])
+            self.metrics.add("schedule/lr", self.optimization.lr)
             self.metrics.add("schedule/epsilon", self.policy.epsilon)
 
     def update(self, batch: ReplayBatch) -> Tensor:

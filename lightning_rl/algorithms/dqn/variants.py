@@ -88,10 +88,9 @@ class Double(Plain):
     """The online network picks the next action, and the target network values it."""
 
     def next_value(self, online: QPolicy, target: QPolicy, batch: ReplayBatch) -> Tensor:
-        values = (
-            policy.values(batch.next_observation, self.generator) for policy in (online, target)
-        )
-        return double_value(next(values), next(values), online.allowed(batch.next_action_mask))
+        values = online.values(batch.next_observation, self.generator)
+        target_values = target.values(batch.next_observation, self.generator)
+        return double_value(values, target_values, online.allowed(batch.next_action_mask))
 
     def next_quantiles(self, online: QPolicy, target: QPolicy, batch: ReplayBatch) -> Tensor:
         values = online.values(batch.next_observation, self.generator)

@@ -66,13 +66,12 @@ class Federation(Mixed, DQN):
         self.client_envs = self.federation.envs(self.env)
         masked = set()
         for number, env in enumerate(self.client_envs):
+            key, found = f"{KEY}.clients.{number}", interface
             if env != self.env:
-                found = _check_client(f"{KEY}.clients.{number}", env, interface)
+                found = _check_client(key, env, interface)
                 self.may_skip_steps |= found.may_skip_steps
                 if self.settings.one_hot:
-                    one_hot.check_env(env, found, f"{KEY}.clients.{number}")
-            else:
-                found = interface
+                    one_hot.check_env(env, found, key)
             masked.add(found.has_action_mask)
         if self.federation.shares_transitions and len(masked) > 1:
             raise SettingError(

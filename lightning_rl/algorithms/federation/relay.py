@@ -47,9 +47,8 @@ class Relay:
                     options = {"with_kwargs": True} if takes_kwargs else {}
                     for client_part in self._client_parts(kind, name):
                         # One that `build` or `configure_optimizers` made is there already.
-                        if _code(hooks[key]) not in map(
-                            _code, (getattr(client_part, store) or {}).values()
-                        ):
+                        own = getattr(client_part, store) or {}
+                        if _code(hooks[key]) not in map(_code, own.values()):
                             getattr(client_part, register)(_while_registered(hooks, key), **options)
         self._hooks_made = RemovableHandle.next_id
 

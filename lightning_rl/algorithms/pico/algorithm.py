@@ -129,7 +129,7 @@ class PICO(Algorithm):
             return
         lr = self.settings.lr_at(self.progress * self.total_steps, self.progress)
         self.optimization.learning_rates.scale(lr / self.settings.lr, "algorithm.lr_decay_steps")
-        self.metrics.add("train/lr", self.optimization.optimizers[0].param_groups[0]["lr"])
+        self.metrics.add("train/lr", self.optimization.lr)
         self.gradient_step(torch.stack(losses).sum(), max_norm=self.settings.max_grad_norm)
 
     def imitation_loss(self, heads: Heads, rollout: FleetRollout) -> Tensor:

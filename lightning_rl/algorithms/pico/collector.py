@@ -109,15 +109,13 @@ class FleetCollector:
         world = self.world
         actions = world.actions_to(planned)
         if (lifelong := world.lifelong).any():
-            actions[lifelong] = expert_actions(world, self._task.sight.radius, self._rng)[
-                0, lifelong
-            ]
+            samples = expert_actions(world, self._task.sight.radius, self._rng)
+            actions[lifelong] = samples[0, lifelong]
         return actions
 
     def _relabel(self) -> dict[str, np.ndarray]:
-        return self._labels(
-            expert_actions(self.world, self._task.sight.radius, self._rng, _EXPERT_SAMPLES)
-        )
+        samples = expert_actions(self.world, self._task.sight.radius, self._rng, _EXPERT_SAMPLES)
+        return self._labels(samples)
 
     def _labels(self, actions: np.ndarray) -> dict[str, np.ndarray]:
         """From samples `[S, B, N]` of the expert's actions."""

@@ -64,7 +64,7 @@ class QActorCritic(OffPolicy):
         self.follow_lr_schedule(self.settings.lr_schedule)
         super().learn()
         if self.is_reporting:
-            self.metrics.add("schedule/lr", self.optimization.optimizers[0].param_groups[0]["lr"])
+            self.metrics.add("schedule/lr", self.optimization.lr)
 
     def draw_noise(self, batch: ReplayBatch) -> Tensor:
         """A standard normal number for each dimension of each action."""

@@ -23,8 +23,9 @@ def inspect_goals(env: EnvConfig, interface: EnvInterface) -> tuple[EnvInterface
         "it allows one instance, and relabelling needs another": interface.is_single_instance,
     }
     try:
-        for obstacle in (text for text, applies in obstacles.items() if applies):
-            raise InputError(obstacle)
+        for obstacle, applies in obstacles.items():
+            if applies:
+                raise InputError(obstacle)
         goals = probe_goals(env, interface)
     except InputError as error:
         raise SettingError(KEY, f"{KEY} cannot be used on {env.name}: {error}") from None

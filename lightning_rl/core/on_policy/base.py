@@ -28,7 +28,8 @@ from lightning_rl.nn.spiking.body import firing_rates
 from lightning_rl.nn.spiking.neurons import unrolled_spikes
 from lightning_rl.nn.team import TeamPolicy
 
-_MOST_VALUES_WORTH_CAPTURING = 1024  # in a rollout's observations; a long one is estimated seldom
+# Numbers in its observations. Up to this, the cost of a call outweighs that of the arithmetic.
+_SMALL_ROLLOUT = 1024
 
 
 class OnPolicy(Algorithm):
@@ -145,10 +146,7 @@ class OnPolicy(Algorithm):
     def estimate(self, rollout: Rollout) -> Batch:
         """Values, advantages and weights for every step of `rollout`."""
         make_batch = self._make_batch
-        if (
-            rollout.observation.numel() <= _MOST_VALUES_WORTH_CAPTURING
-            and not self.capture_obstacle
-        ):
+        if rollout.observation.numel() <= _SMALL_ROLLOUT and not self.capture_obstacle:
             make_batch = self.captures.get(make_batch, is_update=False)
         return make_batch(rollout, self._values_where_cut(rollout), self.extras(rollout))
 
@@ -198,7 +196,7 @@ class OnPolicy(Algorithm):
     def _values(self, rollout: Rollout, cut_value: Tensor | None) -> tuple[Tensor, Tensor]:
         """The value of each observation, and of the one that it really led to."""
         now, then = _critic_inputs(rollout)
-        if rollout.observation.numel() <= _MOST_VALUES_WORTH_CAPTURING:  # one pass, not two
+        if rollout.observation.numel() <= _SMALL_ROLLOUT:  # one pass, not two
             values = self._value(
                 *(torch.cat([x, y[-1:]]).flatten(0, 1) for x, y in zip(now, then, strict=True))
             )
@@ -229,10 +227,9 @@ class OnPolicy(Algorithm):
             reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
         if self.reward_normalizer is not None:
             reward = self.normalization.standardize(reward, rollout, settings.gamma)
-            returns = self._returns.advance(rollout, reward).view(
-                rollout.done.shape[:2].numel(), -1
-            )
-            self.reward_normalizer.update(returns, self.ranks.sum, rollout.valid)
+            returns = self._returns.advance(rollout, reward)
+            rows = returns.view(rollout.done.shape[:2].numel(), -1)
+            self.reward_normalizer.update(rows, self.ranks.sum, rollout.valid)
             reward = self.reward_normalizer.rescale(reward)
         return reward * settings.reward_scale
 
@@ -278,7 +275,7 @@ class OnPolicy(Algorithm):
             if self.settings.histograms:
                 steps = rollout.flatten(rollout.observation), rollout.flatten(rollout.state)
                 metrics |= diagnostics.histograms(self.policy, *steps)
-        metrics["schedule/lr"] = self.optimization.optimizers[0].param_groups[0]["lr"]
+        metrics["schedule/lr"] = self.optimization.lr
         for name, value in metrics.items():
             self.metrics.add(name, value)
 

@@ -28,11 +28,10 @@ class Health:
         for part in batch.split(batch.passes):
             counted = part.weight > 0
             explained.update(part.value[counted].double(), part.target[counted].double())
+        probed = policy.value(self._probe, policy.initial_state(1), *self._critic_probe)
         return {
             "value/explained_variance": float(torch.as_tensor(explained.compute()).nan_to_num()),
-            "value/probe": float(
-                policy.value(self._probe, policy.initial_state(1), *self._critic_probe).flatten()[0]
-            ),
+            "value/probe": float(probed.flatten()[0]),
             "norm/weights": float(torch.nn.utils.get_total_norm(policy.parameters())),
         }
 
