@@ -1,4 +1,4 @@
-"""A team's rollout, as each of its agents lived it."""
+"""A team's rollout, split by agent."""
 
 from dataclasses import replace
 

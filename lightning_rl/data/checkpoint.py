@@ -33,7 +33,7 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
 def read_checkpoint(path: str | Path, *, lazily: bool = False) -> dict[str, Any]:
     """The checkpoint at `path`, on the CPU. Nothing in the file is run.
 
-    `lazily`, its tensors stay in the file until they are read. See `in_memory`.
+    With `lazily`, its tensors stay in the file until they are read. See `in_memory`.
     """
     try:
         with zipfile.ZipFile(path) as archive:  # torch does not check the archive's checksums

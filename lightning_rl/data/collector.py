@@ -24,7 +24,7 @@ Act = Callable[..., tuple[Tensor, Tensor]]  # `Policy.act`, or a faster form of 
 Chooser = Callable[[Observed], tuple[Array, Tensor]]
 
 _MOST_ENVS_A_PASS = 4096  # through the policy, on a CPU
-_MOST_UNREAD_STEPS = 4096  # a few envs' episodes are read together, after many rollouts
+_MOST_UNREAD_STEPS = 4096  # the tally puts off reading up to these, so short rollouts stay cheap
 
 
 class Collector:
@@ -165,7 +165,7 @@ class Collector:
         mask: Tensor | None,
         generator: Any,
     ) -> tuple[Tensor, Tensor]:
-        """Wider activations would go back to the system, and be faulted in again, at every step."""
+        """Larger activations would be returned to the OS, and page-faulted in, at every step."""
         parts = []
         for start in range(0, len(state), _MOST_ENVS_A_PASS):
             rows = slice(start, start + _MOST_ENVS_A_PASS)

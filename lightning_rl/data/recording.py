@@ -46,8 +46,8 @@ class Recording:
         def rows(row: Array, count: int = steps, dtype: Any = None) -> Array:
             return xp.empty((count, *row.shape), dtype=dtype or row.dtype, device=device)
 
-        # For each field that is shown: every step's start, what the last one left to act on, and
-        # then what every step led to. As one array, it is all checked at once.
+        # For each field of `Observed`: `steps + 1` rows to act on, then each step's `final` row.
+        # Being one array, they are checked for NaN in one call.
         self._shown = {i: rows(x, 2 * steps + 1) for i, x in enumerate(observed) if x is not None}
         for i, shown in self._shown.items():
             shown[0] = observed[i]
@@ -103,7 +103,7 @@ class Recording:
         )
 
     def is_finite(self) -> bool:
-        """Whether all that the envs and the policy gave is, once every step has been added."""
+        """Whether every observation, reward and action is finite; call it after the last step."""
         return all(map(is_finite, (*self._shown.values(), self._reward, self._action)))
 
     def first_non_finite(self, codec: ObservationCodec) -> tuple[int, int, str | None] | None:

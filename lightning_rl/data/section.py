@@ -1,4 +1,4 @@
-"""Our section of a checkpoint, read without torch, for which the uploader should not wait."""
+"""Our section of a checkpoint, read without torch, so that the uploader need not import it."""
 
 import pickle
 import zipfile

@@ -111,7 +111,7 @@ def _find(config: DatasetConfig) -> Path:
     path = Path(config.path).expanduser()
     store = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
     for folder in (path / "data", path, store / path / "data"):
-        if os.path.isfile(folder / "metadata.json"):  # noqa: PTH113  # which raises for no name
+        if os.path.isfile(folder / "metadata.json"):  # noqa: PTH113  # `Path`'s can raise
             return folder.absolute()
     if os.path.exists(path):  # noqa: PTH110
         raise config.error("is not a Minari dataset, which is a folder with data/metadata.json")

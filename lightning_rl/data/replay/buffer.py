@@ -36,7 +36,7 @@ class ReplayBatch(NamedTuple):
     next_action_mask: Tensor | None
     extras: dict[str, Tensor]  # of the first step
     weight: Tensor | None  # importance weights, if sampling is prioritised
-    slots: Tensor  # where the buffer is kept
+    slots: Tensor  # their indices in the buffer, on the device that it is kept on
     critic_observation: Tensor | None = None
     next_critic_observation: Tensor | None = None
 
@@ -107,7 +107,7 @@ class ReplayBuffer:
 
     @property
     def nbytes(self) -> int:
-        """The memory allocated, all of which the first rollout claims."""
+        """The memory allocated. The first rollout claims it all, though a frame pool may grow."""
         return self._ring.nbytes
 
     def add(self, rollout: Rollout) -> None:
@@ -160,7 +160,7 @@ class ReplayBuffer:
             self._prioritize(min(ring.written - first, self.capacity))
 
     def _write_valid(self, steps: dict[str, Array]) -> None:
-        """A resumed run may step its env in a way that has resetting steps, or no longer does."""
+        """Either the ring or `steps` may lack `valid`, as after a resume with other envs."""
         ring, xp = self._ring, namespace(steps["starts"])
         valid: Array = steps.setdefault("valid", xp.ones_like(steps["starts"]))
         if self._valid is None:
@@ -260,7 +260,7 @@ class ReplayBuffer:
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         self._random.bit_generator.state = saved["random"]
-        shape = (self.capacity // self._ring.num_envs, self._ring.num_envs)
+        shape = (self._ring.rows, self._ring.num_envs)
         if "ring" not in saved or tuple(saved["ring"]["shape"]) != shape:
             self._deal([saved], 0, 1)
             unsent, self._is_cut = saved.get("exchange", (0, False))
@@ -284,7 +284,7 @@ class ReplayBuffer:
         if "ring" not in states[0]:
             logger.warning("the checkpoint has no replay buffer; learning waits for it to refill")
             return
-        ring = Ring(self.capacity // self._ring.num_envs, self._ring.num_envs)
+        ring = Ring(self._ring.rows, self._ring.num_envs)
         ring.refill([Ring.from_state_dict(state["ring"]) for state in states], part, parts)
         self._adopt(ring)
 

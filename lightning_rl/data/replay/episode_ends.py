@@ -13,7 +13,6 @@ class EpisodeEnds:
 
     def __init__(self, ring: Ring) -> None:
         self._ring = ring
-        self._rows = ring.capacity // ring.num_envs
         self._episode = np.zeros(ring.capacity, np.int64)  # by slot, a place in `_last`
         self._last = np.zeros(ring.capacity, np.int64)  # by episode, when its last step was written
         self._numbers = np.zeros(ring.num_envs, np.int64)
@@ -22,11 +21,11 @@ class EpisodeEnds:
     def add_rows(self, count: int) -> None:
         """Take in the ring's newest `count` rows."""
         ring, envs = self._ring, self._ring.num_envs
-        if count := min(count, self._rows):
+        if count := min(count, ring.rows):
             written = np.arange(ring.written - count * envs, ring.written)
             slots = written % ring.capacity
             numbers = self._numbers + ring.read("starts", slots).reshape(count, envs).cumsum(0)
-            self._episode[slots] = (numbers % self._rows * envs + np.arange(envs)).ravel()
+            self._episode[slots] = (numbers % ring.rows * envs + np.arange(envs)).ravel()
             np.maximum.at(self._last, self._episode[slots], written)
             self._numbers = numbers[-1]
 

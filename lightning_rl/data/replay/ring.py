@@ -21,7 +21,7 @@ class Ring:
     """
 
     def __init__(self, rows: int, num_envs: int) -> None:
-        self.num_envs = num_envs
+        self.rows, self.num_envs = rows, num_envs
         self.capacity = rows * num_envs
         self.written = 0
         self.fields: dict[str, Array] = {}
@@ -51,10 +51,10 @@ class Ring:
             self._frames.release(int(oldest.min()))
 
     def _write(self, steps: dict[str, Array]) -> None:
-        rows, most = len(steps["observation"]), self.capacity // self.num_envs
-        if rows > most:  # a device may apply two writes to one slot in either order
-            self.written += (rows - most) * self.num_envs
-            steps, rows = {name: array[-most:] for name, array in steps.items()}, most
+        rows = len(steps["observation"])
+        if rows > self.rows:  # a device may apply two writes to one slot in either order
+            self.written += (rows - self.rows) * self.num_envs
+            steps, rows = {name: array[-self.rows :] for name, array in steps.items()}, self.rows
         if not steps.keys() <= self.fields.keys():
             self._allocate(steps)
         count, first = rows * self.num_envs, self.written % self.capacity
@@ -72,7 +72,7 @@ class Ring:
                 self.fields[name] = xp.zeros(shape, dtype=array.dtype, device=array.device)
 
     def slots(self, first: int, count: int) -> Array:
-        """The slots of `count` consecutive transitions, from the `first` one ever written."""
+        """The slots of `count` consecutive transitions, where `first` counts all ever written."""
         some = self.fields["observation"]
         return namespace(some).arange(first, first + count, device=some.device) % self.capacity
 
@@ -101,7 +101,7 @@ class Ring:
         rows, width = len(sources[0]) // sources[0].num_envs, sources[0].num_envs
         length = rows * width * len(sources) // (self.num_envs * parts)
         starts = (part * self.num_envs + np.arange(self.num_envs)) * length
-        for step in range(max(length - self.capacity // self.num_envs, 0), length):
+        for step in range(max(length - self.rows, 0), length):
             columns, ages = divmod(starts + step, rows)
             transitions = [
                 sources[column // width].transition(column % width, age)
@@ -118,7 +118,7 @@ class Ring:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "shape": (self.capacity // self.num_envs, self.num_envs),
+            "shape": (self.rows, self.num_envs),
             "written": self.written,
             "fields": {
                 name: torch.as_tensor(x[: len(self)]).cpu() for name, x in self.fields.items()
