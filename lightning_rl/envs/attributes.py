@@ -81,7 +81,7 @@ def value_at(points: Points, step: int) -> float:
 
 
 class Schedule:
-    """Moves an env's attributes along `env.schedule`. Until then, they have their last values."""
+    """Moves an env's attributes along `env.schedule`. They start at their final values."""
 
     def __init__(self, env: Any, schedule: Mapping[str, Points]) -> None:
         self._env = env

@@ -53,10 +53,10 @@ def with_env(config: EnvConfig, env: Any) -> EnvConfig:
 
     make = vector if isinstance(env, VectorEnv) else single
     make.__name__ = type(getattr(env, "unwrapped", env)).__name__
-    worn = {_definition(type(layer)) for layer in layers(env)}
+    applied = {_definition(type(layer)) for layer in layers(env)}
     while is_pettingzoo(env) and is_pettingzoo(env := vars(env).get("env")):
-        worn.add(_definition(type(env)))
-    has_limit = _definition(gym.wrappers.TimeLimit) in worn
+        applied.add(_definition(type(env)))
+    has_limit = _definition(gym.wrappers.TimeLimit) in applied
     return replace(
         config,
         id=make,
@@ -64,7 +64,7 @@ def with_env(config: EnvConfig, env: Any) -> EnvConfig:
         kwargs={},
         schedule={},
         wrappers=[
-            x for x in config.wrappers if _definition(import_object(x.class_path)) not in worn
+            x for x in config.wrappers if _definition(import_object(x.class_path)) not in applied
         ],
         max_episode_steps=None if has_limit else config.max_episode_steps,
         vectorization="auto",

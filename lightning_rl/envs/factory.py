@@ -38,7 +38,7 @@ _FAMILIES = (
     ("gymnasium.envs.box2d", "Box2D", "box2d"),
     ("gymnasium.envs.mujoco", "mujoco", "mujoco"),
 )
-# Their envs draw from no space.
+# The envs of these packages never call `space.sample()`, so they need no `SeededSpaces`.
 _NEVER_SAMPLE = ("gymnasium.", "ale_py.", "minatar.", "lightning_rl.")
 # Installed packages that register envs when imported, tried before an id is called unknown.
 _REGISTERING_PACKAGES = ("ale_py", "mo_gymnasium")

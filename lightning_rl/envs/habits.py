@@ -51,7 +51,7 @@ class SeededSpaces(gym.Wrapper):
 
 
 def seed_spaces(spaces: Iterable[gym.Space], seed: int) -> None:
-    """`space.seed` would cost as much as ten steps of a small env."""
+    """Set each space's generator directly: `space.seed` costs ten steps of a small env."""
     for number, space in enumerate(spaces):
         state = {"state": (seed + 1) * _MIXER % 2**128, "inc": 2 * number + 1}
         space.np_random.bit_generator.state = _PCG64 | {"state": state}

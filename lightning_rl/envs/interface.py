@@ -12,6 +12,7 @@ import numpy as np
 
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.adapters.building import NotAVectorEnv, may_be_batched
+from lightning_rl.envs.adapters.conventions import BAD_RESET
 from lightning_rl.envs.adapters.probing import probe_vector_env
 from lightning_rl.envs.atari import is_game, repeats_itself, standard_time_limit
 from lightning_rl.envs.config import EnvConfig
@@ -38,11 +39,11 @@ class EnvInterface:
     forbids_action_mask: bool = False  # masks are wanted, so a late one must not pass unnoticed
     needs_noop_starts: bool = False  # an Atari game whose episodes would all be the same
     mask_source: MaskSource | None = None  # if the mask is not in `info["action_mask"]`
-    is_batched: bool = False  # it is a vector env; the rest is about those
+    is_batched: bool = False  # it is a vector env
     critic_space: gym.Space | None = None  # of what only a critic may see
     first_critic_observation: np.ndarray | None = None
     may_skip_steps: bool = False  # the step after an ending may only reset
-    is_single_instance: bool = False  # a process can hold only one
+    is_single_instance: bool = False  # a process can hold only one such vector env
     ignores_time_limit: bool = False  # it has no way to obey `env.max_episode_steps`
     kept_info: InfoCodec | None = None  # what a rollout keeps of a single env's `info`
 
@@ -112,10 +113,8 @@ def _inspect(env: gym.Env, config: EnvConfig) -> EnvInterface:
     for field in ("observation_space", "action_space"):
         if not isinstance(getattr(env, field, None), gym.Space):
             raise InputError(f"{field} must be a Gymnasium space")
-    observations, actions = (
-        ObservationCodec(env.observation_space),
-        ActionCodec.of(env.action_space),
-    )
+    observations = ObservationCodec(env.observation_space)
+    actions = ActionCodec.of(env.action_space)
     try:
         result = env.reset(seed=0)
     except TypeError as error:
@@ -123,7 +122,7 @@ def _inspect(env: gym.Env, config: EnvConfig) -> EnvInterface:
             raise
         raise InputError("reset() must take seed=None and options=None, as in Gymnasium") from None
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise InputError("reset() must return (observation, info), as in Gymnasium")
+        raise InputError(BAD_RESET)
     observation, info = result
     first = observations.encode(observation)
     source = find_mask(env, observation, info, env.action_space) if config.use_action_mask else None

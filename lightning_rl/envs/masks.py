@@ -13,6 +13,11 @@ from lightning_rl.errors import InputError
 KEY = "action_mask"
 _NAMES = (KEY, "action_masks", "avail_actions")
 _INDEX_NAMES = ("legal_actions", "legal_moves")  # these list the allowed actions instead
+LOST_MASK = "info had an action_mask after reset() but has none now"
+LATE_MASK = (
+    "info has an action_mask now but had none after reset(); give one there too, or set "
+    "env.use_action_mask=false"
+)
 
 
 class MaskSource(NamedTuple):
@@ -112,4 +117,5 @@ class MaskInInfo(gym.Wrapper):
 
 
 def obeying(env: gym.Env, source: MaskSource | None) -> gym.Env:
+    """`env`, with its mask in `info["action_mask"]` if it keeps one at another `source`."""
     return env if source is None else MaskInInfo(env, source)

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from lightning_rl.envs.adapters.conventions import layers
 from lightning_rl.envs.config import PixelsConfig
 from lightning_rl.errors import SettingError, require_extra
 
@@ -27,14 +28,12 @@ def add_pixel_pipeline(env: gym.Env, config: PixelsConfig, flickers: bool = Fals
 
 
 def _check_shows_frames(env: gym.Env) -> None:
-    layer = env
-    while isinstance(layer, gym.Wrapper):
+    for layer in layers(env):
         if isinstance(layer, _SKIPPING_WRAPPERS):
             raise SettingError(
                 "env.pixels",
                 f"env.pixels and {type(layer).__name__} would both skip frames; drop one of them",
             )
-        layer = layer.env
     space = env.observation_space
     shape = space.shape or ()
     if not (space.dtype == np.uint8 and len(shape) >= 2 and shape[2:] in ((), (1,), (3,))):

@@ -49,8 +49,8 @@ def make_training_envs(
 
     A resumed run whose `saved` collector has episodes to replay keeps to single envs.
     """
-    is_free = config.vectorization == "auto" and "actions" not in (saved or {})
-    if not (interface.is_batched or (is_free and atari.vector_env_suits(config))):
+    may_choose = config.vectorization == "auto" and "actions" not in (saved or {})
+    if not (interface.is_batched or (may_choose and atari.vector_env_suits(config))):
         return _single_envs(config, interface, num_envs)
     built = build_vector_env(config, num_envs, device, seed)
     try:

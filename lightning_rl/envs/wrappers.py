@@ -23,17 +23,17 @@ class ObservationNoise(gym.ObservationWrapper):
         super().__init__(env)
         self.observation_space = noisy_space(env.observation_space)
         self._sigma = sigma
-        self._noise = np.random.default_rng()
+        self._generator = np.random.default_rng()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         if seed is not None:
-            self._noise = np.random.default_rng(derive_seed(seed, "observation noise"))
+            self._generator = np.random.default_rng(derive_seed(seed, "observation noise"))
         return super().reset(seed=seed, options=options)
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
-        return self._noise.normal(observation, self._sigma).astype(np.float32)
+        return self._generator.normal(observation, self._sigma).astype(np.float32)
 
 
 class KeepComponents(gym.ObservationWrapper):

@@ -213,7 +213,8 @@ def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
                 "env; use a VectorWrapper, or env.vectorization=in_process if it has a single form",
             )
         env = wrapper.build(env)
-    # It fails on the `info` of a same-step reset, and adds nothing. Importing it needs an extra.
+    # We read NumPy anyway, and this wrapper fails on the `info` of a same-step reset. It is
+    # matched by name, as importing it needs an extra.
     if type(env).__name__ == "NumpyToTorch":
         env = env.env
     if isinstance(inner := getattr(env, "unwrapped", env), SyncVectorEnv):
@@ -222,7 +223,7 @@ def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
 
 
 class _CopyFinalObservation(gym.Wrapper):
-    """`SyncVectorEnv` keeps it uncopied while it resets, so a reused array would lose it."""
+    """`SyncVectorEnv` does not copy it, so an env that reuses one array would overwrite it."""
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)

@@ -12,6 +12,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from lightning_rl.errors import InputError
 
 _ACTOR_GROUPS, CRITIC_GROUP = ("policy", "actor"), "critic"
+BAD_RESET = "reset() must return (observation, info), as in Gymnasium"
+BAD_STEP = "step() must return five values, the last an info dict, as in Gymnasium"
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ def attribute(env: Any, name: str) -> Any:
 
 
 def layers(env: Any) -> Iterator[Any]:
+    """`env`, then each wrapper and env inside it."""
     yield env
     while isinstance(env, gym.Wrapper | VectorWrapper):
         yield (env := env.env)

@@ -8,9 +8,10 @@ import numpy as np
 
 from lightning_rl.envs import attributes
 from lightning_rl.envs.actions import ActionCodec
-from lightning_rl.envs.adapters.conventions import layers
+from lightning_rl.envs.adapters.conventions import BAD_STEP, layers
 from lightning_rl.envs.batched import Observed, Step
 from lightning_rl.envs.interface import EnvInterface
+from lightning_rl.envs.masks import LATE_MASK, LOST_MASK
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError
 from lightning_rl.plugins import unshared
@@ -56,9 +57,7 @@ class InProcessEnvs:
             self.current = index
             result = self._envs[index].step(rows[index])
             if len(result) != 5 or not isinstance(result[4], dict):
-                raise self._misuse(
-                    "step() must return five values, the last an info dict, as in Gymnasium"
-                )
+                raise self._misuse(BAD_STEP)
             observation, reward, ended, cut, info = result
             if ended or cut:
                 terminated[index], truncated[index] = ended, cut
@@ -95,10 +94,7 @@ class InProcessEnvs:
         if self._interface.has_action_mask:
             self._masks[index] = self._mask(info.get("action_mask"), ended)
         elif self._interface.forbids_action_mask and "action_mask" in info:
-            raise self._misuse(
-                "info has an action_mask now but had none after reset(); give one there too, or "
-                "set env.use_action_mask=false"
-            )
+            raise self._misuse(LATE_MASK)
 
     def _state(self, env: Any) -> np.ndarray:
         try:
@@ -108,7 +104,7 @@ class InProcessEnvs:
 
     def _mask(self, given: Any, ended: bool) -> np.ndarray:
         if given is None and not ended:
-            raise self._misuse("info had an action_mask after reset() but has none now")
+            raise self._misuse(LOST_MASK)
         if given is None:
             given = np.ones(sum(self._actions.choices or ()))
         try:

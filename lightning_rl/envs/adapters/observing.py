@@ -12,11 +12,10 @@ from lightning_rl.envs.adapters.reading import BatchReader
 from lightning_rl.envs.arrays import Array, namespace, to_numpy
 from lightning_rl.envs.batched import Observed
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.masks import LATE_MASK, LOST_MASK
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
-
-_MASK = "info['action_mask']"
 
 
 class Observer:
@@ -31,7 +30,7 @@ class Observer:
         if with_critic and conventions.critic_space is not None:
             self._groups.append((CRITIC_GROUP, ObservationCodec(conventions.critic_space)))
         self._has_mask = False
-        self._noise: torch.Generator | None = None
+        self._generator: torch.Generator | None = None  # of the observation noise
 
     def start(self, observation: Any, info: Mapping[str, Any], seed: int) -> Observed:
         """Read what `reset` returned."""
@@ -39,7 +38,7 @@ class Observer:
         actor, critic = self._encode("observation", observation)
         if self._config.observation_noise:
             seed = derive_seed(seed, "observation noise")
-            self._noise = torch.Generator(actor.device).manual_seed(seed)
+            self._generator = torch.Generator(actor.device).manual_seed(seed)
         mask = self._mask(info, None)
         if mask is not None:  # this refuses values that would be read the wrong way
             self._actions.encode_mask(_first_row(info["action_mask"]))
@@ -77,9 +76,9 @@ class Observer:
         return [*encoded, None][:2]
 
     def _noisy(self, observation: Array) -> Array:
-        if self._noise is None:
+        if (generator := self._generator) is None:
             return observation
-        noise = torch.randn(observation.shape, generator=self._noise, device=self._noise.device)
+        noise = torch.randn(observation.shape, generator=generator, device=generator.device)
         noise *= self._config.observation_noise
         return observation + (noise.numpy() if isinstance(observation, np.ndarray) else noise)
 
@@ -87,29 +86,26 @@ class Observer:
         given = info.get("action_mask")
         if not self._has_mask:
             if given is not None and self._config.use_action_mask:
-                raise InputError(
-                    "info has an action_mask now but had none after reset(); give one there too, "
-                    "or set env.use_action_mask=false"
-                )
+                raise InputError(LATE_MASK)
             return None
         everything = self._reader.choices(self._actions)
         if given is not None:
-            mask = self._reader.mask(_MASK, given, self._actions)
+            mask = self._reader.mask("info['action_mask']", given, self._actions)
         elif ended is not None:  # an env that goes on without one is reported as allowing nothing
             mask = everything & namespace(ended).zeros_like(ended)[:, None, None]
         else:
-            raise InputError("info had an action_mask after reset() but has none now")
+            raise InputError(LOST_MASK)
         if ended is None:
             return mask
         # A target may still take a maximum over the actions where an episode ended.
         return mask | (everything & (ended[:, None] & ~mask.any(2))[..., None])
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self._noise is None else {"state": self._noise.get_state()}
+        return {} if self._generator is None else {"state": self._generator.get_state()}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        if self._noise is not None and saved:
-            self._noise.set_state(saved["state"])
+        if self._generator is not None and saved:
+            self._generator.set_state(saved["state"])
 
 
 def _group(field: str, observation: Any, group: str | None) -> Any:

@@ -198,7 +198,7 @@ class ParallelTeam(gym.Env):
         return {"agents": dict(self._seen), "status": status}, info
 
     def _team_info(self, infos: list[Any]) -> dict[str, Any]:
-        """What is to be logged is the mean over the agents that gave it."""
+        """The agents' infos merged; a logged value is the mean over the agents that gave it."""
         info = {key: x for own in infos for key, x in own.items() if key != KEY}
         for key in self._config.info_keys:
             given = [own[key] for own in infos if own.get(key) is not None]
@@ -230,7 +230,7 @@ class ParallelTeam(gym.Env):
         return self._state
 
     def find_state_space(self) -> spaces.Space | None:
-        """That of `state()`, if the env has one; to be called after `reset`."""
+        """The space of `state()`, if the env has one; to be called after `reset`."""
         try:
             state = self._env.state() if callable(getattr(self._env, "state", None)) else None
         except (NotImplementedError, AttributeError) as error:

@@ -28,8 +28,8 @@ logger = logging.getLogger(__name__)
 
 def probe_vector_env(config: EnvConfig) -> dict[str, Any]:
     """Build, reset and step the env, and give the fields of its `EnvInterface`."""
-    # One device's share is the whole, so an env that allows one instance is then built only once.
-    # The shares of several GPUs are not known yet, and their sum may not fit on one.
+    # With one device, probe at full size, so that training can reuse an env that allows only one
+    # instance. With several GPUs, each one's share is not known yet, and the whole may not fit.
     count = config.num_envs if torch.cuda.device_count() < 2 else min(config.num_envs, 2)
     built = build_vector_env(config, count)
     try:

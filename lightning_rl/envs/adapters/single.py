@@ -67,7 +67,7 @@ class SingleEnvs(BatchedEnv):
     can_idle = True
 
     def __init__(self, group: EnvGroup, actions: ActionCodec, all_envs: int = 0) -> None:
-        """`all_envs` counts those of every rank, by which the run's step moves in a rollout."""
+        """`all_envs` counts every rank's envs: each `step` advances the run's step by that."""
         self.group = group
         self.num_envs = group.num_envs
         self._codec = actions
@@ -144,7 +144,7 @@ class SingleEnvs(BatchedEnv):
         seed = derive_seed(self._seed, self._indices[i], self._episode_numbers[i])
         when = "the reset" if is_reset else f"step {self._steps - self._started_at[i] + 1}"
         where = f"in env {self._indices[i]}, at {when} of the episode with seed {seed}"
-        if type(error) is RunError:  # which is shown without its notes
+        if type(error) is RunError:  # a sweep reports only its text, without the notes
             error.args = (f"{error}\n{where}",)
         else:
             error.add_note(where)
@@ -172,7 +172,7 @@ class SingleEnvs(BatchedEnv):
             if step.done is not None:
                 raise NotRestored("a replayed episode ended early")
             observed, returns = step.observed, returns + step.reward
-        if clock:  # replaying is no progress
+        if clock:  # replayed steps must not advance `env.schedule`
             self.set_step(clock[0])
         same_observation = np.array_equal(observed.observation, saved["observation"].numpy())
         if not (same_observation and np.all(returns == np.array(saved["returns"]))):

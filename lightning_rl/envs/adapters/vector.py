@@ -15,6 +15,7 @@ from torch import Tensor
 from lightning_rl.envs import attributes
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.adapters.building import BuiltEnv
+from lightning_rl.envs.adapters.conventions import BAD_RESET, BAD_STEP
 from lightning_rl.envs.adapters.observing import Observer
 from lightning_rl.envs.adapters.reading import NUMBERS, BatchReader
 from lightning_rl.envs.arrays import (
@@ -47,7 +48,7 @@ _NOT_NEXT_STEP = (
 
 
 class VectorEnvs(BatchedEnv):
-    """Only a disabled reset makes `step` wait for the env's device, to see if any episode ended."""
+    """A vector env as a `BatchedEnv`. With autoreset disabled, each step waits for its device."""
 
     def __init__(
         self, built: BuiltEnv, config: EnvConfig, with_critic: bool = True, warns: bool = True
@@ -90,7 +91,7 @@ class VectorEnvs(BatchedEnv):
     def _reset(self, **arguments: Any) -> tuple[Any, Mapping[str, Any]]:
         result = self._call(self.env.reset, **arguments)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise InputError("reset() must return (observation, info), as in Gymnasium")
+            raise InputError(BAD_RESET)
         if "options" not in arguments and self._config.use_action_mask:
             self._mask_source = find_mask(self.env, *result, self._actions.space)
         return result[0], self._with_mask(*result)
@@ -110,9 +111,7 @@ class VectorEnvs(BatchedEnv):
 
     def _step(self, result: Any, active: Array | None) -> Step:
         if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], Mapping)):
-            raise InputError(
-                "step() must return five values, the last an info dict, as in Gymnasium"
-            )
+            raise InputError(BAD_STEP)
         observation, reward, terminated, truncated, info = result
         info = self._with_mask(observation, info)
         reward = self._reward(reward)
@@ -164,12 +163,8 @@ class VectorEnvs(BatchedEnv):
         if active is not None:
             valid = active if valid is None else valid & active
         if valid is not None:
-            reward, terminated, truncated = (
-                select(valid, reward, 0),
-                terminated & valid,
-                truncated & valid,
-            )
-            done = done & valid
+            reward = select(valid, reward, 0)
+            terminated, truncated, done = terminated & valid, truncated & valid, done & valid
         ended = done if may_hold_any(done) else None
         return Step(observed, final, reward, terminated, truncated, ended, valid, metrics)
 
@@ -263,9 +258,8 @@ class VectorEnvs(BatchedEnv):
     def can_be_saved(self) -> bool:
         save = getattr(type(self.env), "state_dict", None)
         # The method that a module inherits would leave out whatever is not a registered buffer.
-        return save not in (None, torch.nn.Module.state_dict) and hasattr(
-            self.env, "load_state_dict"
-        )
+        has_own = save not in (None, torch.nn.Module.state_dict)
+        return has_own and hasattr(self.env, "load_state_dict")
 
     def state_dict(self) -> dict[str, Any]:
         if not self.can_be_saved:

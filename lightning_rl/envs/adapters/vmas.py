@@ -43,7 +43,7 @@ class VmasTeam(VectorEnv):
 
     @contextmanager
     def _own_random_state(self) -> Iterator[None]:
-        """All instances share one, so evaluation would otherwise move training's."""
+        """VMAS envs all share one random state, so evaluation would otherwise change training."""
         shared = self._env.vmas_random_state
         shared[:] = self._random_state
         yield

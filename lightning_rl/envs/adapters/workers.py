@@ -26,7 +26,7 @@ from lightning_rl.envs.timeouts import overdue
 from lightning_rl.errors import InputError, RunError
 
 _SECONDS_TO_CLOSE = 2.0
-_SECONDS_BETWEEN_LOOKS = 0.25  # at a worker that has not answered
+_POLL_SECONDS = 0.25  # between checks that a silent worker is alive
 # These may reach every process of a job, and the parent needs its envs until it has saved.
 _IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -56,12 +56,12 @@ class SubprocessEnvs:
         self._is_built = False
 
     def _ask(self, method: str, arguments: list[Any], is_timed: bool = True) -> list[Any]:
-        """Each worker's reply to its own arguments."""
+        """Call `method` in every worker, each with its own arguments, and give the replies."""
         self.current, replies = None, []
         for worker, own in zip(self._workers, arguments, strict=True):
             worker.send(method, *own)
         answers = (worker.receive(is_timed) for worker in self._workers)
-        if method in ("call", "set_attr"):  # the caller may catch a failure, and train on
+        if method in ("call", "set_attr"):  # read every reply, as the caller may catch a failure
             answers = (answer for answer in list(answers))
         for worker, reply in zip(self._workers, answers, strict=True):
             if isinstance(reply, _Failure):
@@ -144,7 +144,7 @@ class _Worker:
         deadline = time.monotonic() + timeout * len(self.indices) + _SECONDS_TO_CLOSE
         with contextlib.suppress(EOFError, OSError):
             # An env's own processes would hold the pipe of a dead worker open.
-            while not self._pipe.poll(_SECONDS_BETWEEN_LOOKS):
+            while not self._pipe.poll(_POLL_SECONDS):
                 if not self._process.is_alive():
                     raise EOFError
                 if time.monotonic() > deadline:
@@ -154,7 +154,7 @@ class _Worker:
         raise RunError(f"{self._name} died with exit status {self._process.exitcode}")
 
     def close(self, deadline: float) -> None:
-        """Wait for it to leave, as it was told to, and kill it after the `deadline`."""
+        """Wait for it to exit, as it was told to, and kill it after the `deadline`."""
         self._pipe.close()
         self._process.join(max(deadline - time.monotonic(), 0))
         if self._process.is_alive():
@@ -185,7 +185,7 @@ def _serve(
     for number in _IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     torch.set_num_threads(1)  # a fork lacks the parent's threads, and torch would wait for them
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     with contextlib.suppress(EOFError, OSError):
         envs, method = None, ""
         while method != "close":
@@ -202,10 +202,10 @@ def _serve(
                 failure = RunError(f"{name} failed:\n{traceback.format_exc().rstrip()}")
                 reply = _Failure(failure, envs.current if envs else None)
             pipe.send(reply)
-    _kill_descendants(None)  # they inherited its deafness to signals
+    _kill_descendants(None)  # they inherited `_IGNORED_SIGNALS`
 
 
-def _leave_with_parent() -> None:
+def _exit_with_parent() -> None:
     """A worker whose env hangs would not notice that its pipe has closed."""
     parent = multiprocessing.parent_process()
     assert parent is not None

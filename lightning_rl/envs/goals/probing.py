@@ -22,7 +22,7 @@ from lightning_rl.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-_STEPS = 67  # no goal is likely to be this long, and so pass for a batch
+_STEPS = 67  # an unlikely size for a goal, so that one goal cannot be mistaken for a batch
 
 
 class _Steps(NamedTuple):

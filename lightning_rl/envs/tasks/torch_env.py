@@ -16,7 +16,7 @@ class TorchEnv(VectorEnv):
     """Many copies of one of Gymnasium's classic tasks, as tensors on `device`.
 
     A step has static shapes and reads nothing from the device: it draws a new start for every env,
-    and keeps those of the envs that ended. The `original` lends its constants, spaces and pictures.
+    and keeps those of the envs that ended. `original` supplies constants, spaces and rendering.
     """
 
     original_class: ClassVar[Any]
