@@ -18,8 +18,8 @@ from lightning_rl.fastpath.trees import Outline, flatten
 
 logger = logging.getLogger(__name__)
 
-_CHECK_EVERY = 8192  # calls, once the gap has grown from 16
-_MOST_RECORDINGS, _CALLS_THAT_PAY_FOR_ONE = 8, 256
+_CHECK_EVERY = 8192  # the most calls between checks against eager code; the gap grows from 16
+_MOST_RECORDINGS, _CALLS_PER_EXTRA_RECORDING = 8, 256
 _MOST_OUTLINES = 12
 _NUDGE = 1 + 2**-6
 
@@ -30,13 +30,13 @@ class FastPath:
     def __init__(self, compiles: bool = False, is_quiet: bool = False) -> None:
         self._compiles, self._is_quiet = compiles, is_quiet
         self._captured: list[Captured] = []
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
 
     def capture(
         self, function: Callable[..., Any], is_update: bool, obstacle: str | None = None
     ) -> "Captured":
         """`function`, made faster if it can be. A known `obstacle` says why it cannot."""
-        captured = Captured(function, is_update, self._compiles and is_update, self._say)
+        captured = Captured(function, is_update, self._compiles and is_update, self._warn)
         self._captured.append(captured)
         if obstacle:
             captured.step_aside(obstacle)
@@ -45,9 +45,9 @@ class FastPath:
     def __reduce__(self) -> Any:
         return FastPath, (self._compiles, self._is_quiet)
 
-    def _say(self, captured: "Captured") -> None:
-        if captured.obstacle and captured.obstacle not in self._said and not self._is_quiet:
-            self._said.add(captured.obstacle)
+    def _warn(self, captured: "Captured") -> None:
+        if captured.obstacle and captured.obstacle not in self._warned and not self._is_quiet:
+            self._warned.add(captured.obstacle)
             logger.warning("%s runs eagerly: %s", captured.name, captured.obstacle)
 
     def release(self) -> None:
@@ -79,13 +79,13 @@ class Captured:
         function: Callable[..., Any],
         is_update: bool,
         compiles: bool,
-        say: Callable[["Captured"], None],
+        warn: Callable[["Captured"], None],
     ) -> None:
         self.function, self.is_update = function, is_update
         self.name: str = getattr(function, "__qualname__", type(function).__name__)
         self.backend: str | None = None
         self.obstacle: str | None = None
-        self._compiles, self._say = compiles, say
+        self._compiles, self._warn = compiles, warn
         self.programs: dict[Outline, Program] = {}
         self._calls = 0
         self._recordings: Counter[Outline] = Counter()
@@ -97,7 +97,7 @@ class Captured:
     def step_aside(self, obstacle: str) -> None:
         self.obstacle = obstacle
         self.programs.clear()
-        self._say(self)
+        self._warn(self)
 
     def __call__(self, *arguments: Any) -> Any:
         tensors: list[Tensor] = []
@@ -127,7 +127,7 @@ class Captured:
         program = self.programs.get(outline)
         if program is None or not program.guard.holds():
             self._recordings[outline] += 1
-            allowed = _MOST_RECORDINGS + self._calls // _CALLS_THAT_PAY_FOR_ONE
+            allowed = _MOST_RECORDINGS + self._calls // _CALLS_PER_EXTRA_RECORDING
             if self._recordings[outline] > allowed or len(self._recordings) > _MOST_OUTLINES:
                 what = f"`{program.guard.what_changed()}`" if program else "an argument"
                 raise CannotCapture(f"{what} keeps changing, in shape or as a Python value")

@@ -47,7 +47,7 @@ class Plan:
             for number in sorted({ref.storage for ref in (*op.reads, *op.makes)}):
                 if last_use[number] is op and number in reusable:
                     reusable[number].append(storages[number])
-        for op in ops:  # such as the model of a `zeros_like`, of which only the shape is read
+        for op in ops:  # such as the argument of `zeros_like`, of which only the shape is read
             for ref in op.reads:
                 storages.setdefault(ref.storage, tape.storages[ref.storage])
         return storages

@@ -75,8 +75,8 @@ class Program:
         self.calls = self.checked_at = 0
         plan = Plan(recording.tape, recording.outputs)
         self._device = next((x.device for x in recording.tape.storages), torch.device("cpu")).type
-        # The casts are on the tape already.
-        self._autocast_off = torch.is_autocast_enabled(self._device)
+        # Autocast is switched off for a replay, as its casts are on the tape already.
+        self._has_autocast = torch.is_autocast_enabled(self._device)
         try:
             with self._context():
                 self.backend, steps = backend(plan)
@@ -86,7 +86,7 @@ class Program:
         self._dry_steps = [step for step, is_live in steps if not is_live]
         self._effects = [plan.tensor(ref) for ref in recording.effect_refs()]
         with np.errstate(all="ignore"):  # as in torch; the algorithm reports a diverged loss
-            self._take: Callable[..., Any] = partial(contextvars.copy_context().run, list)
+            self._run_all: Callable[..., Any] = partial(contextvars.copy_context().run, list)
         self._result = recording.result
         inputs, used = recording.inputs, {ref.storage for op in plan.ops for ref in op.reads}
         # An argument that comes back as it is need not be copied, either way.
@@ -98,21 +98,21 @@ class Program:
         self._inputs = [plan.tensor(inputs[i]) for i in self._used]
         types = {ref.dtype for ref in (*inputs, *recording.outputs)}
         self._suits_arrays = (
-            self.backend == "numpy" and types <= NUMPY_TYPES and not self._autocast_off
+            self.backend == "numpy" and types <= NUMPY_TYPES and not self._has_autocast
         )
         self._effects[: len(self._outputs)] = self._outputs  # type: ignore[assignment]
 
     def _context(self) -> Any:
-        return torch.autocast(self._device, enabled=False) if self._autocast_off else nullcontext()
+        return torch.autocast(self._device, enabled=False) if self._has_autocast else nullcontext()
 
     def _run(self, steps: list[Step], tensors: list[Tensor]) -> None:
         if self._inputs:
             foreach_copy_(self._inputs, [tensors[i] for i in self._used])
         with self._context():
-            self._take(map(operator.call, steps))
+            self._run_all(map(operator.call, steps))
 
     def __call__(self, tensors: list[Tensor]) -> Any:
-        if self._suits_arrays:  # torch's own copies would be all that it is called for
+        if self._suits_arrays:  # skip torch, which would only copy the inputs and outputs
             arrays = self.on_arrays(*map(Tensor.numpy, tensors))
             return unflatten(self._result, map(torch.from_numpy, arrays))
         self.calls += 1
@@ -130,7 +130,7 @@ class Program:
             self.calls += 1
             for i, place in inputs:
                 place[...] = arrays[i]
-            self._take(map(operator.call, self._steps))
+            self._run_all(map(operator.call, self._steps))
             return [arrays[x] if isinstance(x, int) else x.copy() for x in outputs]
 
         return call

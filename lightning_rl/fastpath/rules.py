@@ -55,7 +55,7 @@ def about_code(code: CodeType) -> str | None:
 
 
 def about_builtin_call(function: Any) -> str | None:
-    """Collection is off during a recording, so whatever it made is still in the youngest set."""
+    """A container made during the recording may change: it is still in GC generation 0."""
     owner = getattr(function, "__self__", None)
     if isinstance(owner, io.IOBase):
         return "uses a file"

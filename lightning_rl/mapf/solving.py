@@ -98,7 +98,7 @@ def solve_lifelong(
     """Run for `steps` steps. An agent that stands on its goal after a move is given its next.
 
     `goals` is `[N, K, 2]`, or lists of different lengths. An agent keeps the last goal of its list.
-    `solver` is as in `solve`, but for "lacam".
+    `solver` is as in `solve`, but cannot be "lacam".
     """
     if isinstance(solver, str) and solver == "lacam":
         raise InputError("lacam plans for fixed goals; the lifelong solvers are policy and pibt")

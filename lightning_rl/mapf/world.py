@@ -29,7 +29,7 @@ IDLE_REWARD = -0.5
 COLLISION_REWARD = -2.0
 BLOCKING_REWARD = -1.0  # for each agent blocked
 
-_NARROW_PARKING = 16  # the steps that an agent without goals goes to be out of a corridor
+_NARROW_PARKING = 16  # the extra steps that an agent out of goals takes to park outside a corridor
 
 TALLIES = ("moves", "agent_collisions", "obstacle_collisions")
 COSTS = ("makespan", "sum_of_costs", *TALLIES)
