@@ -63,12 +63,12 @@ class Algorithm(Collecting):
     OwnEvaluator: ClassVar[type | None] = None  # plays and records, if the env is not Gymnasium's
     # A section of the settings that, when given, makes another class out of the one asked for.
     class_wrappers: ClassVar[dict[str, Callable[[type], type]]] = {}
-    is_pretrained = False  # the run began with another's weights
+    is_pretrained = False  # the run began with the weights of another run
     _keywords: dict[str, Any]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         self = super().__new__(cls)
-        vars(self)["_keywords"] = keywords  # a subclass's own too, for making others like it
+        vars(self)["_keywords"] = keywords  # a subclass's too; federation builds clients from them
         return self
 
     def __init__(
@@ -110,7 +110,7 @@ class Algorithm(Collecting):
         self.collectors, self.episode_listeners = [], []
         self._prepare_learning(budget.fast_path)
         self._doubts_rewards = False
-        self._is_new_run = False  # from weights that an earlier run left
+        self._is_new_run = False  # after `load_from_checkpoint`: fitting starts at step 0
         self._resumed: dict[str, Any] = {}
         self._open_envs = ExitStack()
         with seeded_globals(derive_seed(self.seed, "inspection")):

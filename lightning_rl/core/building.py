@@ -84,7 +84,7 @@ class NetworkBuilder(EnvStepModule):
         is_chosen = self._asked_rewards != "auto" or (
             is_new_run and has_chosen_units(self.settings)
         )
-        # Cloning, say, learns no values, so there are no units to keep.
+        # A checkpoint of behaviour cloning has no values, so there are no reward units to keep.
         has_no_values = (
             is_new_run
             and "normalization" in checkpoint[SECTION]
@@ -94,13 +94,14 @@ class NetworkBuilder(EnvStepModule):
             saved = replace(own, observations=saved.observations)
         self.normalization = saved
         encoder = checkpoint[SECTION]["policy"]["network"].get("encoder")
+        # Under a stored `auto`, the saved weights read a frame stack as a flat vector.
         if flattens := encoder == asked.encoder == "auto" != self.network.encoder:
             self.network = replace(self.network, encoder="auto")
         if flattens or (saved.observations, saved.rewards) != (own.observations, own.rewards):
             self._build(saved)
 
     def _keep_ignoring_masks(self, section: dict[str, Any]) -> None:
-        """A run that began before its env's kind of mask was read has stored steps without one."""
+        """A run saved by a release that missed this env's action masks resumes without them."""
         was_wanted = section["config"]["env"].get("use_action_mask")
         if self.interface.mask_source and was_wanted and not section["policy"].get("expects_mask"):
             self.interface = replace(self.interface, has_action_mask=False, mask_source=None)
@@ -113,7 +114,7 @@ class NetworkBuilder(EnvStepModule):
         return replace(self.network, **keys), replace(self.settings, **rewards)
 
     def _leaves_rewards_unmeasured(self) -> bool:
-        """Whether they stay in the env's units on the strength of random play alone."""
+        """Whether rewards keep the env's units only because random play gave no cause to scale."""
         found = self.normalization
         if self._asked_rewards not in self.measures_rewards_when or has_chosen_units(self.settings):
             return False

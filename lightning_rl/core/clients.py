@@ -16,7 +16,7 @@ class FederationSettings:
     """`env` and the rest of `algorithm` describe each client, and the intervals count for one."""
 
     enabled: bool = True
-    clients: Annotated[int, Range(1, 10_000)] | list[dict[str, Any]] = 4  # or what each overrides
+    clients: Annotated[int, Range(1, 10_000)] | list[dict[str, Any]] = 4  # or their env overrides
     share: Literal["weights", "transitions", "both"] = "weights"
     sync: Literal["periodic", "exponential", "determinant", "never"] = "periodic"
     every_steps: PositiveInt = 1_000

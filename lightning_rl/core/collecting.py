@@ -31,7 +31,7 @@ class Collecting(Learner):
     episode_listeners: list[Callable[[int, str, Episodes], None]]
     local: LocalState
     _open_envs: ExitStack
-    _doubts_rewards: bool  # `auto` left them alone, and no warning has been given
+    _doubts_rewards: bool  # `auto` left rewards unscaled, and no warning has been given yet
 
     def check(self, ranks: Ranks) -> None:
         """Refuse, before any work, counts that these ranks cannot split or memory cannot hold."""

@@ -1,4 +1,4 @@
-"""Lightning's loop over batches, less the questions that it would ask anew for every rollout.
+"""Lightning's loop over batches, without the checks that it would repeat for every rollout.
 
 They take 0.15 ms a batch, which is a sixth of the time of a small DQN.
 """

@@ -30,7 +30,7 @@ class Learner(NetworkBuilder):
             check_can_compile(self.network, self.fast_path)
         self._compiled: dict[Callable[..., Any], Any] = {}
         self.captures = Captures(self.fast_path)
-        self._adopted: set[nn.Parameter] = set()  # by our optimiser, unless the user's has them
+        self._adopted: set[nn.Parameter] = set()  # of added modules; a later optimiser may own them
         self._tagged_path: str | None = None
 
     def captured(self, update: _Method, obstacle: str | None = None) -> _Method:
@@ -65,7 +65,7 @@ class Learner(NetworkBuilder):
         """
         self.optimization.step(loss, optimizers, max_norm, max_values)
 
-    descend = gradient_step
+    descend = gradient_step  # its released name
 
     def added_parameters(self, *known: Sequence[nn.Parameter]) -> list[nn.Parameter]:
         """The trainable parameters besides the `known`: those of modules that a subclass adds."""

@@ -82,7 +82,7 @@ class EnvStepModule(pl.LightningModule):
         self._clock = time.perf_counter()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Counters and hooks' names change all the time, and `nn.Module` is slow to place them."""
+        """Plain values, such as counters, skip the slow checks of `nn.Module.__setattr__`."""
         if type(value) in _PLAIN_TYPES and name in self.__dict__:
             self.__dict__[name] = value
             return

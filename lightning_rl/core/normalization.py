@@ -34,7 +34,7 @@ _SEED = 0  # not the run's, so that all the seeds of a config decide alike
 
 @dataclass(frozen=True)
 class Normalization:
-    """What a run does. Values are learned as `(value - baseline) / spread`."""
+    """How a run normalises. Values are learned as `(value - baseline) / spread`."""
 
     observations: bool | Literal["vectors"] = False
     rewards: bool = False
@@ -56,7 +56,7 @@ class Normalization:
     def shape(
         self, reward: Tensor, terminated: Tensor, gamma: float, valid: Tensor | None = None
     ) -> Tensor:
-        """Shaping by a constant potential, which leaves the best policy as it is."""
+        """Take `baseline` off every value and divide by `spread`; the best policy is unchanged."""
         if self.baseline:
             offset = torch.where(terminated, self.baseline, (1 - gamma) * self.baseline)
             reward = reward - (offset if valid is None else offset * valid)
@@ -64,7 +64,7 @@ class Normalization:
 
 
 class Sample(Protocol):
-    """Steps to decide by."""
+    """The steps from which `auto` is decided."""
 
     def take(self, name: str, steps: int) -> Tensor:
         """A field of a rollout, `[step, ...]`; about `steps` of each env are enough."""
@@ -204,6 +204,7 @@ def decide_rewards(found: Normalization, settings: Any, play: Sample) -> Normali
 
 
 def has_chosen_units(settings: Any) -> bool:
+    """Whether the user has scaled or clipped the rewards, which `auto` then leaves alone."""
     return settings.reward_scale != 1 or settings.reward_clip is not None
 
 

@@ -165,7 +165,7 @@ class Optimization:
 
     @live
     def _apply(self, optimizer: Optimizer, gradients: list[Any], lacks_norm: bool) -> None:
-        """The optimiser's own `step`, which no replay stands in for."""
+        """The optimiser's own `step`, which runs eagerly even in a captured update."""
         module = self.module
         _assign(optimizer, gradients)
         if lacks_norm and module.is_reporting:

@@ -23,7 +23,7 @@ class Stream:
 
 
 class GlobalStreams:
-    """The global generators of Python, NumPy and torch. Only users' envs and networks use them."""
+    """The global generators of Python, NumPy and torch, for initial weights and users' code."""
 
     @staticmethod
     def seed(seed: int) -> None:

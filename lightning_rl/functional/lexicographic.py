@@ -9,7 +9,7 @@ from torch import Tensor
 
 class Selection(NamedTuple):
     best: Tensor  # [..., objective, dimension]: each one's choice among those left to it
-    survivors: Tensor  # [..., dimension, choice]: True where every objective is content
+    survivors: Tensor  # [..., dimension, choice]: True where within every slack
 
 
 def lexicographic_filter(

@@ -28,7 +28,7 @@ class NetworkConfig:
     layer_norm: bool = False
     encoder: Literal["auto", "mlp", "cnn"] | Plugin = "auto"
     shared: bool | None = None
-    dense_critic: bool | None = None  # None: only beside a spiking actor that shares no layers
+    dense_critic: bool | None = None  # None: for a spiking actor, or a critic with its own input
     readout: ReadoutConfig = field(default_factory=ReadoutConfig)
     spiking: SpikingConfig = field(default_factory=SpikingConfig)
     normalize_observations: bool | Literal["auto", "vectors"] = "auto"

@@ -30,6 +30,7 @@ class Plain(nn.Module):
 
     @property
     def noise(self) -> torch.Generator | None:
+        """The released name of `generator`."""
         return self.generator
 
     def policy_options(self) -> dict[str, Any]:

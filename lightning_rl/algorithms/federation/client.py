@@ -29,10 +29,10 @@ _EPISODES_IN_A_SCORE = 10
 
 
 class ClientLearner(Mixed, DQN):
-    """A learner that a `Client` drives. Lightning's habits reach its own optimisers, not DDP's."""
+    """A learner that a `Client` drives; `optimizers` and `manual_backward` act on it alone."""
 
     host: tuple[DQN]  # the federation; in a tuple, so as not to be a submodule
-    noise_label: str | int = "all"  # learners with the same one draw the same offsets
+    noise_label: str | int = "all"  # learners with the same label redraw the same PHE weight noise
 
     @property
     def run_steps(self) -> int:

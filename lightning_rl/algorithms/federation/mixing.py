@@ -1,4 +1,4 @@
-"""Putting a role under the class that a user asked for, so that their overrides stay on top."""
+"""Mixing `Federation` or `ClientLearner` in below a user's class, whose overrides stay on top."""
 
 from functools import cache
 from typing import Any, ClassVar

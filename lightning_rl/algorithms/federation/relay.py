@@ -10,7 +10,7 @@ from lightning_rl.nn.internals import HOOK_STORES
 
 
 class Relay:
-    """The global model never learns, so a hook, a frozen layer or a new rate is lost on it."""
+    """Copies hooks, frozen layers and optimiser settings from the global model to each client."""
 
     def __init__(self, host: Algorithm, learners: Sequence[Algorithm]) -> None:
         self._host, self._learners = host, learners

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 class FleetEvaluator:
-    """Plays numbered instances of the training task; each depends only on its number and a seed."""
+    """Plays numbered instances of the task; each depends only on its number and a seed."""
 
     def __init__(self, env: EnvConfig, config: EvalConfig) -> None:
         env = config.env_config(env)

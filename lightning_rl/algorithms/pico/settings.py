@@ -79,7 +79,7 @@ class PicoSettings:
         ]
 
     def network_options(self, sight: Sight) -> dict[str, Any]:
-        """The keys that shape the network for this observation; changes to others are refused."""
+        """The network's keys for this kind of observation; those of the other kind are refused."""
         window_keys, move_keys = ["channels", "convolutions"], ["rounds"]
         is_moves = sight.observation == "moves"
         used, unused = (move_keys, window_keys) if is_moves else (window_keys, move_keys)

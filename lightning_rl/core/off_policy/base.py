@@ -40,7 +40,7 @@ class OffPolicy(SingleSteps):
     takes_dataset: ClassVar[bool] = True
     settings: OffPolicySettings
     train_minibatch: Callable[..., Tensor]  # the part of `update` that is all tensors
-    buffers_on_device = 1  # this one and its like, which all ask for room before any takes it
+    buffers_on_device = 1  # how many buffers of this size must fit there, as in a federation
     spare_envs: tuple[SpareEnv, ...] = ()  # whose functions hindsight replay calls
 
     def inspect(self) -> EnvInterface:
@@ -109,9 +109,9 @@ class OffPolicy(SingleSteps):
             on_device=is_env_there and self._has_room(shares_frames=False),
         )
         self.replay = self.local.keep("replay", replay)
-        self.local.keep("replay/meaning", _ReplaySettings(settings, self.env))
+        self.local.keep("replay/meaning", _ReplaySettings(settings, self.env))  # a stored key
         spaces = self.interface.observation_space, self.interface.action_space
-        self._warm_up = (UniformPolicy(*spaces, self.network),)  # in a tuple, so as not to be saved
+        self._warm_up = (UniformPolicy(*spaces, self.network),)  # a tuple, so not a submodule
 
     def make_replay(self, capacity: int, num_envs: int, **options: Any) -> ReplayBuffer:
         """This rank's buffer, from the arguments of a `ReplayBuffer`."""

@@ -1,4 +1,4 @@
-"""What SAC and TD3 share: an actor that climbs an ensemble of critics."""
+"""What SAC, TQC and TD3 share: an actor that climbs an ensemble of critics."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -93,7 +93,7 @@ class QActorCritic(OffPolicy):
         weights = {name: weight.detach() for name, weight in critics.named_parameters()}
         return torch.func.functional_call(critics, weights, (x, action), tie_weights=False)
 
-    judge = action_values
+    judge = action_values  # its released name
 
     def move_targets(self) -> None:
         for updater in self.target_updaters:

@@ -80,8 +80,8 @@ class LIF(LeakyIntegrator):
         super().__init__(size, config.beta, config.leak)
         slope = float(config.slope or _DEFAULT_SLOPES[config.surrogate])
         self.firing = Firing(THRESHOLD, config.reset == "zero", config.surrogate == "arctan", slope)
-        self.unrolled: list[Tensor] | None = None
-        self.keeps_rates = False
+        self.unrolled: list[Tensor] | None = None  # for on-policy rates, which weight each step
+        self.keeps_rates = False  # for learners from single steps, which take the plain mean
         self.rates: Tensor | None = None  # of the last `unroll` with gradients, until taken
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
