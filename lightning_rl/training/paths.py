@@ -16,7 +16,6 @@ from lightning_rl.data.episodes import Episode
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import make_env
 from lightning_rl.envs.interface import inspect_env, step_once
-from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
 from lightning_rl.nn.policy import Policy
 from lightning_rl.plugins import Plugin
@@ -53,7 +52,7 @@ class PathPlot(pl.Callback):
             and isinstance(run, RunLogger)
             and not module.interrupted
         ):
-            seed = derive_seed(module.seed, "evaluation")
+            seed = module.eval_config.episode_seed(module.seed, "evaluation")
             _, walks = record_walks(module.policy, module.env, module.eval_config, seed, count)
             figure, image = Figure(figsize=(6, 4), layout="constrained"), io.BytesIO()
             draw_walks(figure.subplots(), walks, f"After {module.env_steps:,} steps")
@@ -66,10 +65,10 @@ def record_walks(
 ) -> tuple[list[Episode], list[Walk]]:
     """Evaluate for `count` episodes, and keep their paths in the order that they end."""
     walks: list[Walk] = []
-    interface = inspect_env(config.env_config(env))
+    env, config = config.env_config(env), dataclasses.replace(config, env={})
     wrappers = [*env.wrappers, Plugin(to_plain(_Recorder), {"keep": walks.append})]
     recorded = dataclasses.replace(env, wrappers=wrappers, vectorization="in_process")
-    return Evaluator(recorded, interface, config).play(policy, seed, range(count)), walks
+    return Evaluator(recorded, inspect_env(env), config).play(policy, seed, range(count)), walks
 
 
 def draw_walks(axes: Axes, walks: Sequence[Walk], title: str) -> None:

@@ -6,6 +6,7 @@ import pytest
 from lightning_rl.algorithms import PPO
 from lightning_rl.errors import InputError
 from lightning_rl.tracking import open_client
+from lightning_rl.training import paths
 from lightning_rl.training.paths import PathPlot, record_walks
 from tests.support.runs import train
 
@@ -31,6 +32,27 @@ def test_each_episode_gives_one_path_that_says_how_it_ended(limit, steps):
     _, walks = record_walks(agent.policy, agent.env, agent.eval_config, seed=0, count=3)
     path = [[1, 1], [2, 4], [3, 9]][:steps]
     assert [(x.points.tolist(), x.terminated) for x in walks] == [(path, limit is None)] * 3
+
+
+class RandomJump(Parabola):
+    """Jumps once, to an x that the episode's seed decides, and is paid that x."""
+
+    def reset(self, *, seed=None, options=None):
+        gym.Env.reset(self, seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        x = self.np_random.random()
+        return 0, x, True, False, {"x_position": x, "y_position": 0.0}
+
+
+@pytest.mark.parametrize("own", [{"seed": 7}, {"env": {"wrappers": []}}])
+def test_the_plot_shows_the_episode_that_evaluation_played(own, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(paths, "draw_walks", lambda axes, walks, title: drawn.extend(walks))
+    settings = {"env": RandomJump, "algorithm": "a2c", "eval": {"episodes": 1} | own}
+    run = train(callbacks=[PathPlot()], total_steps=40, **settings)
+    assert [walk.points[0, 0] for walk in drawn] == [pytest.approx(run.result.eval_return_mean)]
 
 
 def test_an_env_with_no_position_is_refused_before_training():
