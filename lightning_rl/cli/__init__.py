@@ -31,8 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with stdout_to_stderr(args.json):
             result = args.command.run(args)
     except (InputError, RunError) as error:
-        message = "\n".join([f"error: {error}", *getattr(error, "__notes__", ())])
-        print(message.encode(errors="backslashreplace").decode(), file=sys.stderr)
+        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except SystemExit as error:
         print(f"error: {RunError.for_exit(error)}", file=sys.stderr)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from lightning_rl.algorithms.federation.saved import client_checkpoint
 from lightning_rl.config import read_config
+from lightning_rl.config.merging import child
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
 from lightning_rl.errors import InputError
 from lightning_rl.files import check_output
@@ -27,7 +28,7 @@ class SavedRun:
 
     @property
     def device(self) -> str | None:
-        """The kind that it was trained on."""
+        """The type of device that it was trained on, such as `cuda`."""
         return (self.checkpoint[SECTION].get("local") or {}).get("device")
 
 
@@ -47,7 +48,7 @@ def open_saved(
     if client and not Path(reference).exists():
         whole = open_saved(client[1], overrides, prefer, uri=uri)
         return SavedRun(whole.path, client_checkpoint(whole.checkpoint, int(client[2]), whole.path))
-    uri = uri or read_config([], overrides).layers.values.get("tracking", {}).get("uri")
+    uri = uri or child(read_config([], overrides).layers.values.get("tracking"), "uri")
     source = NAMED_CHECKPOINTS.get(str(reference), reference)
     path = find_checkpoint(source, uri and str(uri), prefer).resolve()
     return SavedRun(path, read_checkpoint(path, lazily=lazily), str(reference))

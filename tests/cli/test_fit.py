@@ -80,9 +80,9 @@ def test_the_printed_config_is_a_config_that_prints_the_same(capsys):
         ("checkpoint.dir=/dev/null/folder", "cannot write to checkpoint.dir"),
     ],
 )
-def test_bad_input_is_one_message_before_anything_is_made(override, cause, capsys):
+def test_bad_input_is_one_message_before_anything_is_made(override, cause, capfd):
     assert main(["fit", *SHORT, override]) == 2
-    (message,) = capsys.readouterr().err.splitlines()
+    (message,) = capfd.readouterr().err.splitlines()
     assert message.startswith("error: ")
     assert cause in message
     assert not any(Path().iterdir())
@@ -98,6 +98,8 @@ def test_evaluate_refuses_an_override_that_it_could_not_honour(capsys):
     assert main(["fit", *UNTRACKED, "checkpoint.dir=mine"]) == 0
     assert main(["evaluate", "--checkpoint", "mine", "network.hidden=3"]) == 2
     assert "network is fixed" in capsys.readouterr().err
+    assert main(["evaluate", "--checkpoint", "mine", "tracking=false"]) == 2
+    assert "tracking must be a mapping" in capsys.readouterr().err
 
 
 def test_a_bug_in_the_users_env_keeps_its_traceback(capsys):
