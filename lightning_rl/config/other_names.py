@@ -70,9 +70,7 @@ def our_key(key: str, known: Collection[str]) -> str | None:
     section, _, name = key.rpartition(".")
     if section == "trainer":  # whose names are Lightning's
         return None
-    if (
-        name == "n_steps"
-    ):  # Stable-Baselines3's rollout when on-policy, and its n-step return if not
+    if name == "n_steps":  # in Stable-Baselines3: the n-step return, or an on-policy rollout
         meant = ["algorithm.n_step", "algorithm.rollout_steps"]
     elif name == "gradient_steps":  # an on-policy algorithm counts passes over the rollout
         meant = ["algorithm.updates_per_rollout", "algorithm.epochs"]

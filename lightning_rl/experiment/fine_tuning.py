@@ -23,8 +23,7 @@ _STARTED_AFRESH = (f"{_POLICY}span", "priorities.", "gate.", "variant.")
 # The options of a policy that shape its networks or how they act, and the settings behind each.
 _OPTIONS = {
     **{name: (name,) for name in ("tanh_mean", "dueling", "critics", "bins", "one_hot")},
-    "learn_scale": ("learn_scale",),
-    **{name: (name,) for name in ("agent_id", "normalize_values", "quantiles")},
+    **{name: (name,) for name in ("learn_scale", "agent_id", "normalize_values", "quantiles")},
     **{name: ("variant", name) for name in ("prior_scale", "members")},
 }
 # The weights whose first value is a setting, and the settings that give or fix it.
@@ -114,7 +113,7 @@ def _networks(weights: Weights) -> set[str]:
 
 
 def _fit_readout(policy: Policy, saved: Weights) -> None:
-    """SAC's actor is TD3's with more outputs, for sigma: they share the mean's, and its neurons."""
+    """Between SAC and TD3, keep the saved outputs for the mean; only SAC has those for sigma."""
     prefix = f"{_POLICY}actor."
     for name, own in policy.get_submodule("actor").state_dict(prefix=prefix).items():
         half, whole = sorted([len(saved.get(name, own)), len(own)]) if own.ndim else (1, 1)

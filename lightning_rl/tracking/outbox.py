@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +13,8 @@ from filelock import FileLock, Timeout
 from lightning_rl.files import replacing
 from lightning_rl.tracking.lineage import History, Identity
 from lightning_rl.tracking.uri import runs_folder
+
+_BATCH_BYTES = 1 << 16
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Envelope:
     parent: dict[str, Any] | None = None
     history: History = field(default_factory=dict)
     experiment_id: str | None = None  # outranks `experiment`
-    offered_run_id: str | None = None  # that `mlflow run` or a platform made for this process
+    offered_run_id: str | None = None  # MLFLOW_RUN_ID, as `mlflow run` or a platform sets it
 
     opened: bool = False  # the store has the run and its parameters
     repeats: bool = False  # steps that the store has already would come out the same
@@ -91,19 +94,17 @@ class Outbox:
         # The leading newline keeps an event apart from one that a full disk cut short.
         self._journal.write(f"\n{json.dumps(event)}\n".encode())
 
-    def read(self, max_bytes: int = 1 << 16) -> tuple[list[list[Any]], int]:
+    def read(self) -> tuple[list[list[Any]], int]:
         """The next undelivered events, and the offset that follows them."""
         offset, events = self.envelope.offset, []
         with (self.folder / "journal").open("rb") as journal:
             journal.seek(offset)
-            for line in journal.readlines(max_bytes):
+            for line in journal.readlines(_BATCH_BYTES):
                 if not line.endswith(b"\n"):
                     break
                 offset += len(line)
-                try:
+                with suppress(ValueError):  # a blank line, or an event that was cut short
                     events.append(json.loads(line))
-                except ValueError:
-                    continue
         return events, offset
 
     def save(self) -> None:

@@ -21,9 +21,7 @@ ATTEMPTS_TAG = "lightning_rl.attempts"  # when it was started and resumed, in mi
 KIND_TAG = "lightning_rl.kind"  # on runs that train nothing: "sweep" or "comparison"
 PRUNED_TAG = "lightning_rl.pruned"  # a search stopped it, at this step
 NESTING_TAG = "mlflow.parentRunId"  # the UI shows a run under this one
-FORKED_FROM_TAG = (
-    "lightning_rl.forked_from"  # the run whose earlier checkpoint this one went on from
-)
+FORKED_FROM_TAG = "lightning_rl.forked_from"  # the run whose checkpoint this one went on from
 FORKED_AT_TAG = "lightning_rl.forked_at"  # that checkpoint's step
 POSITION_TAG = "lightning_rl.position"  # of the last.ckpt on a server; see `lineage`
 CHANGED_PREFIX = "resumed."  # MLflow's parameters cannot change, so new values are tags

@@ -30,7 +30,7 @@ class CheckpointConfig:
     dir: str | None = None  # by default, among the run's artifacts
     every_steps: PositiveInt | None = None
     every_seconds: Positive | None = 300.0
-    stop_seconds: Positive | None = 15.0  # that the envs get after a signal; SLURM kills at 30
+    stop_seconds: Positive | None = 15.0  # an env's time after a signal; SLURM kills at 30
 
 
 class AtomicCheckpointIO(CheckpointIO):
@@ -77,7 +77,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
     def use(self, folder: Path, resumed_from: Path | None, best: Scores | None) -> Path | None:
         """Write in `folder`, bringing along the checkpoint that had the `best` scores.
 
-        Gives the place of `resumed_from` after that.
+        Returns the path of `resumed_from`, which this may have renamed.
         """
         self.folder = folder
         self._best, resumed_from = restore_best(folder, self._run, resumed_from, best)
@@ -105,9 +105,8 @@ class Checkpointer(pl.callbacks.Checkpoint):
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
         trainer.should_stop = bool(module.ranks.total(trainer.should_stop))
-        if trainer.sanity_checking or module.evaluated_at != module.env_steps:
-            return
-        self._save_evaluated(trainer, module)
+        if not trainer.sanity_checking and module.evaluated_at == module.env_steps:
+            self._save_evaluated(trainer, module)
 
     def _save_evaluated(self, trainer: pl.Trainer, module: Algorithm) -> None:
         scores = evaluation_scores(module.latest)
@@ -121,12 +120,12 @@ class Checkpointer(pl.callbacks.Checkpoint):
             self._save_evaluated(trainer, module)  # all that this attempt had left to do
         elif self._saved_at != (module.env_steps, module.evaluated_at):
             self._save(trainer, module)
-        # One that came too late to stop this run must still stop the script, on every rank.
+        # A signal that came too late to stop this run must still stop the script, on every rank.
         (stop_signal,) = module.ranks.largest(self._signals.received or 0)
         self._signals.received = stop_signal or self._signals.received
 
     def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:
-        """After an env's failure, or a signal that it outstayed, save the last whole update."""
+        """If an env failed, or was still busy long after a signal, save the last whole update."""
         if (phase := module.env_guard.failed_in) is None:
             return
         has_crashed = not isinstance(exception, Overdue | OtherRankFailed)
@@ -168,9 +167,9 @@ class Checkpointer(pl.callbacks.Checkpoint):
         checkpoint[SECTION] = {"config": self._stored_config, "run": run}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self._best}  # which comes back through `use`
+        return {"best": self._best}  # a resume reads it with `best_scores`, and gives it to `use`
 
 
 def best_scores(checkpoint: dict[str, Any]) -> Scores | None:
-    """Those of the best evaluation up to this checkpoint."""
+    """The scores of the best evaluation up to this checkpoint."""
     return checkpoint.get("callbacks", {}).get(Checkpointer.__qualname__, {}).get("best")

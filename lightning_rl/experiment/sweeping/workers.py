@@ -17,6 +17,7 @@ from filelock import FileLock
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.experiment.sweeping.gpus import Gpus, visible_gpus
 from lightning_rl.training import slurm
+from lightning_rl.training.signals import stop_signals
 
 # Imported once, by the server that forks the workers. They take longer than a short run trains.
 PRELOADED = [
@@ -38,7 +39,7 @@ class Workers:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.signal: int | None = None  # that asked the sweep to stop
+        self.signal: int | None = None  # the one that asked the sweep to stop
         self._running: dict[Any, tuple[str, Any]] = {}
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(PRELOADED)
@@ -81,7 +82,7 @@ class Workers:
         return answer
 
     def reattach(self, job: str) -> bool:
-        """Whether an earlier sweep's process is still at this job. These end with their sweep."""
+        """Always False: unlike a SLURM job, a local worker does not outlive its sweep."""
         return False
 
     def start(self, job: str, function: Callable[[], Any], log: Path, gpus: int = 0) -> None:
@@ -116,8 +117,7 @@ class Workers:
 def on_stop_signals(stop: Callable[[int, object], None]) -> Iterator[None]:
     """Have `stop` called on each signal that stops a sweep."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = [signal.SIGINT, signal.SIGTERM, *slurm.requeue_signals()] if is_main else []
-    previous = {number: signal.signal(number, stop) for number in numbers}
+    previous = {number: signal.signal(number, stop) for number in stop_signals() if is_main}
     try:
         yield
     finally:
