@@ -56,7 +56,7 @@ class Plugin:
 
 
 def argument_problem(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-    """Found before the call, as a `TypeError` during it is a bug in the user's code."""
+    """Why the arguments do not fit, or "". A `TypeError` from the call itself is the user's bug."""
     try:
         signature = inspect.signature(target)
     except ValueError:  # some built-in classes have none

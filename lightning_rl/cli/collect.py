@@ -28,7 +28,8 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
     from lightning_rl.experiment.collecting import collect
 
     options = {key: getattr(args, key) for key in ("episodes", "out", "random_fraction")}
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
+    # SIGTERM raises as Ctrl-C does, so that a half-written dataset is removed.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return dataclasses.asdict(collect(args.checkpoint, args.overrides, **options))
     finally:

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
     from lightning_rl.training.slurm import requeue_signals
 
     given = read_config(args.config, args.overrides)  # a syntax error need not wait for torch
-    # They would end the process during the imports. The run takes them up once it can save.
+    # SLURM's warning signals would end the process during the imports; `StopSignals` unblocks them.
     signal.pthread_sigmask(signal.SIG_BLOCK, requeue_signals())
     with uploader_process() if _will_record(args, given.layers.values) else nullcontext():
         return _fit(args)

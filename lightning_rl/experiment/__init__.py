@@ -1,1 +1,1 @@
-"""Experiments: reading a config, and what can be done with one."""
+"""Fit, evaluate, load, collect, prune, quantize, sweep, compare and export."""

@@ -112,10 +112,10 @@ class Attempt:
             _check_importable(self._config.stored)
 
     def _load(self, saved: SavedRun | None) -> str:
-        """Take up the checkpoint to go on from, and describe it."""
+        """Load the checkpoint to go on from. Returns a description for the ranks to compare."""
         config, given = self._config, saved
         self._origin = resuming.origin_of(saved) if saved else None
-        if not (self._is_own_launch and self._trainer.local_rank):  # which is told by rank 0
+        if not (self._is_own_launch and self._trainer.local_rank):  # else rank 0 names the file
             self._bookmark = slurm.Bookmark.of_this_job(
                 config.stored, saved.reference if saved else ""
             )

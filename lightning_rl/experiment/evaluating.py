@@ -145,7 +145,7 @@ def _config(saved: dict[str, Any], overrides: Sequence[str]) -> Config:
     given = read_config([], overrides).layers.values
     for section in {"algorithm", "network"} & given.keys():
         raise InputError(f"a saved agent's {section} is fixed; override env, eval or seed instead")
-    # What `eval` stored must not hide an override of the key that it stands in for.
+    # An override of `env.x` or `seed` must win over a stored `eval.env.x` or `eval.seed`.
     hidden = {key: value for key, value in given.items() if key in ("env", "seed")}
     stored["eval"] = _without(stored.get("eval", {}), hidden)
     config = read_config([], overrides, base=stored).resolve()
@@ -168,7 +168,7 @@ def _without(values: dict[str, Any], hidden: dict[str, Any]) -> dict[str, Any]:
 
 
 def _on_env(config: Config, env: Any, given: dict[str, Any]) -> Config:
-    """`given` holds the overrides."""
+    """`config`, evaluating on `env` in place of its own. `given` holds the overrides."""
     evaluated, own = config.eval.env_config(config.env), given.get("eval", {})
     keys = {*given.get("env", ()), *own, *own.get("env", ())}
     for key in sorted(keys & {"id", "kwargs", "schedule"}):

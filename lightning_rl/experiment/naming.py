@@ -30,7 +30,7 @@ def default_run_name(config: Config) -> str:
     }
     given = [key for key in settings if layers.source_of(key) not in files]
     order = {source: number for number, source in enumerate(layers.sources)}
-    given.sort(key=lambda key: (order.get(layers.source_of(key), 0), _is_own(key)))
+    given.sort(key=lambda key: (order.get(layers.source_of(key), 0), _is_varied(key)))
     for key in given[-_MOST_SETTINGS:]:
         value = settings[key].replace(" ", "")
         name = "eval." * key.startswith("eval.") + key.rpartition(".")[2]
@@ -42,6 +42,6 @@ def _is_override(source: str) -> bool:
     return source.startswith("override ")
 
 
-def _is_own(key: str) -> bool:
-    """Whether it is of the kind that experiments vary."""
+def _is_varied(key: str) -> bool:
+    """Whether experiments usually vary this key, which makes it worth a place in the name."""
     return key.startswith(("algorithm.", "network.", "env.kwargs."))

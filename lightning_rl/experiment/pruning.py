@@ -30,7 +30,7 @@ from lightning_rl.schema import to_plain
 
 @dataclass(frozen=True)
 class PruneResult:
-    """The fields of `prune --json`. The returns are from episodes that chose no neuron."""
+    """The fields of `prune --json`. The returns are from episodes that pruning never saw."""
 
     checkpoint: str
     neurons_before: list[int]

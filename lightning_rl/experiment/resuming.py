@@ -69,7 +69,7 @@ def after_requeue(
 
 
 def describe(saved: SavedRun | None) -> str:
-    """Words that are the same for two copies of a checkpoint, and for no two others."""
+    """A checkpoint's step and a hash of its weights, which ranks compare with each other's."""
     if saved is None:
         return "none"
     digest = hashlib.sha256()
@@ -86,7 +86,7 @@ def task_has_changed(config: Config, saved: SavedRun) -> bool:
     )
     # A key that nobody gave and the checkpoint lacks is a later release's, at its default.
     keys = before.keys() | (now.keys() & given.keys())
-    if "0" in (before.get("eval.episodes"), now.get("eval.episodes")):  # which gives no scores
+    if "0" in (before.get("eval.episodes"), now.get("eval.episodes")):  # evaluation is off
         keys -= {"eval.episodes"}
     return any(before.get(key) != now.get(key) for key in keys if not _SAME_TASK.fullmatch(key))
 

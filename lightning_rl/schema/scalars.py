@@ -71,7 +71,7 @@ def infer(text: str) -> Any:
 
 
 def to_number(value: Any) -> Decimal:
-    """Not yet rounded, so that a long seed keeps all its digits."""
+    """A `Decimal` and not a float, so that a long seed keeps all its digits."""
     number = infer(value.strip()) if isinstance(value, str) else value
     if isinstance(number, bool) or not isinstance(number, numbers.Real):
         raise Mismatch

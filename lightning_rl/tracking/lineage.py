@@ -44,7 +44,7 @@ class Identity:
 
     @classmethod
     def of(cls, section: Mapping[str, Any]) -> Self:
-        """That of a checkpoint's section. The first release kept no history."""
+        """The identity in a checkpoint's section. The first release kept no history."""
         return cls.read({"history": {"": section.get("env_steps", 0)}, **section.get("run", {})})
 
     @classmethod

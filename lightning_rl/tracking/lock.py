@@ -17,7 +17,7 @@ _held: set[int] = set()
 
 @contextmanager
 def locked(path: Path, seconds: float = 0.2) -> Iterator[None]:
-    """Hold `path`, or raise `BlockingIOError` after `seconds`, by when `is_locked` has let go."""
+    """Hold `path`, or raise `BlockingIOError`. It waits `seconds`, as `is_locked` holds it too."""
     deadline = time.monotonic() + seconds
     path.parent.mkdir(parents=True, exist_ok=True)
     while (descriptor := _try_lock(path)) is None:

@@ -76,7 +76,7 @@ def _new_run(envelope: Envelope, client: MlflowClient) -> Run:
 
 
 def _experiment(envelope: Envelope, client: MlflowClient) -> str:
-    """That of the config, the offered run, MLflow's variables or the parent, in this order."""
+    """The experiment of the config, the offered run, MLflow's variables or the parent, in order."""
     is_configured = envelope.config.get("tracking", {}).get("experiment")
     if not is_configured and (offered := store.active_run(client, envelope.offered_run_id)):
         return offered.info.experiment_id

@@ -68,7 +68,7 @@ class MetricUploader:
         return self._delivery is not None and self._error is None
 
     def identity(self) -> Identity:
-        """The run's, which gains its id when the store first answers."""
+        """The run's identity, which gains its MLflow id when the store first answers."""
         return self._outbox.envelope.identity
 
     def close(self, upload_bytes: int) -> None:

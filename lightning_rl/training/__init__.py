@@ -1,1 +1,1 @@
-"""Lightning glue: callbacks, checkpoint writing and the MLflow logger."""
+"""The Trainer, checkpointing, signals, and launching ranks."""

@@ -1,4 +1,4 @@
-"""Seeing that a resumed run's `best.ckpt` is the best of its own history."""
+"""Making sure that a resumed run's `best.ckpt` is the best of its own history."""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -58,9 +58,9 @@ def external_launcher() -> ClusterEnvironment | None:
 def choose_environment(
     devices: int, nodes: int, given: ClusterEnvironment | None
 ) -> ClusterEnvironment:
-    """That of `devices` ranks on each of `nodes`, or a refusal if other ranks were started."""
+    """The environment for `devices` ranks on each of `nodes`; refuses any other layout."""
     if isinstance(given, SLURMEnvironment | LightningEnvironment):
-        given = None  # whose jobs are done here
+        given = None  # `external_launcher` and `OwnLaunch` take their place
     launcher = given or external_launcher()
     if isinstance(launcher, KubeflowEnvironment) and devices > 1 and launcher.world_size() == nodes:
         os.environ["NODE_RANK"] = str(launcher.node_rank())  # one process a pod starts the others

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 
 class RolloutDDP(DDPStrategy):
-    store: Any = None  # through which to form the process group, if not a new one at MASTER_PORT
+    store: Any = None  # the process group's key-value store; None opens one at MASTER_PORT
 
     def __init__(self, find_unused_parameters: bool) -> None:
         # DDP would overwrite each rank's buffers with rank 0's. Torch 2.13 renamed the switch.

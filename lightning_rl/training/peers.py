@@ -112,11 +112,11 @@ class Peers:
 
 @contextlib.contextmanager
 def failure_shared() -> Iterator[None]:
-    """For what comes before the first `Peers.agreeing`, at which the others will be waiting."""
+    """Report a failure to the other processes, which wait at their first `Peers.agreeing`."""
     try:
         yield
     except WrongLayout:
-        raise  # which each finds for itself, and under which they may have no way to meet
+        raise  # each process finds this for itself, and they may have no way to meet
     except (Exception, SystemExit) as error:
         with restored_environment():
             if cluster := external_launcher():

@@ -90,7 +90,7 @@ def _absolute(configured: str) -> Path:
 
 
 def _go_on_or_fork(origin: Origin, chosen: Path | None) -> Identity:
-    """Judged by the folders that the run is known to use. The store may yet know of another."""
+    """The run's identity, or a fork if its folders hold a later checkpoint. See also `open_run`."""
     identity = origin.identity
     before = _absolute(origin.configured_dir) if origin.configured_dir else None
     source = origin.path.parent if origin.path and origin.path.name in (LAST, BEST) else None

@@ -94,7 +94,7 @@ def _unusable(run: Run, metric: str) -> str | None:
 
 
 def read_curve(client: MlflowClient, run: Run, metric: str) -> Curve:
-    """A fork's begins with its parent's, up to the step at which they parted."""
+    """The run's curve. A fork's begins with its parent's, up to the step at which they parted."""
     curve, tags = _own_curve(client, run, metric), run.data.tags
     forked_from = tags.get(record.FORKED_FROM_TAG)
     parent = store.get_run(client, forked_from) if forked_from else None

@@ -94,6 +94,6 @@ def estimate(statistic: Statistic, *samples: np.ndarray) -> Estimate:
 
 
 def p_value(x: np.ndarray, y: np.ndarray) -> float:
-    """Two-sided Mann-Whitney test. It still speaks when every x beats every y."""
+    """Two-sided Mann-Whitney test. Unlike the interval, it is informative if every x wins."""
     p = stats.mannwhitneyu(x, y).pvalue
     return float(p) if np.isfinite(p) else 1.0

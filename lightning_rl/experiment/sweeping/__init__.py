@@ -55,7 +55,7 @@ class SweepResult:
     parent_run_id: str
     runs: list[dict[str, Any]]
     best: dict[str, Any] | None  # of a search
-    signal: int | None  # that stopped it
+    signal: int | None  # the one that stopped it
 
 
 def sweep(plan: Plan) -> SweepResult:

@@ -1,4 +1,4 @@
-"""Dealing this machine's GPUs to the runs of a sweep."""
+"""Assigning this machine's GPUs to the runs of a sweep."""
 
 import os
 from collections import Counter

@@ -29,7 +29,7 @@ class Point:
     choices: dict[str, str]
     stored: dict[str, Any]
     tracking: TrackingConfig
-    gpus: int  # to deal to it; none if it picks its own, or takes all
+    gpus: int  # how many to assign to it; 0 if it names its own, or takes all
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ _MOST_RESUBMISSIONS = 20  # of one point, in case it never gets far enough to sa
 
 
 class Runner:
-    """A queue of points before a few workers. A point submitted twice runs once."""
+    """A queue of points that wait for workers. A point submitted twice runs once."""
 
     def __init__(
         self, workers: Workers | SlurmJobs, ledger: Ledger, folder: Path, progress: Progress
