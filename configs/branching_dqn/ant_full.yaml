@@ -1,14 +1,16 @@
-# Walk the stock ant. Small torques come first, and the whole range by half-way (extra: mujoco).
-total_steps: 500_000
+# Walk the stock ant. Small torques come first, and the whole range from 250,000 steps (extra: mujoco).
+total_steps: 1_000_000
 env: {id: Ant-v5, num_envs: 32}
 algorithm:
   name: branching_dqn
   normalize_rewards: false
   bins: 9
   initial_span: 0.25
-  gamma: 0.97
+  growth_steps: 250_000
+  gamma: 0.98
+  loss: squared
   n_step: 3
-  reward_scale: 0.3
+  reward_scale: 0.1
   lr: 1e-3
   lr_schedule: linear
   batch_size: 256
