@@ -14,6 +14,11 @@ VIDEO_SUFFIXES = (".gif", ".mp4")
 _SCRATCH = ".partial-"
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A path that a user gave. A shell leaves the `~` in `--out=~/x`, as Python and YAML do."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown user)
+
+
 def decode(data: bytes, errors: str = "strict") -> str:
     """The text of a file in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     return data.decode(json.detect_encoding(data), errors)

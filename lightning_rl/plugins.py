@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from lightning_rl.errors import InputError, suggestion
+from lightning_rl.files import user_path
 from lightning_rl.schema.convert import ARGUMENTS
 from lightning_rl.schema.objects import TYPE, unpack
 from lightning_rl.schema.scalars import Mismatch, Reference
@@ -180,7 +181,7 @@ def _refusal(path: str, location: str) -> InputError:
 
 
 def _file(location: str) -> Path:
-    return Path(location).expanduser().resolve()
+    return user_path(location).resolve()
 
 
 def _import_by_name(name: str, path: str) -> ModuleType:

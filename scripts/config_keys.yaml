@@ -71,7 +71,7 @@ classes:
     layer_norm: Layer normalisation before each activation
     encoder: "`auto` sends images through a CNN and flattens the rest, `mlp` flattens everything, and `cnn` treats any part of 2 to 4 axes as an image"
     shared: Whether actor and critic share their encoder and hidden layers. `null` shares them for images, unless `critic_hidden` is set
-    dense_critic: Gives the critic dense layers and a linear readout of its own. `null` is `true` for a spiking actor that shares no layers
+    dense_critic: Gives the critic dense layers and a linear readout of its own. `null` is `true` for a spiking actor that shares no layers, and for a critic with an observation of its own
     readout: "The last layer. `readout: leaky` is short for its `kind`"
     spiking: "The neurons of `kind: spiking`"
     normalize_observations: "[Standardise](normalization.md) observations by running statistics, which are saved with the agent. `auto` does if the units call for it, and `vectors` does so for `Box` parts only"
@@ -212,7 +212,7 @@ classes:
     reward_noise: For `phe`. The standard deviation of the noise on rewards
     weight_noise: For `phe`. The standard deviation of the noise in the weight penalty
     weight_penalty: For `phe`. The weight of that penalty
-    sgld_steps: For `langevin`. Langevin steps on each minibatch
+    sgld_steps: For `langevin`. Multiplies `updates_per_rollout`; each step draws a new minibatch
     sgld_a: For `langevin`. The weight of the Adam-like drift
     sgld_s: For `langevin`. The scale of the noise
     sgld_decay: For `langevin`. The strength of a Gaussian prior on the weights

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import check_output, replacing
+from lightning_rl.files import check_output, replacing, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--group-by", action="append", default=[], metavar="KEY", help="may repeat")
     add("--maximize", action="append", default=[], metavar="METRIC", help="on the Pareto front")
     add("--minimize", action="append", default=[], metavar="METRIC", help="likewise; both repeat")
-    add("--out", type=Path, metavar="FILE", help="write the report (.html, or .json or .csv)")
-    add("--csv", type=Path, metavar="FILE", help="write the table")
-    add("--figures", type=Path, metavar="FOLDER", help="write the figures as PDF, SVG and PNG")
+    add("--out", type=user_path, metavar="FILE", help="write the report (.html, or .json or .csv)")
+    add("--csv", type=user_path, metavar="FILE", help="write the table")
+    add("--figures", type=user_path, metavar="FOLDER", help="write the figures as PDF, SVG and PNG")
     add("--no-log", action="store_true", help="do not log the report to MLflow")
 
 
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
 
 def _write(path: Path, data: bytes) -> None:
     try:
-        with replacing(path.expanduser().resolve()) as scratch:
+        with replacing(path.resolve()) as scratch:
             scratch.write_bytes(data)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error

@@ -3,11 +3,10 @@
 import argparse
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.files import VIDEO_SUFFIXES, check_output, replacing
+from lightning_rl.files import VIDEO_SUFFIXES, check_output, replacing, user_path
 
 if TYPE_CHECKING:
     from lightning_rl.mapf.instance import Instance
@@ -15,8 +14,8 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--map", required=True, type=Path, metavar="FILE", help="a .map file")
-    add("--scen", required=True, type=Path, metavar="FILE", help="a .scen file")
+    add("--map", required=True, type=user_path, metavar="FILE", help="a .map file")
+    add("--scen", required=True, type=user_path, metavar="FILE", help="a .scen file")
     add("--agents", required=True, type=int, metavar="N", help="take the scenario's first N rows")
     add("--solver", choices=["policy", "lacam", "pibt"], default="policy", help="default: policy")
     add("--checkpoint", metavar="CKPT", help="a pico agent to use in place of the shipped policy")
@@ -27,7 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="pass the policy's choices through PIBT, so that none collides (default: yes)",
     )
     add("--lifelong", action="store_true", help="give each agent a new goal when it reaches one")
-    add("--goals", type=Path, metavar="FILE", help="lifelong goal lists in JSON (default: random)")
+    add(
+        "--goals",
+        type=user_path,
+        metavar="FILE",
+        help="lifelong goal lists in JSON (default: random)",
+    )
     add(
         "--max-steps",
         "--steps",
@@ -37,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--diagonal", action="store_true", help="allow diagonal moves too")
     add("--seed", type=int, default=0, help="default: 0")
-    add("--out", type=Path, metavar="FILE", help="write the paths, as (row, column), in JSON")
-    add("--video", type=Path, metavar="FILE", help="animate the paths: .gif or .mp4")
+    add("--out", type=user_path, metavar="FILE", help="write the paths, as (row, column), in JSON")
+    add("--video", type=user_path, metavar="FILE", help="animate the paths: .gif or .mp4")
 
 
 def run(args: argparse.Namespace) -> Mapping[str, Any]:
@@ -103,7 +107,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
     if args.checkpoint and args.solver != "policy":
         raise InputError(f"--checkpoint is for --solver policy, not {args.solver}")
     inputs = args.map, args.scen, args.checkpoint, args.goals
-    taken = [Path(path).resolve() for path in inputs if path]
+    taken = [user_path(path).resolve() for path in inputs if path]
     for path, suffixes in ((args.out, ()), (args.video, VIDEO_SUFFIXES)):
         if path:
             check_output(path, *suffixes)

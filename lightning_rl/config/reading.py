@@ -14,6 +14,7 @@ from lightning_rl.config.overrides import read_value, split_overrides
 from lightning_rl.config.presets import preset_files
 from lightning_rl.config.resolving import Config, resolve
 from lightning_rl.errors import InputError, suggestion
+from lightning_rl.files import user_path
 
 Source = str | Path | Mapping[str, Any]
 
@@ -87,7 +88,7 @@ class _Reader:
 
 def _locate(name: str, folder: Path, context: str = "") -> tuple[str, Path]:
     """The name to show for a file or preset, and its file. A file of that name wins."""
-    file = folder / os.path.expanduser(name)  # noqa: PTH111 (pathlib raises for an unknown user)
+    file = folder / user_path(name)
     is_folder = os.path.isdir(file)  # noqa: PTH112 (pathlib raises for an overlong name)
     if os.path.lexists(file) and not is_folder:
         return str(file), file

@@ -20,6 +20,7 @@ from lightning_rl.experiment.evaluating import (
     make_evaluator,
     open_policy,
 )
+from lightning_rl.files import user_path
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.uniform import UniformPolicy
 from lightning_rl.tracking.record import public
@@ -57,7 +58,7 @@ def collect(
     check_episodes(episodes)
     if not 0 <= random_fraction <= 1:
         raise InputError(f"the random fraction must be from 0 to 1, not {random_fraction}")
-    check_is_new(path := Path(out).expanduser())
+    check_is_new(path := user_path(out))
     policy, config = open_policy(checkpoint_reference(checkpoint), overrides)
     evaluator = None if config.algorithm_class.OwnEvaluator else make_evaluator(policy, config)
     if evaluator is None or evaluator.interface.team:

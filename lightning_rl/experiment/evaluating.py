@@ -25,7 +25,7 @@ from lightning_rl.experiment import plots
 from lightning_rl.experiment.agent import Agent
 from lightning_rl.experiment.saved import SavedRun, open_saved
 from lightning_rl.experiment.video import record_video
-from lightning_rl.files import check_output
+from lightning_rl.files import check_output, user_path
 from lightning_rl.nn.cost import CostMeter
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.actor import SpikingActor
@@ -71,6 +71,7 @@ def evaluate(
     stored config may name code to import, so evaluate only checkpoints that you trust.
     """
     check_episodes(episodes)
+    video, plot, raster = (None if x is None else user_path(x) for x in (video, plot, raster))
     _check_figures(noise, plot, raster)
     if not isinstance(overrides, Sequence):
         raise InputError("the second argument is a list of overrides; give an env as env=...")
@@ -88,22 +89,22 @@ def evaluate(
             raise InputError("a noise sweep or a raster needs an agent trained on a Gymnasium env")
         evaluator = own_class(config.env, config.eval)
         if video is not None:
-            evaluator.record_video(policy, seed, Path(video))
+            evaluator.record_video(policy, seed, video)
         return _result(count, evaluation_statistics(evaluator.play(policy, seed, range(count))), [])
     evaluator = make_evaluator(policy, config)
     noisy = [make_evaluator(policy, _with_noise(config, level)) for level in noise]
     if raster is not None:
-        _draw_raster(SpikingActor.of(policy, "a spike raster"), evaluator, seed, Path(raster))
+        _draw_raster(SpikingActor.of(policy, "a spike raster"), evaluator, seed, raster)
     if video is not None:
         first, greedy = derive_seed(seed, 0, 0), config.eval.greedy
-        record_video(Agent(policy), evaluator.env, evaluator.interface, Path(video), first, greedy)
+        record_video(Agent(policy), evaluator.env, evaluator.interface, video, first, greedy)
     statistics = _score(evaluator, policy, seed, count)
     sweep = [
         {"noise": level} | evaluation_statistics(own.play(policy, seed, range(count)))
         for level, own in zip(noise, noisy, strict=True)
     ]
     if plot is not None:
-        _draw_sweep(sweep, Path(plot))
+        _draw_sweep(sweep, plot)
     return _result(count, statistics, sweep)
 
 
@@ -186,9 +187,7 @@ def make_evaluator(policy: Policy, config: Config) -> Evaluator:
     return Evaluator(config.env, interface, config.eval)
 
 
-def _check_figures(
-    noise: Sequence[float], plot: str | Path | None, raster: str | Path | None
-) -> None:
+def _check_figures(noise: Sequence[float], plot: Path | None, raster: Path | None) -> None:
     for level in noise:
         if not 0 <= level < math.inf:
             raise InputError(f"a level of observation noise must be zero or more, not {level}")
@@ -196,7 +195,7 @@ def _check_figures(
         raise InputError("a plot of return against noise needs the levels, as in --noise 0,0.1,0.2")
     for path in (plot, raster):
         if path is not None:
-            check_output(Path(path), *plots.SUFFIXES)
+            check_output(path, *plots.SUFFIXES)
 
 
 def _score(evaluator: Evaluator, policy: Policy, seed: int, count: int) -> dict[str, float]:

@@ -16,6 +16,7 @@ from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.evaluating import check_episodes, fresh_seed, make_evaluator, restore
 from lightning_rl.experiment.saved import open_to_shrink
+from lightning_rl.files import user_path
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.actor import SpikingActor
 from lightning_rl.nn.spiking.pruning import (
@@ -52,7 +53,7 @@ def prune(
     With `max_loss`, near-silent and redundant neurons go too, as long as the mean return on those
     episodes falls by no more than that.
     """
-    out = Path(out)
+    out = user_path(out)
     check_episodes(episodes)
     if max_loss is not None and not 0 <= max_loss < math.inf:
         raise InputError(f"the loss of return to allow must be zero or more, not {max_loss}")

@@ -9,6 +9,7 @@ from lightning_rl.errors import InputError
 from lightning_rl.experiment.agent import Agent
 from lightning_rl.experiment.evaluating import check_episodes, evaluate
 from lightning_rl.experiment.saved import open_to_shrink
+from lightning_rl.files import user_path
 from lightning_rl.nn.quantization import quantized
 
 _BITS = range(2, 17)
@@ -36,12 +37,13 @@ def quantize(
     check_episodes(episodes)
     if bits not in _BITS:
         raise InputError(f"weights may have {_BITS[0]} to {_BITS[-1]} bits, not {bits}")
-    saved = open_to_shrink(checkpoint, Path(out), overrides)
+    out = user_path(out)
+    saved = open_to_shrink(checkpoint, out, overrides)
     policy = restore_policy(saved.checkpoint)
     rounded = quantized(policy, bits)
     before, after = (
         evaluate(Agent(x, saved.config), overrides, episodes=episodes).return_mean
         for x in (policy, rounded)
     )
-    write_checkpoint(policy_checkpoint(rounded, saved.config), Path(out))
+    write_checkpoint(policy_checkpoint(rounded, saved.config), out)
     return QuantizeResult(str(out), bits, before, after)

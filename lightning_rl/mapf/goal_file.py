@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import decode
+from lightning_rl.files import decode, user_path
 from lightning_rl.mapf.instance import Instance
 from lightning_rl.mapf.lifelong import checked_lifelong
 
@@ -12,7 +12,7 @@ from lightning_rl.mapf.lifelong import checked_lifelong
 def with_goal_file(instance: Instance, path: Path) -> Instance:
     """The instance with the file's first lists as its goals. A saved plan's `goals` will do."""
     try:
-        lists = json.loads(decode(path.expanduser().read_bytes()).strip() or "[]")
+        lists = json.loads(decode(user_path(path).read_bytes()).strip() or "[]")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import decode
+from lightning_rl.files import decode, user_path
 from lightning_rl.mapf.instance import (
     AgentError,
     Instance,
@@ -46,7 +46,7 @@ class _Lines:
     def __init__(self, path: str | Path) -> None:
         self.path = path
         try:
-            with Path(path).expanduser().open("rb") as file:
+            with user_path(path).open("rb") as file:
                 data = file.read(_LARGEST_FILE + 1)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
 
 from lightning_rl.errors import InputError, SettingError
+from lightning_rl.files import user_path
 from lightning_rl.mapf import layouts
 from lightning_rl.mapf.instance import (
     Instance,
@@ -146,7 +146,7 @@ class GridTask:
     def _grids(self) -> list[np.ndarray]:
         grids = []
         try:
-            for path in (Path(name).expanduser() for name in self.maps):
+            for path in map(user_path, self.maps):
                 inside = path.glob("[!.]*.[mM][aA][pP]")
                 if not (files := sorted(inside) if path.is_dir() else [path]):
                     raise InputError(f"{path} holds no .map file")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from lightning_rl.errors import InputError
+from lightning_rl.files import user_path
 from lightning_rl.tracking import artifacts, record, store
 from lightning_rl.tracking.lineage import BEST, LAST
 from lightning_rl.tracking.outbox import has_outbox
@@ -20,7 +21,7 @@ def find_checkpoint(
 ) -> Path:
     """The file `reference`, or the preferred checkpoint (else the other) of that folder or run."""
     names = [LAST, BEST] if prefer == "last" else [BEST, LAST]
-    path = Path(reference).expanduser().absolute()
+    path = user_path(reference).absolute()
     if path.is_file():
         return path
     if path.is_dir():

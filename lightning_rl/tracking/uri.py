@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from lightning_rl.errors import InputError
+from lightning_rl.files import user_path
 
 DEFAULT_URI = "sqlite:///mlflow.db"
 _SQLITE = "sqlite:///"
@@ -62,7 +63,7 @@ def sqlite_file(uri: str) -> Path | None:
     """The absolute path of a SQLite store, or None for any other kind."""
     if not uri.startswith(_SQLITE):
         return None
-    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).expanduser().resolve()
+    return user_path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).resolve()
 
 
 def local_path(location: str) -> Path | None:

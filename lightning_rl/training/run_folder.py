@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.files import remove_scratch_files
+from lightning_rl.files import remove_scratch_files, user_path
 from lightning_rl.tracking import RunLogger
 from lightning_rl.tracking.lineage import BEST, LAST, Identity
 from lightning_rl.tracking.lock import FOLDER_LOCK, is_locked, locked
@@ -86,7 +86,7 @@ def _writable(configured: str) -> Path:
 
 
 def _absolute(configured: str) -> Path:
-    return Path(os.path.expanduser(configured)).resolve()  # noqa: PTH111 (for an unknown user)
+    return user_path(configured).resolve()
 
 
 def _go_on_or_fork(origin: Origin, chosen: Path | None) -> Identity:

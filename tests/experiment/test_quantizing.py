@@ -44,3 +44,13 @@ def test_a_mistake_is_refused_and_loses_nothing(out, bits, message):
     with pytest.raises(InputError, match=message):
         lightning_rl.quantize(path, out, bits=bits)
     assert path.read_bytes() == before
+
+
+def test_a_tilde_in_an_output_path_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    path = saved(random_policy())
+    lightning_rl.quantize(path, "~/q.ckpt", episodes=1)
+    lightning_rl.prune(path, "~/p.ckpt", episodes=1)
+    lightning_rl.evaluate("~/q.ckpt", episodes=1, raster="~/spikes.png")
+    assert {"q.ckpt", "p.ckpt", "spikes.png"} <= {file.name for file in home.iterdir()}
+    assert not (tmp_path / "~").exists()

@@ -22,6 +22,7 @@ from lightning_rl.envs.interface import EnvInterface, as_trained_on
 from lightning_rl.envs.masks import find_mask
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError, require_extra
+from lightning_rl.files import user_path
 
 logger = logging.getLogger(__name__)
 
@@ -108,8 +109,8 @@ class StoredDataset:
 
 def _find(config: DatasetConfig) -> Path:
     """The folder of its metadata. Minari's own look-up would create the store."""
-    path = Path(config.path).expanduser()
-    store = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+    path = user_path(config.path)
+    store = user_path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets")
     for folder in (path / "data", path, store / path / "data"):
         if os.path.isfile(folder / "metadata.json"):  # noqa: PTH113  # `Path`'s can raise
             return folder.absolute()

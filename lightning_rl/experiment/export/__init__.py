@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError, RunError, require_extra, suggestion
+from lightning_rl.files import user_path
 
 # The modules that each format needs. Its writer is this package's module `to_<format>`, with
 # `check_target(path)` and `write(policy, path)`, which returns more JSON fields.
@@ -41,7 +42,7 @@ def export(
             f"'{min(unused)}' cannot change a trained policy; export takes only tracking.uri"
         )
     writer = importlib.import_module(f"{__name__}.to_{format}")
-    path = Path(out).expanduser().absolute()
+    path = user_path(out).absolute()
     writer.check_target(path)
     saved = open_saved(checkpoint, overrides)
     policy = restore_policy(saved.checkpoint)
