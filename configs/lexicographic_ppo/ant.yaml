@@ -1,8 +1,8 @@
-# The stock ant, ranking going forward above saving energy (extra: mujoco).
+# The stock ant, ranking going forward above staying up on little energy (extra: mujoco).
 extends: ppo/ant
-total_steps: 600_000
+total_steps: 500_000
 env:
   max_episode_steps: 200
-  reward: [reward_forward, reward_ctrl]
+  reward: [reward_forward, {reward_ctrl: 1, reward_survive: 1}]
 algorithm: {name: lexicographic_ppo, entropy_weight: 0, relative_slack: 0.15, stage_shares: [2, 1]}
 eval: {max_episode_steps: 1000}
