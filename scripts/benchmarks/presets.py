@@ -2,24 +2,23 @@
 
 python scripts/benchmarks/presets.py ppo/cartpole a2c/cartpole [--curves docs/images/curves.png]
 
-A preset that Stable-Baselines3 can match is trained there too, seed by seed.
+A preset that Stable-Baselines3 can match is trained there too, seed by seed. Empty the
+folder of --keep after changing a preset or the code.
 """
 
 import argparse
 import statistics
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import preset_runs
 import sb3_twin
 from filelock import FileLock
+from joblib import Memory
 from matplotlib.figure import Figure
-from sb3_twin import Outcome
+from preset_runs import Outcome
 from scipy import stats
-
-import lightning_rl
-from lightning_rl.config import read_config
 
 TABLE = Path(__file__).parents[2] / "docs" / "results.md"
 HEADER = (
@@ -32,27 +31,17 @@ Outcomes = dict[str, list[Outcome]]  # by library
 
 def measure(preset: str, args: argparse.Namespace) -> tuple[str, Outcomes]:
     """One row of the table, and the runs behind it."""
-    seeds, ours, theirs, metrics = [], [], [], []
+    seeds, ours, theirs, kept = [], [], [], Memory(args.keep, verbose=0).cache
     for seed in args.seeds.split(",") if args.seeds else usual_seeds(ours):
         seeds.append(str(seed))
         overrides = [f"seed={seed}", "tracking.experiment=presets", "threads=1", *args.set]
-        start = time.process_time()
-        run = lightning_rl.fit(preset, overrides)
-        seconds = time.process_time() - start
-        best, last = (
-            lightning_rl.evaluate(checkpoint, episodes=args.episodes)
-            for checkpoint in (run.best_checkpoint, run.last_checkpoint)
-        )
-        curve = lightning_rl.curves(run)["eval/return_mean"].dropna().to_dict()
-        ours.append(Outcome(best.return_mean, last.return_mean, seconds, curve))
-        metrics.append(best.metrics)
-        print(f"{preset} seed {seed}: {run}\n  best: {best}\n  last: {last}", flush=True)
+        ours.append(kept(preset_runs.train)(preset, overrides, args.episodes))
         if preset in sb3_twin.PRESETS and not args.alone:
-            theirs.append(sb3_twin.train(read_config([preset], overrides).resolve(), args.episodes))
+            theirs.append(kept(sb3_twin.train)(preset, overrides, args.episodes))
             print(f"  {THEIRS}: {theirs[-1]}", flush=True)
     cells = [
         f"`{' '.join([preset, *args.set])}`",
-        f"{run.env_steps:,}",
+        f"{max(ours[0].curve):,}",
         with_interval([x.best for x in ours]),
         ", ".join(seeds),
         listed([x.best for x in ours]),
@@ -60,7 +49,7 @@ def measure(preset: str, args: argparse.Namespace) -> tuple[str, Outcomes]:
         f"{statistics.median(x.seconds for x in ours):.0f}",
         with_interval([x.best for x in theirs]) if theirs else "",
         f"{statistics.median(x.seconds for x in theirs):.0f}" if theirs else "",
-        "; ".join(f"{name} {listed([x[name] for x in metrics])}" for name in args.metric),
+        "; ".join(f"{key} {listed([x.metrics[key] for x in ours])}" for key in args.metric),
     ]
     return f"| {' | '.join(cells)} |", {OURS: ours, THEIRS: theirs}
 
@@ -122,6 +111,7 @@ def main() -> None:
     parser.add_argument("--metric", action="append", default=[], help="one of evaluate's metrics")
     parser.add_argument("--alone", action="store_true", help=f"leave out {THEIRS}")
     parser.add_argument("--curves", type=Path, help="a picture of the learning curves")
+    parser.add_argument("--keep", help="a folder of finished runs, which are not trained again")
     parser.add_argument("--table", type=Path, default=TABLE)
     args = parser.parse_args()
     outcomes = {}

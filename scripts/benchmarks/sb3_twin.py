@@ -10,18 +10,19 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import stable_baselines3
+from preset_runs import Outcome
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
-from lightning_rl.config import Config
+from lightning_rl.config import Config, read_config
 from lightning_rl.core.schedules import Schedule, scheduled
 from lightning_rl.envs.factory import make_env
 from lightning_rl.envs.seeding import derive_seed
@@ -35,14 +36,8 @@ PRESETS = (
 )
 
 
-class Outcome(NamedTuple):
-    best: float  # on fresh episodes, of the policy that did best in the run's own evaluations
-    last: float
-    seconds: float
-    curve: dict[int, float]  # those evaluations, by step
-
-
-def train(config: Config, episodes: int) -> Outcome:
+def train(preset: str, overrides: list[str], episodes: int) -> Outcome:
+    config = read_config([preset], overrides).resolve()
     start = time.process_time()
     model, evaluation = build(config), Evaluation(config)
     model.learn(config.total_steps, evaluation)
@@ -51,7 +46,7 @@ def train(config: Config, episodes: int) -> Outcome:
         play(*agent, config, fresh_seed(config), episodes)
         for agent in (evaluation.best, (model.policy, model.get_vec_normalize_env()))
     )
-    return Outcome(best, last, seconds, evaluation.curve)
+    return Outcome(best, last, seconds, evaluation.curve, {})
 
 
 def build(config: Config) -> BaseAlgorithm:
