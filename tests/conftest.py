@@ -1,5 +1,7 @@
 import gc
 import os
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -62,6 +64,17 @@ def _case_id(item):
     return getattr(case, "id", "")
 
 
+def _beyond_their_samples(items):
+    """All but `count` cases of each test that is marked `sample(count)`. The choice is by a hash of
+    the name, so it is the same in every run and differs from one test to the next."""
+    tests = defaultdict(list)
+    for item in items:
+        if (mark := item.get_closest_marker("sample")) and mark.args[0] is not None:
+            tests[item.function, mark.args[0]].append(item)
+    for (_, count), cases in tests.items():
+        yield from sorted(cases, key=lambda item: zlib.crc32(item.name.encode()))[count:]
+
+
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     items.sort(key=_case_id)  # so that one process gets the tests that share a case's stock runs
@@ -69,3 +82,5 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(part in item.nodeid for part in QUICK):
             item.add_marker("quick")
+    for item in _beyond_their_samples(items):
+        item.add_marker("exhaustive")

@@ -17,6 +17,8 @@ from tests.support.envs import DelayedCue, Drift, OneState, Probe
 from tests.support.runs import differing, train, train_on
 from tests.support.vector_envs import KINDS, on
 
+pytestmark = pytest.mark.sample(2)
+
 ADAPTERS = [*KINDS, "subprocess"]  # the first has steps that only reset
 
 

@@ -63,6 +63,7 @@ def graphs(monkeypatch):
     return made
 
 
+@pytest.mark.sample(3)
 @every_case(lambda case: case.is_capturable and "federated" not in case.id)
 def test_graphs_train_exactly_as_eager_torch_does(case, graphs):
     captured, eager = train(case.on(Drift)), train(case.on(Drift), fast_path=False)
