@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -41,6 +41,8 @@ class IQL(Offline):
     """
 
     Settings: ClassVar[type] = IQLSettings
+    # Small tanh critics fit Q so loosely that their errors pass for advantages.
+    defaults: ClassVar[dict[str, Any]] = {"network": {"activation": "relu"}}
     settings: IQLSettings
 
     def inspect(self) -> EnvInterface:

@@ -105,7 +105,8 @@ def test_ppo_starts_out_as_the_clone_and_keeps_the_units_of_any_values(name):
     dataset = write_with_minari("x-v0", gym.make("Pendulum-v1", max_episode_steps=9), 2)
     clone = train(algorithm=name, dataset=dataset, total_steps=3)
     ppo = {"algorithm": {"name": "ppo", "rollout_steps": 2}, "env": "Pendulum-v1", "total_steps": 1}
-    run = train(ppo, init_from=clone.result.last_checkpoint)
+    network = {"activation": "relu"} if name == "iql" else {}
+    run = train(ppo, init_from=clone.result.last_checkpoint, network=network)
     own = [x for x in run.initial if x.startswith("policy.")]
     assert all(torch.equal(run.initial[x], clone.weights[x]) for x in own)
     assert set(own) <= set(differing(run.weights, run.initial))
