@@ -1,4 +1,3 @@
 # Balance a pole, learning quantiles of the return.
 extends: dqn/cartpole
 algorithm: {quantiles: 10, loss: huber}
-eval: {every_steps: 20_000}
