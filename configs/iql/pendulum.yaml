@@ -4,4 +4,4 @@ dataset: {path: swings}
 env: {id: Pendulum-v1}
 network: {normalize_observations: false}
 eval: {every_steps: 2_500}
-algorithm: {name: iql, normalize_rewards: false}
+algorithm: {name: iql}

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -29,7 +29,7 @@ class IQLSettings(OfflineSettings):
     critics: PositiveInt = 2
     tau: PositiveFraction = 0.02
 
-    normalize_rewards: bool | Literal["auto"] = "auto"
+    normalize_rewards: bool | Literal["auto"] = True  # as larger rewards act as a larger `beta`
     reward_scale: Positive = 1.0
     reward_clip: Positive | None = None
 
@@ -41,8 +41,6 @@ class IQL(Offline):
     """
 
     Settings: ClassVar[type] = IQLSettings
-    # Small tanh critics fit Q so loosely that their errors pass for advantages.
-    defaults: ClassVar[dict[str, Any]] = {"network": {"activation": "relu"}}
     settings: IQLSettings
 
     def inspect(self) -> EnvInterface:

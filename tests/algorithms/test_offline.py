@@ -18,6 +18,7 @@ from tests.support.envs import Drift, OneState, Probe
 from tests.support.runs import differing, train, train_on
 
 SMALL = {"network": {"hidden": [8]}}
+RAW = {"normalize_rewards": False}
 
 
 def test_the_expectile_loss_is_least_at_the_expectile():
@@ -38,7 +39,7 @@ class Bandit(OneState):
 
 @pytest.mark.parametrize(
     ("settings", "odds"),
-    [({"name": "bc"}, 1 / 3), ({"name": "iql", "beta": 2.0, "tau": 0.5}, np.exp(2) / 3)],
+    [({"name": "bc"}, 1 / 3), ({"name": "iql", "beta": 2.0, "tau": 0.5, **RAW}, np.exp(2) / 3)],
 )
 def test_the_policy_is_the_datas_with_each_action_weighted_by_its_advantage(settings, odds):
     """One action in four pays 1. The paper's optimum is pi(a) ~ data(a) exp(beta Q(a))."""
@@ -100,18 +101,27 @@ def test_a_dataset_may_move_between_a_stop_and_a_resume_but_not_change():
     assert differing(train(resume=stopped, dataset="moved").weights, whole.weights) == []
 
 
-@pytest.mark.parametrize("name", ["bc", "iql"])
-def test_ppo_starts_out_as_the_clone_and_keeps_the_units_of_any_values(name):
+def test_the_rewards_unit_does_not_change_what_iql_learns():
+    def weights(unit):
+        env = gym.wrappers.TransformReward(Bandit(), lambda reward: unit * reward)
+        episodes = [random_episode(env, 0, lambda _, x=x: x) for x in (10, 11)]
+        dataset = write_with_minari(f"unit{unit}-v0", Bandit(), episodes)
+        return train(SMALL, algorithm="iql", dataset=dataset, total_steps=20).weights
+
+    assert not differing(weights(1), weights(2))
+
+
+@pytest.mark.parametrize(("name", "settings"), [("bc", {}), ("iql", RAW), ("iql", {})])
+def test_ppo_starts_out_as_the_clone_and_keeps_the_units_of_any_values(name, settings):
     dataset = write_with_minari("x-v0", gym.make("Pendulum-v1", max_episode_steps=9), 2)
-    clone = train(algorithm=name, dataset=dataset, total_steps=3)
+    clone = train(algorithm={"name": name, **settings}, dataset=dataset, total_steps=3)
     ppo = {"algorithm": {"name": "ppo", "rollout_steps": 2}, "env": "Pendulum-v1", "total_steps": 1}
-    network = {"activation": "relu"} if name == "iql" else {}
-    run = train(ppo, init_from=clone.result.last_checkpoint, network=network)
+    run = train(ppo, init_from=clone.result.last_checkpoint)
     own = [x for x in run.initial if x.startswith("policy.")]
     assert all(torch.equal(run.initial[x], clone.weights[x]) for x in own)
     assert set(own) <= set(differing(run.weights, run.initial))
-    assert not clone.algorithm.normalization.rewards
-    assert run.algorithm.normalization.rewards == (name == "bc")
+    assert clone.algorithm.normalization.rewards == (name == "iql" and settings != RAW)
+    assert run.algorithm.normalization.rewards == (settings != RAW)
 
 
 def test_a_dataset_is_asked_for_or_refused_where_it_has_to_be():

@@ -40,4 +40,5 @@ def case(name, **settings):
     )
 
 
-CASES = [case("bc"), case("iql", tau=0.5)]
+# With `auto`, values are in the units of the probe tasks, as the other algorithms' are.
+CASES = [case("bc"), case("iql", tau=0.5, normalize_rewards="auto")]
