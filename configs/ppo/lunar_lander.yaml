@@ -2,3 +2,4 @@
 extends: ppo/lunar_lander_continuous
 total_steps: 600_000
 env: {id: LunarLander-v3}
+eval: {every_steps: 50_000, episodes: 20}

@@ -1,5 +1,5 @@
 # Land on the moon with two throttles (extra: box2d).
-total_steps: 500_000
+total_steps: 1_500_000
 env: {id: LunarLanderContinuous-v3, num_envs: 16}
 algorithm:
   name: ppo
@@ -13,5 +13,5 @@ algorithm:
   batch_size: 256
   lr: 1.5e-3
   lr_schedule: linear
-eval: {every_steps: 50_000}
+eval: {every_steps: 250_000, episodes: 30}
 network: {normalize_observations: false}
