@@ -1,5 +1,5 @@
 # Make a one-legged robot hop, with a population-coded spiking actor (extra: mujoco).
-total_steps: 180_000
+total_steps: 300_000
 env: {id: Hopper-v5, num_envs: 8}
 algorithm:
   name: sac
