@@ -36,7 +36,7 @@ def measure(preset: str, args: argparse.Namespace) -> tuple[str, Outcomes]:
         seeds.append(str(seed))
         overrides = [f"seed={seed}", "tracking.experiment=presets", "threads=1", *args.set]
         ours.append(kept(preset_runs.train)(preset, overrides, args.episodes))
-        if preset in sb3_twin.PRESETS and not args.alone:
+        if preset in sb3_twin.PRESETS and len(theirs) < args.twin_seeds:
             theirs.append(kept(sb3_twin.train)(preset, overrides, args.episodes))
             print(f"  {THEIRS}: {theirs[-1]}", flush=True)
     cells = [
@@ -47,7 +47,7 @@ def measure(preset: str, args: argparse.Namespace) -> tuple[str, Outcomes]:
         listed([x.best for x in ours]),
         listed([x.last for x in ours]),
         f"{statistics.median(x.seconds for x in ours):.0f}",
-        with_interval([x.best for x in theirs]) if theirs else "",
+        with_interval([x.best for x in theirs], usually=len(ours)) if theirs else "",
         f"{statistics.median(x.seconds for x in theirs):.0f}" if theirs else "",
         "; ".join(f"{key} {listed([x.metrics[key] for x in ours])}" for key in args.metric),
     ]
@@ -61,12 +61,13 @@ def usual_seeds(done: Sequence[Outcome]) -> Iterator[int]:
     yield from range(1, 5 if seconds < 120 else 3 if seconds < 1200 else 1)
 
 
-def with_interval(scores: list[float]) -> str:
-    """The mean, and half the width of its 95% interval by Student's t."""
+def with_interval(scores: list[float], usually: int | None = None) -> str:
+    """The mean, half the width of its 95% interval by Student's t, and any unusual seed count."""
     if len(scores) == 1:
         return f"{listed(scores)} (one seed)"
     half = stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
-    return f"{listed([statistics.mean(scores)])} ± {half:.{0 if half >= 10 else 1}f}"
+    count = "" if usually in (None, len(scores)) else f" ({len(scores)} seeds)"
+    return f"{listed([statistics.mean(scores)])} ± {half:.{0 if half >= 10 else 1}f}{count}"
 
 
 def listed(values: list[float]) -> str:
@@ -109,7 +110,7 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--metric", action="append", default=[], help="one of evaluate's metrics")
-    parser.add_argument("--alone", action="store_true", help=f"leave out {THEIRS}")
+    parser.add_argument("--twin-seeds", type=int, default=5, help=f"the most to give {THEIRS}")
     parser.add_argument("--curves", type=Path, help="a picture of the learning curves")
     parser.add_argument("--keep", help="a folder of finished runs, which are not trained again")
     parser.add_argument("--table", type=Path, default=TABLE)
