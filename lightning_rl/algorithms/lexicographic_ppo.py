@@ -1,12 +1,14 @@
 """Lexicographic PPO (Skalse et al., 2022): ranked objectives, held by Lagrange multipliers."""
 
 import bisect
+import hashlib
 import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+import yaml
 from torch import Tensor
 
 from lightning_rl.algorithms.ppo import PPO, PPOSettings
@@ -18,7 +20,7 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.errors import InputError
 from lightning_rl.functional.losses import clipped_surrogate_loss
 from lightning_rl.nn.precision import FullPrecisionModule
-from lightning_rl.schema import NonNegative, Positive, PositiveInt, to_plain
+from lightning_rl.schema import NonNegative, Positive, PositiveInt
 
 _FIRST_MULTIPLIER, _LEAST_MULTIPLIER, _GREATEST_MULTIPLIER = 3.0, 0.03, 100.0
 
@@ -74,17 +76,16 @@ class LexicographicPPO(Ranked, PPO):
             self.metrics.add(f"schedule/weight_{objective}", weight)
         super().training_step(rollout)
 
-    def _task(self) -> dict[str, Any]:
-        keys = ("kwargs", "reward", "max_episode_steps")
-        return {"name": self.env.name} | {key: to_plain(getattr(self.env, key)) for key in keys}
-
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint[SECTION]["task"] = self._task()
+        checkpoint[SECTION]["task"] = {key: _digest(x) for key, x in self.env.task.items()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Forget the bests if they are another task's, since they may be out of reach."""
         super().on_load_checkpoint(checkpoint)
-        if checkpoint[SECTION]["task"] != self._task():  # where the old bests may be out of reach
+        task, saved = self.env.task, checkpoint[SECTION]["task"]
+        # Older checkpoints hold fewer keys, and the values themselves.
+        if any(x not in (_digest(task[key]), task[key]) for key, x in saved.items()):
             checkpoint["state_dict"].update(self.priorities.state_dict(prefix="priorities."))
 
     def loss(self, batch: Batch, clip: float | Tensor) -> tuple[Tensor, Tensor]:
@@ -99,6 +100,11 @@ class LexicographicPPO(Ranked, PPO):
             entropy=batch.mean(entropy),
         )
         return loss, log_ratio.detach()
+
+
+def _digest(plain: Any) -> str:
+    """Stands for a value in a checkpoint, as an env's arguments may be secrets."""
+    return hashlib.sha256(yaml.safe_dump(plain).encode()).hexdigest()
 
 
 class Priorities(FullPrecisionModule):

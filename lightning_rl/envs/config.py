@@ -11,6 +11,8 @@ from lightning_rl.schema import NonNegative, NonNegativeInt, PositiveInt, Range,
 from lightning_rl.schema.convert import ARGUMENTS, field_values
 
 NO_ENV = "none"  # as the id of a run that learns from a dataset alone
+# Keys that have no bearing on what a return means.
+SAME_TASK = ("num_envs", "vectorization", "workers", "step_timeout", "info_keys")
 _OUR_METRICS = {"return", "length", "length_mean"} | {
     f"return_{x}" for x in ("mean", "std", "min", "max")
 }
@@ -90,6 +92,12 @@ class EnvConfig:
         """This section with `changes` laid over it. They stand at `key` in the config."""
         base = field_values(self) | {"pixels": to_plain(self.pixels)}
         return parse(EnvConfig, overlay(base, unshared(dict(changes))), key)
+
+    @property
+    def task(self) -> dict[str, Any]:
+        """All that bears on what a return means, as plain data."""
+        keys = [key for key in field_values(self) if key not in ("id", *SAME_TASK)]
+        return {key: to_plain(getattr(self, key)) for key in ("name", *keys)}
 
     @property
     def name(self) -> str:

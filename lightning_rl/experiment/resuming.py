@@ -10,6 +10,7 @@ from typing import Any
 from lightning_rl.config import Config
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
+from lightning_rl.envs.config import SAME_TASK
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.spaces import space_from_plain
 from lightning_rl.errors import InputError, SettingError
@@ -30,10 +31,7 @@ _RUN_FIELDS = {"env_steps", "train_seconds", "evaluated_at", "metrics", "config"
 _LEARNING_ONLY = re.compile(
     r"spiking\.(surrogate|slope|rate_weight|target_rate|beta)|readout\.beta"
 )
-# Keys of `env` and `eval` that have no bearing on what a score means.
-_SAME_TASK = re.compile(
-    r"(env|eval)\.(num_envs|vectorization|workers|step_timeout|every_steps|info_keys)"
-)
+_SAME_TASK = re.compile(rf"(env|eval)\.({'|'.join(SAME_TASK)}|every_steps)")
 
 
 def check_holds_a_run(saved: SavedRun) -> None:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import torch
 import lightning_rl
 from lightning_rl.algorithms import LexicographicPPO
 from lightning_rl.algorithms.lexicographic_ppo import LexicographicPPOSettings, Priorities
+from lightning_rl.data.checkpoint import SECTION
 from lightning_rl.errors import InputError
 from tests.support.runs import train
 
@@ -93,6 +96,36 @@ def test_bests_from_another_reward_hold_no_fine_tuned_or_resumed_run():
     tuned = train(turned, sections, init_from=first)
     resumed = train(turned, resume=first, total_steps=640)
     assert tuned.weights["priorities.best"][0] < 0 > resumed.weights["priorities.best"][0]
+
+
+class Locked(Routes):
+    def __init__(self, token):
+        self.token = token
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_resume_keeps_the_bests_unless_the_task_has_changed(is_older, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    env = {"id": Locked, "num_envs": 16, "kwargs": {"token": "${oc.env:TOKEN}"}}
+    first = train(env=env, algorithm=QUICK, network={"hidden": [8]}, total_steps=512)
+    path, best = first.result.last_checkpoint, first.weights["priorities.best"][0]
+    assert b"hunter2" not in Path(path).read_bytes()
+    if is_older:
+        saved = torch.load(path)
+        older = {"name": "Locked", "kwargs": {"token": "hunter2"}, "max_episode_steps": None}
+        saved[SECTION]["task"] = older | {"reward": []}
+        torch.save(saved, path)
+
+    def resumed_best(**changes):
+        checkpoint = torch.load(path)
+        algorithm = LexicographicPPO(env | {"kwargs": {"token": "hunter2"}} | changes)
+        algorithm.on_load_checkpoint(checkpoint)
+        return checkpoint["state_dict"]["priorities.best"][0]
+
+    assert resumed_best(num_envs=4) == best > 0
+    assert resumed_best(max_episode_steps=5) < 0
+    if not is_older:
+        assert resumed_best(wrappers=[gym.wrappers.OrderEnforcing]) < 0
 
 
 def test_one_objective_and_a_list_of_the_wrong_length_are_refused():
