@@ -50,7 +50,8 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
 def _will_record(args: argparse.Namespace, given: Mapping[str, Any]) -> bool:
     """Whether this process is known to need MLflow, before its config has been checked."""
     tracking = given.get("tracking", {})
-    is_tracked = isinstance(tracking, Mapping) and tracking.get("enabled", True) is True
+    enabled = isinstance(tracking, Mapping) and tracking.get("enabled", True)
+    is_tracked = str(enabled).lower() == "true"  # as typed, it is still text
     is_first_rank = all(os.environ.get(name, "0") == "0" for name in ("RANK", "SLURM_PROCID"))
     return is_tracked and is_first_rank and not (args.resume or args.print_config)
 

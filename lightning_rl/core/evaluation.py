@@ -79,19 +79,18 @@ def evaluation_interface(env: EnvConfig, trained: EnvInterface, config: EvalConf
     own = config.env_config(env)
     try:
         interface = inspect_env(own)
-        check_arguments_outlast_schedule(env, own, interface)
+        check_arguments_outlast_schedule(env, own)
         return as_trained_on(interface, trained.observation_space, trained.action_space)
     except InputError as error:
         raise SettingError("eval.env", f"eval.env: {error}") from None
 
 
-def check_arguments_outlast_schedule(
-    old: EnvConfig, new: EnvConfig, interface: EnvInterface
-) -> None:
+def check_arguments_outlast_schedule(old: EnvConfig, new: EnvConfig) -> None:
     """Refuse `new` arguments that set an attribute, which the `old` schedule would set back."""
     names = [name for name, points in new.schedule.items() if old.schedule.get(name) == points]
     if not names or to_plain(old.kwargs) == to_plain(new.kwargs):
         return
+    interface = inspect_env(new)
 
     def as_built(config: EnvConfig) -> list[Any]:
         with seeded_globals(0):

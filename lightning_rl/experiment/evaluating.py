@@ -156,7 +156,7 @@ def _config(saved: dict[str, Any], overrides: Sequence[str]) -> Config:
     if overrides and (new := config.eval.env_config(config.env)).schedule:
         before = _config(saved, ())
         if (old := before.eval.env_config(before.env)).id == new.id:
-            check_arguments_outlast_schedule(old, new, inspect_env(new))
+            check_arguments_outlast_schedule(old, new)
     return config
 
 
