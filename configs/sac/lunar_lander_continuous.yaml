@@ -7,11 +7,11 @@ algorithm:
   gamma: 0.995
   reward_scale: 0.1
   initial_temperature: 0.05
-  n_step: 5
+  n_step: 10  # shorter ones often leave it hovering
   learning_starts: 4_000
   buffer_size: 150_000
   rollout_steps: 4
-  updates_per_rollout: 6
+  updates_per_rollout: 10
   batch_size: 256
   tau: 0.02
   lr: 2e-3
