@@ -2,11 +2,12 @@
 total_steps: 400_000
 env: {id: LunarLander-v3, num_envs: 16}
 network: {hidden: [128, 128], normalize_observations: false}
-eval: {every_steps: 40_000, episodes: 10}
+eval: {every_steps: 40_000, episodes: 20}
 algorithm:
   name: dqn
   normalize_rewards: false
   gamma: 0.995
+  reward_scale: 0.05
   lr: 1.5e-3
   lr_schedule: linear
   n_step: 5
