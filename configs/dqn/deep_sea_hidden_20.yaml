@@ -14,3 +14,5 @@ algorithm:
   prioritized: false
   batch_size: 128
   rollout_steps: 4
+  # Defaults again for the inherited keys that are not read here.
+  priority_correction: 0.4

@@ -14,3 +14,8 @@ algorithm:
   adam_eps: null
   prioritized: false
   batch_size: 1024
+  # Defaults again for the inherited keys that are not read here.
+  priority_correction: 0.4
+  members: 10
+  prior_scale: 3
+  mask_probability: 0.5

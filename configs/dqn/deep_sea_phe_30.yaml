@@ -14,3 +14,6 @@ algorithm:
   gamma: 0.96
   lr: 0.01
   adam_eps: null
+  # Defaults again for the inherited keys that are not read here.
+  prior_scale: 3
+  mask_probability: 0.5

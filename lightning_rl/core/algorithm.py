@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lightning_rl.core import scale
+from lightning_rl.core import idle_keys, scale
 from lightning_rl.core.collecting import Collecting
 from lightning_rl.core.evaluation import EvalConfig, Evaluator, evaluation_interface
 from lightning_rl.core.loading import constructor_arguments
@@ -159,6 +159,8 @@ class Algorithm(Collecting):
 
     def _warn(self) -> None:
         name, interface = self.env.name, self.interface
+        idle_keys.warn_about_network(self.network)
+        idle_keys.warn_about_env(self.env)
         if interface.critic_space is not None and self.policy.critic_input is None:
             logger.warning(
                 "%s has no use for the critic's observation of %s", type(self).__name__, name

@@ -12,6 +12,7 @@ from lightning_rl.algorithms.dqn import one_hot
 from lightning_rl.algorithms.dqn.settings import DQNSettings, QSettings
 from lightning_rl.algorithms.dqn.variants import VARIANTS
 from lightning_rl.core import scale
+from lightning_rl.core.idle_keys import warn_if_set
 from lightning_rl.core.off_policy.base import OffPolicy
 from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
 from lightning_rl.data.checkpoint import SECTION
@@ -84,10 +85,17 @@ class DQN(OffPolicy):
 
     def _warn(self) -> None:
         super()._warn()
-        if self.settings.quantiles and self.settings.loss != "huber":
+        settings = self.settings
+        if settings.quantiles and settings.loss != "huber":
             logger.warning(
                 "algorithm.quantiles are fitted by their own loss, not by algorithm.loss"
             )
+        others = {name for each in VARIANTS.values() for name in each.own_keys}
+        others -= set(self.variant.own_keys)
+        warn_if_set(settings, others, f"with algorithm.variant={settings.variant}")
+        if not self.uses_epsilon:
+            names = ["epsilon_start", "epsilon_end", "epsilon_steps"]
+            warn_if_set(settings, names, "without algorithm.epsilon_greedy=true")
 
     def scale_warnings(self, rollout: int) -> Iterator[str]:
         yield from super().scale_warnings(rollout)

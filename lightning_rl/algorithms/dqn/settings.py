@@ -13,7 +13,7 @@ from lightning_rl.schema.ranges import AdamBeta, PositiveFraction
 
 @dataclass(frozen=True, kw_only=True)
 class QSettings(OffPolicySettings):
-    """A variant ignores the keys of the others, so that `variant` alone switches between them."""
+    """Other variants' keys draw only a warning, so that `variant` alone switches between them."""
 
     variant: Literal["plain", "double", "noisy", "bootstrapped", "phe", "langevin"] = "double"
     dueling: bool = False

@@ -21,6 +21,7 @@ class Plain(nn.Module):
 
     policy_class: ClassVar[type[QPolicy]] = QPolicy
     uses_epsilon: ClassVar[bool] = True
+    own_keys: ClassVar[tuple[str, ...]] = ()  # the settings that some variants do not read
     generator: torch.Generator | None = None
 
     def __init__(self, settings: QSettings) -> None:
@@ -103,6 +104,7 @@ class Noisy(Double):
     """Greedy under weight noise whose size is learned (Fortunato et al., 2018)."""
 
     uses_epsilon = False
+    own_keys = ("noisy_sigma",)
 
     def policy_options(self) -> dict[str, Any]:
         return {"noisy_sigma": self.settings.noisy_sigma}
@@ -113,6 +115,7 @@ class Bootstrapped(Plain):
 
     policy_class = SampledQPolicy
     uses_epsilon = False
+    own_keys = ("members", "prior_scale", "mask_probability")
 
     def policy_options(self) -> dict[str, Any]:
         return {"members": self.settings.members, "prior_scale": self.settings.prior_scale}
@@ -133,6 +136,10 @@ class PerturbedHistory(Plain):
 
     policy_class = OptimisticQPolicy
     uses_epsilon = False
+    own_keys = (
+        *("members", "summed_loss", "redraw_every_steps"),
+        *("reward_noise", "weight_noise", "weight_penalty"),
+    )
     xi: Tensor
     data_size: Tensor
 
@@ -191,6 +198,7 @@ class Langevin(Double):
     """Noisy gradient steps keep the weights a sample of their posterior (Ishfaq et al., 2024)."""
 
     uses_epsilon = False
+    own_keys = ("summed_loss", "sgld_steps", "sgld_a", "sgld_s", "sgld_decay")
 
     def __init__(self, settings: QSettings) -> None:
         super().__init__(settings)

@@ -17,6 +17,7 @@ from lightning_rl.algorithms.federation.mixing import Mixed, mixed
 from lightning_rl.algorithms.federation.relay import Relay
 from lightning_rl.algorithms.federation.server import Server
 from lightning_rl.core.clients import KEY, FederationSettings
+from lightning_rl.core.idle_keys import warn_if_set
 from lightning_rl.core.metrics import prefixed
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.training_envs import TrainingEnvs
@@ -100,6 +101,16 @@ class Federation(Mixed, DQN):
         check_fits_in_memory("algorithm.buffer_size", "a replay buffer for each client", size)
         if self.federation.sync == "determinant":
             information.check_fits(self.policy, most)
+
+    def _warn(self) -> None:
+        super()._warn()
+        settings = self.federation
+        if settings.sync != "exponential":
+            warn_if_set(settings, ["base"], f"without {KEY}.sync=exponential", KEY)
+        if settings.sync != "determinant":
+            warn_if_set(settings, ["threshold"], f"without {KEY}.sync=determinant", KEY)
+        if settings.every_episodes:
+            warn_if_set(settings, ["every_steps"], f"with {KEY}.every_episodes", KEY)
 
     def start(self) -> None:
         ranks, count = self.ranks, len(self.client_envs)

@@ -1,6 +1,5 @@
 """PICO (Li et al., "Multi-Agent Path Finding with Prioritized Communication Learning", 2022)."""
 
-import logging
 import math
 from typing import Any, ClassVar
 
@@ -14,6 +13,7 @@ from lightning_rl.algorithms.pico.collector import FleetCollector, FleetRollout
 from lightning_rl.algorithms.pico.evaluation import FleetEvaluator
 from lightning_rl.algorithms.pico.settings import ENV_ID, PicoSettings, read_task, refuse_changes
 from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.idle_keys import warn_if_set
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.episodes import evaluation_statistics, training_statistics
 from lightning_rl.data.memory import check_fits_in_memory
@@ -31,8 +31,6 @@ from lightning_rl.mapf.task import MAX_STEPS
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.precision import full_precision
 from lightning_rl.schema import to_plain
-
-logger = logging.getLogger(__name__)
 
 _WHY_EAGER = "pico's rollouts differ in length, and it clusters its agents on the host"
 
@@ -88,6 +86,10 @@ class PICO(Algorithm):
         size = agents * (self.settings.rollout_steps * step_bytes + tables)
         check_fits_in_memory("env.num_envs", "one rollout", size)
 
+    def _warn(self) -> None:
+        super()._warn()
+        warn_if_set(self.settings, self.settings.idle_expert_keys(), "with no demonstrations")
+
     def start(self) -> None:
         collector = FleetCollector(
             self.policy,
@@ -98,8 +100,6 @@ class PICO(Algorithm):
             seed=derive_seed(self.local.seed, "worlds", self.ranks.index),
             generator=self.local.generator("actions"),
         )
-        if self.ranks.index == 0 and (idle := self.settings.idle_expert_keys()):
-            logger.warning("with no demonstrations, %s has no effect", " or ".join(idle))
         self.fleet = self.local.keep("fleet", collector)
         self._imitation_generator = self.local.generator("imitation", same_on_all_ranks=True)
 

@@ -70,13 +70,9 @@ class PicoSettings:
         return self.priming_steps > 0 or self.imitation_probability > 0
 
     def idle_expert_keys(self) -> list[str]:
-        """LaCAM's settings that were changed though it never runs."""
-        return [
-            f"algorithm.{each.name}"
-            for each in fields(self)
-            if each.name.startswith("expert_") and getattr(self, each.name) != each.default
-            if not self._demonstrates
-        ]
+        """LaCAM's settings, if it never runs."""
+        names = [each.name for each in fields(self) if each.name.startswith("expert_")]
+        return [] if self._demonstrates else names
 
     def network_options(self, sight: Sight) -> dict[str, Any]:
         """The network's keys for this kind of observation; those of the other kind are refused."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.core import scale
+from lightning_rl.core.idle_keys import warn_if_set
 from lightning_rl.core.off_policy import hindsight
 from lightning_rl.core.off_policy.demonstrations import as_rollouts, read_demonstrations
 from lightning_rl.core.off_policy.settings import OffPolicySettings
@@ -62,6 +63,14 @@ class OffPolicy(SingleSteps):
             )
         size = self.buffer_bytes() // ranks.size
         check_fits_in_memory("algorithm.buffer_size", "the replay buffer", size)
+
+    def _warn(self) -> None:
+        super()._warn()
+        if not self.settings.her:
+            warn_if_set(self.settings, ["her_ratio"], "without algorithm.her=true")
+        if not self.settings.prioritized:
+            names = ["priority_exponent", "priority_correction"]
+            warn_if_set(self.settings, names, "without algorithm.prioritized=true")
 
     def scale_warnings(self, rollout: int) -> Iterator[str]:
         yield from super().scale_warnings(rollout)

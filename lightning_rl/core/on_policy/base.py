@@ -10,6 +10,7 @@ from torch import Tensor
 from lightning_rl.core import scale
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.core.firing import rate_penalty
+from lightning_rl.core.idle_keys import warn_if_set
 from lightning_rl.core.on_policy import diagnostics
 from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.on_policy.rewards import DiscountedReturns
@@ -21,6 +22,7 @@ from lightning_rl.functional.chunks import in_chunks
 from lightning_rl.functional.returns import episode_weights, generalized_advantages
 from lightning_rl.functional.shapes import per_objective
 from lightning_rl.nn.actor_critic import ActorCriticPolicy, Scores
+from lightning_rl.nn.distributions import CategoricalHead, GaussianHead
 from lightning_rl.nn.modes import evaluating
 from lightning_rl.nn.normalization import RunningNormalizer
 from lightning_rl.nn.optimizers import Adam, RMSprop
@@ -80,6 +82,17 @@ class OnPolicy(Algorithm):
         first = self.interface.first_critic_observation
         own = [torch.as_tensor(first, device=self.device)[None]] if self.policy.critic_input else []
         self._health = diagnostics.Health(self.policy, self.probe, *own)
+
+    def _warn(self) -> None:
+        super()._warn()
+        settings = self.settings
+        if settings.optimizer != "adam":
+            warn_if_set(settings, ["betas"], "without algorithm.optimizer=adam")
+        kinds = {type(module) for module in self.policy.modules()}
+        if CategoricalHead in kinds and GaussianHead not in kinds:
+            warn_if_set(settings, ["sigma", "initial_sigma", "tanh_mean"], "on discrete actions")
+        elif settings.sigma != "learned":
+            warn_if_set(settings, ["initial_sigma"], "without algorithm.sigma=learned")
 
     def scale_warnings(self, rollout: int) -> Iterator[str]:
         yield from super().scale_warnings(rollout)
