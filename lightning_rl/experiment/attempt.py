@@ -18,6 +18,7 @@ from lightning_rl.data.checkpoint import SECTION, in_memory
 from lightning_rl.data.memory import shared_by
 from lightning_rl.errors import InputError
 from lightning_rl.experiment import resuming
+from lightning_rl.experiment.changed_settings import take_fixed_sigma, warn_of_changes
 from lightning_rl.experiment.fine_tuning import initialize
 from lightning_rl.experiment.naming import default_run_name
 from lightning_rl.experiment.saved import SavedRun
@@ -128,6 +129,8 @@ class Attempt:
         if saved:
             resuming.check_same_networks(self._algorithm, saved)
             checkpoint = self._io.resumed = in_memory(saved.checkpoint, self._trainer.global_rank)
+            take_fixed_sigma(self._algorithm, checkpoint)
+            warn_of_changes(self._algorithm, config, checkpoint, is_resumed=True)
             self._best = best_scores(checkpoint)
             if resuming.task_has_changed(config, saved):
                 self._best = None

@@ -10,6 +10,7 @@ from lightning_rl.config import Config
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.data.checkpoint import SECTION
 from lightning_rl.errors import InputError, SettingError
+from lightning_rl.experiment.changed_settings import warn_of_changes
 from lightning_rl.experiment.resuming import changed_network_settings, check_same_spaces
 from lightning_rl.experiment.saved import open_saved
 from lightning_rl.nn.continuous import SquashedPolicy
@@ -43,6 +44,7 @@ def initialize(algorithm: Algorithm, config: Config) -> None:
         weights = _matching_weights(algorithm, checkpoint)
     except InputError as error:
         raise SettingError("init_from", f"init_from={config.init_from}: {error}") from None
+    warn_of_changes(algorithm, config, checkpoint, is_resumed=False)
     source = checkpoint[SECTION]["config"]["algorithm"]
     for name, weight in algorithm.named_parameters():
         set_by = _SET_BY.get(re.sub(r"groups\.\d+\.", "", name), ())  # a team has one in each group
@@ -63,10 +65,11 @@ def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weigh
         for weights in (algorithm.state_dict(), checkpoint["state_dict"])
     )
     section = checkpoint[SECTION]["config"]["algorithm"]
+    trained_by = section.get("name") or section["class_path"]
     parts = [_networks(weights) for weights in (saved, own)]
     if parts[0].isdisjoint(parts[1]) or ("critics" in parts[0]) != ("critics" in parts[1]):
         raise InputError(
-            f"it was trained by {section.get('name') or section['class_path']}, and has the "
+            f"it was trained by {trained_by}, and has the "
             f"networks {', '.join(sorted(parts[0]))}, where {type(algorithm).__name__} needs "
             f"{', '.join(sorted(parts[1]))}"
         )
@@ -77,6 +80,11 @@ def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weigh
     ]
     if len({each.get("noisy_sigma") is None for each in options}) > 1:
         keys.append("variant")
+    if policy.actions.choices is None:
+        if len({each.get("sigma") == "state" for each in options}) > 1:
+            keys.append("sigma")
+    elif "tanh_mean" in keys and not algorithm.interface.team:
+        keys.remove("tanh_mean")
     for key in keys:
         if section.get(key) and not hasattr(algorithm.settings, key):
             raise InputError(
@@ -99,7 +107,9 @@ def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weigh
     for name in shapes[0] | shapes[1]:
         there, here = (each.get(name, "missing") for each in shapes)
         if there != here:
-            raise InputError(f"the networks differ: {name} is {there} there, and {here} here")
+            raise InputError(
+                f"the networks differ: {name} is {there} in that of {trained_by}, and {here} here"
+            )
     return {
         name: tensor
         for name, tensor in saved.items()

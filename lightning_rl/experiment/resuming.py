@@ -145,7 +145,10 @@ def changed_network_settings(stored: dict[str, Any], policy: Policy) -> Iterator
     before, now = (flatten(to_plain(x)) for x in (stored["network"], policy.network))
     for key in sorted(before.keys() | {key for key in now if "init_args." in key}):
         old, new = before.get(key, "unset"), now.get(key, "another value")
+        is_same = old == new
         if key.endswith("class_path"):  # code may move, and keep its name
-            old, new = (re.split("[:.]", path)[-1] for path in (old, new))
-        if old != new and not _LEARNING_ONLY.fullmatch(key):
+            is_same = len({re.split("[:.]", path)[-1] for path in (old, new)}) == 1
+        if key.startswith("spiking.") and before["kind"] != "spiking":
+            continue
+        if not is_same and not _LEARNING_ONLY.fullmatch(key):
             yield key, old

@@ -90,7 +90,7 @@ def test_a_mismatch_is_refused_naming_what_the_checkpoint_has():
         ),
         ({"network.normalize_observations": False}, "normalize_observations=true"),
         ({"algorithm.tanh_mean": True}, "algorithm.tanh_mean=false"),
-        ({"algorithm.sigma": "state"}, "the networks differ: policy"),
+        ({"algorithm.sigma": "state"}, "algorithm.sigma=learned; set the same"),
         ({"env.kwargs.actions": "discrete"}, r"maps Box.* but this env has .*Discrete"),
         ({"init_from": "nowhere.ckpt"}, "there is no checkpoint at"),
     ]:
