@@ -174,16 +174,16 @@ class TeamAgent(Agent):
         }
         if given is not None:
             masks |= self._by_name(given, "action masks")
-        elif masks and all(mask is None for mask in masks.values()):
+        chooses = any(self.policy.team.group_of[name].actions.choices for name in observations)
+        if chooses and all(mask is None for mask in masks.values()):
             self._warn_of_no_mask()
         # An env's last observations include those of agents that have ended, and may do nothing.
         return self.policy.actions.encode_mask(masks, has_ended=True)
 
     def _owned_by(self, names: Sequence[Collection[str]]) -> Tensor:
         """For each env, which numbers of the team's memory are these agents'."""
-        team = self.policy.team
-        widths = np.repeat([group.state_size for group in self.policy.groups], team.sizes)
-        return self._stack([np.repeat([x in own for x in team.agents], widths) for own in names])
+        owners = self.policy.state_owners
+        return self._stack([np.isin(owners, list(own)) for own in names])
 
 
 def _check_batch(observations: Sequence[Any], masks: Any, starts: Any) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -66,6 +67,12 @@ class TeamPolicy(Policy):
         self._state_sizes = [x.count * x.state_size for x in groups]
         self._action_sizes = [x.count * x.actions.size for x in groups]
         self.state_size = sum(self._state_sizes)
+
+    @property
+    def state_owners(self) -> list[str]:
+        """The agent whose memory each number of the state is."""
+        widths = np.repeat([group.state_size for group in self.groups], self.team.sizes)
+        return np.repeat(self.team.agents, widths).tolist()
 
     def forward(
         self,

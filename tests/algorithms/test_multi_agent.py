@@ -242,10 +242,12 @@ def test_an_agent_that_is_not_named_keeps_its_memory_until_it_is_reset():
 def test_an_exported_team_acts_as_the_loaded_one():
     onnxruntime = pytest.importorskip("onnxruntime")
     run = train(on("Crew", masks="info", offset=100), network=GRU)
-    lightning_rl.export(run.result.last_checkpoint, "team.onnx")
+    owners = np.array(lightning_rl.export(run.result.last_checkpoint, "team.onnx")["state_owners"])
     session, agent = onnxruntime.InferenceSession("team.onnx"), run.agent
     random, state = np.random.default_rng(0), np.zeros((5, agent.policy.state_size), np.float32)
     for _ in range(3):
+        state[:, owners == "picker_0"] = 0  # as if it joined anew at each step
+        agent.reset(agents=["picker_0"])
         seen = {x: np.float32(random.normal(100, 1, (5, 1))) for x in Crew().possible_agents}
         masks = {x: 1 - np.eye(3, dtype="i1")[random.choice(3, 5)] for x in seen if x != "pilot"}
         inputs = {f"observation.{name}": x for name, x in seen.items()}
@@ -321,3 +323,11 @@ def test_vmas_agents_act_apart_in_groups(name, continuous):
     assert (steps.reward[..., 2] < 0).all()  # VMAS pays it minus its distance from the goal
     assert logged["train/return"] == pytest.approx(returns.mean(), rel=1e-4)
     assert run.agent.act({"adversary_0": np.zeros(8)}).keys() == {"adversary_0"}
+
+
+def test_a_team_warns_of_no_mask_only_for_an_agent_that_could_have_one(caplog):
+    agent = train(on("Crew", masks="info")).agent
+    agent.act({"pilot": [1.0]})
+    assert "was given none" not in caplog.text
+    agent.act({"picker_0": [1.0]}, action_mask={})
+    assert "was given none" in caplog.text

@@ -31,10 +31,13 @@ def write(policy: Policy, path: Path) -> dict[str, Any]:
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     with replacing(path) as scratch:
         program.save(scratch, external_data=False)
-    return {
+    described: dict[str, Any] = {
         "inputs": [port._asdict() for port in module.inputs],
         "outputs": [port._asdict() for port in module.outputs],
     }
+    if isinstance(policy, TeamPolicy) and policy.state_size:
+        described["state_owners"] = policy.state_owners
+    return described
 
 
 def _convert(module: StandalonePolicy | StandaloneTeam) -> Any:
