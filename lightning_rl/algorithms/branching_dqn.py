@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar
 
 from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.dqn.settings import QSettings
+from lightning_rl.core.idle_keys import warn_if_set
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.branching import WITH_BINS, BranchingPolicy
 from lightning_rl.nn.q_policy import QPolicy
@@ -43,6 +44,11 @@ class BranchingDQN(DQN):
             key = "algorithm.growth_steps"
             raise SettingError(key, f"{key} needs algorithm.initial_span")
         return self.policy_class()(env.observation_space, env.action_space, self.network, **options)
+
+    def _warn(self) -> None:
+        super()._warn()
+        if not self.policy.is_binned:
+            warn_if_set(self.settings, ["bins", "bin_span"], "on discrete actions")
 
     def behaviour(self) -> QPolicy:
         """Larger actions come within reach as training goes on (Seyde et al., 2024)."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.core.idle_keys import warn_if_set
 from lightning_rl.core.off_policy.critics import CriticSettings, QActorCritic
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.nn.continuous import SquashedGaussianPolicy
@@ -40,6 +41,11 @@ class SAC(QActorCritic):
     def make_policy(self, **options: Any) -> SquashedGaussianPolicy:
         spaces = self.interface.observation_space, self.interface.action_space
         return SquashedGaussianPolicy(*spaces, self.network, **options)
+
+    def _warn(self) -> None:
+        super()._warn()
+        if not self.settings.learn_temperature:
+            warn_if_set(self.settings, ["target_entropy"], "with algorithm.learn_temperature=false")
 
     def start(self) -> None:
         super().start()

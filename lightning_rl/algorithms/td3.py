@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lightning_rl.core.idle_keys import warn_if_set
 from lightning_rl.core.off_policy.critics import CriticSettings, QActorCritic
 from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
 from lightning_rl.data.replay import ReplayBatch
@@ -31,6 +32,11 @@ class TD3(QActorCritic):
     has_partial_losses = True
     settings: TD3Settings
     policy: DeterministicPolicy
+
+    def _warn(self) -> None:
+        super()._warn()
+        if not self.settings.target_noise:
+            warn_if_set(self.settings, ["target_noise_clip"], "with algorithm.target_noise=0")
 
     def build(self) -> None:
         spaces = self.interface.observation_space, self.interface.action_space

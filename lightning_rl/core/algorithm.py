@@ -157,10 +157,13 @@ class Algorithm(Collecting):
         space = self.interface.critic_space
         return {} if space is None else {"critic_space": space_to_plain(space)}
 
+    def _derived_envs(self) -> list[EnvConfig]:
+        return [self.eval_config.env_config(self.env)]
+
     def _warn(self) -> None:
         name, interface = self.env.name, self.interface
-        idle_keys.warn_about_network(self.network)
-        idle_keys.warn_about_env(self.env)
+        idle_keys.warn_about_network(self.network, self.policy, self.defaults.get("network", {}))
+        idle_keys.warn_about_workers(self.env, self._derived_envs())
         if interface.critic_space is not None and self.policy.critic_input is None:
             logger.warning(
                 "%s has no use for the critic's observation of %s", type(self).__name__, name

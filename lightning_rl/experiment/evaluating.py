@@ -1,5 +1,7 @@
 """`evaluate`: scoring a saved agent on fresh episodes."""
 
+import copy
+import logging
 import math
 import os
 from collections.abc import Sequence
@@ -33,7 +35,10 @@ from lightning_rl.nn.spiking.actor import SpikingActor
 if TYPE_CHECKING:
     from lightning_rl.experiment.fitting import FitResult
 
+logger = logging.getLogger(__name__)
+
 _DEFAULT_EPISODES = 20
+_READ_WHEN_PLAYING = {"env", "eval", "seed", "tracking"}
 _NO_CONFIG = {"algorithm": "ppo", "env": "unknown"}  # only its defaults for `eval` are used
 
 
@@ -97,7 +102,9 @@ def evaluate(
         _draw_raster(SpikingActor.of(policy, "a spike raster"), evaluator, seed, raster)
     if video is not None:
         first, greedy = derive_seed(seed, 0, 0), config.eval.greedy
-        record_video(Agent(policy), evaluator.env, evaluator.interface, video, first, greedy)
+        shown = copy.copy(policy)
+        shown.expects_mask &= evaluator.env.use_action_mask
+        record_video(Agent(shown), evaluator.env, evaluator.interface, video, first, greedy)
     statistics = _score(evaluator, policy, seed, count)
     sweep = [
         {"noise": level} | evaluation_statistics(own.play(policy, seed, range(count)))
@@ -146,6 +153,8 @@ def _config(saved: dict[str, Any], overrides: Sequence[str]) -> Config:
     given = read_config([], overrides).layers.values
     for section in {"algorithm", "network"} & given.keys():
         raise InputError(f"a saved agent's {section} is fixed; override env, eval or seed instead")
+    for key in sorted(given.keys() - _READ_WHEN_PLAYING):
+        logger.warning("%s has no effect on a trained agent's episodes", key)
     # An override of `env.x` or `seed` must win over a stored `eval.env.x` or `eval.seed`.
     hidden = {key: value for key, value in given.items() if key in ("env", "seed")}
     stored["eval"] = _without(stored.get("eval", {}), hidden)

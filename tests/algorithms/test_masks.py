@@ -153,3 +153,10 @@ def test_an_env_whose_masks_cannot_be_obeyed_is_refused_unless_they_are_off(mask
     with pytest.raises(InputError, match=f"Inconsistent: .*{message}"):
         lightning_rl.fit([sections, {"tracking": {"enabled": False}}])
     assert train(sections, env={"use_action_mask": False}).rollouts[0].action_mask is None
+
+
+def test_a_video_with_masks_turned_off_asks_for_none(caplog):
+    run = train(config("Taxi-v4")).result
+    overrides = ["env.use_action_mask=false", "env.max_episode_steps=2"]
+    lightning_rl.evaluate(run, overrides, episodes=1, video="taxi.gif")
+    assert "was given none" not in caplog.text

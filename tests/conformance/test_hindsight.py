@@ -169,8 +169,13 @@ def test_a_wrapper_that_changes_rewards_draws_a_warning(caplog):
     assert "paid 2 where its compute_reward gives 0" in caplog.text
 
 
-def test_a_reward_that_ignores_the_given_goal_draws_a_warning(caplog):
-    DQN(walk(compute_reward=lambda self, achieved, desired, info: achieved[0] == 50), her=True)
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_a_reward_that_ignores_the_given_goal_draws_a_warning(is_vector, caplog):
+    env = walk(compute_reward=lambda self, achieved, desired, info: achieved[0] == 50)
+    DQN(
+        (lambda num_envs: gym.vector.SyncVectorEnv([env] * num_envs)) if is_vector else env,
+        her=True,
+    )
     assert "gives the same whether or not the goal is achieved" in caplog.text
 
 

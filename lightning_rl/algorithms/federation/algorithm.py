@@ -102,15 +102,23 @@ class Federation(Mixed, DQN):
         if self.federation.sync == "determinant":
             information.check_fits(self.policy, most)
 
+    def _derived_envs(self) -> list[EnvConfig]:
+        return [*super()._derived_envs(), *self.client_envs]
+
     def _warn(self) -> None:
         super()._warn()
         settings = self.federation
+        if settings.sync == "never":
+            names = ["share", "every_steps", "every_episodes", "weighting", "personal"]
+            warn_if_set(settings, names, f"with {KEY}.sync=never", KEY)
+        elif settings.every_episodes:
+            warn_if_set(settings, ["every_steps"], f"with {KEY}.every_episodes", KEY)
+        if settings.shares_transitions and not settings.shares_weights:
+            warn_if_set(settings, ["personal"], f"with {KEY}.share=transitions", KEY)
         if settings.sync != "exponential":
             warn_if_set(settings, ["base"], f"without {KEY}.sync=exponential", KEY)
         if settings.sync != "determinant":
             warn_if_set(settings, ["threshold"], f"without {KEY}.sync=determinant", KEY)
-        if settings.every_episodes:
-            warn_if_set(settings, ["every_steps"], f"with {KEY}.every_episodes", KEY)
 
     def start(self) -> None:
         ranks, count = self.ranks, len(self.client_envs)

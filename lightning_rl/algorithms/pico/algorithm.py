@@ -88,7 +88,8 @@ class PICO(Algorithm):
 
     def _warn(self) -> None:
         super()._warn()
-        warn_if_set(self.settings, self.settings.idle_expert_keys(), "with no demonstrations")
+        for names, why in self.settings.idle_keys():
+            warn_if_set(self.settings, names, why)
 
     def start(self) -> None:
         collector = FleetCollector(

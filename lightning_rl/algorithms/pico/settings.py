@@ -1,5 +1,6 @@
 """The `algorithm` section for PICO, and what it makes of the `env` section."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
@@ -69,10 +70,16 @@ class PicoSettings:
     def _demonstrates(self) -> bool:
         return self.priming_steps > 0 or self.imitation_probability > 0
 
-    def idle_expert_keys(self) -> list[str]:
-        """LaCAM's settings, if it never runs."""
-        names = [each.name for each in fields(self) if each.name.startswith("expert_")]
-        return [] if self._demonstrates else names
+    def idle_keys(self) -> Iterator[tuple[list[str], str]]:
+        """The keys that the others leave unread, and why."""
+        if not self._demonstrates:
+            names = [each.name for each in fields(self) if each.name.startswith("expert_")]
+            if not self.relabel_weight:
+                names += ["priority_label", "priority_weight"]
+            yield names, "with no demonstrations"
+        if self.imitation_probability == 1 or not self.rl_weight:
+            terms = [f"{x}_weight" for x in ("value", "entropy", "valid", "blocking", "on_goal")]
+            yield ["gamma", "gae_lambda", "reward_scale", *terms], "with no learning from reward"
 
     def network_options(self, sight: Sight) -> dict[str, Any]:
         """The network's keys for this kind of observation; those of the other kind are refused."""

@@ -1,6 +1,7 @@
 """From a rollout, through a replay buffer, to minibatches; the update is each algorithm's own."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -30,6 +31,8 @@ from lightning_rl.errors import SettingError
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.uniform import UniformPolicy
 from lightning_rl.schema import to_plain
+
+logger = logging.getLogger(__name__)
 
 
 class OffPolicy(SingleSteps):
@@ -66,6 +69,12 @@ class OffPolicy(SingleSteps):
 
     def _warn(self) -> None:
         super()._warn()
+        if self.total_steps < self.settings.learning_starts:
+            logger.warning(
+                "total_steps=%d ends before algorithm.learning_starts=%d, which leaves no time to "
+                "learn",
+                *(self.total_steps, self.settings.learning_starts),
+            )
         if not self.settings.her:
             warn_if_set(self.settings, ["her_ratio"], "without algorithm.her=true")
         if not self.settings.prioritized:

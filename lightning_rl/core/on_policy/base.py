@@ -88,6 +88,10 @@ class OnPolicy(Algorithm):
         settings = self.settings
         if settings.optimizer != "adam":
             warn_if_set(settings, ["betas"], "without algorithm.optimizer=adam")
+        if settings.whole_episodes:
+            warn_if_set(settings, ["rollout_steps"], "with algorithm.whole_episodes=true")
+        if not self.interface.team:
+            warn_if_set(settings, ["agent_id"], "on an env of one agent")
         kinds = {type(module) for module in self.policy.modules()}
         if CategoricalHead in kinds and GaussianHead not in kinds:
             warn_if_set(settings, ["sigma", "initial_sigma", "tanh_mean"], "on discrete actions")

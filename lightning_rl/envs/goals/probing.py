@@ -44,8 +44,7 @@ def probe_goals(config: EnvConfig, interface: EnvInterface) -> GoalInterface:
         else:
             steps = _play(obeying(env.env, interface.mask_source), interface, layout)
         goals = _try_functions(env, layout, steps)
-        if steps.reward is not None:
-            _compare_rewards(GoalRules(env, goals), goals.info, steps, config.name)
+        _compare_rewards(GoalRules(env, goals), goals.info, steps, config.name)
     return goals
 
 
@@ -130,7 +129,7 @@ def _check_is_available(asked: set[Any], steps: _Steps) -> None:
 
 def _compare_rewards(rules: GoalRules, codec: InfoCodec, steps: _Steps, name: str) -> None:
     info = np.stack([codec.encode(info) for info in steps.infos])
-    computed, paid = rules.reward(steps.achieved, steps.desired, info), np.asarray(steps.reward)
+    computed, paid = rules.reward(steps.achieved, steps.desired, info), steps.reward
     if_achieved = rules.reward(steps.achieved, steps.achieved, info)
     if np.array_equal(computed, if_achieved) and not np.array_equal(steps.achieved, steps.desired):
         logger.warning(
@@ -138,7 +137,7 @@ def _compare_rewards(rules: GoalRules, codec: InfoCodec, steps: _Steps, name: st
             "nothing to teach; it must go by its arguments, not by the env's own goal or info",
             *(REWARD, name),
         )
-    if (differs := ~np.isclose(computed, paid, rtol=1e-3, atol=1e-5)).any():
+    if paid is not None and (differs := ~np.isclose(computed, paid, rtol=1e-3, atol=1e-5)).any():
         logger.warning(
             "a step of %s paid %.4g where its %s gives %.4g, and relabelled steps get the latter; "
             "a wrapper that changes rewards needs a %s of its own",
