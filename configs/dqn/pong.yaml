@@ -1,4 +1,4 @@
-# Atari Pong from pixels (extra: atari). Not yet trained to a score: see docs/pixels.md.
+# Atari Pong from pixels (extra: atari).
 total_steps: 2_000_000
 env:
   id: ALE/Pong-v5  # with pixels, stepped by ale-py's own vector env
