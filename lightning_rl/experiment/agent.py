@@ -182,8 +182,8 @@ class TeamAgent(Agent):
 
     def _owned_by(self, names: Sequence[Collection[str]]) -> Tensor:
         """For each env, which numbers of the team's memory are these agents'."""
-        owners = self.policy.state_owners
-        return self._stack([np.isin(owners, list(own)) for own in names])
+        agents, widths = self.policy.team.agents, self.policy.state_widths
+        return self._stack([np.repeat([x in own for x in agents], widths) for own in names])
 
 
 def _check_batch(observations: Sequence[Any], masks: Any, starts: Any) -> None:

@@ -69,10 +69,9 @@ class TeamPolicy(Policy):
         self.state_size = sum(self._state_sizes)
 
     @property
-    def state_owners(self) -> list[str]:
-        """The agent whose memory each number of the state is."""
-        widths = np.repeat([group.state_size for group in self.groups], self.team.sizes)
-        return np.repeat(self.team.agents, widths).tolist()
+    def state_widths(self) -> np.ndarray:
+        """How many numbers of the state are each agent's, in the order of `team.agents`."""
+        return np.repeat([group.state_size for group in self.groups], self.team.sizes)
 
     def forward(
         self,

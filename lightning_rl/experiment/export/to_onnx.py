@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from lightning_rl import __version__
@@ -36,7 +37,7 @@ def write(policy: Policy, path: Path) -> dict[str, Any]:
         "outputs": [port._asdict() for port in module.outputs],
     }
     if isinstance(policy, TeamPolicy) and policy.state_size:
-        described["state_owners"] = policy.state_owners
+        described["state_owners"] = np.repeat(policy.team.agents, policy.state_widths).tolist()
     return described
 
 
