@@ -9,8 +9,8 @@ from pytorch_lightning.utilities import rank_zero_only
 from lightning_rl.config import Config
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.data.checkpoint import SECTION
+from lightning_rl.experiment.resuming import flat_sections
 from lightning_rl.nn.distributions import GaussianHead
-from lightning_rl.tracking.record import flatten, public
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +30,8 @@ def warn_of_changes(
     algorithm: Algorithm, config: Config, checkpoint: dict[str, Any], is_resumed: bool
 ) -> None:
     """Warn of each change that the weights override, or that changes what they mean."""
-    before, now, given = (
-        flatten({name: public(values.get(name, {})) for name in ("algorithm", "network")})
-        for values in (checkpoint[SECTION]["config"], config.stored, config.layers.values)
+    before, now, given = flat_sections(
+        config, checkpoint[SECTION]["config"], "algorithm", "network"
     )
     changed = {key for key in before.keys() & now.keys() if before[key] != now[key]}
     for key in sorted(changed.intersection(given, _first_values(algorithm, is_resumed))):

@@ -76,12 +76,17 @@ def describe(saved: SavedRun | None) -> str:
     return f"step {saved.checkpoint[SECTION]['env_steps']} (weights {digest.hexdigest()[:8]})"
 
 
+def flat_sections(config: Config, stored: dict[str, Any], *names: str) -> list[dict[str, str]]:
+    """These sections by dotted key: as a checkpoint `stored` them, as they are, and as given."""
+    return [
+        flatten({name: public(values.get(name, {})) for name in names})
+        for values in (stored, config.stored, config.layers.values)
+    ]
+
+
 def task_has_changed(config: Config, saved: SavedRun) -> bool:
     """Whether the scores so far were earned on another env, or by another way of evaluating."""
-    before, now, given = (
-        flatten({name: public(values.get(name, {})) for name in ("env", "eval")})
-        for values in (saved.config, config.stored, config.layers.values)
-    )
+    before, now, given = flat_sections(config, saved.config, "env", "eval")
     # A key that nobody gave and the checkpoint lacks is a later release's, at its default.
     keys = before.keys() | (now.keys() & given.keys())
     if "0" in (before.get("eval.episodes"), now.get("eval.episodes")):  # evaluation is off
