@@ -19,6 +19,7 @@ KEPT = sorted(Path(__file__).parent.glob("format_*/*.ckpt"))
 @pytest.fixture(params=KEPT, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def kept(request):
     shutil.copy(request.param.with_suffix(".json"), ".")
+    shutil.copytree(request.param.with_name("swings"), "swings")  # the offline runs' dataset
     return Path(shutil.copy(request.param, "."))
 
 
@@ -28,9 +29,11 @@ def test_its_agent_acts_as_it_did(kept):
         problem = (np.array(then[key]) for key in ("grid", "starts", "goals"))
         assert solve(*problem, solver=agent, max_steps=8).paths.tolist() == then["paths"]
     else:
-        dtype = agent.policy.observations.space.dtype
-        actions = [agent.act(np.array(x, dtype)) for x in then["observations"]]
-        np.testing.assert_allclose(actions, then["actions"], atol=1e-5)
+        actions = [agent.act(observation) for observation in then["observations"]]
+        if isinstance(actions[0], dict):  # a team's, by agent
+            assert actions == then["actions"]
+        else:
+            np.testing.assert_allclose(actions, then["actions"], atol=1e-5)
 
 
 def test_it_is_evaluated(kept):
