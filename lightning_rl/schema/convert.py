@@ -66,7 +66,7 @@ def to_plain(obj: Any) -> Any:
     if isinstance(obj, str | os.PathLike):
         return str(obj)
     if dataclasses.is_dataclass(obj) and not isinstance(obj, type):
-        exact = {field.name for field in dataclasses.fields(obj) if field.metadata == ARGUMENTS}
+        exact = {f.name for f in dataclasses.fields(obj) if ARGUMENTS.items() <= f.metadata.items()}
         return {
             name: pack(value) if name in exact else to_plain(value)
             for name, value in field_values(obj).items()
