@@ -22,6 +22,8 @@ from lightning_rl.algorithms import PPO
 from lightning_rl.algorithms.registry import class_names
 from lightning_rl.config import list_presets, read_config
 
+pytestmark = pytest.mark.quick
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 ALGORITHMS = sorted(class_names().values())

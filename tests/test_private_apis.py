@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.quick
+
 ROOT = Path(__file__).parents[1]
 TREES = {
     str(path.relative_to(ROOT)): ast.parse(path.read_text())

@@ -15,6 +15,8 @@ from lightning_rl.plugins import Plugin
 from lightning_rl.schema import Fraction, Positive, PositiveInt, Range, parse, to_plain
 from lightning_rl.schema.scalars import Unquoted
 
+pytestmark = pytest.mark.quick
+
 
 @dataclass(frozen=True, kw_only=True)
 class Inner:

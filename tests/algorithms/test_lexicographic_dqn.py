@@ -104,7 +104,6 @@ def test_time_first_takes_the_nearest_treasure():
     assert learn_treasure(1000, env, learning_starts=200, lr=0.03)[1] == [1, -1]
 
 
-@pytest.mark.exhaustive
 def test_time_finds_the_shortest_way_when_treasure_tolerates_wasted_steps():
     reward = [{"reward_0": 0.1}, "reward_1"]  # values of like size, for one learning rate
     env = {"wrappers": [StartAnywhere], "max_episode_steps": 3, "reward": reward}

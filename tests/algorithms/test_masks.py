@@ -81,7 +81,6 @@ def on(case, env, actions="discrete", **kwargs):
     return sections | {"env": sections["env"] | {"id": env}}
 
 
-@pytest.mark.sample(5)
 @every_case(lambda case: "discrete" in case.actions)
 def test_no_masked_action_is_taken_in_training_evaluation_or_by_the_loaded_agent(case):
     actions = "multi_discrete" if "multi_discrete" in case.actions else "discrete"
@@ -94,7 +93,6 @@ def test_no_masked_action_is_taken_in_training_evaluation_or_by_the_loaded_agent
         observation, *_, info = env.step(action)
 
 
-@pytest.mark.sample(2)
 @every_algorithm(lambda case: "discrete" in case.actions)
 def test_a_masked_run_resumes_exactly(case):
     sections = case.on("Taxi-v4")

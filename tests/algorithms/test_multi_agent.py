@@ -88,7 +88,6 @@ def test_a_time_limit_bootstraps_every_agent_that_is_playing():
     assert run.reports[-1][1]["train/return_cut_late_early"] == 2
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     ("name", "kwargs", "sections"),
     [
@@ -175,7 +174,6 @@ def test_advantages_and_values_are_standardised_within_each_group():
         assert batch.weight[:, group].sum() == pytest.approx(0.5)
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     ("devices", "sections"),
     [(1, {"network": GRU}), (1, {"env": {"vectorization": "subprocess", "workers": 2}}), (2, {})],
@@ -238,7 +236,6 @@ def test_an_agent_that_is_not_named_keeps_its_memory_until_it_is_reset():
         agent.act([1.0])
 
 
-@pytest.mark.exhaustive
 def test_an_exported_team_acts_as_the_loaded_one():
     onnxruntime = pytest.importorskip("onnxruntime")
     run = train(on("Crew", masks="info", offset=100), network=GRU)

@@ -101,7 +101,6 @@ def joined(first, second):
     return Rollout(**{field.name: join(field.name) for field in dataclasses.fields(Rollout)})
 
 
-@pytest.mark.sample(2)
 @pytest.mark.parametrize("name", ["a2c", "ppo"])
 @pytest.mark.parametrize("weighting", [None, "steps", "episodes"])
 def test_two_ranks_average_to_the_gradient_on_their_joined_data(name, weighting, monkeypatch):

@@ -70,7 +70,6 @@ def test_every_weight_moves_and_a_seed_repeats_whether_or_not_it_is_evaluated():
     assert differing(plain.weights, train(TINY, seed=1).weights)
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     ("devices", "config"), [(1, TINY), (1, MIXED), (2, MIXED)], ids=["1", "1-mixed", "2-mixed"]
 )

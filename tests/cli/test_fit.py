@@ -16,6 +16,7 @@ UNTRACKED = [*SHORT, "tracking.enabled=false"]
 FAULTY = ["algorithm.name=a2c", "env.id=tests.support.envs:Faulty", "tracking.enabled=false"]
 
 
+@pytest.mark.quick
 def test_a_fit_is_one_mlflow_run_that_evaluate_can_name():
     secret = "tracking.tags.token=${oc.env:TOKEN}"
     fit = command("fit", *SHORT, "--seed", 3, secret, "--json", variables={"TOKEN": "t"})

@@ -16,7 +16,6 @@ from lightning_rl.tracking import RunLogger, TrackingConfig
 from tests.support.processes import free_port, survivors
 
 
-@pytest.mark.exhaustive
 def test_the_ui_draws_a_runs_curve_on_loopback_and_leaves_no_process():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if chromium is None:

@@ -6,6 +6,8 @@ from lightning_rl.algorithms import PPO
 from lightning_rl.config import list_presets, read_config, to_yaml
 from lightning_rl.errors import InputError, SettingError
 
+pytestmark = pytest.mark.quick
+
 SMALLEST = {"algorithm": {"name": "ppo"}, "env": {"id": "CartPole-v1"}}
 MINE = """
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ an adapter only in the steps that merely reset, so every algorithm is run on one
 In the tests that learn, the families share out the adapters.
 """
 
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -17,8 +15,6 @@ from tests.support.envs import DelayedCue, Drift, OneState, Probe
 from tests.support.runs import differing, train, train_on
 from tests.support.vector_envs import KINDS, on
 
-pytestmark = pytest.mark.sample(2)
-
 ADAPTERS = [*KINDS, "subprocess"]  # the first has steps that only reset
 
 
@@ -27,7 +23,6 @@ def some_pairs(turn):
     firsts, pairs = every_family().args[1], []
     for case in every_algorithm().args[1]:
         kinds = ADAPTERS[(firsts.index(case) + turn) % 3 :: 3] if case in firsts else ADAPTERS[:1]
-        kinds = ADAPTERS if os.environ.get("ALL_PAIRS") else kinds
         pairs += [pytest.param(case, kind, id=f"{kind}-{case.id}") for kind in kinds]
     return pytest.mark.parametrize(("case", "kind"), pairs)
 

@@ -28,8 +28,6 @@ from tests.support.processes import Child, on_two_ranks
 from tests.support.runs import differing, train
 from tests.support.stock_runs import eager_run, stock_run
 
-pytestmark = pytest.mark.sample(2)
-
 TARGET = (returns.td_target, "addcmul(reward,", "addcmul(-reward,")
 # For each family: the function, and the text in it to replace, for its loss and its forward pass.
 SOURCES = {
@@ -91,6 +89,7 @@ def distance(first, second):
     return max((first.weights[x].double() - second.weights[x]).abs().max() for x in first.weights)
 
 
+@pytest.mark.quick
 @every_algorithm(offline=True)
 @pytest.mark.parametrize("part", PARTS)
 def test_an_edit_to_the_source_is_captured_and_changes_the_weights(case, part, monkeypatch):
@@ -167,7 +166,7 @@ def test_an_override_changes_the_weights_and_is_captured_only_if_it_opts_in(case
         assert distance(run, eager) < 1e-3
 
 
-@pytest.mark.sample(None)
+@pytest.mark.quick
 @every_case(offline=True)
 def test_captured_and_eager_runs_agree_in_weights_and_metrics(case):
     captured, eager = stock_run(case), eager_run(case)

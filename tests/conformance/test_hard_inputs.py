@@ -11,8 +11,6 @@ from tests.support.envs import ACTION_SPACES, Drift, Faulty, OneState, Probe, Sa
 from tests.support.runs import differing, train, train_on
 from tests.support.stock_runs import stock_run
 
-pytestmark = pytest.mark.sample(2)
-
 
 @every_family("training_step", "take_training_statistics", "takes_vector_rewards")
 def test_episodes_are_logged_raw_and_no_step_crosses_a_reset(case):

@@ -16,8 +16,6 @@ from tests.support.cases import every_case
 from tests.support.goal_envs import FuelAsInBaselines, FuelAsInSB3, FuelOneByOne, Walk, walks
 from tests.support.runs import train
 
-pytestmark = pytest.mark.sample(2)
-
 HER = {"her": True}
 STORING = {"algorithm": {"name": "dqn", "normalize_rewards": False, **HER}, "total_steps": 96}
 

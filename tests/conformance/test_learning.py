@@ -7,8 +7,6 @@ from tests.support.cases import every_case
 from tests.support.envs import DelayedCue, OneState
 from tests.support.runs import train
 
-pytestmark = pytest.mark.sample(2)
-
 
 def learn(case, config, **sections):
     return train(config, case.learning, {"total_steps": case.learning_steps}, **sections)
@@ -19,7 +17,6 @@ def score_on_delayed_cue(case, actions):
     return lightning_rl.evaluate(run.result.last_checkpoint, episodes=20).return_mean
 
 
-@pytest.mark.sample(None)
 @every_case(
     lambda case: case.id != "bc" and "discrete" in case.actions, with_minor=True, offline=True
 )
@@ -27,7 +24,6 @@ def test_a_discrete_action_is_credited_with_a_later_reward(case):
     assert score_on_delayed_cue(case, "discrete") == 1
 
 
-@pytest.mark.sample(None)
 @every_case(lambda case: case.id != "bc" and "box" in case.actions, offline=True)
 def test_a_continuous_action_is_credited_with_a_later_reward(case):
     assert score_on_delayed_cue(case, "box") == 1

@@ -23,8 +23,6 @@ from tests.support.processes import on_two_ranks
 from tests.support.runs import differing, snapshot, train
 from tests.support.stock_runs import EVALUATED, stock_run
 
-pytestmark = pytest.mark.sample(2)
-
 every_learner = every_case(lambda case: not case.is_variant or case.id == "dqn-double-federated")
 learners_and_offline = every_case(
     lambda case: case in every_learner.args[1] or case.id == "iql", offline=True

@@ -17,8 +17,6 @@ from tests.support.raw_units import rescaled
 from tests.support.runs import differing, train
 from tests.support.vector_envs import HiddenPrize
 
-pytestmark = pytest.mark.sample(2)
-
 OFF = {"network.normalize_observations": False, "algorithm.normalize_rewards": False}
 
 

@@ -15,8 +15,6 @@ from tests.support.processes import Child, on_two_ranks
 from tests.support.runs import differing, train
 from tests.support.stock_runs import EVALUATED, NORMALIZED, stock_run
 
-pytestmark = pytest.mark.sample(2)
-
 REAL_ENVS = {"CartPole-v1": "discrete", "LunarLanderContinuous-v3": "box", "Hopper-v5": "box"}
 
 
@@ -65,14 +63,13 @@ def test_an_agent_loaded_in_a_new_process_acts_the_same(case):
     assert run.agent.policy.normalizer.mean == pytest.approx(1000, abs=5)
 
 
-@pytest.mark.sample(None)
+@pytest.mark.quick
 @every_case(with_minor=True, offline=True)
 def test_a_stopped_run_resumes_exactly(case, caplog):
     config, whole = case.on(Drift, offset=1000.0), stock_run(case, NORMALIZED, offset=1000.0)
     assert_resumes_exactly(1, case, config, caplog, NORMALIZED, unbroken=whole)
 
 
-@pytest.mark.sample(4)
 @every_case(offline=True)
 def test_two_ranks_see_different_data_end_equal_and_resume_exactly(case, caplog):
     first, second = assert_resumes_exactly(2, case, case.on(Drift), caplog, NORMALIZED)

@@ -12,8 +12,6 @@ from tests.support.envs import Drift
 from tests.support.runs import differing, train, train_on
 from tests.support.stock_runs import eager_run, stock_run
 
-pytestmark = pytest.mark.sample(2)
-
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -162,7 +160,6 @@ def test_losses_of_one_name_are_compiled_apart_and_a_closure_is_refused(traced):
         algorithm.compiled(lambda: x)
 
 
-@pytest.mark.exhaustive
 def test_generated_kernels_train_two_ranks_as_torch_does_while_the_clip_shrinks():
     settings = {"name": "ppo", "rollout_steps": 8, "batch_size": 16, "clip_schedule": "linear"}
     config = {"algorithm": settings, "env": {"id": "CartPole-v1"}, "network": {"hidden": []}}

@@ -12,6 +12,8 @@ from lightning_rl.errors import InputError, RunError
 from tests.support.processes import Child
 from tests.support.runs import differing, train
 
+pytestmark = pytest.mark.quick
+
 CONFIG = {"total_steps": 1, "algorithm": {"name": "a2c"}, "env": "CartPole-v1"}
 OWN_NETWORK = """
 import pathlib, torch

@@ -17,6 +17,8 @@ from lightning_rl.nn.config import NetworkConfig
 from tests.support.envs import Drift, Faulty, OneState, Probe
 from tests.support.runs import train_on
 
+pytestmark = pytest.mark.quick
+
 
 def collector(id, **env):
     config = EnvConfig(id=id, **env)

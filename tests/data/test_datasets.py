@@ -21,6 +21,8 @@ from tests.support.datasets import random_episode, write_with_minari
 from tests.support.envs import OBSERVATION_SPACES, Drift, Faulty, Probe, Sampled
 from tests.support.runs import train
 
+pytestmark = pytest.mark.quick
+
 
 def checkpoint(env, **section):
     settings = {"name": "a2c", "rollout_steps": 2, "normalize_rewards": False}

@@ -9,6 +9,8 @@ import pytest
 from lightning_rl.data.replay.hindsight import HindsightBuffer
 from tests.data.test_replay import rollout, through_a_file
 
+pytestmark = pytest.mark.quick
+
 GAMMA, NEAR = 0.9, 1
 REAL_GOAL = -10
 

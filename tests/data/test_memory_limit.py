@@ -6,6 +6,8 @@ from lightning_rl import InputError
 from lightning_rl.data import memory
 from tests.support.runs import train
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def cgroups(monkeypatch):

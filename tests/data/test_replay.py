@@ -10,6 +10,8 @@ from lightning_rl.data.replay import ReplayBuffer, observation_bytes
 from lightning_rl.data.rollout import Rollout
 from tests.support.devices import host_reads
 
+pytestmark = pytest.mark.quick
+
 
 def rollout(observation, next_observation, reward, age, terminated=False, **fields):
     """From `[time, env, ...]` arrays. The action is the reward, which tests make unique."""

@@ -11,6 +11,8 @@ from lightning_rl.plugins import Plugin
 from lightning_rl.schema.scalars import Reference
 from tests.support.envs import Probe
 
+pytestmark = pytest.mark.quick
+
 OWN_ENV = """
 import gymnasium as gym
 from tests.support.envs import Probe

@@ -43,7 +43,6 @@ def test_every_rank_starts_from_the_weights_at_step_zero_and_resumes_without_the
         train(resume=path, init_from=path)
 
 
-@pytest.mark.sample(3)
 @every_algorithm(offline=True)
 def test_the_policy_is_the_sources_and_goes_on_learning(case):
     first = train(case.on(Drift, offset=1000))

@@ -20,6 +20,8 @@ from lightning_rl.fastpath import FastPath, live
 from lightning_rl.fastpath.kernels import KERNELS
 from tests.support.capturing import capture
 
+pytestmark = pytest.mark.quick
+
 X = torch.tensor([[1.0, -2.0], [0.5, 3.0]])
 
 

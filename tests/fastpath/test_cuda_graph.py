@@ -12,6 +12,8 @@ from tests.support.cases import every_algorithm, every_case
 from tests.support.envs import Drift
 from tests.support.runs import differing, train
 
+pytestmark = pytest.mark.quick
+
 
 class Graph(TorchDispatchMode):
     """Like a CUDA graph, it repeats kernels on the memory that they had, and runs no Python."""
@@ -63,7 +65,6 @@ def graphs(monkeypatch):
     return made
 
 
-@pytest.mark.sample(3)
 @every_case(lambda case: case.is_capturable and "federated" not in case.id)
 def test_graphs_train_exactly_as_eager_torch_does(case, graphs):
     captured, eager = train(case.on(Drift)), train(case.on(Drift), fast_path=False)

@@ -10,6 +10,8 @@ from lightning_rl.fastpath import cpu
 from lightning_rl.fastpath.kernels import KERNELS, products
 from tests.support.capturing import capture
 
+pytestmark = pytest.mark.quick
+
 
 def picked(x, y):
     return x.gather(-1, y.argmax(-1, keepdim=True))

@@ -6,6 +6,8 @@ import torch
 
 from lightning_rl.functional.lexicographic import lexicographic_filter
 
+pytestmark = pytest.mark.quick
+
 
 def by_definition(values, slack, relative_slack, allowed):
     """One state and dimension, with Python's sets: each objective's best choice, and the rest."""

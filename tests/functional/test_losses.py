@@ -8,6 +8,8 @@ from lightning_rl.functional.losses import (
     clipped_value_loss,
 )
 
+pytestmark = pytest.mark.quick
+
 
 def test_the_clip_removes_the_incentive_to_move_further_but_not_to_come_back():
     ratio = torch.tensor([1.5, 0.5, 1.5, 0.5], requires_grad=True)

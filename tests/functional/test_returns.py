@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 
 from lightning_rl.functional.returns import episode_weights, generalized_advantages, td_target
 
+pytestmark = pytest.mark.quick
+
 
 def column(*values):
     return torch.tensor(values).unsqueeze(1)

@@ -6,6 +6,8 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from lightning_rl.functional.squashing import smoothed_action, squashed_gaussian
 
+pytestmark = pytest.mark.quick
+
 
 def test_the_density_is_that_of_torchs_transformed_gaussian():
     torch.manual_seed(0)

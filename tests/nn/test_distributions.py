@@ -4,6 +4,8 @@ from torch.distributions import Categorical, Normal
 
 from lightning_rl.nn.distributions import CategoricalHead, GaussianHead
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def generator():

@@ -3,6 +3,8 @@ import torch
 
 from lightning_rl.nn.optimizers import Adam, RMSprop
 
+pytestmark = pytest.mark.quick
+
 
 def final_weights(optimizer_class, **options):
     """After steps with two groups, and a parameter that is sometimes unused."""

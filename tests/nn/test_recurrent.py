@@ -65,7 +65,6 @@ def test_a_recurrent_network_needs_a_layer(kind):
         NetworkConfig(kind=kind, hidden=[])
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_step_exports_to_onnx(kind):
     runtime = pytest.importorskip("onnxruntime")

@@ -23,6 +23,7 @@ def kept(request):
     return Path(shutil.copy(request.param, "."))
 
 
+@pytest.mark.quick
 def test_its_agent_acts_as_it_did(kept):
     agent, then = lightning_rl.load(kept), json.loads(kept.with_suffix(".json").read_text())
     if "paths" in then:
@@ -51,6 +52,7 @@ class AtTheStart(pl.Callback):
         ]
 
 
+@pytest.mark.quick
 def test_it_resumes_from_its_own_weights_optimisers_and_episodes(kept, caplog):
     saved, start = torch.load(kept), AtTheStart()
     run = train(resume=kept, callbacks=[start], tracking={"enabled": False})

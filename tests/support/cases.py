@@ -4,12 +4,10 @@ Each module in tests/conformance/cases lists its `CASES`. A registered algorithm
 with its default settings, so it joins the suite by existing.
 
 A check of the algorithm's own code takes `every_case` or `every_algorithm`. A check of code that it
-inherits takes `every_family` or `across`, which run each copy of that code once. With ALL_PAIRS=1
-in the environment, those take every algorithm too.
+inherits takes `every_family` or `across`, which run each copy of that code once.
 """
 
 import importlib
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -102,7 +100,7 @@ def every_family(*attributes, among=None):
     firsts = {}
     for case in (among or every_algorithm()).args[1]:
         key = case.family, *(getattr(case.algorithm, name, None) for name in attributes)
-        firsts.setdefault(case.id if os.environ.get("ALL_PAIRS") else key, case)
+        firsts.setdefault(key, case)
     return _parametrize(firsts.values())
 
 

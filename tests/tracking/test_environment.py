@@ -12,6 +12,8 @@ from tests.support.processes import Child
 from tests.support.runs import train
 from tests.support.stores import training_runs
 
+pytestmark = pytest.mark.quick
+
 SHORT = {
     "total_steps": 20,
     "seed": 3,

@@ -197,7 +197,6 @@ def test_a_locked_database_delays_only_the_delivery(start, monkeypatch, warnings
     assert find_checkpoint(logger.run_id, None, "last").read_text() == "weights"
 
 
-@pytest.mark.exhaustive
 def test_a_killed_process_loses_nothing_and_was_quiet_with_telemetry_off(project):
     # The assertion comes before MLflow's import, so a regression cannot send anything.
     done = python("""
@@ -220,7 +219,6 @@ os.kill(os.getpid(), signal.SIGKILL)
     assert open_client(None).get_run(run_id).info.status == "KILLED"
 
 
-@pytest.mark.exhaustive
 def test_runs_that_start_together_on_a_new_store_all_start(tmp_path):
     done = python(
         """

@@ -135,7 +135,6 @@ def on_server(uri):
     }
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize("case", ["usual", "first release", "server down"])
 def test_an_early_checkpoint_resumed_in_another_folder_forks(
     line, client, tmp_path, monkeypatch, case

@@ -109,7 +109,6 @@ def test_a_plug_in_that_exits_as_it_is_imported_is_a_failure(capsys):
     assert "sys.exit(0)" in capsys.readouterr().err
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     "sections",
     [
@@ -133,7 +132,6 @@ def test_all_ranks_save_together_when_one_ranks_env_fails(sections):
         assert 0 < saved < 400 <= resumed
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("more", "is_saved"),
     [
@@ -163,7 +161,6 @@ def test_sigterm_ends_a_run_whose_env_hangs_before_its_first_step():
         assert fit.finish().status == 143
 
 
-@pytest.mark.exhaustive
 def test_an_env_can_terminate_a_process_that_it_forked_without_stopping_the_run():
     more = ["env.id=trap.py:Parent", "eval={episodes: 1, every_steps: 200}"]
     done = command(*FIT, *more, "checkpoint.stop_seconds=0.01", "--json")

@@ -71,7 +71,7 @@ def status_and_result(configs, *callbacks, resume=None):
         return stop.code, stop.result
 
 
-@pytest.mark.sample(1)
+@pytest.mark.quick
 @pytest.mark.parametrize("tasks", [1, 2])
 def test_a_job_stopped_twice_and_requeued_is_one_run_with_the_same_weights(tasks, requeued):
     configs = [QUIET, SMALL, {"trainer": {"devices": tasks}, "tracking": {"enabled": True}}]
@@ -177,7 +177,6 @@ def test_tasks_that_do_not_match_the_config_are_refused_with_the_flags(
         train(SMALL, trainer=trainer)
 
 
-@pytest.mark.exhaustive
 def test_a_batch_script_without_srun_starts_its_own_ranks_and_keeps_its_environment(
     in_one_task, monkeypatch
 ):

@@ -16,7 +16,6 @@ ALGORITHMS = [
 ]
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("size", [3, 4])
 def test_resume_is_bit_identical_whether_we_or_ddp_average_the_gradients(size):
     shared = {
@@ -57,7 +56,6 @@ class MeasureTheSave(pl.Callback):
         self.rise = megabytes("VmHWM") - self.before
 
 
-@pytest.mark.exhaustive
 def test_saving_500_mb_of_replay_on_four_ranks_copies_none_of_it_but_on_rank_zero():
     Path("wide.py").write_text("""
 import numpy as np

@@ -109,7 +109,6 @@ class History:
             assert ends <= set(map(fingerprint, project.rglob("last.ckpt")))
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", 1))))
 def test_no_runs_furthest_checkpoint_is_ever_lost(seed, tmp_path):
     history = History(seed, tmp_path)

@@ -34,7 +34,6 @@ def early_and_whole(*configs):
     return train(resume=stopped.last_checkpoint).result
 
 
-@pytest.mark.sample(2)
 @pytest.mark.parametrize("is_tracked", [True, False])
 @pytest.mark.parametrize(("first", "then"), [(None, None), (None, "b"), ("a", "a"), ("a", "b")])
 def test_an_earlier_checkpoint_forks_and_leaves_the_run_as_it_was(first, then, is_tracked, caplog):
@@ -52,6 +51,7 @@ def test_an_earlier_checkpoint_forks_and_leaves_the_run_as_it_was(first, then, i
         assert (longer.run_id, longer.last_checkpoint) == (run.run_id, run.last_checkpoint)
 
 
+@pytest.mark.quick
 def test_a_fork_names_its_parent_in_mlflow_and_its_curve_begins_with_the_parents():
     parent = early_and_whole(TRACKED)
     child = train(resume="early.ckpt", algorithm={"lr": 0.01}).result
@@ -218,7 +218,6 @@ class FailsLate(pl.Callback):
             raise ZeroDivisionError
 
 
-@pytest.mark.exhaustive
 def test_a_rank_that_fails_after_training_fails_the_run():
     callback = "trainer.callbacks=[{class_path: 'tests.training.test_run_folder:FailsLate'}]"
     short = ["total_steps=40", "tracking.enabled=false", "trainer.devices=2"]
@@ -232,7 +231,6 @@ def test_the_best_is_kept_by_a_resume_that_does_not_evaluate():
     assert Path(resumed.best_checkpoint).read_bytes() == old
 
 
-@pytest.mark.exhaustive
 def test_ranks_that_fit_starts_find_a_resumed_best_that_was_set_aside():
     first = train(SMALL, eval={"episodes": 1, "every_steps": 200}, trainer={"devices": 1}).result
     changes = {"eval": {"episodes": 2}, "total_steps": 240, "trainer": {"devices": 2}}

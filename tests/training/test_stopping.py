@@ -37,7 +37,6 @@ def only_run():
     return run
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     ("number", "send", "extra"),
     [
@@ -73,7 +72,6 @@ def test_a_signal_saves_and_the_printed_command_continues_the_run(number, send, 
     assert any("total_steps" in key for key in run.data.tags)
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("fault", "cause"), [("exception", "a bug in the user's env"), ("death", "killed by SIGKILL")]
 )
@@ -85,7 +83,6 @@ def test_a_rank_that_fails_ends_the_run_with_its_error(fault, cause):
     assert only_run().info.status == "FAILED"
 
 
-@pytest.mark.exhaustive
 def test_no_process_outlives_a_killed_rank_zero():
     layout = ["trainer.devices=2", "env.vectorization=subprocess", "tracking.enabled=false"]
     with Command(*ENDLESS, *layout) as fit:
@@ -95,7 +92,6 @@ def test_no_process_outlives_a_killed_rank_zero():
     assert read_checkpoint(LAST)[SECTION]["env_steps"] > 0
 
 
-@pytest.mark.exhaustive
 def test_two_torchrun_nodes_train_one_run_and_resume_it():
     config = SMALL | {"tracking": {"enabled": True}}
     Path("twice.py").write_text(f"""

@@ -34,7 +34,6 @@ def layers(names):
     return {name.rpartition(".")[0] for name in names}
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize("devices", [1, 2])
 def test_clients_differ_between_rounds_and_agree_after_one_personal_layers_aside(devices):
     config = federated(every_steps=80, personal=["readout"])

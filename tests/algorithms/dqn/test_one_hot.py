@@ -49,7 +49,6 @@ class StopAtTreasures(pl.Callback):
         trainer.should_stop = self.treasures >= 20
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize("preset", ["50", "phe_30", "langevin_20"])
 def test_a_preset_finds_a_treasure_that_chance_would_not_in_another_deep_sea(preset):
     env = {"id": f"{__name__}:Cavern", "kwargs": {"size": 8}}  # one dive in 6,561 finds it
@@ -71,7 +70,6 @@ def test_a_look_up_gives_the_values_and_gradients_of_the_product(members):
     assert torch.allclose(*gradients)
 
 
-@pytest.mark.sample(2)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variant_stores_positions_and_resumes_exactly(variant):
     config = case(variant).on(Sampled, observations="discrete"), {"algorithm": {"one_hot": True}}

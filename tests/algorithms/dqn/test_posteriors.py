@@ -55,7 +55,6 @@ def table_of(policy):
     return policy.values(torch.eye(600)).detach().view(-1, 3, 200).transpose(0, 1)
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize("passes", [1, 2])
 def test_phe_members_are_samples_of_the_posterior_however_much_data_there_is(passes):
     sigma, penalty = 0.5, 2.0
@@ -156,7 +155,6 @@ def test_a_new_weight_noise_is_drawn_or_refused():
 SUMMED = {"summed_loss": True, "redraw_every_steps": 48, "sgld_decay": 0.1}
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("variant", ["phe", "langevin"])
 def test_two_ranks_sum_over_both_buffers_stay_equal_and_resume_exactly(variant):
     config = case(variant).on(Drift), {"algorithm": SUMMED, "total_steps": 128}

@@ -80,7 +80,6 @@ def test_phe_clients_have_the_same_offsets_only_if_they_are_averaged(share, agre
     assert torch.equal(first, second) == agree
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     ("variant", "share"), [("bootstrapped", "transitions"), ("phe", "both"), ("noisy", "weights")]
 )

@@ -26,7 +26,6 @@ def short(id, **env):
     return SHORT | {"env": {"id": id, "num_envs": 4, **env}}
 
 
-@pytest.mark.sample(1)
 @every_family(among=every_algorithm(lambda case: not case.objectives))
 def test_an_env_that_saves_itself_resumes_exactly_whether_or_not_it_is_evaluated(case, caplog):
     task = "TorchPendulum" if "box" in case.actions else "TorchCartPole"
@@ -110,7 +109,6 @@ def test_an_env_that_cannot_draw_says_so():
         lightning_rl.evaluate(run.result.last_checkpoint, video="episode.gif")
 
 
-@pytest.mark.sample(1)
 @every_algorithm(lambda case: case.id in ACTOR_CRITICS)
 def test_the_critic_learns_from_what_only_it_sees_and_the_agent_acts_without_it(case):
     config = case.on(HiddenPrize)
@@ -123,7 +121,6 @@ def test_the_critic_learns_from_what_only_it_sees_and_the_agent_acts_without_it(
     assert Probe(case.actions[0]).is_high(agent.act([0.0]))
 
 
-@pytest.mark.exhaustive
 def test_a_recurrent_actor_beside_such_a_critic_is_exported_and_evaluated_alone():
     config = short("tests.support.vector_envs:HiddenPrize", kwargs={"actor_group": "actor"})
     checkpoint = train(config, network={"kind": "gru"}).result.last_checkpoint

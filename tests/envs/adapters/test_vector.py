@@ -234,7 +234,6 @@ def test_an_env_that_does_not_reset_itself_is_given_the_time_limit():
     assert rollout.truncated[:, 0].tolist() == [False, True] * 2
 
 
-@pytest.mark.sample(2)
 @pytest.mark.parametrize("mode", MODES.values())
 @pytest.mark.parametrize("way", ["async", "NumpyToTorch"])
 def test_gymnasiums_other_vector_envs_and_wrappers_keep_the_final_observation(way, mode):

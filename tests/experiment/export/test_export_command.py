@@ -50,7 +50,6 @@ def test_mlflow_model_from_the_registry_acts_as_the_agent(capsys, tmp_path, monk
     assert [path.name for path in Path("models").iterdir()] == ["lander"]
 
 
-@pytest.mark.exhaustive
 def test_mlflow_model_with_several_inputs_takes_and_gives_dicts(capsys):
     agent = save_agent(spaces.Dict(room=spaces.Discrete(3), pose=VECTOR), readout="leaky")
     assert export("--format mlflow --out model") == 0

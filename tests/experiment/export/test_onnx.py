@@ -91,7 +91,6 @@ SAME_NETWORK_AS_ANOTHER = ("a2c", "ppo-whole-episodes")
 SAME_NETWORK_AS_ANOTHER += ("dqn-langevin", "dqn-phe", "dqn-double-federated")
 
 
-@pytest.mark.sample(2)
 @every_case(lambda case: case.id not in SAME_NETWORK_AS_ANOTHER, offline=True)
 def test_onnxruntime_picks_the_loaded_agents_actions(case):
     run = train(case.on(Drift, offset=3.0))
@@ -104,7 +103,6 @@ def test_onnxruntime_picks_the_loaded_agents_actions(case):
     assert ("state" in [port.name for port in session.get_inputs()]) == remembers
 
 
-@pytest.mark.exhaustive
 def test_a_table_of_one_hot_states_is_exported():
     run = train(env="FrozenLake-v1", total_steps=8, algorithm={"name": "dqn", "one_hot": True})
     checkpoint = scrambled(run.result.last_checkpoint)
@@ -119,7 +117,6 @@ def test_normalisation_is_inside_the_file():
     assert_same_actions(checkpoint, exported(checkpoint), episodes)
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     ("observations", "actions"),
     [
@@ -145,7 +142,6 @@ def test_agent_trained_with_masks_takes_the_envs_own_mask():
     assert_same_actions(checkpoint, exported(checkpoint), [[x] for x in states], masks)
 
 
-@pytest.mark.exhaustive
 def test_mask_over_dimensions_of_different_sizes_is_obeyed():
     space = spaces.Box(-1, 1, (2,))
     checkpoint = untrained(space, ACTION_SPACES["multi_discrete"], masked=True)

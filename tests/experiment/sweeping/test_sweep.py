@@ -112,7 +112,6 @@ def test_a_failure_stops_no_other_run_and_the_same_command_mends_it(sweep):
     assert [group.n for group in compare("it's: 1").groups[:2]] == [2, 2]
 
 
-@pytest.mark.exhaustive
 def test_a_sweep_killed_half_way_ends_with_one_finished_run_a_point(sweep):
     arguments = ["--grid", "env.kwargs.pay=1,2,3,4", "--jobs", "2"]
     holds = [Path("hold-2"), Path("hold-3")]
@@ -145,7 +144,6 @@ def test_a_sweep_killed_half_way_ends_with_one_finished_run_a_point(sweep):
     assert [evaluated_steps(run) for run in runs] == [[40, 80, 120, 160]] * 4
 
 
-@pytest.mark.exhaustive
 def test_a_search_prunes_poor_trials_and_goes_on_after_a_signal(sweep):
     arguments = ["--search", "env.kwargs.pay=0:10", "--seeds", "0,1", "--trials"]
     _, result = sweep(*arguments, "1")

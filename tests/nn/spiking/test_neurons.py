@@ -99,7 +99,6 @@ def test_a_leaky_integrator_never_fires_and_forgets_at_an_episode_start():
     assert not outputs.requires_grad
 
 
-@pytest.mark.exhaustive
 def test_acting_does_not_import_numba():
     code = (
         "import sys, torch; from tests.support.spiking import outputs_on, random_policy;"

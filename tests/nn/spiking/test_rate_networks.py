@@ -75,7 +75,6 @@ def test_what_replay_cannot_train_is_refused_by_key(algorithm, network, key):
         DQN("CartPole-v1", network={"kind": "spiking", **network}, **algorithm)
 
 
-@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     ("algorithm", "network"),
     [
