@@ -33,22 +33,26 @@ class FastPath:
         self._warned: set[str] = set()
 
     def capture(
-        self, function: Callable[..., Any], is_update: bool, obstacle: str | None = None
+        self, function: Callable[..., Any], is_update: bool, reason: str | None = None
     ) -> "Captured":
-        """`function`, made faster if it can be. A known `obstacle` says why it cannot."""
+        """`function`, made faster if it can be. A known `reason` says why it cannot."""
         captured = Captured(function, is_update, self._compiles and is_update, self._warn)
         self._captured.append(captured)
-        if obstacle:
-            captured.step_aside(obstacle)
+        if reason:
+            captured.fall_back_to_eager(reason)
         return captured
 
     def __reduce__(self) -> Any:
         return FastPath, (self._compiles, self._is_quiet)
 
     def _warn(self, captured: "Captured") -> None:
-        if captured.obstacle and captured.obstacle not in self._warned and not self._is_quiet:
-            self._warned.add(captured.obstacle)
-            logger.warning("%s runs eagerly: %s", captured.name, captured.obstacle)
+        if (
+            captured.eager_reason
+            and captured.eager_reason not in self._warned
+            and not self._is_quiet
+        ):
+            self._warned.add(captured.eager_reason)
+            logger.warning("%s runs eagerly: %s", captured.name, captured.eager_reason)
 
     def release(self) -> None:
         """Free the programs' memory. What became of each function is still known."""
@@ -57,13 +61,13 @@ class FastPath:
 
     def describe(self) -> str:
         """The back end of the updates, or why they ran eagerly; then any other part that did."""
-        eager = sorted((x for x in self._captured if x.obstacle), key=lambda x: not x.is_update)
+        eager = sorted((x for x in self._captured if x.eager_reason), key=lambda x: not x.is_update)
         backends = {x.backend for x in self._captured if x.is_update and x.backend}
         if eager and eager[0].is_update:
-            return f"eager: {eager[0].obstacle}"
+            return f"eager: {eager[0].eager_reason}"
         if not backends:
             return "eager: no update has been captured"
-        notes = dict.fromkeys(f"{x.name} is eager: {x.obstacle}" for x in eager)
+        notes = dict.fromkeys(f"{x.name} is eager: {x.eager_reason}" for x in eager)
         return "; ".join([", ".join(sorted(backends)), *notes])
 
 
@@ -84,7 +88,7 @@ class Captured:
         self.function, self.is_update = function, is_update
         self.name: str = getattr(function, "__qualname__", type(function).__name__)
         self.backend: str | None = None
-        self.obstacle: str | None = None
+        self.eager_reason: str | None = None
         self._compiles, self._warn = compiles, warn
         self.programs: dict[Outline, Program] = {}
         self._calls = 0
@@ -94,8 +98,8 @@ class Captured:
         """A copy is the plain function, since a program is bound to the original's memory."""
         return partial, (self.function,)
 
-    def step_aside(self, obstacle: str) -> None:
-        self.obstacle = obstacle
+    def fall_back_to_eager(self, reason: str) -> None:
+        self.eager_reason = reason
         self.programs.clear()
         self._warn(self)
 
@@ -113,14 +117,14 @@ class Captured:
         return program.on_arrays if program else None
 
     def _prepare(self, arguments: Any, tensors: list[Tensor]) -> Program | None:
-        if self.obstacle is None and not is_recording():
+        if self.eager_reason is None and not is_recording():
             self._calls += 1
             try:
                 return self._program(flatten(arguments, tensors), tensors)
-            except CannotCapture as obstacle:
-                self.step_aside(str(obstacle))
+            except CannotCapture as reason:
+                self.fall_back_to_eager(str(reason))
             except Exception as error:  # whatever a back end or a driver makes of it
-                self.step_aside(f"capturing it failed with {error!r}".splitlines()[0][:300])
+                self.fall_back_to_eager(f"capturing it failed with {error!r}".splitlines()[0][:300])
         return None
 
     def _program(self, outline: Outline, tensors: list[Tensor]) -> Program:

@@ -56,7 +56,7 @@ def test_nested_arguments_and_results_keep_their_form_and_are_never_written_agai
     assert torch.equal(second.first, 2 * X + 2)
     torch.testing.assert_close(second.second, [X, None])
     assert torch.equal(captured(Box({"a": X[0]}), Pair(X, 3)).first, 3 * X[0])
-    assert captured.obstacle is None
+    assert captured.eager_reason is None
 
 
 def test_recording_and_checking_leave_no_trace_on_buffers_or_random_streams():
@@ -69,7 +69,7 @@ def test_recording_and_checking_leave_no_trace_on_buffers_or_random_streams():
 
         call = capture(function) if is_captured else function
         results = [call(X) for _ in range(40)]  # past the second check
-        assert not is_captured or call.obstacle is None
+        assert not is_captured or call.eager_reason is None
         return results, module.state_dict(), own.get_state(), torch.get_rng_state()
 
     torch.testing.assert_close(history(True), history(False), rtol=1e-3, atol=1e-3)
@@ -89,7 +89,7 @@ def test_a_live_call_runs_once_a_call_and_may_change_its_tensor():
 
     captured = capture(function)
     assert [captured(torch.tensor(float(i))).item() for i in range(20)] == list(range(3, 43, 2))
-    assert (seen, captured.obstacle) == (list(range(1, 21)), None)
+    assert (seen, captured.eager_reason) == (list(range(1, 21)), None)
 
 
 CHANGES = {
@@ -122,13 +122,13 @@ def test_a_value_that_keeps_changing_ends_in_eager_calls_and_is_named():
     captured = FastPath().capture(module.forward, is_update=True)
     for module.scale in range(12):
         torch.testing.assert_close(captured(X), module(X))
-    assert "`scale` keeps changing" in captured.obstacle
+    assert "`scale` keeps changing" in captured.eager_reason
 
 
 def test_shapes_that_keep_changing_end_in_eager_calls():
     captured = capture(lambda x: x.sum())
     assert [captured(torch.ones(n)).item() for n in range(20)] == list(range(20))
-    assert "an argument keeps changing" in captured.obstacle
+    assert "an argument keeps changing" in captured.eager_reason
 
 
 class Counting:
@@ -191,7 +191,7 @@ def test_what_a_tape_cannot_hold_runs_eagerly(reason):
     captured = capture(UNSEEN[reason])
     for x in (X, -X):
         assert torch.equal(captured(x.clone()), UNSEEN[reason](x.clone()))
-    assert reason in captured.obstacle
+    assert reason in captured.eager_reason
 
 
 def test_a_real_error_reaches_the_caller_as_it_is():
@@ -211,7 +211,7 @@ def test_a_change_that_no_guard_sees_is_caught_by_a_later_check():
     captured(X)
     scale = 2.0
     assert torch.equal([captured(X) for _ in range(17)][-1], 2 * X)
-    assert "gave other numbers" in captured.obstacle
+    assert "gave other numbers" in captured.eager_reason
 
 
 def test_a_tie_that_rounding_tips_is_no_fault(monkeypatch):
@@ -222,7 +222,7 @@ def test_a_tie_that_rounding_tips_is_no_fault(monkeypatch):
     edge = X.exp()
     captured = capture(lambda x: (x.exp() > edge).float())
     assert captured(X).all()
-    assert captured.obstacle is None
+    assert captured.eager_reason is None
 
 
 def test_a_signal_handler_and_a_profiler_are_not_mistaken_for_the_functions_code():
@@ -235,7 +235,7 @@ def test_a_signal_handler_and_a_profiler_are_not_mistaken_for_the_functions_code
             copy.copy(X)
     finally:
         signal.signal(signal.SIGUSR2, previous)
-    assert (captured.obstacle, received) == (None, [1])
+    assert (captured.eager_reason, received) == (None, [1])
     assert any(getattr(x.code, "co_name", "") == "copy" for x in profile.getstats())
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from lightning_rl.fastpath import cpu
-from lightning_rl.fastpath.kernels import KERNELS, products
+from lightning_rl.fastpath.kernels import KERNELS
 from tests.support.capturing import capture
 
 pytestmark = pytest.mark.quick
@@ -72,19 +72,17 @@ def test_a_replay_on_new_values_agrees_with_torch(name, shape, dtype, reverses):
     for _ in range(3):
         x, y = torch.randn(2, *shape, generator=generator, dtype=dtype)
         torch.testing.assert_close(captured(x, y), function(x, y), rtol=1e-3, atol=1e-3)
-    assert (captured.backend, captured.obstacle) == ("numpy", None)
+    assert (captured.backend, captured.eager_reason) == ("numpy", None)
 
 
-@pytest.mark.parametrize("uses_onednn", [False, True])
 @pytest.mark.parametrize(("size", "backend"), [(80, "numpy"), (256, "torch")])
-def test_large_products_and_activations_agree_with_torch(size, backend, uses_onednn, monkeypatch):
-    monkeypatch.setattr(products, "USES_ONEDNN", uses_onednn)
+def test_large_products_and_activations_agree_with_torch(size, backend):
     function = with_gradients(lambda x, y: ((x @ y.mT / 16).tanh()[0] @ y[1] / 16).relu(), False)
     captured = capture(function)
     for seed in range(2):
         x, y = torch.randn(2, 2, size, size, generator=torch.Generator().manual_seed(seed))
         torch.testing.assert_close(captured(x, y), function(x, y), rtol=1e-3, atol=1e-4)
-    assert (captured.backend, captured.obstacle) == (backend, None)
+    assert (captured.backend, captured.eager_reason) == (backend, None)
 
 
 def test_a_small_network_leaves_nothing_to_torch(monkeypatch):
@@ -94,7 +92,7 @@ def test_a_small_network_leaves_nothing_to_torch(monkeypatch):
     monkeypatch.setattr(cpu.Plan, "torch_step", None)
     captured = capture(function)
     captured(torch.ones(4, 3), torch.ones(2, 3))
-    assert (captured.backend, captured.obstacle) == ("numpy", None)
+    assert (captured.backend, captured.eager_reason) == ("numpy", None)
 
 
 def test_what_relu_cut_off_gets_no_gradient_even_from_a_nan():

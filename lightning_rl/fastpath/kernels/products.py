@@ -1,9 +1,7 @@
 """Matrix products on the CPU, each by the library that is quickest at its size."""
 
 import math
-import re
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,22 +12,6 @@ from lightning_rl.fastpath.tape import Op
 
 _MOST_NUMPY_MULTIPLIES = 2**18  # beyond this its BLAS would start threads of its own
 _FEWEST_WIDE_MULTIPLIES = 2**23
-_ZEN_5 = 26
-
-
-def _amd_family() -> int:
-    about = Path("/proc/cpuinfo")
-    found = about.exists() and re.search(r"AuthenticAMD\s+cpu family\s*: (\d+)", about.read_text())
-    return int(found[1]) if found else 0
-
-
-# Torch multiplies with MKL, which leaves AVX-512 unused on AMD and so takes twice oneDNN's time
-# from Zen 5 on. This is told from the processor, as a choice made by timing would not repeat.
-USES_ONEDNN = (
-    _amd_family() >= _ZEN_5
-    and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-)
 
 
 def is_wide(op: Op) -> bool:
@@ -50,9 +32,6 @@ def _product(out: np.ndarray, a: np.ndarray, b: np.ndarray) -> list[Step]:
     if out.size * a.shape[-1] <= _MOST_NUMPY_MULTIPLIES:
         return [partial(a.dot, b, out)]
     result, left, right = map(torch.from_numpy, (out, a, b))
-    if USES_ONEDNN and out.dtype == np.float32 and torch.backends.mkldnn.enabled:
-        linear = partial(torch.ops.mkldnn._linear_pointwise.default, left, right.T, None)
-        return [lambda: result.copy_(linear("none", [], ""))]
     return [partial(torch.mm, left, right, out=result)]
 
 
