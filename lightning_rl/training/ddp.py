@@ -1,10 +1,8 @@
-"""Lightning's DDP strategy, set up for ranks that each have their own state and share few cores."""
+"""Lightning's DDP strategy, set up for ranks that each keep their own buffers."""
 
 import contextlib
 import inspect
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
@@ -32,11 +30,6 @@ class RolloutDDP(DDPStrategy):
                 device_id=None if device.type == "cpu" else device,
             )
         super().setup_distributed()
-        for thread in gloo_polling_threads():
-            # With no core to spare, this thread would on waking preempt the one that it is about to
-            # wait for, which doubles the time of a small exchange. A batch thread never preempts.
-            with contextlib.suppress(OSError):
-                os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))
 
 
 @contextlib.contextmanager
@@ -48,13 +41,3 @@ def own_process_group() -> Iterator[None]:
     finally:
         if dist.is_initialized() and not was_there:
             dist.destroy_process_group()
-
-
-def gloo_polling_threads() -> list[int]:
-    """The ids of this process's threads that watch Gloo's sockets; none off Linux."""
-    threads = []
-    for name in Path("/proc/self/task").glob("*/comm"):
-        with contextlib.suppress(OSError):  # the thread has ended
-            if name.read_bytes().startswith(b"gloo_tcp_loop"):
-                threads.append(int(name.parent.name))
-    return threads
