@@ -10,16 +10,12 @@ from typing import TYPE_CHECKING
 from lightning_rl.files import copy_whole
 from lightning_rl.tracking import record, sqlite
 from lightning_rl.tracking.lineage import LAST, History, Identity
-from lightning_rl.tracking.uri import database_url, is_server, local_path, runs_folder
+from lightning_rl.tracking.store import artifact_folder
+from lightning_rl.tracking.uri import database_url, runs_folder
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
-
-
-def artifact_folder(client: MlflowClient, run: Run) -> Path | None:
-    """The run's artifact folder, if it is on this machine."""
-    return None if is_server(client.tracking_uri) else local_path(run.info.artifact_uri)
 
 
 def keep_in_this_project(client: MlflowClient, run: Run) -> Run:
@@ -33,7 +29,7 @@ def keep_in_this_project(client: MlflowClient, run: Run) -> Run:
     own = runs_folder().joinpath(*folder.parts[-3:])
     if own == folder:
         return run
-    sqlite.set_artifact_uri(url, run.info.run_id, own.as_uri())
+    sqlite.set_run_location(url, run.info.run_id, own)
     return client.get_run(run.info.run_id)
 
 

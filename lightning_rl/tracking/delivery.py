@@ -134,7 +134,7 @@ class Delivery:
                 if not self._has_diverged:
                     log.warning("another process is training this run; saving this one as %s", name)
                 self._has_diverged = True
-            elif artifacts.artifact_folder(self.client, run) is None:
+            elif store.artifact_folder(self.client, run) is None:
                 self.client.set_tag(run.info.run_id, record.POSITION_TAG, json.dumps(last.position))
         artifacts.store_artifact(self.client, self.run, source, name)
 

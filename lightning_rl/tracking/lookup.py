@@ -53,7 +53,7 @@ def checkpoint_of_run(run_id: str, uri: str, names: list[str]) -> Path:
             undelivered = has_outbox(key)
             local = local_checkpoint_dir(key)
             found = _first(local, names) if undelivered else None
-            if folder := artifacts.artifact_folder(client, run):
+            if folder := store.artifact_folder(client, run):
                 found = _first(folder / "checkpoints", names) or found
             elif found is None:
                 found = artifacts.download_checkpoint(client, run_id, names)

@@ -48,7 +48,7 @@ def _own_run(envelope: Envelope, client: MlflowClient) -> Run | None:
 
 def _is_ahead(run: Run, envelope: Envelope, client: MlflowClient) -> bool:
     """Whether the store has a checkpoint of `run` that this attempt's did not come from."""
-    folder = artifacts.artifact_folder(client, run)
+    folder = store.artifact_folder(client, run)
     if folder and is_locked(folder / "checkpoints" / FOLDER_LOCK):
         raise InputError(f"run {run.info.run_id} is still going on, in {folder}; stop it first")
     if not envelope.history:

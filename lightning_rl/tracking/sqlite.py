@@ -1,16 +1,12 @@
-"""Care of an embedded store: create it safely, and keep it working after its folder moves.
+"""Create and check a SQLite store, and use MLflow's tables where its client cannot serve.
 
-Runs, metrics, parameters and tags are all written through MLflow's client. Its tables are touched
-only here, where the client has no call or is too slow. Times are from MLflow 3.18 on a 2 GHz Xeon.
+The client has no call that changes an artifact path, and reads long metric histories slowly.
 """
 
-import logging
 import math
 import os
 import sqlite3
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -19,28 +15,26 @@ from filelock import FileLock
 
 from lightning_rl.errors import InputError
 from lightning_rl.files import copy_whole
-from lightning_rl.tracking.uri import local_path, runs_folder, sqlite_uri
-
-log = logging.getLogger(__name__)
+from lightning_rl.tracking.uri import sqlite_uri
 
 _BUSY_SECONDS = 5
 
 
 def creation_lock(database: Path) -> FileLock:
-    """MLflow itself locks neither the creation of tables nor that of the default experiment."""
+    """Return the lock for creating tables and experiments, which MLflow itself does not lock."""
     return FileLock(f"{database}.lock", timeout=300, mode=0o666)  # all its users must open it
 
 
 def create(database: Path) -> None:
-    """Make an empty store, all at once: one interrupted among MLflow's migrations is unusable.
+    """Create an empty store atomically, as one interrupted during MLflow's migrations is unusable.
 
-    They take 2.4 s and always give the same file, so the user's cache keeps one, copied in 0.01 s.
+    The migrations are slow and always give the same file, so the user's cache keeps a copy.
     """
     import mlflow
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lightning_rl"
     template = cache / f"empty-mlflow-{mlflow.__version__}-{version('sqlalchemy')}.db"
-    if _is_sound(template):
+    if _is_valid_template(template):
         copy_whole(template, database)
         return
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -54,7 +48,7 @@ def create(database: Path) -> None:
             copy_whole(fresh, template)
 
 
-def _is_sound(template: Path) -> bool:
+def _is_valid_template(template: Path) -> bool:
     try:
         with closing(sqlite3.connect(f"{template.as_uri()}?mode=ro", uri=True)) as connection:
             return connection.execute("SELECT COUNT(*) FROM alembic_version").fetchone() == (1,)
@@ -63,7 +57,7 @@ def _is_sound(template: Path) -> bool:
 
 
 def check(database: Path, *, write: bool) -> None:
-    """Raise `TimeoutError` if the file is locked, and `InputError` if it will never do.
+    """Raise `TimeoutError` if the file is locked, and `InputError` if it is unusable.
 
     MLflow would wait 20 s for a lock, and retry a file that it cannot open for minutes.
     """
@@ -80,59 +74,29 @@ def check(database: Path, *, write: bool) -> None:
 
 
 def metric_history(database: Path, run_id: str, key: str) -> list[tuple[int, int, float]]:
-    """Read directly: 20 runs of 2,000 points take 0.15 s, against 2.6 s through the client."""
-    # The plus sign keeps SQLite off the primary key, by which it would scan every run's points.
+    """Read one run's points. The client's query would scan the points of every run in the store."""
+    # The plus sign makes SQLite use the index on the run, and not the primary key.
     query = "SELECT step, timestamp, value, is_nan FROM metrics WHERE run_uuid = ? AND +key = ?"
     with closing(sqlite3.connect(database, timeout=_BUSY_SECONDS)) as connection:
         rows = connection.execute(query, (run_id, key)).fetchall()
     return [(step, time, math.nan if is_nan else value) for step, time, value, is_nan in rows]
 
 
-def set_artifact_uri(database_url: str, run_id: str, artifact_uri: str) -> None:
-    """In any of the databases that MLflow supports. Its client can neither set nor change this."""
+def set_run_location(database_url: str, run_id: str, folder: Path) -> None:
+    """Change a run's artifact folder, in any of the databases that MLflow supports."""
+    statement = "UPDATE runs SET artifact_uri = :uri WHERE run_uuid = :id"
+    _execute(database_url, statement, uri=folder.as_uri(), id=run_id)
+
+
+def set_experiment_location(database_url: str, experiment_id: str, folder: Path) -> None:
+    """Change the folder in which an experiment's new runs get their artifact folders."""
+    statement = "UPDATE experiments SET artifact_location = :uri WHERE experiment_id = :id"
+    _execute(database_url, statement, uri=folder.as_uri(), id=experiment_id)
+
+
+def _execute(database_url: str, statement: str, **values: str) -> None:
     import sqlalchemy
 
-    update = sqlalchemy.text("UPDATE runs SET artifact_uri = :uri WHERE run_uuid = :run")
-    with sqlalchemy.create_engine(
-        database_url, poolclass=sqlalchemy.NullPool
-    ).begin() as connection:
-        connection.execute(update, {"uri": artifact_uri, "run": run_id})
-
-
-def follow_move(database: Path) -> None:
-    """Point runs at their artifacts, if these were moved or copied along with the database.
-
-    MLflow stores absolute paths and has no call that changes them: after a move its client lists
-    no artifacts, and logs new ones to the old folder. A folder that bears a run's id can only be
-    that run's, and of several copies the one nearest to the database is this store's.
-    """
-    with closing(sqlite3.connect(database, timeout=_BUSY_SECONDS)) as connection, connection:
-        runs = defaultdict(list)  # by the location of their experiment's folder
-        query = "SELECT run_uuid, experiment_id, artifact_uri FROM runs"
-        for run, experiment, location in connection.execute(query).fetchall():
-            runs[experiment, (location or "").removesuffix(f"/{run}/artifacts")].append(run)
-        for (experiment, location), ids in runs.items():
-            old = local_path(location)
-            for new in _places(old, database) if old else ():
-                if new == old:
-                    break
-                if moved := [run for run in ids if os.access(new / run, os.F_OK)]:
-                    connection.executemany(
-                        "UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?",
-                        [((new / run / "artifacts").as_uri(), run) for run in moved],
-                    )
-                    connection.execute(
-                        "UPDATE experiments SET artifact_location = ? "
-                        "WHERE experiment_id = ? AND artifact_location = ?",
-                        (new.as_uri(), experiment, location),
-                    )
-                    log.info("The store has moved; its artifacts are now read from %s", new)
-                    break
-
-
-def _places(old: Path, database: Path) -> Iterator[Path]:
-    """The existing folders that `old` may have become, nearest to the database first."""
-    tails = [old.parts[-count:] for count in range(2, len(old.parts))]
-    places = [root.joinpath(*tail) for root in database.parents for tail in tails]
-    # Last, for a project that has moved away from a store outside it.
-    return (place for place in [*places, runs_folder() / old.name] if os.access(place, os.F_OK))
+    engine = sqlalchemy.create_engine(database_url, poolclass=sqlalchemy.NullPool)
+    with engine.begin() as connection:
+        connection.execute(sqlalchemy.text(statement), values)

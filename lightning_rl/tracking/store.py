@@ -16,6 +16,7 @@ from lightning_rl.tracking import sqlite
 from lightning_rl.tracking.config import chosen_experiment
 from lightning_rl.tracking.uri import (
     is_server,
+    local_path,
     runs_folder,
     sqlite_file,
     tracking_uri,
@@ -73,9 +74,59 @@ def _open_sqlite(uri: str, database: Path) -> MlflowClient:
             sqlite.create(database)
         sqlite.check(database, write=False)
         client = MlflowClient(uri)
-        with suppress(sqlite3.OperationalError):  # a read-only store can still be read
-            sqlite.follow_move(database)
+        _repair_moved_experiments(client, database)
     return client
+
+
+def _repair_moved_experiments(client: MlflowClient, database: Path) -> None:
+    """Correct the artifact paths of each experiment whose folder was moved or copied.
+
+    MLflow stores absolute paths, so it would list no artifacts, and log new ones to the old folder.
+    """
+    from mlflow.entities import ViewType
+    from sqlalchemy.exc import OperationalError
+
+    for experiment in client.search_experiments(ViewType.ALL):
+        old = local_path(experiment.artifact_location or "")
+        new = _find_folder(old, database) if old else None
+        if new is None or new == old:
+            continue
+        runs = search_runs(client, experiment.experiment_id, run_view_type=ViewType.ALL)
+        folders = [artifact_folder(client, run, may_be_copied=True) for run in runs]
+        if any(folder and folder.is_relative_to(new) for folder in folders):
+            with suppress(OperationalError):  # a read-only store can still be read
+                sqlite.set_experiment_location(client.tracking_uri, experiment.experiment_id, new)
+                log.info("The store has moved; its artifacts are now read from %s", new)
+
+
+def artifact_folder(client: MlflowClient, run: Run, *, may_be_copied: bool = False) -> Path | None:
+    """Return the run's artifact folder, or None if it is not on this machine.
+
+    If the folder is missing from a SQLite store, it is searched for and its path is corrected.
+    With `may_be_copied`, it is searched for even if the stored path still exists.
+    """
+    uri = client.tracking_uri
+    old, database = local_path(run.info.artifact_uri), sqlite_file(uri)
+    if old is None or is_server(uri):
+        return None
+    if database is None or (os.access(old, os.F_OK) and not may_be_copied):
+        return old
+    from sqlalchemy.exc import OperationalError
+
+    new = _find_folder(old.parent.parent, database, holding=run.info.run_id)
+    folder = new / run.info.run_id / "artifacts" if new else old
+    if folder != old:
+        with suppress(OperationalError):  # a read-only store can still be read
+            sqlite.set_run_location(uri, run.info.run_id, folder)
+    return folder
+
+
+def _find_folder(old: Path, database: Path, holding: str = "") -> Path | None:
+    """Find an experiment's folder: of several copies, the one nearest to the database."""
+    tails = [old.parts[-count:] for count in range(2, len(old.parts))]
+    candidates = [root.joinpath(*tail) for root in database.parents for tail in tails]
+    candidates.append(runs_folder() / old.name)  # of a project that moved away from its store
+    return next((folder for folder in candidates if os.access(folder / holding, os.F_OK)), None)
 
 
 @contextmanager
@@ -185,19 +236,25 @@ def active_run(client: MlflowClient, run_id: str | None) -> Run | None:
     return run if run is not None and run.info.lifecycle_stage == "active" else None
 
 
-def search_runs(client: MlflowClient, experiment: str, query: str = "") -> Iterator[Run]:
-    """Every run of the experiment with this id that matches `query`, newest first."""
+def search_runs(
+    client: MlflowClient, experiment: str, query: str = "", **options: int
+) -> Iterator[Run]:
+    """Yield every run of the experiment with this id that matches `query`, newest first."""
     token = None
     while True:
-        page = client.search_runs([experiment], query, max_results=PAGE_SIZE, page_token=token)
+        page = client.search_runs(
+            [experiment], query, max_results=PAGE_SIZE, page_token=token, **options
+        )
         yield from page
-        if not (token := page.token):
+        token = page.token
+        if not token:
             return
 
 
 def metric_history(client: MlflowClient, run_id: str, key: str) -> list[tuple[int, int, float]]:
-    """Every point of a metric as (step, time in milliseconds, value), in no special order."""
-    if database := sqlite_file(client.tracking_uri):
+    """Return every point of a metric as (step, time in milliseconds, value), in any order."""
+    database = sqlite_file(client.tracking_uri)
+    if database is not None:
         with suppress(sqlite3.Error):
             return sqlite.metric_history(database, run_id, key)
     return [(m.step, m.timestamp, m.value) for m in client.get_metric_history(run_id, key)]

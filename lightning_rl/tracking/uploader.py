@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lightning_rl.errors import InputError
-from lightning_rl.tracking import artifacts, sqlite, store
+from lightning_rl.tracking import sqlite, store
 from lightning_rl.tracking.delivery import Delivery, deliver_abandoned
 from lightning_rl.tracking.lineage import Identity
 from lightning_rl.tracking.outbox import Outbox
@@ -62,7 +62,7 @@ class MetricUploader:
         if error is not None:
             self.warn(store.brief(error))
         delivery = self._delivery
-        return artifacts.artifact_folder(delivery.client, delivery.run) if delivery else None
+        return store.artifact_folder(delivery.client, delivery.run) if delivery else None
 
     def is_connected(self) -> bool:
         return self._delivery is not None and self._error is None

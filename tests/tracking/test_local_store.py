@@ -181,6 +181,25 @@ def test_a_project_works_in_a_new_and_oddly_named_folder(start, project, monkeyp
     assert {path.name for path in new.parent.iterdir()} <= {new.name, project.name}
 
 
+def test_only_the_first_open_after_a_move_reads_the_runs(start, project, monkeypatch):
+    from mlflow import MlflowClient
+
+    start().finish("FINISHED")
+    searches, search_runs = [], MlflowClient.search_runs
+
+    def counted(*args, **kwargs):
+        searches.append(args)
+        return search_runs(*args, **kwargs)
+
+    monkeypatch.setattr(MlflowClient, "search_runs", counted)
+    open_client(None)
+    assert not searches
+    monkeypatch.chdir(shutil.move(project, project.with_name("moved")))
+    open_client(None)
+    open_client(None)
+    assert len(searches) == 1
+
+
 def test_a_locked_database_delays_only_the_delivery(start, monkeypatch, warnings):
     monkeypatch.setattr(sqlite, "_BUSY_SECONDS", 0.1)
     open_client(None)
