@@ -18,7 +18,7 @@ from lightning_rl.errors import InputError, suggestion
 from lightning_rl.files import user_path
 from lightning_rl.schema.convert import ARGUMENTS
 from lightning_rl.schema.objects import TYPE, unpack
-from lightning_rl.schema.scalars import Mismatch, Reference
+from lightning_rl.schema.scalars import Reference, TypeMismatch
 
 _PACKAGE = "lightning_rl"
 # Class paths that earlier releases stored in checkpoints.
@@ -43,7 +43,7 @@ class Plugin:
             return cls(Reference.to(value))
         if isinstance(value, str) and ("." in value or ":" in value):
             return cls(value)
-        raise Mismatch
+        raise TypeMismatch
 
     def build(self, *args: Any, **kwargs: Any) -> Any:
         """Call it with these arguments and `init_args`, which win over `kwargs`."""

@@ -158,6 +158,21 @@ def test_pydantics_own_constraints_hold():
         parse(Own, {"width": 12})
 
 
+def test_a_field_may_carry_metadata_and_a_subclass_may_change_its_default():
+    @dataclass(frozen=True, kw_only=True)
+    class Parent:
+        lr: Positive = field(default=0.1, metadata={"help": "The learning rate."})
+
+    @dataclass(frozen=True, kw_only=True)
+    class Child(Parent):
+        lr: Positive = 0.5
+
+    assert to_plain(parse(Parent, {"lr": Unquoted("1e-3")})) == {"lr": 0.001}
+    assert (parse(Parent, None).lr, parse(Child, None).lr) == (0.1, 0.5)
+    with pytest.raises(SettingError, match="lr must be a number > 0"):
+        parse(Child, {"lr": 0})
+
+
 def test_nothing_means_the_defaults():
     assert parse(Example, None) == Example()
 

@@ -15,7 +15,7 @@ from lightning_rl.config.limits import MAX_DEPTH, MAX_FILE_BYTES
 from lightning_rl.errors import InputError
 from lightning_rl.files import decode
 from lightning_rl.schema.convert import join
-from lightning_rl.schema.scalars import Mismatch, Unquoted, infer
+from lightning_rl.schema.scalars import TypeMismatch, Unquoted, infer
 
 MISSING = "???"
 
@@ -155,7 +155,7 @@ class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.Node:
         try:
             is_plain = infer(Unquoted(text)) == text and text.lower() not in (MISSING, "none")
-        except Mismatch:
+        except TypeMismatch:
             is_plain = False
         style = None if is_plain else "'"
         return self.represent_scalar(

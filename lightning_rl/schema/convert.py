@@ -1,67 +1,86 @@
-"""Values to checked settings: pydantic's validators, with our spellings and messages.
+"""Converting config values to typed settings, and settings back to plain data.
 
-The schemas are those of pydantic's core, as its `TypeAdapter` adds 0.2 s to the start of a run.
+Pydantic validates each single value and each constraint. Sections, lists and unions are followed
+here with their dotted key, so that every message can name it.
 """
 
 import dataclasses
 import functools
 import os
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import MISSING
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from pydantic_core import CoreSchema, SchemaValidator, ValidationError
-from pydantic_core import core_schema as core
+import numpy as np
+from pydantic import Field, InstanceOf, TypeAdapter, ValidationError
 
 from lightning_rl.errors import SettingError, suggestion
 from lightning_rl.schema import scalars
 from lightning_rl.schema.objects import pack
 from lightning_rl.schema.ranges import Range
-from lightning_rl.schema.scalars import Mismatch, Reference, Unquoted, native
+from lightning_rl.schema.scalars import Reference, TypeMismatch, Unquoted, from_numpy
 
 T = TypeVar("T")
 
 # The metadata of a field that is passed to the user's code, and so must be stored with its types.
 ARGUMENTS = {"holds": "arguments"}
 
-_SCALARS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
-_before = core.no_info_before_validator_function
-_plain = core.no_info_plain_validator_function
-_wrap = core.no_info_wrap_validator_function
-_MEMBER = "[member]"  # stands for a member of a union in the location of an error
+_SCALAR_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_BY_ISINSTANCE = InstanceOf()  # one object, so that `_adapter` finds its types in the cache
 
 
 class UnknownKeyError(SettingError):
     """A key that its section does not have."""
 
 
-class _Refusal(ValueError):
-    """Holds a function from a key to its `SettingError`, as only pydantic knows the key."""
+def parse(cls: type[T], values: object, key: str = "") -> T:
+    """Build and check a dataclass of settings.
 
+    Args:
+        cls: The dataclass. Its `__post_init__` may raise `SettingError` for one of its fields.
+        values: A mapping, an instance of `cls`, `None` for the defaults, or any other value that
+            the class method `cls.from_shorthand` accepts.
+        key: The dotted key of `values` in the config, for messages.
 
-def parse(cls: type[T], values: Any, key: str = "") -> T:
-    """A checked `cls` from a mapping, an instance, a shorthand, or `None` for the defaults.
+    Returns:
+        The settings, with defaults filled in.
 
-    `key` is where `values` sits in the config, for messages.
+    Raises:
+        SettingError: A key is unknown or missing, or its value is invalid.
     """
     return convert(cls, values, key)
 
 
-def convert(hint: Any, value: Any, key: str) -> Any:
-    """`value` as the type `hint`, or a `SettingError` about `key`."""
+def convert(hint: Any, value: object, key: str) -> Any:
+    """Convert one value to a type.
+
+    Args:
+        hint: A type annotation, such as `PositiveInt | None`.
+        value: The value from a config or from Python.
+        key: The dotted key of `value` in the config, for messages.
+
+    Returns:
+        The value as that type.
+
+    Raises:
+        SettingError: The value does not fit the type.
+    """
     try:
-        return SchemaValidator(_setting(hint)).validate_python(value)
-    except ValidationError as error:
-        (location, refusal), *_ = _causes(error, _Refusal)
-    names = [name for name in location if name not in (_MEMBER, "[key]")]
-    raise refusal.args[0](functools.reduce(join, names, key))
+        return _convert(hint, from_numpy(value), key)
+    except TypeMismatch as mismatch:
+        problem = "; ".join([f"must be {describe(hint)}, not {_show(value)}", *mismatch.args])
+    if isinstance(value, str):
+        problem += suggestion(value, _choices(hint))
+    raise SettingError(key, f"{key or 'the config'} {problem}")
 
 
 def to_plain(obj: Any) -> Any:
     """`obj` as dicts, lists and scalars only, fit for YAML and for `weights_only` checkpoints."""
-    obj = native(obj)
-    if obj is None or type(obj) in _SCALARS:
+    obj = from_numpy(obj)
+    if obj is None or type(obj) in _SCALAR_NAMES:
         return obj
     if isinstance(obj, str | os.PathLike):
         return str(obj)
@@ -89,6 +108,7 @@ def field_types(cls: Any) -> dict[str, Any]:
 
 
 def field_values(obj: Any) -> dict[str, Any]:
+    """The value of each setting of a dataclass instance, not copied."""
     return {field.name: getattr(obj, field.name) for field in dataclasses.fields(obj) if field.init}
 
 
@@ -115,11 +135,12 @@ def unknown_key(key: str, known: Iterable[str]) -> UnknownKeyError:
 
 
 def join(key: str, name: object) -> str:
+    """The dotted key of `name` within `key`, which is empty at the top level."""
     return f"{key}.{name}" if key else str(name)
 
 
 def describe(hint: Any) -> str:
-    """A type in a user's words."""
+    """A type as messages and the key reference word it, such as `a number > 0 or null`."""
     origin, args = get_origin(hint), get_args(hint)
     if origin is Annotated:
         return " ".join([describe(args[0]), *(str(r) for r in args[1:] if isinstance(r, Range))])
@@ -133,172 +154,138 @@ def describe(hint: Any) -> str:
         return f"a list (each item {describe(args[0])})"
     if origin is dict or dataclasses.is_dataclass(hint):
         return getattr(hint, "described_as", "a mapping of keys to values")
-    return (_SCALARS | {NoneType: "null", Any: "an unambiguous value"}).get(hint, f"a {hint}")
+    names = _SCALAR_NAMES | {NoneType: "null", Any: "an unambiguous value"}
+    return names.get(hint, f"a {hint}")
 
 
-def _causes(error: ValidationError, kind: type[Exception]) -> list[tuple[Any, Any]]:
-    """The exceptions of this kind that our validators raised, each with its location."""
-    causes = [(line["loc"], line.get("ctx", {}).get("error")) for line in error.errors()]
-    return [(location, cause) for location, cause in causes if isinstance(cause, kind)]
-
-
-def _setting(hint: Any) -> CoreSchema:
-    """The schema of one key or item, which refuses in our words."""
-
-    def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
-        try:
-            return handler(native(value))
-        except ValidationError as error:
-            if _causes(error, _Refusal):  # of a key within this one
-                raise
-            advice = next((x.args for _, x in _causes(error, Mismatch) if x.args), ())
-        problem = "; ".join([f"must be {describe(hint)}, not {_show(value)}", *advice])
-        problem += suggestion(value, _choices(hint)) if isinstance(value, str) else ""
-        raise _Refusal(lambda key: _about(key, problem))
-
-    return _wrap(validate, _schema(hint))
-
-
-def _schema(hint: Any, **bounds: Any) -> CoreSchema:
+def _convert(hint: Any, value: Any, key: str) -> Any:
+    """Raises `TypeMismatch` about `value` itself, and `SettingError` about a key within it."""
     origin, args = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        for ends in (vars(x) for x in args[1:] if isinstance(x, Range)):
-            bounds |= {sign: end for sign, end in ends.items() if end is not None}
-        if all(isinstance(x, Range | str) for x in args[1:]):
-            return _schema(args[0], **bounds)
-        return core.chain_schema([_schema(args[0], **bounds), _plain(_constraints(hint))])
+        has_own_constraints = not all(isinstance(note, Range | str) for note in args[1:])
+        return _validate(hint, _convert(args[0], value, key), explain=has_own_constraints)
     if origin in (Union, UnionType):
-        return _union({member: _schema(member, **bounds) for member in args})
+        return _to_union(args, value, key)
     if origin is Literal:
-        return _before(functools.partial(scalars.to_choice, args), core.literal_schema(list(args)))
+        return _validate(hint, scalars.to_choice(args, value))
     if origin in (list, tuple) and args:
-        return _list(origin, args)
+        return origin(_to_items(origin, args, value, key))
     if origin is dict and args:
-        mapping = core.dict_schema(_setting(args[0]), _setting(args[1]))
-        return _before(lambda value: {} if value is None else value, mapping)
+        entries = {} if value is None else _validate(dict, value)
+        return {
+            convert(args[0], name, join(key, name)): convert(args[1], item, join(key, name))
+            for name, item in entries.items()
+        }
     if dataclasses.is_dataclass(hint):
-        return _plain(functools.partial(_section, hint))
-    if hint is float:
-        return _before(scalars.to_number, core.float_schema(**bounds))
-    if hint is int:
-        steps: list[Any] = [core.decimal_schema(allow_inf_nan=True, **bounds), core.int_schema()]
-        return _before(scalars.to_number, core.chain_schema(steps))
-    return _OTHERS.get(hint) or core.is_instance_schema(origin or hint)
+        return _to_section(hint, value, key)
+    if hint is Any:
+        return _to_untyped(value, key)
+    if hint in scalars.PYDANTIC_TYPES:
+        return _validate(scalars.PYDANTIC_TYPES[hint], value)
+    return _validate(Annotated[origin or hint, _BY_ISINSTANCE], value)
 
 
-def _constraints(hint: Any) -> Callable[[Any], Any]:
-    """A check of pydantic's own annotations, such as `Field(multiple_of=8)`."""
-    from pydantic import TypeAdapter
-
-    adapter = TypeAdapter(tuple[hint], config={"arbitrary_types_allowed": True})
-
-    def validate(value: Any) -> Any:
-        try:
-            return adapter.validate_python([value])[0]
-        except ValidationError as error:
-            raise Mismatch(error.errors()[0]["msg"]) from None
-
-    return validate
-
-
-def _union(members: dict[Any, CoreSchema]) -> CoreSchema:
-    def validate(value: Any) -> Any:
-        try:
-            natural = type(scalars.infer(value) if isinstance(value, Unquoted) else value)
-        except Mismatch:
-            natural = float
-
-        def preference(member: Any) -> tuple[bool, ...]:
-            """Listed choices, null, the value's own type; text, which takes anything, last."""
-            base = get_args(member)[0] if get_origin(member) is Annotated else member
-            kind = get_origin(base) or base
-            return kind is not Literal, kind is not NoneType, kind is not natural, kind is str
-
-        ranked: Any = [(members[member], _MEMBER) for member in sorted(members, key=preference)]
-        schema = core.union_schema(ranked, mode="left_to_right")
-        return SchemaValidator(schema).validate_python(value)
-
-    return _plain(validate)
-
-
-def _list(kind: type, args: tuple[Any, ...]) -> CoreSchema:
-    """Unless the number of items is fixed, one alone needs no brackets."""
-    is_fixed = kind is tuple and args[-1] is not ...
-
-    def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
-        value = value.tolist() if type(value).__module__ == "numpy" else value
-        if isinstance(value, list | tuple) or is_fixed:
-            return kind(handler(value))
-        if value is None:
-            raise Mismatch("write [] for an empty list")
-        return kind([SchemaValidator(_schema(args[0])).validate_python(value)])
-
-    items = [_setting(hint) for hint in args if hint is not ...]
-    return _wrap(validate, core.tuple_schema(items, variadic_item_index=None if is_fixed else 0))
-
-
-def _section(cls: Any, value: Any) -> Any:
-    if value is not None and not isinstance(value, Mapping | cls):
-        if not hasattr(cls, "from_shorthand"):
-            raise Mismatch
-        value = _call(cls, cls.from_shorthand, str(value) if isinstance(value, Unquoted) else value)
-    if isinstance(value, cls):
-        cls, value = type(value), field_values(value)
+def _validate(hint: Any, value: object, explain: bool = False) -> Any:
+    """Validate with pydantic. With `explain`, its message is added to ours."""
     try:
-        arguments = _arguments(cls).validate_python(value or {})
+        return _adapter(hint).validate_python([value])[0]
     except ValidationError as error:
-        names = {line["type"]: line["loc"][0] for line in reversed(error.errors())}
-        if (name := names.get("extra_forbidden", names.get("invalid_key"))) is not None:
-            raise _Refusal(lambda key: unknown_key(join(key, name), known_keys(cls, key))) from None
-        if name := names.get("missing"):
-            raise _Refusal(lambda key: _about(join(key, name), "is required")) from None
-        raise
-    return _call(cls, cls, **arguments)
+        first = error.errors()[0]
+    cause = first.get("ctx", {}).get("error")
+    if isinstance(cause, TypeMismatch):
+        raise cause
+    raise TypeMismatch(first["msg"]) if explain else TypeMismatch
 
 
 @functools.cache
-def _arguments(cls: Any) -> SchemaValidator:
-    required = {f.name for f in dataclasses.fields(cls) if f.default is f.default_factory}
-    settings = {
-        name: core.typed_dict_field(_setting(hint), required=name in required)
-        for name, hint in field_types(cls).items()
-    }
-    return SchemaValidator(core.typed_dict_schema(settings, extra_behavior="forbid"))
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    if get_origin(hint) is Annotated:
+        notes = [Field(**vars(x)) if isinstance(x, Range) else x for x in hint.__metadata__]
+        hint = Annotated[hint.__origin__, *notes]
+    # In a list, since pydantic refuses a config for a bare dataclass.
+    return TypeAdapter(list[hint], config={"arbitrary_types_allowed": True})
 
 
-def _call(cls: Any, make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Run a section's own code, whose errors are about it or about a key that they name."""
+def _to_union(members: tuple[Any, ...], value: object, key: str) -> object:
+    """Try listed choices, then null, then the value's own type. Text fits anything, so is last."""
     try:
-        return make(*args, **kwargs)
-    except Mismatch:
+        own_type = type(scalars.infer(value) if isinstance(value, Unquoted) else value)
+    except TypeMismatch:
+        own_type = float
+
+    def rank(member: Any) -> tuple[bool, ...]:
+        base = get_args(member)[0] if get_origin(member) is Annotated else member
+        kind = get_origin(base) or base
+        return kind is not Literal, kind is not NoneType, kind is not own_type, kind is str
+
+    errors = []
+    for member in sorted(members, key=rank):
+        try:
+            return _convert(member, value, key)
+        except (SettingError, TypeMismatch) as error:
+            errors.append(error)
+    # The most specific error is one about an inner key, and next one with advice.
+    raise max(errors, key=lambda error: (isinstance(error, SettingError), bool(error.args)))
+
+
+def _to_items(kind: type, hints: tuple[Any, ...], value: object, key: str) -> list[object]:
+    """Unless the number of items is fixed, a single item needs no brackets."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if kind is list or hints[-1] is ...:
+        if value is None:
+            raise TypeMismatch("write [] for an empty list")
+        if not isinstance(value, list | tuple):
+            return [_convert(hints[0], value, key)]
+        hints = hints[:1] * len(value)
+    items = _validate(list, value)
+    if len(items) != len(hints):
+        raise TypeMismatch
+    return [convert(hints[index], item, join(key, index)) for index, item in enumerate(items)]
+
+
+def _to_section(cls: Any, value: Any, key: str) -> object:
+    if value is not None and not isinstance(value, Mapping | cls):
+        if not hasattr(cls, "from_shorthand"):
+            raise TypeMismatch
+        with _section_errors(cls, key):
+            value = cls.from_shorthand(str(value) if isinstance(value, Unquoted) else value)
+    if isinstance(value, cls):
+        cls, value = type(value), field_values(value)
+    given, hints = value or {}, field_types(cls)
+    for name in given:
+        if name not in hints:
+            raise unknown_key(join(key, name), known_keys(cls, key))
+    for field in dataclasses.fields(cls):
+        is_required = field.init and field.default is MISSING and field.default_factory is MISSING
+        if is_required and field.name not in given:
+            raise SettingError(join(key, field.name), f"{join(key, field.name)} is required")
+    arguments = {name: convert(hints[name], item, join(key, name)) for name, item in given.items()}
+    with _section_errors(cls, key):
+        return cls(**arguments)
+
+
+@contextmanager
+def _section_errors(cls: Any, key: str) -> Iterator[None]:
+    """Attribute an error of the section's own code to the key that it names, or to the section."""
+    try:
+        yield
+    except TypeMismatch:
         raise
     except (ValueError, AssertionError) as error:
-        name, message = getattr(error, "key", None), str(error)
-    if name in field_types(cls):
-        raise _Refusal(lambda key: SettingError(join(key, name), message))
-    raise _Refusal(lambda key: SettingError(name or key, message))
+        name = getattr(error, "key", None)
+        full_key = join(key, name) if name in field_types(cls) else name or key
+        raise SettingError(full_key, str(error)) from None
 
 
-def _about(key: str, problem: str) -> SettingError:
-    return SettingError(key, f"{key or 'the config'} {problem}")
-
-
-def _untyped(value: Any) -> Any:
+def _to_untyped(value: Any, key: str) -> object:
+    """Infer the type of each unquoted value, also within dicts, lists and tuples."""
     if type(value) in (dict, list, tuple):
         hint = dict[Any, Any] if type(value) is dict else list[Any]
-        return type(value)(SchemaValidator(_schema(hint)).validate_python(value))
+        return type(value)(_convert(hint, value, key))
     try:
         return scalars.infer(value) if isinstance(value, Unquoted) else value
-    except Mismatch as mismatch:
-        raise Mismatch(*mismatch.args, "put it in quotes if it is text") from None
-
-
-_OTHERS: dict[Any, CoreSchema] = {
-    Any: _plain(_untyped),
-    NoneType: _before(scalars.to_null, core.none_schema()),
-    bool: _before(lambda x: x.strip() if isinstance(x, str) else x, core.bool_schema()),
-    str: _plain(scalars.to_text),
-}
+    except TypeMismatch as mismatch:
+        raise TypeMismatch(*mismatch.args, "put it in quotes if it is text") from None
 
 
 def _choices(hint: Any) -> list[str]:

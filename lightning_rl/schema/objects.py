@@ -1,4 +1,4 @@
-"""Arguments given from Python, as plain data that names their types."""
+"""Storing Python objects, such as the arguments of an env, as plain data with their types."""
 
 import base64
 import dataclasses
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.errors import InputError
-from lightning_rl.schema.scalars import Reference, native
+from lightning_rl.schema.scalars import Reference, from_numpy
 
 TYPE = "__type__"
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -31,13 +31,13 @@ def pack(value: Any) -> Any:
     """Dicts, lists and scalars, from which `unpack` makes an equal value of the same type."""
     kind = type(value)
     if isinstance(value, enum.Enum):
-        return _call(kind, value.value)
+        return _pack_call(kind, value.value)
     if value is None or kind in (bool, int, float):
         return value
     if isinstance(value, str):
         return str(value)
     if isinstance(value, np.generic):
-        return native(value)
+        return from_numpy(value)
     if kind is list:
         return [pack(item) for item in value]
     if kind is dict and all(isinstance(key, str | int | float | None) for key in value):
@@ -48,16 +48,17 @@ def pack(value: Any) -> Any:
         items = value if kind is tuple else sorted(value, key=repr)
         return {TYPE: kind.__name__, "items": [pack(item) for item in items]}
     if kind is range:
-        return _call(range, value.start, value.stop, value.step)
+        return _pack_call(range, value.start, value.stop, value.step)
     if isinstance(value, PurePath):
-        return _call(Path, str(value))
+        return _pack_call(Path, str(value))
     if kind is np.ndarray and not value.dtype.hasobject:
         np.save(file := io.BytesIO(), value, allow_pickle=False)
         return {TYPE: "array", "npy": base64.b64encode(file.getvalue()).decode()}
-    if f"{kind.__module__}.{kind.__name__}" == "torch.Tensor":
-        return _call("torch:as_tensor", value.numpy(force=True), device=str(value.device))
-    if f"{kind.__module__}.{kind.__name__}" == "torch.device":
-        return _call(kind, str(value))
+    class_path = f"{kind.__module__}.{kind.__name__}"  # compared by name, not to import torch
+    if class_path == "torch.Tensor":
+        return _pack_call("torch:as_tensor", value.numpy(force=True), device=str(value.device))
+    if class_path == "torch.device":
+        return _pack_call(kind, str(value))
     if kind.__module__.startswith("gymnasium.spaces.") and kind.__name__ in _SPACE_ARGUMENTS:
         names = _SPACE_ARGUMENTS[kind.__name__]
         given = {name: getattr(value, name) for name in names}
@@ -65,40 +66,40 @@ def pack(value: Any) -> Any:
             given["dtype"] = str(value.dtype)
         if kind.__name__ == "Dict":  # as pairs, whose order it keeps
             given["spaces"] = list(value.spaces.items())
-        return _call(kind, **given)
+        return _pack_call(kind, **given)
     if kind is functools.partial:
-        return _call(kind, value.func, *value.args, **value.keywords)
+        return _pack_call(kind, value.func, *value.args, **value.keywords)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return _call(kind, *value)
+        return _pack_call(kind, *value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = [field.name for field in dataclasses.fields(value) if field.init]
-        return _call(kind, **{name: getattr(value, name) for name in fields})
-    if callable(value) and _is_named(value):
+        return _pack_call(kind, **{name: getattr(value, name) for name in fields})
+    if callable(value) and _is_importable(value):
         return {TYPE: "name", "path": str(Reference.to(value))}
     return {TYPE: "lost", "was": kind.__name__}
 
 
-def _call(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+def _pack_call(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
     named = {TYPE: "name", "path": function} if isinstance(function, str) else pack(function)
     return {TYPE: "call", "function": named, "args": pack(list(args)), "kwargs": pack(kwargs)}
 
 
-def _is_named(function: Any) -> bool:
+def _is_importable(function: Any) -> bool:
     """Not a lambda, a local function, or a method that belongs to an object."""
     owner = getattr(function, "__self__", None)
     is_free = owner is None or isinstance(owner, type | type(math))
     return is_free and "<" not in getattr(function, "__qualname__", "<")
 
 
-def unpack(packed: Mapping[str, Any], find: Callable[[str], Any]) -> Any:
-    """The value that `pack` gave a `TYPE`, once its own parts are unpacked. `find` imports."""
+def unpack(packed: Mapping[str, Any], import_object: Callable[[str], Any]) -> Any:
+    """Rebuild a value that `pack` marked with `TYPE`, whose own parts are already unpacked."""
     match packed[TYPE]:
         case "dict":
             return dict(packed["items"])
         case "array":
             return np.load(io.BytesIO(base64.b64decode(packed["npy"])), allow_pickle=False)
         case "name":
-            return find(packed["path"])
+            return import_object(packed["path"])
         case "call":
             return packed["function"](*packed["args"], **packed["kwargs"])
         case name if name in _CONTAINERS:
