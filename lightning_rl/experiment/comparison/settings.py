@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 
-from lightning_rl.experiment.later_keys import LATER_KEYS, OBSERVATIONS, REWARDS
+from lightning_rl.migrations import LATER_KEYS, OBSERVATIONS, REWARDS
 from lightning_rl.tracking import record
 
 _DEFAULTS = record.flatten(LATER_KEYS)

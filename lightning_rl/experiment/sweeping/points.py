@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from lightning_rl.config import read_config
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.experiment.later_keys import LATER_KEYS
+from lightning_rl.migrations import LATER_KEYS
 from lightning_rl.tracking import TrackingConfig
 from lightning_rl.tracking.record import check_is_text
 

@@ -196,7 +196,7 @@ def test_a_run_takes_the_gpus_that_are_least_busy():
     ],
 )
 def test_a_point_keeps_the_key_that_the_first_release_gave_it(algorithm, env, key):
-    """Or its sweeps would start again. A new config key belongs in `later_keys.LATER_KEYS`."""
+    """Or its sweeps would start again. A new config key belongs in `migrations.py`."""
     Path("plain.yaml").write_text(f"{{algorithm: {{name: {algorithm}}}, env: {env}}}")
     assert check([("plain.yaml", {})], [], [])[0].released_key == key
 
