@@ -16,9 +16,13 @@ from lightning_rl.schema.ranges import PositiveFraction
 @dataclass(frozen=True, kw_only=True)
 class BranchingSettings(QSettings):
     bins: Annotated[int, Range(2, 1024)] = 3
+    """Evenly spaced values in each action dimension, both ends included."""
     bin_span: PositiveFraction = 1.0
-    initial_span: PositiveFraction | None = None  # None: all bins from the start
-    growth_steps: PositiveInt | None = None  # None: half of `total_steps`
+    """The part of each dimension's range that the bins cover, about its middle."""
+    initial_span: PositiveFraction | None = None
+    """Only the bins within this part are allowed at first. It widens evenly to `bin_span`."""
+    growth_steps: PositiveInt | None = None
+    """The environment steps that the widening takes. `null` is half of `total_steps`."""
     dueling: bool = True
 
 

@@ -23,15 +23,27 @@ from lightning_rl.schema.ranges import PositiveFraction
 @dataclass(frozen=True, kw_only=True)
 class IQLSettings(OfflineSettings):
     gamma: Fraction = 0.99
-    expectile: Annotated[float, Range(gt=0, lt=1)] = 0.7  # of Q that V learns; 0.5 is the mean
-    beta: NonNegative = 3.0  # how much more a better action counts; 0 is cloning
-    max_weight: Positive = 100.0  # the most that one action counts
+    """The discount."""
+    expectile: Annotated[float, Range(gt=0, lt=1)] = 0.7
+    """The expectile of Q that V learns. 0.5 values the dataset's own policy, and near 1 its best
+    actions."""
+    beta: NonNegative = 3.0
+    """How much more a better action counts, for each unit of advantage. 0 is cloning."""
+    max_weight: Positive = 100.0
+    """The most that one action counts."""
     critics: PositiveInt = 2
+    """The size of the ensemble of critics."""
     tau: PositiveFraction = 0.02
+    """How far a target network moves towards its source at each of its updates."""
 
-    normalize_rewards: bool | Literal["auto"] = True  # as larger rewards act as a larger `beta`
+    normalize_rewards: bool | Literal["auto"] = True
+    """Learn values as `(value - baseline) / spread`, both fixed before training. `auto` does [if
+    the units call for it](normalization.md)."""
     reward_scale: Positive = 1.0
+    """Multiplies the rewards that are learned from, after clipping and normalising. Logged returns
+    stay raw."""
     reward_clip: Positive | None = None
+    """Learn from rewards clipped to plus or minus this."""
 
 
 class IQL(Offline):

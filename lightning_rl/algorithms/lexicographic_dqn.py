@@ -24,11 +24,18 @@ class LexicographicSettings(BranchingSettings):
     """A list has an entry for each objective, and one number stands for them all."""
 
     variant: Literal["plain", "double", "noisy", "langevin"] = "double"
-    normalize_rewards: bool = False  # refused: slack is in the env's units
+    normalize_rewards: bool = False
+    """`true` is refused, since slack is in the environment's units."""
     gamma: Fraction | list[Fraction] = 0.99  # type: ignore[assignment]
+    """The discount. One number, or one for each objective."""
     slack: NonNegative | list[NonNegative] = 0.1
+    """The value that an objective gives up in one decision, in the reward's units before
+    `reward_scale`."""
     relative_slack: NonNegative | list[NonNegative] = 0.0
-    loss_gate: Positive | list[Positive] | None = None  # the last objective needs no entry
+    """Further slack, as a share of the best value. Only for actions of one dimension."""
+    loss_gate: Positive | list[Positive] | None = None
+    """An objective starts to train once the loss of the one above, averaged over 100 updates, is
+    under this. `null` trains all from the start."""
 
 
 class LexicographicDQN(Ranked, BranchingDQN):

@@ -29,13 +29,21 @@ _FIRST_MULTIPLIER, _LEAST_MULTIPLIER, _GREATEST_MULTIPLIER = 3.0, 0.03, 100.0
 class LexicographicPPOSettings(PPOSettings):
     """A list has an entry for each objective, and one number stands for them all."""
 
-    slack: NonNegative | list[NonNegative] = 0.0  # in an episode's return
+    slack: NonNegative | list[NonNegative] = 0.0
+    """The episode return that an objective may give up is `slack + relative_slack * abs(best)`. One
+    number, or one for each objective."""
     relative_slack: NonNegative | list[NonNegative] = 0.05
-    stage_shares: Positive | list[Positive] = 1.0  # of `total_steps`, in proportion
+    """That tolerance's share of the best return."""
+    stage_shares: Positive | list[Positive] = 1.0
+    """The stages' lengths, in proportion: `[2, 1]` gives the first objective two thirds of
+    `total_steps`."""
     multiplier_lr: Positive = 0.1
-    return_window: PositiveInt = 100  # episodes
+    """The learning rate of the Lagrange multipliers."""
+    return_window: PositiveInt = 100
+    """Episodes in the moving average of each objective's return."""
     entropy_weight: NonNegative = 0.01  # keeps open the choices that later objectives will make
     normalize_rewards: bool = True
+    """Scale each objective for the critic. Slack stays in the environment's units."""
 
 
 class LexicographicPPO(Ranked, PPO):

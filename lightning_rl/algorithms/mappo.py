@@ -13,7 +13,9 @@ from lightning_rl.schema import NonNegative, Positive, PositiveInt
 class MAPPOSettings(PPOSettings):
     """The paper's advice: normalised values, many epochs, and few minibatches."""
 
-    critic_input: Literal["auto", "state", "observations"] = "auto"  # auto: state(), if it has one
+    critic_input: Literal["auto", "state", "observations"] = "auto"
+    """What the critic sees: the environment's `state()`, or the joined observations of the agents
+    that are playing. `auto` takes `state()` if there is one."""
     normalize_values: bool = True
     rollout_steps: PositiveInt = 64
     epochs: PositiveInt = 10

@@ -32,11 +32,17 @@ _MOST_STEPS_DEALT_AT_ONCE = 2**16  # a longer rollout is not copied whole for ea
 @dataclass(frozen=True, kw_only=True)
 class PPOSettings(OnPolicySettings):
     epochs: PositiveInt = 4
-    batch_size: PositiveInt | None = 256  # None: the whole rollout
+    """Passes over each rollout."""
+    batch_size: PositiveInt | None = 256
+    """Steps in a minibatch, over all devices. `null` is the whole rollout."""
     clip: Positive = 0.2
+    """How far the probability ratio may move from 1 before it is clipped."""
     clip_schedule: Schedule = "constant"
+    """`linear` takes `clip` to zero at `total_steps`."""
     value_clip: Positive | None = None
+    """How far a value may move from its old estimate before it is clipped."""
     max_kl: Positive | None = None
+    """The rest of a rollout's update is skipped once the estimated KL divergence exceeds this."""
 
 
 class _MovedTooFar(Exception):

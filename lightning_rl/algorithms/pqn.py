@@ -27,26 +27,44 @@ from lightning_rl.schema import Fraction, Positive, PositiveInt
 @dataclass(frozen=True, kw_only=True)
 class PQNSettings:
     gamma: Fraction = 0.99
+    """The discount."""
     q_lambda: Fraction = 0.95
-    learn_scale: bool = True  # of all values; the paper sets reward_scale by hand instead
+    """The lambda of the Q(lambda) returns. 0 is one-step Q-learning."""
+    learn_scale: bool = True
+    """Multiply all values by one learned factor."""
 
     rollout_steps: PositiveInt = 64
+    """Steps of each environment in a rollout."""
     epochs: PositiveInt = 4
-    batch_size: PositiveInt | None = 256  # None: the whole rollout
+    """Passes over each rollout."""
+    batch_size: PositiveInt | None = 256
+    """Steps in a minibatch, over all devices. `null` is the whole rollout."""
 
     lr: Positive = 2e-3
+    """The learning rate."""
     lr_schedule: Schedule = "linear"
+    """`linear` takes the learning rates to zero at `total_steps`."""
     max_grad_norm: Positive | None = 10.0
+    """The limit on the norm of each optimiser's gradient."""
 
     epsilon_start: Fraction = 1.0
+    """The chance of a random action at first."""
     epsilon_end: Fraction = 0.2
-    epsilon_fraction: Fraction = 0.2  # of the run, over which epsilon falls
+    """The chance of a random action at the end of its linear fall."""
+    epsilon_fraction: Fraction = 0.2
+    """The share of `total_steps` that the fall takes."""
 
     normalize_rewards: bool | Literal["auto"] = "auto"
+    """Learn values as `(value - baseline) / spread`, both fixed before training. `auto` does [if
+    the units call for it](normalization.md)."""
     reward_scale: Positive = 1.0
+    """Multiplies the rewards that are learned from, after clipping and normalising. Logged returns
+    stay raw."""
     reward_clip: Positive | None = None
+    """Learn from rewards clipped to plus or minus this."""
 
     compile: bool = False
+    """[Compile the update](fast-path.md#compiling) with torch."""
 
 
 class PQN(SingleSteps):

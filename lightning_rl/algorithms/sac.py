@@ -18,8 +18,12 @@ from lightning_rl.schema import Positive
 @dataclass(frozen=True, kw_only=True)
 class SACSettings(CriticSettings):
     initial_temperature: Positive = 1.0
+    """The weight of the policy's entropy at first."""
     learn_temperature: bool = True
-    target_entropy: float | None = None  # None: minus the number of action dimensions
+    """`false` holds the temperature at that value."""
+    target_entropy: float | None = None
+    """The entropy that the temperature aims for. `null` is minus the number of action
+    dimensions."""
 
 
 class SAC(QActorCritic):

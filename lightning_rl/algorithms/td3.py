@@ -20,9 +20,13 @@ class TD3Settings(CriticSettings):
     """Noise is in units of half an action's range."""
 
     exploration_noise: NonNegative = 0.1
+    """The standard deviation of the noise on actions while collecting."""
     target_noise: NonNegative = 0.2
+    """The standard deviation of the noise on the target's action."""
     target_noise_clip: NonNegative = 0.5
+    """The limit on that noise."""
     policy_delay: PositiveInt = 2
+    """Updates of the critics for each one of the actor."""
 
 
 class TD3(QActorCritic):

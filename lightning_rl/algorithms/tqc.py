@@ -16,8 +16,10 @@ from lightning_rl.schema import NonNegativeInt, PositiveInt
 
 @dataclass(frozen=True, kw_only=True)
 class TQCSettings(SACSettings):
-    quantiles: PositiveInt = 25  # of each critic
-    dropped_quantiles: NonNegativeInt = 2  # for each critic, from the top of all their quantiles
+    quantiles: PositiveInt = 25
+    """The [quantiles](quantiles.md) that each critic gives."""
+    dropped_quantiles: NonNegativeInt = 2
+    """How many of the largest are left out of the target, for each critic."""
 
     def __post_init__(self) -> None:
         if self.dropped_quantiles >= self.quantiles:

@@ -38,11 +38,19 @@ _TRAINER_DEFAULTS = {"accelerator": "auto", "devices": 1}
 @dataclass(frozen=True, kw_only=True)
 class _TopLevel:
     seed: NonNegativeInt = 0
+    """Every random stream of the run derives from it."""
     total_steps: PositiveInt = 100_000
+    """Environment steps to train for, or updates with `bc` and `iql`."""
     threads: PositiveInt | None = None
+    """Torch's CPU threads in each process. `null` is 1 up to 500,000 parameters, and above that
+    torch's default split over the machine's processes."""
     fast_path: bool = True
+    """Use the [fast path](fast-path.md)."""
     init_from: str | None = None
+    """A checkpoint or run id to [fine-tune](fine-tuning.md) from."""
     dataset: DatasetConfig | None = None
+    """[Recorded episodes](offline.md) to learn from, or to fill a replay buffer with. `dataset:
+    swings` is short for its `path`."""
 
 
 @dataclass(frozen=True, kw_only=True)

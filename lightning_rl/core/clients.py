@@ -16,15 +16,28 @@ class FederationSettings:
     """`env` and the rest of `algorithm` describe each client, and the intervals count for one."""
 
     enabled: bool = True
-    clients: Annotated[int, Range(1, 10_000)] | list[dict[str, Any]] = 4  # or their env overrides
+    """`false` trains one ordinary learner, and ignores the other keys."""
+    clients: Annotated[int, Range(1, 10_000)] | list[dict[str, Any]] = 4
+    """A number of clients on `env`, or a list with each one's overrides of `env`."""
     share: Literal["weights", "transitions", "both"] = "weights"
+    """What a [round](federation.md#a-round) exchanges."""
     sync: Literal["periodic", "exponential", "determinant", "never"] = "periodic"
+    """When a round is held: after each interval, after intervals that grow by `base`, when [the
+    determinant rule](federation.md#the-determinant-rule) calls one, or never."""
     every_steps: PositiveInt = 1_000
-    every_episodes: PositiveInt | None = None  # if set, in place of `every_steps`
+    """The interval, in steps for each client on average."""
+    every_episodes: PositiveInt | None = None
+    """If set, the interval in finished episodes for each client on average."""
     base: Annotated[float, Range(gt=1)] = 1.6
-    threshold: NonNegative = 100.0  # of the determinant rule
+    """The growth factor of `exponential`."""
+    threshold: NonNegative = 100.0
+    """Of the determinant rule. A higher one calls fewer rounds."""
     weighting: Literal["uniform", "samples", "score"] = "uniform"
+    """The clients' weights in the average: equal, by steps taken, or by the softmax of their
+    standardised recent returns."""
     personal: list[str] = field(default_factory=list)
+    """Layers that are never averaged. An entry is any run of a parameter's dotted name, such as
+    `readout` or `body.0`."""
 
     def __post_init__(self) -> None:
         if not self.clients:

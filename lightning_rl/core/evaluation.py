@@ -35,13 +35,24 @@ class EvalConfig:
     """The `eval` section of a config."""
 
     every_steps: PositiveInt = 10_000
-    episodes: NonNegativeInt = 20  # zero turns evaluation off
-    num_envs: PositiveInt = 20  # at most this many at once on each rank
+    """Environment steps between evaluations."""
+    episodes: NonNegativeInt = 20
+    """Episodes in each evaluation. `0` turns evaluation off."""
+    num_envs: PositiveInt = 20
+    """The most episodes played at once on each device."""
     greedy: bool = True
+    """Take the policy's best action. `false` samples."""
     max_episode_steps: PositiveInt | None = None
+    """A time limit for evaluation. `null` is training's, or 10,000 if there is none (on Atari,
+    108,000 frames)."""
     observation_noise: NonNegative | None = None
-    env: dict[str, Any] = field(default_factory=dict, metadata=ARGUMENTS)  # over the training env's
-    seed: NonNegativeInt | None = None  # None: the run's, so each seed has episodes of its own
+    """Noise for evaluation. `null` is `env.observation_noise`."""
+    env: dict[str, Any] = field(default_factory=dict, metadata=ARGUMENTS)
+    """Any keys of `env`, laid over training's: a [held-out
+    environment](evaluation.md#a-held-out-environment)."""
+    seed: NonNegativeInt | None = None
+    """Gives every run [the same episodes](evaluation.md#common-episodes). `null` gives each `seed`
+    its own."""
 
     def __post_init__(self) -> None:
         for key in _ALSO_IN_ENV:

@@ -38,9 +38,13 @@ _LOWEST_LOG_SIGMA = -5.0
 @dataclass(frozen=True, kw_only=True)
 class OfflineSettings:
     batch_size: PositiveInt = 256
+    """Transitions in an update, over all devices."""
     lr: Positive = 3e-3
+    """The learning rate."""
     lr_schedule: Schedule = "linear"
+    """`linear` takes the learning rates to zero at `total_steps`."""
     compile: bool = False
+    """[Compile the update](fast-path.md#compiling) with torch."""
 
 
 class Offline(SingleSteps):

@@ -23,10 +23,16 @@ class PixelsConfig:
     """The `env.pixels` section: how a game's screen becomes a stack of small frames."""
 
     skip: PositiveInt = 4
+    """Frames for which an action is held. Their rewards are summed."""
     grey: bool = True
+    """One channel a frame, in place of three."""
     size: Annotated[int, Range(8, 1024)] = 84
+    """The side of the square frame."""
     stack: Annotated[int, Range(1, 64)] = 4
-    sticky: Annotated[float, Range(ge=0, lt=1)] | None = None  # None is the game's own
+    """Frames in an observation, oldest first."""
+    sticky: Annotated[float, Range(ge=0, lt=1)] | None = None
+    """The chance that a frame repeats the last frame's action. `null` is the Atari id's own, and
+    otherwise 0."""
 
     @property
     def channels(self) -> int:
@@ -38,21 +44,44 @@ class PixelsConfig:
 class EnvConfig:
     """Which environment to build, and how many copies over all ranks."""
 
-    id: Any  # text in a file; from Python, also a class or function that returns an env
+    id: Any
+    """A Gymnasium id, `module:Id`, `module:callable` or `path/to/file.py:callable`. `env:
+    CartPole-v1` is short for it. A callable with a `num_envs` parameter gives a [vector
+    environment](batched-environments.md). With `bc` and `iql` it defaults to the dataset's, and
+    `none` is no environment."""
     num_envs: PositiveInt = 8
+    """Copies stepped together, split evenly over the devices."""
     kwargs: dict[str, Any] = field(default_factory=dict, metadata=ARGUMENTS)
+    """Arguments of the environment."""
     wrappers: list[Plugin] = field(default_factory=list)
+    """[Plug-ins](configuration.md#plug-ins) put around each copy, innermost first."""
     pixels: PixelsConfig | None = None
-    reward: list[Objective] = field(default_factory=list)  # most important first
+    """The [pixel pipeline](pixels.md). `{}` turns it on with its defaults."""
+    reward: list[Objective] = field(default_factory=list)
+    """[Weighted `info` keys](lexicographic.md) to pay in place of the environment's reward: one
+    objective, or a ranked list."""
     max_episode_steps: PositiveInt | None = None
+    """A time limit, in place of the registered one."""
     observation_noise: NonNegative = 0.0
+    """Standard deviation of Gaussian noise added to a float `Box` observation."""
     use_action_mask: bool = True
+    """Obey an [action mask](action-masks.md) where the environment gives one."""
     info_keys: list[str] = field(default_factory=list)
+    """Keys of `info` to [log for each episode](curricula.md#logging-your-own-numbers)."""
     schedule: dict[str, list[tuple[NonNegativeInt, int | float]]] = field(default_factory=dict)
+    """Attributes of the environment to [change during training](curricula.md#a-schedule), each with
+    its `[step, value]` pairs."""
     vectorization: Literal["auto", "in_process", "subprocess", "native"] = "auto"
-    vmas_agents: Literal["joint", "separate"] = "joint"  # one policy for all, or each on its own
+    """[How the copies are stepped](environments.md#stepping-many-at-once)."""
+    vmas_agents: Literal["joint", "separate"] = "joint"
+    """In a VMAS scenario, one policy moves the whole team, or [each agent acts on its
+    own](multi-agent.md). It has no effect on other environments."""
     workers: PositiveInt | None = None
-    step_timeout: Annotated[float, Range(gt=0, le=1e6)] | None = None  # seconds, also for a reset
+    """Processes for each device with `subprocess`, or Atari's threads. `null` is one for each
+    core."""
+    step_timeout: Annotated[float, Range(gt=0, le=1e6)] | None = None
+    """Seconds after which a step or reset that hangs [stops the
+    run](environments.md#when-an-environment-fails)."""
 
     def __post_init__(self) -> None:
         if not (callable(self.id) or (isinstance(self.id, str) and self.id)):

@@ -9,8 +9,10 @@ from lightning_rl.schema.ranges import (
     PositiveInt,
     Range,
 )
+from lightning_rl.schema.settings import Condition, setting
 
 __all__ = [
+    "Condition",
     "Fraction",
     "NonNegative",
     "NonNegativeInt",
@@ -18,5 +20,6 @@ __all__ = [
     "PositiveInt",
     "Range",
     "parse",
+    "setting",
     "to_plain",
 ]

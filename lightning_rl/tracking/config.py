@@ -13,12 +13,20 @@ class TrackingConfig:
     """Where a run is recorded, and under what name."""
 
     enabled: bool = True
-    uri: str | None = None  # else MLFLOW_TRACKING_URI, else sqlite:///mlflow.db
-    experiment: str | None = None  # see `chosen_experiment`
+    """Record the run in [MLflow](tracking.md). Checkpoints are written either way."""
+    uri: str | None = None
+    """The store. `null` is `MLFLOW_TRACKING_URI`, or else `sqlite:///mlflow.db`."""
+    experiment: str | None = None
+    """The experiment, which is created if need be. `null` is the one that MLflow's variables name,
+    or else `lightning_rl`."""
     run_name: str | None = None
+    """`null` makes one from the algorithm, environment, seed, last config file and overrides."""
     tags: dict[str, str] = field(default_factory=dict)
-    log_every_steps: PositiveInt | None = None  # else 1% of total_steps, at most 10,000
+    """Your own tags, as in `tracking.tags.idea=wider`."""
+    log_every_steps: PositiveInt | None = None
+    """Environment steps between training metrics. `null` is 1% of `total_steps`, at most 10,000."""
     episodes_csv: bool = False
+    """Write a CSV file with a row for each episode."""
 
 
 def chosen_experiment(configured: str | None) -> tuple[str, str | None]:

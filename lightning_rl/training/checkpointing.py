@@ -27,10 +27,16 @@ from lightning_rl.training.signals import Overdue, StopSignals
 class CheckpointConfig:
     """The `checkpoint` section. A run is also saved at each evaluation, and when it stops."""
 
-    dir: str | None = None  # by default, among the run's artifacts
+    dir: str | None = None
+    """The folder for `last.ckpt` and `best.ckpt`. `null` is among the run's artifacts. One that
+    holds another run is refused."""
     every_steps: PositiveInt | None = None
+    """Environment steps between saves. A run is also saved at each evaluation and when it stops."""
     every_seconds: Positive | None = 300.0
-    stop_seconds: Positive | None = 15.0  # an env's time after a signal; SLURM kills at 30
+    """Seconds between saves. `null` turns the timer off."""
+    stop_seconds: Positive | None = 15.0
+    """How long environments may go on after [SIGTERM or
+    Ctrl-C](reliability.md#stopping-and-resuming). `null` is no limit."""
 
 
 class AtomicCheckpointIO(CheckpointIO):

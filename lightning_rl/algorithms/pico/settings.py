@@ -26,37 +26,71 @@ ENV_ID = "lightning_rl.mapf:GridEnv"
 @dataclass(frozen=True, kw_only=True)
 class PicoSettings:
     channels: list[PositiveInt] = field(default_factory=lambda: [16])
+    """The channels of each convolutional stage, which halves the window. Not for the `moves`
+    observation."""
     convolutions: PositiveInt = 1
+    """Layers in each stage."""
     width: PositiveInt = 96
+    """The width of the hidden layers."""
     message_size: PositiveInt = 16
+    """The size of the message that an agent sends."""
     communication: Communication = "priority"
+    """Agents hear [by priority](pico.md), the average of all in sight, nothing, or by priorities
+    dealt to other agents."""
     rounds: PositiveInt = 4
+    """Rounds of messages between moves. Only for the `moves` observation."""
 
     rollout_steps: PositiveInt = 8
+    """Steps of each environment in a rollout, and how far gradients go back in time."""
     priming_steps: NonNegativeInt = 30_000
+    """Environment steps at the start that are all demonstrations."""
     imitation_probability: Fraction = 0.5
+    """The chance that a later rollout is a demonstration. 1 turns reinforcement learning off."""
     expert_max_steps: PositiveInt = 64
+    """A longer plan counts as the expert's failure."""
     expert_search_budget: PositiveInt = 1_000
+    """Joint steps that the expert tries."""
     expert_shorten_budget: NonNegativeInt = 400
+    """States searched for each agent to shorten a plan."""
     relabel_weight: NonNegative = 0.0
+    """Weight of the [one-step expert's](pico.md#experts) labels on the policy's own play."""
     priority_label: Literal["progress", "right_of_way"] = "progress"
+    """What earns priority. `progress`: the move got nearer, or rested on the goal. `right_of_way`:
+    it did so in a cell that another agent needed, and that one made no progress."""
 
     gamma: Fraction = 0.95
+    """The discount."""
     gae_lambda: Fraction = 0.8
+    """The lambda of generalised advantage estimation. 0 gives one-step errors, and 1 Monte Carlo
+    returns."""
     reward_scale: Positive = 0.2
+    """Multiplies the value head's targets."""
     rl_weight: NonNegative = 1.0
+    """Weight of the reinforcement-learning loss. At 0 the policy still plays, but only the expert
+    teaches."""
     value_weight: NonNegative = 0.5
+    """Weight of the value loss."""
     entropy_weight: NonNegative = 0.01
+    """Weight of the bonus for the policy's entropy."""
     valid_weight: NonNegative = 0.5
+    """Weight of the loss on moves into walls. Give it 0 with the `moves` observation."""
     blocking_weight: NonNegative = 0.5
+    """Weight of the loss for predicting that an agent blocks another."""
     on_goal_weight: NonNegative = 0.1
+    """Weight of the loss for predicting that an agent is on its goal."""
     priority_weight: NonNegative = 0.5
+    """Weight of the loss for predicting the priority label."""
 
     lr: Positive = 3e-3
+    """The learning rate at first."""
     lr_decay_steps: PositiveInt = 1_000_000
+    """The rate is `lr / sqrt(1 + steps / lr_decay_steps)`."""
     anneal_fraction: Fraction = 0.5
+    """Over this last share of the run, the rate also falls to zero."""
     betas: tuple[AdamBeta, AdamBeta] = (0.9, 0.99)
+    """The decay rates of NAdam's two moments."""
     max_grad_norm: Positive | None = 1.0
+    """The limit on the norm of each optimiser's gradient."""
 
     def __post_init__(self) -> None:
         if not (self._demonstrates or self.relabel_weight or self.rl_weight):

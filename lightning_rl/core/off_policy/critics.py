@@ -23,9 +23,13 @@ class CriticSettings(OffPolicySettings):
     batch_size: PositiveInt = 256
     updates_per_rollout: PositiveInt = 16
     critics: PositiveInt = 2
+    """The size of the ensemble of critics."""
     tau: PositiveFraction = 0.005
+    """How far a target network moves towards its source at each of its updates."""
     critic_lr: Positive | None = None
+    """The critics' learning rate. `null` is `lr`."""
     lr_schedule: Schedule = "constant"
+    """`linear` takes the learning rates to zero at `total_steps`."""
 
 
 class QActorCritic(OffPolicy):

@@ -9,23 +9,46 @@ from lightning_rl.schema import Fraction, NonNegativeInt, Positive, PositiveInt
 @dataclass(frozen=True, kw_only=True)
 class OffPolicySettings:
     gamma: Fraction = 0.99
+    """The discount."""
     lr: Positive = 1e-3
+    """The learning rate."""
     batch_size: PositiveInt = 128
+    """Transitions in an update, over all devices."""
     rollout_steps: PositiveInt = 4
+    """Steps of each environment in a rollout."""
     updates_per_rollout: PositiveInt = 4
+    """Gradient steps after each rollout."""
     learning_starts: NonNegativeInt = 1_000
+    """Steps of uniformly random actions before the first update."""
 
     buffer_size: PositiveInt = 100_000
+    """Transitions in the replay buffer, over all devices. A buffer too large for the machine is
+    refused at the start."""
     save_buffer: bool = True
+    """Keep the buffer in checkpoints. Without it, a resumed run collects `learning_starts` steps
+    with its policy before it learns again."""
     n_step: PositiveInt = 1
+    """Rewards summed before bootstrapping. A window stops early at an episode's end and at the
+    newest step."""
     prioritized: bool = False
+    """Draw transitions in proportion to their TD error's size, to the power `priority_exponent`."""
     priority_exponent: Fraction = 0.6
-    priority_correction: Fraction = 0.4  # rises to one over the run
+    """That power. 0 is uniform."""
+    priority_correction: Fraction = 0.4
+    """The power of the importance weights, which rises to 1 over the run."""
     her: bool = False
+    """[Hindsight replay](hindsight.md), for a goal environment."""
     her_ratio: Fraction = 0.8
+    """With `her`, the share of replayed transitions that get a new goal; unused without it."""
 
     normalize_rewards: bool | Literal["auto"] = "auto"
+    """Learn values as `(value - baseline) / spread`, both fixed before training. `auto` does [if
+    the units call for it](normalization.md)."""
     reward_scale: Positive = 1.0
+    """Multiplies the rewards that are learned from, after clipping and normalising. Logged returns
+    stay raw."""
     reward_clip: Positive | None = None
+    """Learn from rewards clipped to plus or minus this."""
 
     compile: bool = False
+    """[Compile the update](fast-path.md#compiling) with torch."""

@@ -11,7 +11,8 @@ KEY = "dataset.path"
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetConfig:
-    path: str  # a Minari dataset's folder, or the id of one in Minari's local store
+    path: str
+    """A Minari dataset's folder, or the id of one in Minari's local store."""
 
     @classmethod
     def from_shorthand(cls, value: Any) -> "DatasetConfig":

@@ -25,17 +25,30 @@ class Firing(NamedTuple):
 class SpikingConfig:
     """The hidden neurons of `kind: spiking`."""
 
-    beta: Beta = 0.5  # the share of its potential that a membrane keeps from step to step
+    beta: Beta = 0.5
+    """The share of its potential that a membrane keeps each update, at first."""
     leak: LearnBeta = "per_layer"
+    """Whether `beta` is fixed, or learned for each layer or for each neuron."""
     reset: Literal["zero", "subtract"] = "zero"
+    """After a spike, the potential is set to zero or loses the threshold."""
     surrogate: Literal["fast_sigmoid", "arctan"] = "fast_sigmoid"
-    slope: Positive | None = None  # None: 25 for the fast sigmoid, 2 for the arctangent
+    """The function whose derivative stands in for that of a spike."""
+    slope: Positive | None = None
+    """The surrogate's steepness. `null` is 25, or 2 for `arctan`."""
     passes: PositiveInt = 1
-    memory: bool = True  # False: each observation starts from zero membranes, and rates are read
-    population_in: Population | None = None  # neurons for each input
-    population_out: Population | None = None  # neurons for each output
+    """Updates of the hidden layers for each observation."""
+    memory: bool = True
+    """`false` starts each observation from zero membranes and reads firing rates. It is the default
+    for algorithms that replay single steps. `passes` and `slope` then default to 5."""
+    population_in: Population | None = None
+    """Neurons that encode each input, through learned Gaussian fields."""
+    population_out: Population | None = None
+    """Neurons of a last spiking layer for each output."""
     rate_weight: NonNegative = 0.0
+    """Adds `rate_weight * abs(rate - target_rate)`, averaged over the actor's neurons, to the
+    loss."""
     target_rate: Fraction = 0.0
+    """The firing rate that this penalty aims for."""
 
 
 def spiking_defaults(network: Mapping[str, Any], can_remember: bool) -> dict[str, Any]:
@@ -51,8 +64,11 @@ class ReadoutConfig:
     """The last layer: linear, or linear into leaky integrators."""
 
     kind: Literal["linear", "leaky"] = "linear"
+    """A linear layer, or one that feeds leaky integrators."""
     beta: Beta = 0.25
+    """The share of its value that an integrator keeps each step, at first."""
     leak: LearnBeta = "per_neuron"
+    """Whether `beta` is fixed, or learned for the layer or for each neuron."""
 
     @classmethod
     def from_shorthand(cls, value: Any) -> "ReadoutConfig":
