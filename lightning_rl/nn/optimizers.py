@@ -1,117 +1,102 @@
-"""Optimisers for networks so small that torch's bookkeeping costs more than the step.
+"""Adam and RMSprop for networks so small that torch's bookkeeping costs more than the update.
 
-Each keeps the state and results of torch's own, and steps in torch's fused kernel, with no checks
-and no sorting by device. All parameters must have one device and dtype.
-
-The fast path does not replace them, as it calls `step` like any other code. With torch's own step
-on every other rollout of one run, those rollouts took 9% more CPU time in ppo/cartpole, 12% in
-dqn/cartpole, 16% in sac/pendulum and 3% in a2c/cartpole (Xeon at 2.0 GHz, torch 2.13).
+Each has the arguments and the state of torch's optimiser, and skips its checks and its grouping by
+device. All parameters of a group must therefore have one device and dtype.
 """
 
 import inspect
-import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
-from lightning_rl.nn.internals import has_step_hooks
+from lightning_rl.nn.internals import foreach_lerp_, has_step_hooks
 
-
-class _Columns:
-    """The states of some weights, as the lists that the kernel takes."""
-
-    def __init__(self, states: list[dict[str, Tensor]]) -> None:
-        # As views of one tensor, the counts of steps all advance in one addition.
-        steps = torch.stack([state["step"] for state in states])
-        for state, step in zip(states, steps, strict=True):
-            state["step"] = step
-        self.steps, self.ones = steps, torch.ones_like(steps)
-        self.lists = {key: [state[key] for state in states] for key in states[0]}
-        self._tensors = [tensor for state in states for tensor in state.values()]
-
-    def describes(self, states: list[dict[str, Tensor]]) -> bool:
-        tensors = [tensor for state in states for tensor in state.values()]
-        return len(tensors) == len(self._tensors) and all(map(operator.is_, tensors, self._tensors))
+Closure = Callable[[], float] | None
+Group = dict[str, Any]
+State = dict[str, Tensor]
 
 
-class _Lean(torch.optim.Optimizer):
-    """Takes torch's own step for a weight's first update, and for any of the `_rare_options`."""
+class _LowOverheadOptimizer(torch.optim.Optimizer):
+    """Leaves to torch the first step, which creates the state, and any `_unsupported_options`."""
 
-    _rare_options: tuple[str, ...]
+    _unsupported_options: tuple[str, ...]
 
-    def step(self, closure: Any = None) -> Any:
+    def step(self, closure: Closure = None) -> Any:
         return (self._step_with_hooks if has_step_hooks(self) else self._step)(closure)
 
-    step.hooked = True  # type: ignore[attr-defined]  # or torch would always wrap it
+    step.hooked = True  # type: ignore[attr-defined]  # or torch would wrap it for every call
 
     @torch.optim.Optimizer.profile_hook_step
-    def _step_with_hooks(self, closure: Any) -> Any:
+    def _step_with_hooks(self, closure: Closure) -> float | None:
         return self._step(closure)
 
-    def _step(self, closure: Any) -> Any:
+    def _step(self, closure: Closure) -> float | None:
         loss = closure() if closure else None
-        had_grad_mode = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(False)  # `no_grad` costs as much as the kernel
-        try:
-            groups = self._started_groups()
-            if groups is None:
-                inspect.unwrap(super().step)(self)  # unwrapped, as the hooks are run already
-            for group, weights, columns in groups or ():
-                columns.steps.add_(columns.ones)
-                self._move(group, weights, [weight.grad for weight in weights], columns.lists)
-        finally:
-            torch._C._set_grad_enabled(had_grad_mode)
-        return loss
-
-    def _started_groups(self) -> list[tuple[dict[str, Any], list[Tensor], _Columns]] | None:
-        """Each group, its weights that have a gradient, and their states. None is for torch."""
-        groups, kept = [], vars(self).setdefault("_columns", {})
-        for number, group in enumerate(self.param_groups):
+        updates = []
+        for group in self.param_groups:
             weights = [p for p in group["params"] if p.grad is not None]
             states = [self.state[p] for p in weights]
-            if not all(states) or any(map(group.get, self._rare_options)):
-                return None
+            if not all(states) or any(map(group.get, self._unsupported_options)):
+                with torch.no_grad():
+                    inspect.unwrap(super().step)(self)  # unwrapped, or the hooks would run twice
+                return loss
             if weights:
-                if number not in kept or not kept[number].describes(states):
-                    kept[number] = _Columns(states)
-                groups.append((group, weights, kept[number]))
-        return groups
+                updates.append((group, weights, states))
+        with torch.no_grad():
+            for group, weights, states in updates:
+                steps = [state["step"] for state in states]
+                torch._foreach_add_(steps, torch.ones_like(steps[0]), alpha=1)
+                self._update(group, weights, [p.grad for p in weights], states)
+        return loss
 
-    def _move(self, group: Any, weights: Any, gradients: Any, state: dict[str, Any]) -> None:
+    def _update(
+        self, group: Group, weights: list[Tensor], gradients: list[Tensor], states: list[State]
+    ) -> None:
         raise NotImplementedError
 
 
-class Adam(_Lean, torch.optim.Adam):
-    _rare_options = ("amsgrad", "weight_decay")
+class Adam(_LowOverheadOptimizer, torch.optim.Adam):
+    """`torch.optim.Adam(fused=True)`, with bit-identical results."""
 
-    def __init__(self, params: Any, lr: float = 1e-3, **options: Any) -> None:
+    _unsupported_options = ("amsgrad", "weight_decay")
+
+    def __init__(self, params: ParamsT, lr: float = 1e-3, **options: Any) -> None:
         super().__init__(params, lr, **options, fused=True)
 
-    def _move(self, group: Any, weights: Any, gradients: Any, state: dict[str, Any]) -> None:
-        moments = state["exp_avg"], state["exp_avg_sq"]
-        _fused_adam(group, group["betas"], weights, gradients, *moments, [], state["step"])
+    def _update(
+        self, group: Group, weights: list[Tensor], gradients: list[Tensor], states: list[State]
+    ) -> None:
+        torch._fused_adam_(
+            weights,
+            gradients,
+            [state["exp_avg"] for state in states],
+            [state["exp_avg_sq"] for state in states],
+            [],
+            [state["step"] for state in states],
+            lr=group["lr"],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            weight_decay=0.0,
+            eps=group["eps"],
+            amsgrad=False,
+            maximize=group["maximize"],
+        )
 
 
-class RMSprop(_Lean, torch.optim.RMSprop):
-    """Torch has no fused RMSprop, but this is Adam with no momentum and no bias left to correct."""
+class RMSprop(_LowOverheadOptimizer, torch.optim.RMSprop):
+    """`torch.optim.RMSprop`, with the same results up to rounding."""
 
-    _rare_options = ("momentum", "centered", "weight_decay")
+    _unsupported_options = ("momentum", "centered", "weight_decay", "maximize")
 
-    def _move(self, group: Any, weights: Any, gradients: Any, state: dict[str, Any]) -> None:
-        moments = gradients, state["square_avg"]  # with no momentum, the means are the gradients
-        forever = [weights[0].new_full((), 1e30, dtype=torch.float32)] * len(weights)
-        _fused_adam(group, (0.0, group["alpha"]), weights, gradients, *moments, [], forever)
-
-
-def _fused_adam(group: dict[str, Any], betas: tuple[float, float], *tensors: Any) -> None:
-    torch._fused_adam_(
-        *tensors,
-        lr=group["lr"],
-        beta1=betas[0],
-        beta2=betas[1],
-        weight_decay=0.0,
-        eps=group["eps"],
-        amsgrad=False,
-        maximize=group["maximize"],
-    )
+    def _update(
+        self, group: Group, weights: list[Tensor], gradients: list[Tensor], states: list[State]
+    ) -> None:
+        mean_squares = [state["square_avg"] for state in states]
+        foreach_lerp_(mean_squares, torch._foreach_mul(gradients, gradients), 1 - group["alpha"])
+        scales = torch._foreach_sqrt(mean_squares)
+        # A Python number would be converted to a tensor again for each parameter.
+        torch._foreach_add_(scales, scales[0].new_full((), group["eps"]), alpha=1)
+        torch._foreach_addcdiv_(weights, gradients, scales, -group["lr"])
