@@ -1,1 +1,1 @@
-"""Pure tensor maths, batched, with no state."""
+"""The maths of the algorithms, as pure functions of batched tensors."""

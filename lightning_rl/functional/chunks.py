@@ -1,22 +1,39 @@
-"""Running a network over more steps than its activations should be held for."""
+"""Running a network on a large batch in chunks, to bound the memory of its activations."""
 
 from collections.abc import Callable, Iterable
 
 from torch import Tensor
 
-# Inputs, in numbers and in rows, for one pass: small enough for a CPU's cache, or to fill a GPU.
+# Limits on one chunk. It should fit in a CPU's cache, but be large enough to keep a GPU busy.
 _MOST_NUMBERS = 2**24
 _MOST_ROWS_ON_CPU, _MOST_ROWS = 2**13, 2**18
 
 
 def rows_per_pass(inputs: Tensor) -> int:
-    """How many rows of `inputs` to give a network at once."""
+    """Choose how many rows of a batch to give a network at once.
+
+    Args:
+        inputs: The whole batch, `[batch, ...]`. Only its shape and device are read.
+
+    Returns:
+        The chunk size, at least 1.
+    """
     most = _MOST_ROWS_ON_CPU if inputs.is_cpu else _MOST_ROWS
     return max(min(most, _MOST_NUMBERS // max(inputs.shape[1:].numel(), 1)), 1)
 
 
 def in_chunks(function: Callable[..., Tensor], first: Tensor, *others: Tensor) -> Tensor:
-    """`function(first, *others)`, for one that treats each row apart and needs no gradient."""
+    """Compute `function(first, *others)` one chunk of rows at a time.
+
+    Args:
+        function: Maps tensors `[chunk, ...]` to one tensor `[chunk, ...]`. It must treat the rows
+            independently, and its result must need no gradient.
+        first: The first argument, `[batch, ...]`.
+        *others: Any further arguments, each `[batch, ...]`.
+
+    Returns:
+        The concatenated results, `[batch, ...]`.
+    """
     size = min(map(rows_per_pass, (first, *others)))
     if len(first) <= size:
         return function(first, *others)
@@ -25,10 +42,17 @@ def in_chunks(function: Callable[..., Tensor], first: Tensor, *others: Tensor) -
 
 
 def join(parts: Iterable[Tensor], length: int, axis: int = 0) -> Tensor:
-    """`torch.cat`, to a known `length`, but letting go of each part before the next is made.
+    """Concatenate like `torch.cat`, but free each part before the next is computed.
 
-    Small results that are kept between large activations leave holes that the allocator cannot
-    use again, and that came to several times a rollout's size.
+    Small results that stay alive between large activations fragment the allocator's memory.
+
+    Args:
+        parts: One or more tensors whose shapes differ only along `axis`, usually from a generator.
+        length: The sum of their sizes along `axis`.
+        axis: The axis to concatenate along.
+
+    Returns:
+        A tensor of size `length` along `axis`.
     """
     joined, start = None, 0
     for part in parts:

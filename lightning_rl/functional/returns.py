@@ -7,9 +7,19 @@ from lightning_rl.functional.shapes import check_same_shape
 
 
 def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
-    """One-step bootstrapped return; the three arguments have one shape.
+    """Compute the bootstrapped return `reward + discount * next_value`.
 
-    Termination makes `discount` zero. Truncation does not, as the episode could have gone on.
+    Args:
+        reward: The one-step or n-step reward, `[...]`.
+        discount: `gamma**n`, or zero after termination, `[...]`. It is not zero after truncation,
+            because the episode could have continued.
+        next_value: The value of the observation after those steps, `[...]`.
+
+    Returns:
+        The target, `[...]`.
+
+    Raises:
+        ValueError: If the three shapes differ. They are never broadcast.
     """
     check_same_shape(reward, discount, next_value)
     return torch.addcmul(reward, discount, next_value)
@@ -24,10 +34,23 @@ def generalized_advantages(
     gamma: float,
     gae_lambda: float,
 ) -> Tensor:
-    """GAE (Schulman et al., 2016); all tensors are `[time, env]`.
+    """Compute generalised advantage estimates (Schulman et al., 2016).
 
-    `next_value` is the value of the true next observation, so a truncated episode bootstraps from
-    where it was cut. Either kind of ending stops the trace.
+    A truncated episode bootstraps from `next_value`, and a terminated one does not. The trace
+    stops at both. All tensors may have a further last axis, of objectives or agents.
+
+    Args:
+        reward: The reward of each step, `[time, env]`.
+        value: The value of each step's observation, `[time, env]`.
+        next_value: The value of the observation that each step led to, `[time, env]`. At the end
+            of an episode this is its final observation, not the first of the next episode.
+        terminated: True where the episode reached a terminal state, `[time, env]`.
+        truncated: True where the episode was stopped early, as by a time limit, `[time, env]`.
+        gamma: The discount.
+        gae_lambda: The trace decay: 0 gives one-step TD errors, and 1 Monte Carlo advantages.
+
+    Returns:
+        The advantages, `[time, env]`. Add `value` to get the critic's targets.
     """
     check_same_shape(reward, value, terminated, truncated)
     discount = gamma * (~terminated).to(value.dtype)
@@ -47,10 +70,21 @@ def lambda_returns(
     gamma: float,
     trace_decay: float,
 ) -> Tensor:
-    """`y[t] = r[t] + gamma * (lambda * y[t+1] + (1 - lambda) * next_value[t])`, `[time, env]`.
+    """Compute `y[t] = reward[t] + gamma * (lambda * y[t+1] + (1 - lambda) * next_value[t])`.
 
     With the best action's value as `next_value`, this is Q(lambda) (Peng and Williams, 1996).
-    After a time limit, and in the last row, there is no `y[t+1]` and `next_value` stands in for it.
+    After truncation, and in the last row, `next_value[t]` takes the place of `y[t+1]`.
+
+    Args:
+        reward: The reward of each step, `[time, env]`.
+        next_value: The value of the observation that each step led to, `[time, env]`.
+        terminated: True where the episode reached a terminal state, `[time, env]`.
+        truncated: True where the episode was stopped early, as by a time limit, `[time, env]`.
+        gamma: The discount.
+        trace_decay: `lambda`, between 0 and 1.
+
+    Returns:
+        The returns `y`, `[time, env]`.
     """
     check_same_shape(reward, next_value, terminated, truncated)
     discount = gamma * (~terminated).to(next_value.dtype)
@@ -62,9 +96,14 @@ def lambda_returns(
 
 
 def episode_weights(counted: Tensor, per_episode: bool) -> Tensor:
-    """How much each step of whole episodes, `[time, env]`, counts in a weighted mean.
+    """Weight the steps of padded whole episodes for a weighted mean.
 
-    Steps count alike, or with `per_episode` they share a weight of one for each episode.
+    Args:
+        counted: True for real steps and False for padding, `[time, env]`, one episode per column.
+        per_episode: If true, each episode's weights sum to one. Otherwise each step has weight one.
+
+    Returns:
+        The weights, `[time, env]`, zero for padding.
     """
     weight = counted.float()
     return weight / weight.sum(0).clamp(min=1) if per_episode else weight
