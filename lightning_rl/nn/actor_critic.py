@@ -22,7 +22,13 @@ from lightning_rl.nn.stack import Stack
 
 
 class Scores(NamedTuple):
-    """What the policy now makes of stored steps; each field has one value a step."""
+    """The current policy's evaluation of stored steps. Each field has one value per step.
+
+    Attributes:
+        log_prob: The log-probability of the stored action.
+        entropy: The entropy of the action distribution.
+        value: The critic's estimate, with a last axis of objectives or agents if there are any.
+    """
 
     log_prob: Tensor
     entropy: Tensor
@@ -30,10 +36,19 @@ class Scores(NamedTuple):
 
 
 class ActorCriticPolicy(Policy):
-    """A shared trunk, which may be empty, feeding an actor and a critic.
+    """A shared trunk, which may be empty, that feeds an actor and a critic.
 
-    With several `objectives`, values have a last axis of them. With `normalize_values`, the critic
-    learns standardised values: `score` gives those, and `value` gives them in the rewards' units.
+    Args:
+        observation_space: The observation space of one env.
+        action_space: The action space of one env.
+        network: The `network` section.
+        sigma: The standard deviation of continuous actions; see `GaussianHead`.
+        initial_sigma: The initial value of a `"learned"` sigma.
+        tanh_mean: Whether the mean of continuous actions is squashed into [-1, 1].
+        critic_space: The space of an observation that only the critic sees, as plain data.
+        objectives: The size of the reward. Above 1, values have a last axis of objectives.
+        normalize_values: Whether the critic learns standardised values. `score` then returns
+            those, and `value` converts them back to the units of the reward.
     """
 
     def __init__(
@@ -49,10 +64,10 @@ class ActorCriticPolicy(Policy):
         normalize_values: bool = False,
     ) -> None:
         gaussian = {"sigma": sigma, "initial_sigma": initial_sigma, "tanh_mean": tanh_mean}
-        own: dict[str, Any] = {"critic_space": critic_space} if critic_space else {}
-        own |= {"objectives": objectives} if objectives > 1 else {}
-        own |= {"normalize_values": True} if normalize_values else {}
-        super().__init__(observation_space, action_space, network, **gaussian, **own)
+        options: dict[str, Any] = {"critic_space": critic_space} if critic_space else {}
+        options |= {"objectives": objectives} if objectives > 1 else {}
+        options |= {"normalize_values": True} if normalize_values else {}
+        super().__init__(observation_space, action_space, network, **gaussian, **options)
         self.value_normalizer = RunningNormalizer(objectives) if normalize_values else None
         choices = self.actions.choices
         self.head: Head = (
@@ -61,33 +76,41 @@ class ActorCriticPolicy(Policy):
             else GaussianHead(self.actions.size, sigma, initial_sigma, tanh_mean)
         )
         has_images = bool(image_parts(self.observations, network))
-        shared, own_input = network.shared, self.critic_input
+        shared, critic_input = network.shared, self.critic_input
         if shared is None:
-            is_set_apart = network.critic_hidden is not None or network.dense_critic or own_input
-            shared = has_images and not is_set_apart
+            has_separate_critic = (
+                network.critic_hidden is not None or network.dense_critic or critic_input
+            )
+            shared = has_images and not has_separate_critic
         if shared:
-            trunk = self._features(network, self.observations, self.head.size + objectives)
+            trunk = self._build_features(network, self.observations, self.head.size + objectives)
             critic_network = network
             actor = critic = Body([], trunk.size)
         else:
-            trunk, actor = Body([], 0), self._features(network, self.observations, self.head.size)
-            critic_network = _separate_critic(network, own_input)
-            codec = own_input.codec if own_input else self.observations
-            critic = self._features(critic_network, codec, objectives)
+            trunk, actor = (
+                Body([], 0),
+                self._build_features(network, self.observations, self.head.size),
+            )
+            critic_network = _separate_critic(network, critic_input)
+            codec = critic_input.codec if critic_input else self.observations
+            critic = self._build_features(critic_network, codec, objectives)
         self.trunk = Stack(trunk.layers)
         # Small first outputs start the policy near uniform, or near a mean of zero.
         self.actor = with_readout(actor, self.head.size, 0.01, network)
         self.critic = with_readout(critic, objectives, 1.0, critic_network, self.head.size * shared)
         self._state_sizes = [self.trunk.state_size, self.actor.state_size, self.critic.state_size]
         self.state_size = sum(self._state_sizes)
-        if own_input and self.critic.state_size:  # acting would have to show it every step
+        if critic_input and self.critic.state_size:  # acting has no critic observation to feed it
             key = "network.class_path" if network.class_path else "network.dense_critic"
             raise SettingError(
                 key,
-                f"{key} gives the critic a memory, which one with its own observation cannot have",
+                f"{key} gives the critic a hidden state, which is not supported when the critic "
+                "has its own observation",
             )
 
-    def _features(self, network: NetworkConfig, codec: ObservationCodec, outputs: int) -> Body:
+    def _build_features(
+        self, network: NetworkConfig, codec: ObservationCodec, outputs: int
+    ) -> Body:
         encoder, size = build_encoder(codec, network)
         body = build_body(size, network.hidden, network, outputs)
         return Body(encoder + body.layers, body.size)
@@ -103,11 +126,19 @@ class ActorCriticPolicy(Policy):
         return self.head.act(outputs, mask, generator), state
 
     def actor_outputs(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """One step of the networks: what the head reads, and the new state."""
-        trunk_state, actor_state, critic_state = self._split(state)
+        """Run the actor for one step.
+
+        Args:
+            observation: Encoded observations, `[env, ...]`.
+            state: The hidden state, `[env, state_size]`.
+
+        Returns:
+            The outputs that `head` interprets, `[env, head.size]`, and the new state.
+        """
+        trunk_state, actor_state, critic_state = self._split_state(state)
         features, trunk_state = self.trunk(self.prepare(observation), trunk_state)
         outputs, actor_state = self.actor(features, actor_state)
-        if self._state_sizes[2]:  # a critic with a memory has to see every step too
+        if self._state_sizes[2]:  # a stateful critic must see every step too
             _, critic_state = self.critic(features, critic_state)
         if self.state_size:
             state = torch.cat([trunk_state, actor_state, critic_state], -1)
@@ -116,8 +147,17 @@ class ActorCriticPolicy(Policy):
     def value(
         self, observation: Tensor, state: Tensor, critic_observation: Tensor | None = None
     ) -> Tensor:
-        """The critic's estimate, `[env]`. The state does not advance."""
-        trunk_state, _, critic_state = self._split(state)
+        """Estimate the value of observations, without advancing the hidden state.
+
+        Args:
+            observation: Encoded observations, `[env, ...]`.
+            state: The hidden state, `[env, state_size]`.
+            critic_observation: The critic's own encoded observations, if it has a `critic_space`.
+
+        Returns:
+            The values in the units of the reward, `[env]` or `[env, objective]`.
+        """
+        trunk_state, _, critic_state = self._split_state(state)
         if self.critic_input is None:
             features, _ = self.trunk(self.prepare(observation), trunk_state)
         else:
@@ -134,11 +174,22 @@ class ActorCriticPolicy(Policy):
         starts: Tensor,
         critic_observation: Tensor | None = None,
     ) -> Scores:
-        """Replay stored steps `[time, env, ...]`, from the `state` before the first of them.
+        """Evaluate stored steps under the current weights, with gradients.
 
-        A policy with no memory takes steps in any shape.
+        A policy with no hidden state accepts any leading axes in place of `[time, env]`.
+
+        Args:
+            observation: Encoded observations, `[time, env, ...]`.
+            action: The actions that were taken, `[time, env, dimension]`.
+            mask: True for the allowed actions, `[time, env, dimension, choice]`, or None.
+            state: The hidden state before the first step, `[env, state_size]`.
+            starts: True at the first step of an episode, `[time, env]`. The state is reset there.
+            critic_observation: The critic's own encoded observations, if it has a `critic_space`.
+
+        Returns:
+            The log-probabilities, entropies and values, each `[time, env]`.
         """
-        trunk_state, actor_state, critic_state = self._split(state)
+        trunk_state, actor_state, critic_state = self._split_state(state)
         features = self.trunk.unroll(self.prepare(observation), trunk_state, starts)
         outputs = self.actor.unroll(features, actor_state, starts)
         if self.critic_input is not None:
@@ -153,22 +204,23 @@ class ActorCriticPolicy(Policy):
         return self.critic
 
     def actor_parameters(self) -> list[nn.Parameter]:
-        """Every trainable parameter that the critic does not have to itself."""
+        """Return the trainable parameters of the actor, including the shared trunk."""
         parts = (self.trunk, self.actor, self.head)
         return [p for part in parts for p in part.parameters() if p.requires_grad]
 
     def critic_parameters(self) -> list[nn.Parameter]:
+        """Return the trainable parameters that only the critic uses."""
         return [p for p in self.critic.parameters() if p.requires_grad]
 
-    def _split(self, state: Tensor) -> tuple[Tensor, ...]:
+    def _split_state(self, state: Tensor) -> tuple[Tensor, ...]:
         return state.split(self._state_sizes, -1) if self.state_size else (state, state, state)
 
 
-def _separate_critic(network: NetworkConfig, own_input: CriticInput | None) -> NetworkConfig:
-    """The network of a critic that shares no layers with the actor."""
-    network, dense = own_input.network if own_input else network, network.dense_critic
+def _separate_critic(network: NetworkConfig, critic_input: CriticInput | None) -> NetworkConfig:
+    """Return the config of a critic that shares no layers with the actor."""
+    network, dense = critic_input.network if critic_input else network, network.dense_critic
     if dense is None:
-        dense = network.kind == "spiking" or own_input is not None
+        dense = network.kind == "spiking" or critic_input is not None
     if dense:
         network = replace(network, kind="mlp", readout=ReadoutConfig())
     if network.critic_hidden is None:

@@ -19,28 +19,40 @@ ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU,
 
 
 class Body(NamedTuple):
-    """Layers, some of which may be stateful, and the number of features they give."""
+    """Layers, some of which may be stateful, and their number of output features."""
 
     layers: list[nn.Module]
     size: int
 
 
 def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
-    """A linear layer with orthogonal weights of the given gain and no initial bias."""
+    """Build a linear layer with orthogonal weights of the given gain and a zero bias."""
     layer = nn.Linear(inputs, outputs)
     nn.init.orthogonal_(layer.weight, gain)
     nn.init.zeros_(layer.bias)
     return layer
 
 
-def layered_body(
+def dense_body(
     make_linear: Callable[[int, int], nn.Module],
     inputs: int,
     hidden: Sequence[int],
     config: NetworkConfig,
-    learned_norm: bool = False,  # off for ensembles, whose members would share its parameters
+    learned_norm: bool = False,
 ) -> Body:
-    """Hidden layers of any kind of linear layer, such as `partial(EnsembleLinear, members)`."""
+    """Build fully connected hidden layers, with the configured activation and layer norm.
+
+    Args:
+        make_linear: Builds a layer from its input and output sizes, as `nn.Linear` does.
+        inputs: The number of input features.
+        hidden: The width of each layer.
+        config: The `network` section.
+        learned_norm: Whether layer norm has a learned scale and shift. Leave it off for an
+            ensemble, whose members would share them.
+
+    Returns:
+        The layers and their number of output features.
+    """
     layers: list[nn.Module] = []
     for width in hidden:
         layers.append(make_linear(inputs, width))
@@ -52,52 +64,51 @@ def layered_body(
     return Body(layers, inputs)
 
 
-def dense_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
-    return layered_body(linear, inputs, hidden, config, learned_norm=True)
-
-
-def recurrent_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
-    """Dense layers, then a recurrent one of the last width."""
-    dense = dense_body(inputs, hidden[:-1], config)
-    memory = {"lstm": LSTM, "gru": GRU}[config.kind](dense.size, hidden[-1])
-    return Body([*dense.layers, memory], hidden[-1])
-
-
-def spiking_body(inputs: int, hidden: Sequence[int], config: NetworkConfig) -> Body:
-    body = SpikingBody if config.spiking.memory else RateBody
-    return Body([body(inputs, hidden, config.spiking)], hidden[-1])
-
-
-BODIES: dict[str, Callable[[int, Sequence[int], NetworkConfig], Body]] = {
-    "mlp": dense_body,
-    "lstm": recurrent_body,
-    "gru": recurrent_body,
-    "spiking": spiking_body,
-}
-
-
 def build_body(inputs: int, hidden: Sequence[int], config: NetworkConfig, outputs: int = 0) -> Body:
-    """The body of `config.kind`, or the user's `class_path(inputs, **init_args)`.
+    """Build the hidden layers of `config.kind`, or the user's `config.class_path`.
 
-    A spiking one may end in a population for each of the `outputs` that will be read from it.
+    Args:
+        inputs: The number of features that the encoder returns.
+        hidden: The width of each layer. In a recurrent body, only the last layer is recurrent.
+        config: The `network` section.
+        outputs: The number of outputs that will be read from the body. With
+            `spiking.population_out`, the body ends in a population of neurons for each.
+
+    Returns:
+        The layers and their number of output features.
     """
-    if config.population_out and outputs:
-        hidden = [*hidden, outputs * config.population_out]
-    if config.class_path is None:
-        return BODIES[config.kind](inputs, hidden, config)
-    layer = Plugin(class_path=config.class_path, init_args=config.init_args).build(inputs)
-    stack = Stack([layer])
-    with torch.no_grad():
-        features, _ = stack(torch.zeros(2, inputs), torch.zeros(2, stack.state_size))
-    return Body([layer], features.shape[-1])
+    if config.class_path is not None:
+        layer = Plugin(class_path=config.class_path, init_args=config.init_args).build(inputs)
+        stack = Stack([layer])
+        with torch.no_grad():
+            features, _ = stack(torch.zeros(2, inputs), torch.zeros(2, stack.state_size))
+        return Body([layer], features.shape[-1])
+    if config.kind == "mlp":
+        return dense_body(linear, inputs, hidden, config, learned_norm=True)
+    if config.kind == "spiking":
+        if config.population_out and outputs:
+            hidden = [*hidden, outputs * config.population_out]
+        body = SpikingBody if config.spiking.memory else RateBody
+        return Body([body(inputs, hidden, config.spiking)], hidden[-1])
+    dense = dense_body(linear, inputs, hidden[:-1], config, learned_norm=True)
+    recurrent = LSTM if config.kind == "lstm" else GRU
+    return Body([*dense.layers, recurrent(dense.size, hidden[-1])], hidden[-1])
 
 
 def with_readout(
     body: Body, outputs: int, gain: float, config: NetworkConfig, first: int = 0
 ) -> Stack:
-    """`body`, then a linear layer, then leaky integrators if the readout is leaky.
+    """Add the output layer to a body, and leaky integrators if `config.readout` is leaky.
 
-    Of output populations, it reads the `first` and those after it.
+    Args:
+        body: The hidden layers.
+        outputs: The number of outputs.
+        gain: The scale of the output layer's initial weights.
+        config: The `network` section.
+        first: With output populations, the index of the first one that this readout uses.
+
+    Returns:
+        The whole network.
     """
     layers, readout = list(body.layers), config.readout
     if config.population_out:
@@ -110,14 +121,16 @@ def with_readout(
 
 
 def check_has_no_memory(layers: Iterable[nn.Module], config: NetworkConfig) -> None:
-    """Replay and shuffled minibatches hold single steps, and no state to go with them."""
-    if Stack(layers).state_size or config.readout.kind == "leaky":
-        part = "class_path" if config.class_path else "kind"
-        if config.readout.kind == "leaky":
-            part = "readout"
-        elif config.is_spiking:
-            part = "spiking.memory"
-        key = f"network.{part}"
-        raise SettingError(
-            key, f"{key} gives a network with a memory, which single steps cannot train; use ppo"
-        )
+    """Raise `SettingError` if the network has a hidden state, which transitions do not store."""
+    if config.readout.kind == "leaky":
+        key = "network.readout"
+    elif not Stack(layers).state_size:
+        return
+    elif config.is_spiking:
+        key = "network.spiking.memory"
+    else:
+        key = "network.class_path" if config.class_path else "network.kind"
+    raise SettingError(
+        key,
+        f"{key} gives the network a memory, which this algorithm does not support; use ppo",
+    )

@@ -12,26 +12,30 @@ _ROUNDING = 1e-6
 
 
 class BranchingPolicy(QPolicy):
-    """Chooses among `bins` evenly spaced values for each dimension of a `Box`.
+    """A `QPolicy` that discretises each dimension of a `Box`. Discrete actions need no bins.
 
-    They cover the middle `bin_span` of its range, ends included. Discrete actions need no bins.
-    With an `initial_span`, only the bins within the buffer `span` are allowed.
+    Args:
+        *spaces_and_network: As for `QPolicy`.
+        **options: Those of `QPolicy`, and three more. `bins` is the number of evenly spaced values
+            per dimension. They cover the middle `bin_span` of its range, ends included. With
+            `initial_span`, only the bins within the buffer `span`, which starts there, are allowed.
     """
 
     span: Tensor
-    distance: Tensor | None  # of each bin from the middle, `[dimension, bin]`, if the span grows
+    distance: Tensor | None  # from each bin to the middle, `[dimension, bin]`, if `span` grows
 
     def __init__(self, *spaces_and_network: Any, **options: Any) -> None:
         super().__init__(*spaces_and_network, **options)
         self.register_buffer("distance", None, persistent=False)
-        if span := options.get("initial_span"):
+        span = options.get("initial_span")
+        if span:
             key = "algorithm.initial_span"
             if not self.is_binned:
                 raise SettingError(key, f"{key} is for a Box of actions, not {self.actions.space}")
             distance = self.to_action(torch.arange(options["bins"])).abs() - _ROUNDING
             if (distance <= span).sum() < 2 or span > options["bin_span"]:
                 raise SettingError(
-                    key, f"{key} must take in at least two bins, and be within algorithm.bin_span"
+                    key, f"{key} must include at least two bins, and be within algorithm.bin_span"
                 )
             self.distance = distance.repeat(self.actions.size, 1)
             self.register_buffer("span", torch.tensor(span))
@@ -41,6 +45,7 @@ class BranchingPolicy(QPolicy):
 
     @property
     def is_binned(self) -> bool:
+        """Whether the actions are continuous, so that choices are bins."""
         return self.actions.choices is None
 
     def action_choices(self) -> tuple[int, ...]:
@@ -65,11 +70,11 @@ class BranchingPolicy(QPolicy):
 
 
 class OptimisticBranchingPolicy(BranchingPolicy, OptimisticQPolicy):
-    pass
+    """`OptimisticQPolicy` over bins."""
 
 
 class SampledBranchingPolicy(BranchingPolicy, SampledQPolicy):
-    pass
+    """`SampledQPolicy` over bins."""
 
 
 WITH_BINS: dict[type[QPolicy], type[QPolicy]] = {

@@ -1,4 +1,4 @@
-"""An encoder for grid worlds that give their position as coordinates."""
+"""An encoder for grid worlds whose observation is a position, as coordinates."""
 
 import math
 
@@ -13,7 +13,11 @@ _MOST_CELLS = 10_000
 
 
 class OneHotCell(nn.Module):
-    """One input for each point of a small integer `Box`, so that neighbours' values can differ."""
+    """One-hot encodes the points of a small integer `Box`, so that a linear layer is a table.
+
+    Args:
+        space: A `Box` of signed integers with at most 10,000 points.
+    """
 
     cells: Tensor
 
@@ -29,5 +33,6 @@ class OneHotCell(nn.Module):
         self.register_buffer("cells", torch.tensor(cells, dtype=torch.float32), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map unnormalised coordinates `[batch, ...]` to one-hot rows `[batch, cells]`."""
         distance = (x.flatten(1).unsqueeze(2) - self.cells).abs().sum(1)
         return (1 - distance).relu()

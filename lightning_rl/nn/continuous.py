@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.functional.squashing import squashed_gaussian
-from lightning_rl.nn.bodies import build_body, check_has_no_memory, layered_body, with_readout
+from lightning_rl.nn.bodies import build_body, check_has_no_memory, dense_body, with_readout
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import build_encoder
-from lightning_rl.nn.ensemble import EnsembleLinear
+from lightning_rl.nn.linear_layers import EnsembleLinear
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.precision import full_precision
 
@@ -21,7 +21,15 @@ _LOG_SIGMA_RANGE = (-20.0, 2.0)
 
 
 class SquashedPolicy(Policy):
-    """Keeps its actions in range with a tanh. `actor` and `critics` read prepared observations."""
+    """An actor whose actions are squashed by tanh, with an ensemble of Q critics.
+
+    Args:
+        observation_space: The observation space of one env.
+        action_space: The action space of one env.
+        network: The `network` section.
+        critics: The number of critics.
+        **options: A subclass's own options, and `critic_space`.
+    """
 
     outputs_per_action: ClassVar[int] = 1
 
@@ -49,11 +57,21 @@ class SquashedPolicy(Policy):
         stack = with_readout(body, outputs, 0.01, network)
         check_has_no_memory(stack.layers, network)
         self.actor = nn.Sequential(*encoder, *stack.layers)
-        own = self.critic_input
-        codec, critic_network = (own.codec, own.network) if own else (self.observations, network)
-        self.critics = self.make_critics(codec, critic_network)
+        if self.critic_input is None:
+            self.critics = self.make_critics(self.observations, network)
+        else:
+            self.critics = self.make_critics(self.critic_input.codec, self.critic_input.network)
 
     def make_critics(self, codec: ObservationCodec, network: NetworkConfig) -> "Critics":
+        """Build the critics. Override this to change their architecture.
+
+        Args:
+            codec: The codec of the observations that the critics read.
+            network: The config of their layers.
+
+        Returns:
+            A module that maps prepared observations and actions to values `[member, batch]`.
+        """
         return Critics(codec, self.actions.size, network, self.options["critics"])
 
     def acting_layers(self) -> list[nn.Module]:
@@ -63,19 +81,39 @@ class SquashedPolicy(Policy):
         return self.critics
 
     def for_critics(self, x: Tensor, critic_observation: Tensor | None) -> Tensor:
-        """What `critics` read: the prepared observation `x`, unless they have their own."""
+        """Select the critics' input.
+
+        Args:
+            x: The actor's prepared observations, `[batch, size]`.
+            critic_observation: The critic's own encoded observations, if it has a `critic_space`.
+
+        Returns:
+            The prepared `critic_observation` if the critics have one, and otherwise `x`.
+        """
         return x if self.critic_input is None else self.critic_input(critic_observation)
 
     def value(
         self, observation: Tensor, state: Tensor, critic_observation: Tensor | None = None
     ) -> Tensor:
-        """The lowest of the critics' estimates for the greedy action, `[env]`."""
+        """Estimate the value of the greedy action.
+
+        Args:
+            observation: Encoded observations, `[env, ...]`.
+            state: The hidden state, `[env, state_size]`.
+            critic_observation: The critic's own encoded observations, if it has a `critic_space`.
+
+        Returns:
+            The minimum over the critics, or for quantile critics their mean, `[env]`.
+        """
         x = self.for_critics(self.prepare(observation), critic_observation)
-        return self.critics(x, self(observation, state)[0]).amin(0)
+        return self._combine_critics(self.critics(x, self(observation, state)[0]))
+
+    def _combine_critics(self, values: Tensor) -> Tensor:
+        return values.amin(0)
 
 
 class SquashedGaussianPolicy(SquashedPolicy):
-    """The tanh of a Gaussian sample whose mean and sigma depend on the observation."""
+    """SAC's policy: the tanh of a Gaussian whose mean and sigma depend on the observation."""
 
     outputs_per_action = 2
 
@@ -89,32 +127,36 @@ class SquashedGaussianPolicy(SquashedPolicy):
         x = self.prepare(observation)
         if generator is None:
             return full_precision(self.actor(x)[..., : self.actions.size]).tanh(), state
-        draw = torch.randn(len(x), self.actions.size, generator=generator, device=x.device)
-        return self.sample(x, draw)[0], state
+        noise = torch.randn(len(x), self.actions.size, generator=generator, device=x.device)
+        return self.sample(x, noise)[0], state
 
-    def sample(self, x: Tensor, draw: Tensor) -> tuple[Tensor, Tensor]:
-        """Actions for prepared observations and standard normal draws, and their log-densities."""
+    def sample(self, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Sample actions by reparameterisation, with gradients.
+
+        Args:
+            x: Prepared observations, `[batch, size]`.
+            noise: Standard normal samples, `[batch, dimension]`.
+
+        Returns:
+            The actions, `[batch, dimension]`, and their log-densities, `[batch]`.
+        """
         mean, log_sigma = full_precision(self.actor(x)).chunk(2, -1)
-        return squashed_gaussian(mean, log_sigma.clamp(*_LOG_SIGMA_RANGE), draw)
+        return squashed_gaussian(mean, log_sigma.clamp(*_LOG_SIGMA_RANGE), noise)
 
 
 class QuantileCriticPolicy(SquashedGaussianPolicy):
-    """Its critics give as many quantiles of the return as the option `quantiles` says."""
+    """TQC's policy. The option `quantiles` is the number that each critic predicts."""
 
     def make_critics(self, codec: ObservationCodec, network: NetworkConfig) -> "Critics":
         members, quantiles = self.options["critics"], self.options["quantiles"]
         return QuantileCritics(codec, self.actions.size, network, members, quantiles)
 
-    def value(
-        self, observation: Tensor, state: Tensor, critic_observation: Tensor | None = None
-    ) -> Tensor:
-        """The mean of all the critics' quantiles for the greedy action, `[env]`."""
-        x = self.for_critics(self.prepare(observation), critic_observation)
-        return self.critics(x, self(observation, state)[0]).mean((0, 1))
+    def _combine_critics(self, values: Tensor) -> Tensor:
+        return values.mean((0, 1))
 
 
 class DeterministicPolicy(SquashedPolicy):
-    """One action for each observation; it explores by adding noise, of the option `sigma`."""
+    """TD3's policy. It explores with Gaussian noise, whose scale is the option `sigma`."""
 
     def forward(
         self,
@@ -125,13 +167,21 @@ class DeterministicPolicy(SquashedPolicy):
     ) -> tuple[Tensor, Tensor]:
         action = full_precision(self.actor(self.prepare(observation))).tanh()
         if generator is not None:
-            draw = torch.empty_like(action).normal_(generator=generator)
-            action = action.add(draw, alpha=self.options["sigma"]).clamp(-1, 1)
+            noise = torch.empty_like(action).normal_(generator=generator)
+            action = action.add(noise, alpha=self.options["sigma"]).clamp(-1, 1)
         return action, state
 
 
 class Critics(nn.Module):
-    """Dense Q networks, run as one batched operation. They share only their encoder."""
+    """Dense Q networks, run as one batched operation. They share only their encoder.
+
+    Args:
+        observations: The codec of the observations that they read.
+        actions: The number of action dimensions.
+        config: The `network` section.
+        members: The number of critics.
+        outputs: The number of outputs of each.
+    """
 
     def __init__(
         self,
@@ -151,17 +201,27 @@ class Critics(nn.Module):
             raise SettingError(key, f"{key} cannot be false: sac and td3 have dense critics")
         encoder, size = build_encoder(observations, config)
         hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
-        body = layered_body(partial(EnsembleLinear, members), size + actions, hidden, config)
+        body = dense_body(partial(EnsembleLinear, members), size + actions, hidden, config)
         self.encoder = nn.Sequential(*encoder)
         self.members = nn.Sequential(*body.layers, EnsembleLinear(members, body.size, outputs))
 
     def forward(self, x: Tensor, action: Tensor) -> Tensor:
-        """Q, `[member, batch]`, for prepared observations and actions `[batch, ...]`."""
+        """Compute each critic's action value.
+
+        Args:
+            x: Prepared observations, `[batch, size]`.
+            action: Actions, `[batch, dimension]`.
+
+        Returns:
+            The values, `[member, batch]`.
+        """
         inputs = torch.cat([self.encoder(x), action.to(x.dtype)], -1)
         return full_precision(self.members(inputs).squeeze(-1))
 
 
 class QuantileCritics(Critics):
+    """`Critics` whose `outputs` are quantiles of the return."""
+
     def forward(self, x: Tensor, action: Tensor) -> Tensor:
-        """Quantiles of the return, `[quantile, member, batch]`."""
+        """Compute quantiles, `[quantile, member, batch]`, from the arguments of `Critics`."""
         return torch.atleast_3d(super().forward(x, action)).permute(2, 0, 1).contiguous()

@@ -16,13 +16,17 @@ from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.quantization import synapses
 from lightning_rl.nn.spiking.neurons import LIF, LeakyIntegrator
 
+Tensors = Tensor | tuple[Tensor, ...]
 Product = Callable[[Tensor, Tensor], Tensor]  # of inputs and weights, with no bias
 
 
 class CostMeter(TorchFunctionMode):
-    """Counts the work of acting on the steps that it is shown; a critic is no part of that.
+    """Counts the operations that a policy spends on acting, excluding its critic.
 
-    It watches torch's functions rather than modules, and so sees inside layers of any class.
+    It intercepts torch's functions rather than modules, so it works for layers of any class.
+
+    Args:
+        policy: The policy to measure.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -37,11 +41,16 @@ class CostMeter(TorchFunctionMode):
 
     @torch.no_grad()
     def measure(self, observation: Tensor, state: Tensor) -> None:
-        """Take in one step of several envs."""
+        """Run the policy greedily for one step and add its operations to the counts.
+
+        Args:
+            observation: Encoded observations, `[env, ...]`.
+            state: The hidden state, `[env, state_size]`.
+        """
         with ExitStack() as hooks:
             for critic in self._critic if type(self._critic) is nn.ModuleList else [self._critic]:
-                hooks.enter_context(critic.register_forward_pre_hook(self._switch))
-                hooks.enter_context(critic.register_forward_hook(self._switch))
+                hooks.enter_context(critic.register_forward_pre_hook(self._toggle_in_critic))
+                hooks.enter_context(critic.register_forward_hook(self._toggle_in_critic))
             for layer in self._neurons:
                 hooks.enter_context(layer.register_forward_hook(self._on_neurons))
             for leaky in self._membranes:
@@ -51,7 +60,7 @@ class CostMeter(TorchFunctionMode):
         self._counts["steps"] += len(observation)
 
     def results(self) -> dict[str, float]:
-        """Operations are per step of one env. A share of nothing is left out."""
+        """Return the measures. Operations are per env step, and undefined ratios are omitted."""
         counts, policy, critic = self._counts, self._policy, self._critic
         names = ("dense_operations", "effective_accumulates", "effective_multiply_accumulates")
         results = {name: counts[name] / counts["steps"] for name in names}
@@ -59,11 +68,13 @@ class CostMeter(TorchFunctionMode):
             results["membrane_updates"] = counts["membrane_updates"] / counts["steps"]
         if counts["outputs"]:
             results["activation_sparsity"] = 1 - counts["active"] / counts["outputs"]
-        if weights := sum(x.numel() for x in self._connected.values()):
+        weights = sum(x.numel() for x in self._connected.values())
+        if weights:
             connected = sum(int(x.count_nonzero()) for x in self._connected.values())
             results["connection_sparsity"] = 1 - connected / weights
         footprint = _bytes(policy) - _bytes(critic)
-        if bits := policy.weight_bits:
+        bits = policy.weight_bits
+        if bits:
             saved = (x.nbytes - math.ceil(x.numel() * bits / 8) for x in synapses(policy).values())
             footprint -= sum(saved)
         return results | {"footprint_bytes": footprint}
@@ -79,24 +90,24 @@ class CostMeter(TorchFunctionMode):
                 self._count_outputs(result)  # of neurons that are not modules
         return result
 
-    def _switch(self, *_: Any) -> None:
+    def _toggle_in_critic(self, *_: object) -> None:
         self._in_critic = not self._in_critic
 
-    def _on_neurons(self, layer: nn.Module, inputs: Any, outputs: Any) -> None:
+    def _on_neurons(self, layer: nn.Module, inputs: Tensors, outputs: Tensors) -> None:
         if not self._in_critic:
             self._count_outputs(outputs)
 
-    def _on_membranes(self, layer: nn.Module, inputs: Any, outputs: Any) -> None:
+    def _on_membranes(self, layer: nn.Module, inputs: Tensors, outputs: Tensors) -> None:
         if not self._in_critic:
             self._counts["membrane_updates"] += int((outputs[1] != inputs[1]).sum())
 
-    def _count_outputs(self, result: Tensor | tuple[Tensor, ...]) -> None:
+    def _count_outputs(self, result: Tensors) -> None:
         outputs = result if isinstance(result, Tensor) else result[0]
         self._counts["outputs"] += outputs.numel()
         self._counts["active"] += int(outputs.count_nonzero())
 
     def _count_operations(self, product: Product, x: Tensor, weight: Tensor, axes: int) -> None:
-        """The last `axes` axes of `x` are one sample's input."""
+        """Count one product, where the last `axes` axes of `x` are one sample's input."""
         if not isinstance(weight, nn.Parameter):
             return
         if weight not in self._connected:
@@ -115,7 +126,7 @@ class CostMeter(TorchFunctionMode):
 def _products(
     func: Any, args: Any, kwargs: dict[str, Any]
 ) -> Iterator[tuple[Product, Tensor, Tensor]]:
-    """The products of inputs with weights within one call of a torch function."""
+    """Yield each product of inputs and weights within one call of a torch function."""
     linear = nn.functional.linear
     if func is linear and len(args) > 1:
         yield linear, args[0], args[1]

@@ -15,7 +15,12 @@ from lightning_rl.nn.precision import full_precision
 
 
 class CriticInput(nn.Module):
-    """Flattens and scales it, as `Policy.prepare` does the actor's. `space` is as plain data."""
+    """Flattens and scales the critic's observation, as `Policy.prepare` does the actor's.
+
+    Args:
+        space: The space of that observation, as plain data.
+        network: The `network` section.
+    """
 
     byte_scale: Tensor | None
     _like: Tensor
@@ -28,13 +33,14 @@ class CriticInput(nn.Module):
                 "network.shared=true cannot be used where the critic has an observation of its own",
             )
         self.codec = ObservationCodec(space_from_plain(space))
-        # An encoder that is named was chosen for what the actor sees.
+        # `cnn` or a user's encoder was chosen for the actor's observation, and may not fit.
         self.network = replace(network, encoder="mlp" if network.encoder == "mlp" else "auto")
         self.normalizer = observation_normalizer(self.codec, network)
         self.register_buffer("byte_scale", byte_scale(self.codec), persistent=False)
         self.register_buffer("_like", torch.empty(0), persistent=False)
 
     def forward(self, observation: Tensor | None) -> Tensor:
+        """Map encoded observations `[..., *codec.shape]` to floats `[..., codec.size]`."""
         if observation is None:
             raise TypeError("this policy's critic reads a critic_observation, and was given none")
         x = full_precision(observation.flatten(-len(self.codec.shape)))

@@ -1,7 +1,7 @@
 """Action distributions, as heads that interpret a network's outputs.
 
-`torch.distributions` builds and checks an object on each call, which for small networks costs more
-than the network, and it cannot draw from a given generator.
+They do not use `torch.distributions`, which cannot sample from a given generator, and whose
+objects cost more to build than a small network does to run.
 """
 
 import math
@@ -10,30 +10,57 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.functional.q_learning import existing_choices
 from lightning_rl.nn.precision import full_precision
 
 _LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
-_FORBIDDEN = -1e9  # finite, so that an impossible action adds 0 to the entropy rather than NaN
+_MASKED_LOGIT = -1e9  # finite, so that a masked action adds 0 to the entropy rather than NaN
 
 
 class Head(nn.Module):
-    """Reads `[..., size]` network outputs as a distribution over actions `[..., dimension]`."""
+    """Interprets a network's outputs as a distribution over actions.
+
+    Attributes:
+        size: The number of network outputs that it reads.
+    """
 
     size: int
 
     def act(
         self, outputs: Tensor, mask: Tensor | None, generator: torch.Generator | None
     ) -> Tensor:
-        """A sample drawn from `generator`, or with no generator the most likely action."""
+        """Choose actions.
+
+        Args:
+            outputs: The network's outputs, `[..., size]`.
+            mask: True for the allowed discrete actions, `[..., dimension, choice]`, or None.
+            generator: The source of randomness. Without it, the most likely action is chosen.
+
+        Returns:
+            The actions, `[..., dimension]`.
+        """
         raise NotImplementedError
 
     def score(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probability of `action` and the entropy, each summed over dimensions."""
+        """Evaluate given actions.
+
+        Args:
+            outputs: The network's outputs, `[..., size]`.
+            mask: True for the allowed discrete actions, `[..., dimension, choice]`, or None.
+            action: The actions, `[..., dimension]`.
+
+        Returns:
+            Their log-probability and the entropy, each `[...]` and summed over dimensions.
+        """
         raise NotImplementedError
 
 
 class CategoricalHead(Head):
-    """One independent choice in each dimension. `mask` is `[..., dimension, choice]`."""
+    """An independent categorical distribution for each action dimension.
+
+    Args:
+        choices: The number of choices in each dimension.
+    """
 
     exists: Tensor | None
 
@@ -41,13 +68,13 @@ class CategoricalHead(Head):
         super().__init__()
         self.shape = (len(choices), max(choices))
         self.size = math.prod(self.shape)
-        exists = torch.arange(max(choices)) < torch.tensor(choices).unsqueeze(1)
-        self.register_buffer("exists", None if exists.all() else exists, persistent=False)
+        self.register_buffer("exists", existing_choices(choices), persistent=False)
 
     def logits(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        """Reshape outputs `[..., size]` into masked logits `[..., dimension, choice]`."""
         logits = full_precision(outputs.reshape(*outputs.shape[:-1], *self.shape))
         allowed = self.exists if mask is None else mask
-        return logits if allowed is None else logits.masked_fill(~allowed, _FORBIDDEN)
+        return logits if allowed is None else logits.masked_fill(~allowed, _MASKED_LOGIT)
 
     def act(
         self, outputs: Tensor, mask: Tensor | None, generator: torch.Generator | None
@@ -64,7 +91,15 @@ class CategoricalHead(Head):
 
 
 class GaussianHead(Head):
-    """A diagonal Gaussian; sigma is a parameter, a function of the state in (0, 1), or fixed."""
+    """A diagonal Gaussian.
+
+    Args:
+        dimensions: The number of action dimensions.
+        sigma: The standard deviation: a fixed number, `"learned"` for a parameter, or `"state"`
+            for the sigmoid of further network outputs.
+        initial_sigma: The initial value of a `"learned"` sigma.
+        tanh_mean: Whether the mean is squashed into [-1, 1].
+    """
 
     def __init__(
         self,
@@ -83,6 +118,7 @@ class GaussianHead(Head):
             self.log_sigma = nn.Parameter(torch.full([dimensions], start), sigma == "learned")
 
     def mean_and_log_sigma(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the mean, `[..., dimension]`, and a log sigma that broadcasts to it."""
         mean = full_precision(outputs)
         log_sigma: Tensor | None = self.log_sigma
         if log_sigma is None:

@@ -16,7 +16,15 @@ _SMALLEST_NATURE_IMAGE = 36
 
 
 def build_encoder(codec: ObservationCodec, config: NetworkConfig) -> tuple[list[nn.Module], int]:
-    """The encoder's layers (none for plain vectors), and the number of features they give."""
+    """Build the encoder that `config.encoder` names, or that suits the observations.
+
+    Args:
+        codec: The codec of the observations.
+        config: The `network` section.
+
+    Returns:
+        The encoder's layers, none for plain vectors, and its number of output features.
+    """
     if isinstance(config.encoder, Plugin):
         module = config.encoder.build(codec.space)
         if isinstance(module, OneHotCell) and (config.has_normalizer or config.input_range):
@@ -28,21 +36,22 @@ def build_encoder(codec: ObservationCodec, config: NetworkConfig) -> tuple[list[
         if takes_dict(config):
             module = NamedParts(module, codec)
         encoder: nn.Module = Reshaped(module, codec.shape)
-        return [encoder], _size_of_own(encoder, codec, config)
-    if images := image_parts(codec, config):
+        return [encoder], _user_encoder_size(encoder, codec, config)
+    images = image_parts(codec, config)
+    if images:
         encoder = PartsEncoder(codec.parts, images)
         return [encoder], output_size(encoder, codec.size)
     return [], codec.size
 
 
 def takes_dict(config: NetworkConfig) -> bool:
-    """Whether the user's encoder asks for the observation's parts by name."""
-    plugin = config.encoder
-    own = import_object(plugin.class_path) if isinstance(plugin, Plugin) else None
-    return bool(getattr(own, "takes_dict", False))
+    """Return whether the user's encoder takes the observation's parts by name."""
+    if not isinstance(config.encoder, Plugin):
+        return False
+    return bool(getattr(import_object(config.encoder.class_path), "takes_dict", False))
 
 
-def _size_of_own(encoder: nn.Module, codec: ObservationCodec, config: NetworkConfig) -> int:
+def _user_encoder_size(encoder: nn.Module, codec: ObservationCodec, config: NetworkConfig) -> int:
     try:
         return output_size(encoder, codec.size)
     except (IndexError, TypeError, AttributeError) as error:
@@ -56,7 +65,7 @@ def _size_of_own(encoder: nn.Module, codec: ObservationCodec, config: NetworkCon
 
 
 def image_parts(codec: ObservationCodec, config: NetworkConfig) -> list[Part]:
-    """The parts of the observation that go through a convolutional network."""
+    """Return the parts of the observation that go through a convolutional network."""
     if config.encoder != "cnn":
         return [part for part in codec.parts if part.is_image and config.encoder == "auto"]
     grids = [part for part in codec.parts if len(part.space.shape or ()) in (2, 3, 4)]
@@ -73,7 +82,7 @@ def output_size(module: nn.Module, input_size: int) -> int:
 
 
 class Reshaped(nn.Module):
-    """Gives `module` its input as `[batch, *shape]`, however many leading axes there are."""
+    """Passes `module` its input as `[batch, *shape]`, whatever the leading axes are."""
 
     def __init__(self, module: nn.Module, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -86,7 +95,7 @@ class Reshaped(nn.Module):
 
 
 class NamedParts(nn.Module):
-    """Gives `module` a dict, nested as the space is, of tensors `[batch, *part's shape]`."""
+    """Passes `module` a dict of tensors `[batch, *part.shape]`, nested like the space."""
 
     def __init__(self, module: nn.Module, codec: ObservationCodec) -> None:
         super().__init__()
@@ -95,11 +104,11 @@ class NamedParts(nn.Module):
                 "network.encoder", f"network.encoder takes a dict, but {codec.space} has no parts"
             )
         self.module = module
-        self.places = [(part.path, part.columns, part.shape) for part in codec.parts]
+        self.layout = [(part.path, part.columns, part.shape) for part in codec.parts]
 
     def forward(self, x: Tensor) -> Tensor:
-        parts: dict[Any, Any] = {}
-        for path, columns, shape in self.places:
+        parts: dict[str | int, Any] = {}
+        for path, columns, shape in self.layout:
             parent = parts
             for key in path[:-1]:
                 parent = parent.setdefault(key, {})
@@ -110,8 +119,9 @@ class NamedParts(nn.Module):
 class ConvEncoder(nn.Module):
     """The Nature CNN (Mnih et al., 2015), or two 3x3 convolutions for an image too small for it.
 
-    The channels are whichever of the first and last axes is shorter. A stack of such images is
-    read as one, with all their channels.
+    Args:
+        shape: That of one image, with or without channels, or of a stack of images. The channels
+            are the shorter of an image's first and last axes. A stack's channels are concatenated.
     """
 
     layer_norm = False  # over each layer's outputs, with no weights of its own
@@ -143,7 +153,7 @@ class ConvEncoder(nn.Module):
         x = x.permute(0, 3, 1, 2) if self.channels_last else x
         if self.frames > 1:
             x = x.unflatten(0, (-1, self.frames)).flatten(1, 2)
-        x = x.contiguous(memory_format=torch.channels_last)  # the fast layout, on CPUs too
+        x = x.contiguous(memory_format=torch.channels_last)  # the faster layout, also on CPUs
         for convolution in self.convolutions:
             x = self._normalize(convolution(x)).relu_()
         return x.flatten(1)
@@ -153,7 +163,7 @@ class ConvEncoder(nn.Module):
 
 
 class PartsEncoder(nn.Module):
-    """Sends each of `images` through a CNN of its own, and passes the other parts along."""
+    """Encodes each of `images` with its own CNN, and concatenates the other parts unchanged."""
 
     def __init__(self, parts: list[Part], images: list[Part]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Acting on ranked objectives."""
+"""The policy of lexicographic DQN."""
 
 import torch
 from torch import Tensor
@@ -9,16 +9,25 @@ from lightning_rl.nn.branching import BranchingPolicy
 
 
 class LexicographicPolicy(BranchingPolicy):
-    """Has values `[1, batch, objective, dimension, choice]`, and acts on what all of them accept.
+    """Acts on ranked objectives. Its values are `[1, batch, objective, dimension, choice]`.
 
-    Exploring, it takes any such choice; greedy, the last objective's best. The options `slack` and
-    `relative_slack` have an entry for each objective.
+    It explores uniformly among the choices that every objective accepts. Its greedy action is the
+    last objective's best. The options `slack` and `relative_slack` have one entry per objective.
     """
 
     def value_shape(self) -> tuple[int, ...]:
         return (len(self.options["slack"]), *super().value_shape())
 
     def select(self, values: Tensor, allowed: Tensor | None) -> Selection:
+        """Apply `lexicographic_filter` with this policy's slacks.
+
+        Args:
+            values: Action values, `[1, batch, objective, dimension, choice]`.
+            allowed: True for the choices to start from, `[batch, dimension, choice]`, or None.
+
+        Returns:
+            Each objective's best choice, and the choices that all accept.
+        """
         slacks = self.options["slack"], self.options["relative_slack"]
         return lexicographic_filter(values[0], *slacks, allowed)
 

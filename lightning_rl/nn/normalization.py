@@ -15,7 +15,7 @@ SumOverRanks = Callable[[Tensor], Tensor]
 
 
 def byte_scale(codec: ObservationCodec) -> Tensor | None:
-    """What brings the bytes in a flat observation into [0, 1], if it has any."""
+    """Return the factors `[codec.size]` that scale bytes into [0, 1], or None without bytes."""
     scale = torch.ones(codec.size)
     for part in codec.parts:
         scale[part.columns] = 1 / 255 if part.is_bytes else 1
@@ -46,13 +46,17 @@ class RangeScaler(FullPrecisionModule):
 
 
 class RunningNormalizer(FullPrecisionModule):
-    """Standardises by the mean and variance of all it was shown; only `update` changes those."""
+    """Standardises by a running mean and variance, which only `update` changes.
+
+    Args:
+        size: The number of columns, each of which has its own statistics.
+    """
 
     mean: Tensor
     variance: Tensor
     count: Tensor
     fixed: Tensor | None  # the columns whose statistics stay as they are
-    group: Tensor | None  # each column's; those of one group share their statistics
+    group: Tensor | None  # the group of each column; a group shares its statistics
     limit = 10.0  # in standard deviations
     epsilon = 1e-8
 
@@ -66,29 +70,35 @@ class RunningNormalizer(FullPrecisionModule):
 
     @classmethod
     def by_group(cls, sizes: Sequence[int]) -> "RunningNormalizer":
-        """For a column of each agent, in groups of these sizes. `valid` has one for each too."""
+        """Build one with a column per agent, where each group of agents shares its statistics.
+
+        Args:
+            sizes: The number of agents in each group.
+        """
         normalizer = cls(sum(sizes))
         normalizer.count = torch.zeros(sum(sizes), dtype=torch.int64)
         normalizer.group = torch.repeat_interleave(torch.tensor(sizes))
         return normalizer
 
     def forward(self, x: Tensor) -> Tensor:
+        """Standardise `x`, `[..., size]`, and clip it to `limit` standard deviations."""
         return self.rescale(x - self.mean)
 
     def standardize(self, x: Tensor) -> Tensor:
-        """As `forward`, with no limit."""
+        """Standardise `x`, `[..., size]`, without clipping."""
         return (x - self.mean) * self.scale
 
     def restore(self, x: Tensor) -> Tensor:
-        """The inverse of `standardize`."""
+        """Invert `standardize`."""
         return x / self.scale + self.mean
 
     def rescale(self, x: Tensor) -> Tensor:
-        """`x` in units of the standard deviation, not centred."""
+        """Divide `x`, `[..., size]`, by the standard deviation and clip it, without centring."""
         return (x * self.scale).clamp(-self.limit, self.limit)
 
     @property
     def scale(self) -> Tensor:
+        """The reciprocal of the standard deviation, `[size]`."""
         return (self.variance + self.epsilon).rsqrt()
 
     @torch.no_grad()
@@ -98,11 +108,18 @@ class RunningNormalizer(FullPrecisionModule):
         sum_over_ranks: SumOverRanks = lambda sums: sums,
         valid: Tensor | None = None,
     ) -> None:
-        """Take in the `valid` ones of `[batch, size]` samples from every rank, alike on all."""
+        """Add samples to the statistics.
+
+        Args:
+            x: The samples, `[batch, size]`.
+            sum_over_ranks: Sums a tensor over all ranks, so that they keep equal statistics.
+            valid: True for the samples to count: `[batch]`, or `[batch, size]` after `by_group`.
+                None counts all.
+        """
         size = rows_per_pass(x)
         sums = None
         for start in range(0, max(len(x), 1), size):
-            # Sums about the old mean, in double precision, lose nothing to a large offset.
+            # Centring on the old mean, in float64, avoids cancellation when the mean is large.
             centred = x[start : start + size].double() - self.mean
             terms = torch.stack([torch.ones_like(centred), centred, centred.square()])
             if valid is not None:
@@ -126,7 +143,10 @@ class RunningNormalizer(FullPrecisionModule):
 def observation_normalizer(
     codec: ObservationCodec, network: NetworkConfig
 ) -> RunningNormalizer | None:
-    """With `vectors`, it brings bytes into [0, 1], and leaves bits and labels as they are."""
+    """Build the normaliser that `network.normalize_observations` asks for, if any.
+
+    With `vectors`, it only scales bytes into [0, 1], and leaves binary and one-hot parts alone.
+    """
     if not network.has_normalizer:
         return None
     normalizer = RunningNormalizer(codec.size)

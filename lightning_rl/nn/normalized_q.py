@@ -6,7 +6,6 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import ConvEncoder
 from lightning_rl.nn.precision import full_precision
@@ -16,11 +15,18 @@ _SCALE_RATE = 10  # how many times faster than a weight the log of the scale is 
 
 
 class NormalizedQPolicy(QPolicy):
-    """A `QPolicy` in which `network.layer_norm` covers the layers of an image encoder too.
+    """A `QPolicy` in which `network.layer_norm` also applies to an image encoder's layers.
 
-    Normalised features have a fixed size, so values near 100 would use them all up on the mean.
-    With `learn_scale`, one learned factor gives all values their size instead.
+    Args:
+        observation_space: The observation space of one env.
+        action_space: The action space of one env.
+        network: The `network` section.
+        learn_scale: Whether to multiply all values by one learned factor. Normalised features
+            have a fixed magnitude, so without it they must spend their capacity on large values.
+        **options: As for `QPolicy`.
     """
+
+    algorithm_name = "pqn"
 
     def __init__(
         self,
@@ -43,10 +49,3 @@ class NormalizedQPolicy(QPolicy):
         if self.log_scale is None:
             return values
         return values * (_SCALE_RATE * full_precision(self.log_scale)).exp()
-
-    def action_choices(self) -> tuple[int, ...]:
-        if self.actions.choices is None:
-            raise InputError(
-                f"pqn needs discrete actions, not {self.actions.space}; use ppo or sac"
-            )
-        return self.actions.choices

@@ -1,29 +1,29 @@
-"""One-hot observations as positions, so that a first layer looks up a row and multiplies nothing.
+"""One-hot observations stored as positions, so that the first layer is a table look-up.
 
-A position counts from one, and zero stands for an observation that is all zeros.
+A position is the index of the one, plus one. Zero stands for an observation that is all zeros.
 """
 
 import torch
 from torch import Tensor, nn
 
-POSITION = torch.int32  # which no encoded observation is
+POSITION = torch.int32  # no encoded observation has this dtype, so it marks positions
 
 
 def hot_position(x: Tensor) -> Tensor:
-    """The positions `[...]` of one-hot rows `[..., size]`."""
+    """Convert one-hot rows `[..., size]` to positions `[...]`."""
     return ((x.argmax(-1) + 1) * (x.amax(-1) > 0.5)).to(POSITION)
 
 
 def is_one_hot(x: Tensor) -> bool:
-    """Whether each row of `[..., size]` is all zeros but for at most a single one."""
+    """Check that each row of `[..., size]` is all zeros, except for at most a single one."""
     top = x.amax(-1)
     return bool((x.amin() >= 0) & ((x.sum(-1) == top) & (top * top == top)).all())
 
 
 class OneHotLinear(nn.Module):
-    """Each member's linear layer on one-hot rows: positions `[batch]` in, as `EnsembleLinear` out.
+    """An `EnsembleLinear` that takes positions `[batch]` in place of one-hot rows.
 
-    It has no bias, through which what is learned of one state would move all the others.
+    It has no bias, through which an update for one state would change all the others.
     """
 
     def __init__(self, members: int, inputs: int, outputs: int) -> None:
@@ -39,14 +39,14 @@ class OneHotLinear(nn.Module):
 
 
 class OneHotRows(nn.Module):
-    """Positions back into rows, for a first layer that cannot look them up."""
+    """Converts positions back to one-hot rows, for a first layer that cannot look them up."""
 
     positions: Tensor
     _like: Tensor
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        # Saved, so that weights are not resumed with a buffer of another kind of observation.
+        # Persistent, so that a checkpoint whose replay buffer holds whole rows fails to load.
         self.register_buffer("positions", torch.arange(1, 1 + size, dtype=POSITION))
         self.register_buffer("_like", torch.empty(0), persistent=False)
 

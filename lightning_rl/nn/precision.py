@@ -1,13 +1,13 @@
-"""What stays in at least 32 bits when the layers run in 16."""
+"""Keeping tensors in at least 32 bits when the layers run in 16."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 from torch import Tensor, nn
 
 
 def full_precision(x: Tensor) -> Tensor:
-    """`x` as float32, unless it is float64."""
+    """Convert `x` to float32, unless it is float64."""
     return x if x.itemsize == 8 and x.is_floating_point() else x.float()
 
 
@@ -15,7 +15,7 @@ class FullPrecisionModule(nn.Module):
     """Its tensors follow a model to any device and to float64, but never to a 16-bit type."""
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        def move(tensor: Tensor) -> Any:
+        def move(tensor: Tensor) -> Tensor:
             moved = fn(tensor)
             return tensor.to(moved.device) if moved.itemsize == 2 else moved
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from lightning_rl.errors import InputError
-from lightning_rl.functional.q_learning import best_actions
+from lightning_rl.functional.q_learning import best_actions, existing_choices
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.one_hot import POSITION, OneHotLinear, hot_position, is_one_hot
 from lightning_rl.nn.policy import Policy
@@ -15,17 +15,27 @@ from lightning_rl.nn.q_network import QNetwork
 
 
 class QPolicy(Policy):
-    """Takes the best choice in each dimension; exploring, a random one `epsilon` of the time.
+    """Epsilon-greedy over action values, independently in each action dimension.
 
-    With a `prior_scale`, each member's values have those of a frozen random network added to them
-    (Osband et al., 2018). With `one_hot`, an observation may also be given as its position.
-    With the option `quantiles`, it has so many quantiles of each return, and acts on their mean.
-    A subclass's own `options` are in `self.options` by the time that `action_choices` and
-    `value_shape` are called.
+    Args:
+        observation_space: The observation space of one env.
+        action_space: The action space of one env.
+        network: The `network` section.
+        epsilon: The probability of a random choice while exploring.
+        dueling: Whether values are a state value plus centred advantages.
+        members: The number of networks in the ensemble.
+        prior_scale: The weight of a frozen random network that is added to each member's values
+            (Osband et al., 2018).
+        noisy_sigma: The initial noise scale of noisy layers, or None for ordinary layers.
+        one_hot: Whether observations are one-hot. They may then also be given as positions.
+        **options: With `quantiles=N`, the network predicts `N` quantiles of each return and the
+            policy acts on their mean. A subclass's options are in `self.options` by the time that
+            `action_choices` and `value_shape` are called.
     """
 
+    algorithm_name = "dqn"  # for error messages
     exists: Tensor | None
-    _chance: float
+    _epsilon_number: float
     _explores: bool
     _epsilon: Tensor  # a tensor, so that a captured step follows its schedule
 
@@ -43,15 +53,14 @@ class QPolicy(Policy):
         one_hot: bool = False,
         **options: Any,
     ) -> None:
-        common: Any = {"members": members, "one_hot": one_hot}
-        layers: Any = {"dueling": dueling, "noisy_sigma": noisy_sigma, **common}
+        common: dict[str, Any] = {"members": members, "one_hot": one_hot}
+        layers = {"dueling": dueling, "noisy_sigma": noisy_sigma, **common}
         options |= {"epsilon": epsilon, "prior_scale": prior_scale, **layers}
         super().__init__(observation_space, action_space, network, **options)
         self.register_buffer("_epsilon", torch.zeros(()), persistent=False)
         self.epsilon, self.prior_scale, self.one_hot = epsilon, prior_scale, one_hot
         self.choices = self.action_choices()
-        exists = torch.arange(max(self.choices)) < torch.tensor(self.choices).unsqueeze(1)
-        self.register_buffer("exists", None if exists.all() else exists, persistent=False)
+        self.register_buffer("exists", existing_choices(self.choices), persistent=False)
         self.q = QNetwork(self.observations, network, self.value_shape(), **layers)
         self.prior: QNetwork | None = None
         if prior_scale:
@@ -60,37 +69,47 @@ class QPolicy(Policy):
             self.q.zero_biases()
             prior.zero_biases()
             for layer in prior.modules():
-                if isinstance(layer, OneHotLinear):  # one input is hot, however many there are
+                if isinstance(layer, OneHotLinear):  # its effective fan-in is 1
                     nn.init.normal_(layer.weight)
 
     @property
     def epsilon(self) -> float:
-        return self._chance
+        """The probability of a random choice while exploring."""
+        return self._epsilon_number
 
     @epsilon.setter
-    def epsilon(self, chance: float) -> None:
-        vars(self).update(_chance=chance, _explores=chance > 0)  # a module is slow to assign to
-        self._epsilon.fill_(chance)
+    def epsilon(self, epsilon: float) -> None:
+        # This is set at every step, and `nn.Module.__setattr__` is slow.
+        vars(self).update(_epsilon_number=epsilon, _explores=epsilon > 0)
+        self._epsilon.fill_(epsilon)
 
     def action_choices(self) -> tuple[int, ...]:
-        """How many choices each action dimension has."""
+        """Return the number of choices in each action dimension."""
         if self.actions.choices is None:
             raise InputError(
-                f"dqn needs discrete actions, not {self.actions.space}; use sac, td3, ppo or "
-                "branching_dqn"
+                f"{self.algorithm_name} needs discrete actions, not {self.actions.space}; use sac, "
+                "td3, ppo or branching_dqn"
             )
         return self.actions.choices
 
     def value_shape(self) -> tuple[int, ...]:
+        """Return the shape of one member's outputs per observation: `(..., dimension, choice)`."""
         shape = (len(self.choices), max(self.choices))
         return (self.options["quantiles"], *shape) if "quantiles" in self.options else shape
 
     def to_action(self, choice: Tensor) -> Tensor:
-        """The action that the policy gives, and replay keeps, for choices `[..., dimension]`."""
+        """Convert indices of choices to the actions that the policy returns and replay stores.
+
+        Args:
+            choice: Indices, `[..., dimension]`.
+
+        Returns:
+            Actions, `[..., dimension]`.
+        """
         return choice
 
     def to_choice(self, action: Tensor) -> Tensor:
-        """The inverse of `to_action`."""
+        """Convert actions `[..., dimension]` to indices of choices: the inverse of `to_action`."""
         return action
 
     def check_observations(self, observation: Tensor) -> None:
@@ -107,12 +126,31 @@ class QPolicy(Policy):
         return observation if is_position else hot_position(self.flatten(observation))
 
     def values(self, observation: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """Q for encoded observations, `[member, batch, dimension, choice]`."""
+        """Compute action values.
+
+        Args:
+            observation: Encoded observations, `[batch, ...]`.
+            generator: The source of weight noise for noisy layers. Without it, there is none.
+
+        Returns:
+            The values, `[member, batch, dimension, choice]`.
+        """
         outputs = self._outputs(observation, generator)
         return outputs.mean(2) if "quantiles" in self.options else outputs
 
     def quantiles(self, observation: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """The quantiles whose mean is `values`, `[quantile, member, batch, dimension, choice]`."""
+        """Compute the quantiles of the return, whose mean is `values`.
+
+        Args:
+            observation: Encoded observations, `[batch, ...]`.
+            generator: The source of weight noise for noisy layers. Without it, there is none.
+
+        Returns:
+            The quantiles, `[quantile, member, batch, dimension, choice]`.
+
+        Raises:
+            InputError: If the policy has no `quantiles` option.
+        """
         if "quantiles" not in self.options:
             raise InputError("this policy was trained without algorithm.quantiles")
         return self._outputs(observation, generator).movedim(2, 0)
@@ -123,11 +161,18 @@ class QPolicy(Policy):
         return values if self.prior is None else values.add(self.prior(x), alpha=self.prior_scale)
 
     def acting_layers(self) -> list[nn.Module]:
-        """A dueling network's state value is not among them, as it changes no choice."""
+        """Return the layers that choose an action. A dueling state value changes no choice."""
         return [*self.q.encoder, *self.q.body, self.q.readout]
 
     def allowed(self, mask: Tensor | None) -> Tensor | None:
-        """An env's action mask, or else the choices that exist; None if every one is allowed."""
+        """Find the choices that may be taken.
+
+        Args:
+            mask: The env's action mask, `[batch, dimension, choice]`, or None.
+
+        Returns:
+            A boolean tensor that broadcasts to that shape, or None if every choice is allowed.
+        """
         return self.exists if mask is None else mask
 
     def forward(
@@ -141,9 +186,9 @@ class QPolicy(Policy):
         choice, state = self.choose(self.values(observation, generator), state, allowed, generator)
         if generator is not None and self._explores:
             shape = (*choice.shape, 1 + max(self.choices))
-            draws = torch.rand(shape, generator=generator, device=generator.device)
-            guess = best_actions(draws[..., 1:], allowed)
-            choice = torch.where(draws[..., 0] < self._epsilon, guess, choice)
+            uniform = torch.rand(shape, generator=generator, device=generator.device)
+            random_choice = best_actions(uniform[..., 1:], allowed)
+            choice = torch.where(uniform[..., 0] < self._epsilon, random_choice, choice)
         return self.to_action(choice), state
 
     def choose(
@@ -153,12 +198,22 @@ class QPolicy(Policy):
         allowed: Tensor | None,
         generator: torch.Generator | None,
     ) -> tuple[Tensor, Tensor]:
-        """Choices `[env, dimension]` before epsilon has its say, and the new state."""
+        """Choose from action values, before epsilon-greedy exploration is applied.
+
+        Args:
+            values: The result of `values`, `[member, env, dimension, choice]`.
+            state: The hidden state, `[env, state_size]`.
+            allowed: The result of `allowed`.
+            generator: The source of randomness while exploring, and None when acting greedily.
+
+        Returns:
+            The indices of the choices, `[env, dimension]`, and the new state.
+        """
         return best_actions(values.mean(0) if values.shape[0] > 1 else values[0], allowed), state
 
 
 class OptimisticQPolicy(QPolicy):
-    """Explores by the highest of its members' values. Its greedy action follows their mean."""
+    """Explores with the maximum over its members' values, and acts greedily on their mean."""
 
     def choose(
         self,
@@ -171,9 +226,9 @@ class OptimisticQPolicy(QPolicy):
 
 
 class SampledQPolicy(QPolicy):
-    """Explores by following one member for a whole episode. Its greedy action follows their mean.
+    """Explores with one random member per episode, and acts greedily on the members' mean.
 
-    The state is that member's number, counted from one.
+    The hidden state is that member's index plus one, or zero before it has been sampled.
     """
 
     state_size = 1
@@ -187,7 +242,7 @@ class SampledQPolicy(QPolicy):
     ) -> tuple[Tensor, Tensor]:
         if generator is None:
             return super().choose(values, state, allowed, generator)
-        drawn = torch.empty_like(state).random_(1, len(values) + 1, generator=generator)
-        state = torch.where(state > 0, state, drawn)
+        member = torch.empty_like(state).random_(1, len(values) + 1, generator=generator)
+        state = torch.where(state > 0, state, member)
         envs = torch.arange(len(state), device=state.device)
         return best_actions(values[state[:, 0].long() - 1, envs], allowed), state

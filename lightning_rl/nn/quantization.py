@@ -1,4 +1,4 @@
-"""Rounding a policy's weights to the few bits that a chip holds."""
+"""Post-training quantisation of a policy's weights."""
 
 import copy
 
@@ -9,7 +9,7 @@ from lightning_rl.nn.policy import Policy
 
 
 def synapses(policy: Policy) -> dict[str, nn.Parameter]:
-    """By name, the weight matrices and kernels that acting uses."""
+    """Return the weight matrices and convolution kernels that acting uses, by name."""
     unused = set(policy.critic_part().parameters())
     return {
         name: weight
@@ -20,16 +20,25 @@ def synapses(policy: Policy) -> dict[str, nn.Parameter]:
 
 @torch.no_grad()
 def quantized(policy: Policy, bits: int) -> Policy:
-    """A copy in which each layer's weights are signed integers of `bits` bits, times one step.
+    """Round each acting layer's weights to signed integers times one step size per layer.
 
-    Its biases are multiples of that step too, of any size, since a chip adds them to a wider sum.
+    Biases are rounded to multiples of that step but not clipped, since a chip adds them in a wider
+    accumulator.
+
+    Args:
+        policy: The policy, which is not changed.
+        bits: The size of the integers, at least 2.
+
+    Returns:
+        A quantised copy.
     """
     policy = copy.deepcopy(policy)
     parameters = dict(policy.named_parameters())
     for name, weight in synapses(policy).items():
-        layer, _, own = name.rpartition(".")
-        bias = parameters.get(f"{layer}.{own.replace('weight', 'bias')}")
-        if step := weight.abs().max() / (2 ** (bits - 1) - 1):
+        layer, _, suffix = name.rpartition(".")
+        bias = parameters.get(f"{layer}.{suffix.replace('weight', 'bias')}")
+        step = weight.abs().max() / (2 ** (bits - 1) - 1)
+        if step:
             for tensor in [weight] if bias is None else [weight, bias]:
                 tensor.div_(step).round_().mul_(step)
     policy.weight_bits = bits

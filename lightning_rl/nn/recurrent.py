@@ -9,10 +9,10 @@ from lightning_rl.nn.stack import StatefulLayer
 
 
 class RecurrentLayer(StatefulLayer):
-    """One of torch's recurrent modules, which steps while acting and takes whole sequences after.
+    """Wraps one of torch's recurrent modules as a `StatefulLayer`.
 
-    Torch's fused kernels cannot clear the state midway, so `unroll` cuts each env's steps where an
-    episode starts, and gives them the stretches as separate sequences.
+    Torch's fused kernels cannot reset the state within a sequence. So `unroll` splits each env's
+    steps where episodes start, and runs the segments as separate sequences.
     """
 
     def __init__(self, rnn: nn.RNNBase, state_size: int) -> None:
@@ -23,23 +23,23 @@ class RecurrentLayer(StatefulLayer):
             (nn.init.zeros_ if name.startswith("bias") else nn.init.orthogonal_)(parameter)
 
     def run(self, x: Tensor, state: Tensor) -> Tensor:
-        """Outputs for `[time, sequence, features]` with no episode starts in it."""
+        """Compute outputs for inputs `[time, sequence, features]` in which no episode starts."""
         raise NotImplementedError
 
     def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         steps, envs = starts.shape
         rows = x.flatten(0, 1).to(state.dtype)
-        outputs, places = [], []
-        for time, env, length in _stretches(starts):
+        outputs, positions = [], []
+        for time, env, length in _episode_segments(starts):
             offset = torch.arange(int(length.max()), device=x.device).unsqueeze(1)
             # Padding repeats real steps. It comes last, so it changes no output that is kept.
             index = (time + offset).clamp(max=steps - 1) * envs + env
             padded = rows.index_select(0, index.flatten()).unflatten(0, index.shape)
-            carried = ~starts[time, env].unsqueeze(1)
+            continues = ~starts[time, env].unsqueeze(1)
             with torch.autocast(x.device.type, enabled=False):  # many CPUs have no 16-bit LSTM
-                outputs.append(self.run(padded, state[env] * carried).flatten(0, 1))
-            places.append(index.masked_fill(offset >= length, len(rows)).flatten())
-        in_order = torch.cat(places).argsort()[: len(rows)]
+                outputs.append(self.run(padded, state[env] * continues).flatten(0, 1))
+            positions.append(index.masked_fill(offset >= length, len(rows)).flatten())
+        in_order = torch.cat(positions).argsort()[: len(rows)]
         return torch.cat(outputs).index_select(0, in_order).unflatten(0, (steps, envs))
 
 
@@ -72,17 +72,17 @@ class GRU(RecurrentLayer):
         return self.rnn(x, state.unsqueeze(0).contiguous())[0]
 
 
-def _stretches(starts: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """The first step, env and length of each stretch of one episode, in groups of like length.
+def _episode_segments(starts: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Yield the first step, env and length of each segment, in groups of similar length.
 
-    Lengths in a group differ by less than a factor of four, so that one long episode among many
-    short ones does not multiply the work. Packed sequences would miss the CPU's fused LSTM.
+    Lengths in a group differ by less than a factor of four, which bounds the padding when one
+    episode is much longer than the others. Packed sequences would not use the CPU's fused LSTM.
     """
     steps = len(starts)
     begins = starts.T.clone()
     begins[:, 0] = True
     env, time = begins.nonzero().unbind(1)
-    length = (time.roll(-1) - time - 1) % steps + 1  # an env's last stretch is followed by a 0
+    length = (time.roll(-1) - time - 1) % steps + 1  # an env's last segment is followed by a 0
     group = (length.max() / length).log2() // 2
     for members in group == group.unique().unsqueeze(1):
         yield time[members], env[members], length[members]

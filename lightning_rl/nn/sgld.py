@@ -1,10 +1,12 @@
 """The optimisers of Langevin Monte Carlo DQN (Ishfaq et al., 2024)."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 from lightning_rl.nn.internals import foreach_lerp_
 
@@ -15,16 +17,24 @@ class AdamSGLD(torch.optim.Optimizer):
         m = b1 m + (1 - b1) g        v = b2 v + (1 - b2) g^2
         w = w - lr (g + a m / (sqrt(v) + eps)) + s sqrt(2 lr) N(0, I)
 
-    With `a = s = 0` it is SGD. `weight_decay` adds that multiple of `w` to `g`: a Gaussian prior,
-    without which a weight that no data pins down wanders off and keeps its sign for ages.
+    With `a = s = 0` it is SGD.
 
-    The noise comes from `generator`, or else from torch's global one. Under DDP every rank's
-    generator must have the same seed, or the ranks' weights part.
+    Args:
+        params: The parameters or parameter groups, as for any torch optimiser.
+        lr: The step size.
+        a: The weight of the Adam-like drift.
+        s: The scale of the noise: the square root of the temperature.
+        betas: The decay rates `b1` and `b2` of the moments.
+        eps: Added to the denominator for stability.
+        weight_decay: The multiple of `w` added to `g`. It is a Gaussian prior, without which a
+            weight that the data does not constrain follows an unbounded random walk.
+        generator: The source of the noise, or None for torch's global generator. Under DDP it must
+            have the same seed on every rank, or the ranks' weights diverge.
     """
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: ParamsT,
         lr: float = 1e-4,
         a: float = 0.1,
         s: float = 0.01,
@@ -46,10 +56,12 @@ class AdamSGLD(torch.optim.Optimizer):
         return {**super().__getstate__(), "generator": self.generator}
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters that have a gradient, and return the loss of `closure`, if any."""
         loss = closure() if closure else None
         with torch.no_grad():
             for group in self.param_groups:
-                if weights := [p for p in group["params"] if p.grad is not None]:
+                weights = [p for p in group["params"] if p.grad is not None]
+                if weights:
                     self._move(weights, group)
         return loss
 
@@ -59,14 +71,16 @@ class AdamSGLD(torch.optim.Optimizer):
             g = list(torch._foreach_add(g, weights, alpha=group["weight_decay"]))
         torch._foreach_add_(weights, g, alpha=-lr)
         if group["a"]:
-            m, scale = self._drift(weights, g, group)
+            m, scale = self._update_moments(weights, g, group)
             torch._foreach_addcdiv_(weights, m, scale, -lr * group["a"])
         if group["s"]:
             noise = [torch.empty_like(w).normal_(generator=self.generator) for w in weights]
             torch._foreach_add_(weights, noise, alpha=group["s"] * math.sqrt(2 * lr))
 
-    def _drift(self, weights: list[Any], g: list[Any], group: dict[str, Any]) -> tuple[Any, Any]:
-        """Take in the gradients `g`, and give `m` and `sqrt(v) + eps`."""
+    def _update_moments(
+        self, weights: list[Tensor], g: list[Tensor], group: dict[str, Any]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Update `m` and `v` with the gradients `g`, and return `m` and `sqrt(v) + eps`."""
         for weight in weights:
             if not self.state[weight]:
                 self.state[weight].update(m=torch.zeros_like(weight), v=torch.zeros_like(weight))
@@ -77,7 +91,7 @@ class AdamSGLD(torch.optim.Optimizer):
         torch._foreach_addcmul_(v, g, g, 1 - b2)
         scale = torch._foreach_sqrt(v)
         torch._foreach_add_(scale, group["eps"])
-        return m, scale
+        return m, list(scale)
 
 
 class PreconditionedSGLD(AdamSGLD):
@@ -87,10 +101,13 @@ class PreconditionedSGLD(AdamSGLD):
         G = 1 / n + a / (sqrt(v + weight_decay s^2) + eps)
         w = w - lr G g + s sqrt(2 lr G) N(0, I)
 
-    `n` is `data_size`, which the caller keeps up to date. Adam SGLD speeds up its drift and not
-    its noise, so what it samples depends on `a`. Here `G` scales both (Li et al., 2016), and a
-    weight that no data pins down moves through its prior as quickly as the others through their
-    posteriors. The second term under the root is what the prior alone gives `v`.
+    `AdamSGLD` scales its drift but not its noise, so its stationary distribution depends on `a`.
+    Here `G` scales both (Li et al., 2016), and weights that the data does not constrain mix as fast
+    as the others. `weight_decay s^2` is the prior's contribution to `v`. The arguments are those of
+    `AdamSGLD`.
+
+    Attributes:
+        data_size: `n`, the number of samples, which the caller keeps up to date.
     """
 
     data_size = 1

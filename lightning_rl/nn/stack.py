@@ -1,4 +1,4 @@
-"""Layers that may remember, and stacks of them."""
+"""Layers with a hidden state, and sequences of them."""
 
 from collections.abc import Iterable
 
@@ -7,18 +7,37 @@ from torch import Tensor, nn
 
 
 class StatefulLayer(nn.Module):
-    """A layer that remembers `state_size` numbers for each env, all zero as an episode starts."""
+    """The base class of a layer with a hidden state. Set `state_size` and override `forward`.
+
+    Attributes:
+        state_size: The size of each env's state, which is zero at the start of an episode.
+    """
 
     state_size: int
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """One step: `[env, features]` and `[env, state_size]` in, output and new state out."""
+        """Run one time step.
+
+        Args:
+            x: The input, `[env, inputs]`.
+            state: The hidden state, `[env, state_size]`.
+
+        Returns:
+            The output, `[env, outputs]`, and the new state, `[env, state_size]`.
+        """
         raise NotImplementedError
 
     def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
-        """Outputs for a sequence `[time, env, features]`, from the `state` before its first step.
+        """Run a sequence, for training. Override this if there is a faster way than a loop.
 
-        The state is cleared before each step where `starts`, `[time, env]`, is True.
+        Args:
+            x: The inputs, `[time, env, inputs]`.
+            state: The hidden state before the first step, `[env, state_size]`.
+            starts: True at the first step of an episode, `[time, env]`. The state is zeroed before
+                each such step.
+
+        Returns:
+            The outputs, `[time, env, outputs]`.
         """
         outputs = []
         for x_t, carried in zip(x, ~starts.unsqueeze(-1), strict=True):
@@ -28,17 +47,16 @@ class StatefulLayer(nn.Module):
 
 
 class Stack(StatefulLayer):
-    """Layers applied in turn; its state is theirs, side by side."""
+    """Applies layers in order. Its state is the concatenation of their states.
+
+    Args:
+        layers: Any mix of `StatefulLayer`s and ordinary modules.
+    """
 
     def __init__(self, layers: Iterable[nn.Module]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
-        self.state_size = sum(self.state_sizes)
-
-    @property
-    def state_sizes(self) -> list[int]:
-        """The width of each layer's state; zero for a layer with none."""
-        return [x.state_size if isinstance(x, StatefulLayer) else 0 for x in self.layers]
+        self.state_size = sum(x.state_size for x in self.layers if isinstance(x, StatefulLayer))
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         new_states, start = [], 0
@@ -52,7 +70,7 @@ class Stack(StatefulLayer):
         return x, torch.cat(new_states, -1) if new_states else state
 
     def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
-        """Runs a layer at a time, so that layers with no state see the whole sequence at once."""
+        """Run one layer at a time, so that stateless layers get the whole sequence at once."""
         if not self.state_size:
             return self(x, state)[0]
         start = 0

@@ -24,10 +24,18 @@ from lightning_rl.nn.precision import full_precision
 
 
 class TeamPolicy(Policy):
-    """Each agent acts on its own observation and memory, with the weights of its group.
+    """Each agent acts on its own observation and hidden state, with the weights of its group.
 
-    Values and scores have a last axis of agents. A `centralized` critic also reads the env's state,
-    if there is a `critic_space`, and otherwise the observations of all who are playing.
+    Args:
+        observation_space: The observation space of the whole team.
+        action_space: The action space of the whole team.
+        network: The `network` section, which every group uses.
+        agent_id: Whether agents that share weights get their one-hot index as an input.
+        centralized: Whether critics also read a global state: the env's if there is a
+            `critic_space`, and otherwise the observations of all agents that are present.
+        critic_space: The space of the env's state, as plain data.
+        normalize_values: Whether critics learn values that are standardised per group.
+        **head: The options of `ActorCriticPolicy` for continuous actions.
     """
 
     groups: Any  # a `GroupPolicy` each
@@ -56,12 +64,14 @@ class TeamPolicy(Policy):
         assert team is not None
         self.team, self.centralized = team, centralized
         self.critic_input = CriticInput(critic_space, network) if critic_space else None
-        world = None
+        global_state = None
         if centralized:
-            shown = self.critic_input.codec if self.critic_input else None
-            seen = shown.space if shown else team.observation_space["agents"]
-            world = spaces.Tuple([seen, spaces.MultiBinary(len(team.agents))])
-        groups = [GroupPolicy(group, network, agent_id, world, **head) for group in team.groups]
+            critic_input = self.critic_input
+            space = critic_input.codec.space if critic_input else team.observation_space["agents"]
+            global_state = spaces.Tuple([space, spaces.MultiBinary(len(team.agents))])
+        groups = [
+            GroupPolicy(group, network, agent_id, global_state, **head) for group in team.groups
+        ]
         self.groups = nn.ModuleList(groups)
         self.value_normalizer = RunningNormalizer.by_group(team.sizes) if normalize_values else None
         self._state_sizes = [x.count * x.state_size for x in groups]
@@ -70,7 +80,7 @@ class TeamPolicy(Policy):
 
     @property
     def state_widths(self) -> np.ndarray:
-        """How many numbers of the state are each agent's, in the order of `team.agents`."""
+        """The size of each agent's part of the hidden state, in the order of `team.agents`."""
         return np.repeat([group.state_size for group in self.groups], self.team.sizes)
 
     def forward(
@@ -81,25 +91,29 @@ class TeamPolicy(Policy):
         generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
         actions, states = [], []
-        for group, seen, own_state, own_mask in self._deal(observation, state, mask):
-            action, own_state = group(group.rows(seen), own_state, own_mask, generator)
-            actions.append(full_precision(group.join(action)))
-            states.append(own_state)
-        if self.state_size:  # an agent that joins, or comes back, starts with an empty memory
+        for group, scaled, group_state, group_mask in self._split_inputs(observation, state, mask):
+            action, group_state = group(
+                group.actor_rows(scaled), group_state, group_mask, generator
+            )
+            actions.append(full_precision(group.from_rows(action)))
+            states.append(group_state)
+        if self.state_size:  # an absent agent's hidden state is zeroed, for when it joins
             playing = self._by_group(self._status(observation, AGE) != ABSENT)
             kept = zip(self.groups, states, playing, strict=True)
-            state = torch.cat([g.join(x * flag.reshape(-1, 1)) for g, x, flag in kept], -1)
+            state = torch.cat([g.from_rows(x * flag.reshape(-1, 1)) for g, x, flag in kept], -1)
         return torch.cat(actions, -1), state
 
     def value(
         self, observation: Tensor, state: Tensor, critic_observation: Tensor | None = None
     ) -> Tensor:
-        """Each agent's, `[env, agent]`."""
-        dealt = list(self._deal(observation, state, None))
-        world = self._world(observation, [x[1] for x in dealt], critic_observation)
+        """Estimate each agent's value, `[env, agent]`; see `ActorCriticPolicy.value`."""
+        inputs = list(self._split_inputs(observation, state, None))
+        global_state = self._global_state(observation, [x[1] for x in inputs], critic_observation)
         values = [
-            group.by_agent(group.value(group.rows(seen), own, group.critic_rows(seen, world)))
-            for group, seen, own, _ in dealt
+            group.by_agent(
+                group.value(group.actor_rows(scaled), own, group.critic_rows(scaled, global_state))
+            )
+            for group, scaled, own, _ in inputs
         ]
         value = torch.cat(values, -1)
         return value if self.value_normalizer is None else self.value_normalizer.restore(value)
@@ -113,40 +127,51 @@ class TeamPolicy(Policy):
         starts: Tensor,
         critic_observation: Tensor | None = None,
     ) -> Scores:
-        """As `ActorCriticPolicy.score`. Each agent's memory starts when it joins."""
-        dealt = list(self._deal(observation, state, mask))
-        world = self._world(observation, [x[1] for x in dealt], critic_observation)
+        """Evaluate stored steps, `[time, env, agent]`; see `ActorCriticPolicy.score`.
+
+        `starts` is not used, as an agent's hidden state is reset when that agent joins.
+        """
+        inputs = list(self._split_inputs(observation, state, mask))
+        global_state = self._global_state(observation, [x[1] for x in inputs], critic_observation)
         actions = action.split(self._action_sizes, -1)
         joins = self._by_group(self._status(observation, AGE) <= 0)
         scores = []
-        for (group, seen, own_state, own_mask), taken, is_new in zip(
-            dealt, actions, joins, strict=True
+        for (group, scaled, group_state, group_mask), taken, is_new in zip(
+            inputs, actions, joins, strict=True
         ):
-            taken = group.apart(taken.long() if group.actions.choices else taken)
-            steps = group.rows(seen), taken, own_mask, own_state, is_new.flatten(-2)
-            scores.append(map(group.by_agent, group.score(*steps, group.critic_rows(seen, world))))
+            taken = group.to_rows(taken.long() if group.actions.choices else taken)
+            steps = group.actor_rows(scaled), taken, group_mask, group_state, is_new.flatten(-2)
+            scores.append(
+                map(group.by_agent, group.score(*steps, group.critic_rows(scaled, global_state)))
+            )
         return Scores(*(torch.cat(field, -1) for field in zip(*scores, strict=True)))
 
-    def _deal(self, observation: Tensor, state: Tensor, mask: Tensor | None) -> Iterator[Any]:
-        """Each group's policy, its scaled observations, and as rows its state and its mask."""
+    def _split_inputs(
+        self, observation: Tensor, state: Tensor, mask: Tensor | None
+    ) -> Iterator[tuple["GroupPolicy", Tensor, Tensor, Tensor | None]]:
+        """Yield each group's policy, its scaled observations, and its state and mask as rows."""
         states = state.split(self._state_sizes, -1) if self.state_size else None
         masks = None if mask is None else mask.split(self._action_sizes, -2)
-        for i, (group, seen) in enumerate(
-            zip(self.groups, self.team.by_group(observation), strict=True)
-        ):
-            own_state = group.apart(states[i]) if states else state
-            yield group, group.scale(seen), own_state, masks and group.mask_rows(masks[i])
+        for i, raw in enumerate(self.team.by_group(observation)):
+            group = self.groups[i]
+            group_state = group.to_rows(states[i]) if states else state
+            group_mask = group.mask_rows(masks[i]) if masks else None
+            yield group, group.scale(raw), group_state, group_mask
 
-    def _world(self, observation: Tensor, seen: list[Tensor], state: Tensor | None) -> Any:
-        """What all centralised critics read. An agent whose episode was only cut is still in it."""
+    def _global_state(
+        self, observation: Tensor, scaled: list[Tensor], state: Tensor | None
+    ) -> Tensor | None:
+        """Build the input of centralised critics. A truncated agent still counts as present."""
         if not self.centralized:
             return None
-        is_in = self._status(observation, AGE) != ABSENT
-        is_in = (is_in | (self._status(observation, TRUNCATED) != 0)).to(seen[0].dtype)
+        present = self._status(observation, AGE) != ABSENT
+        present = (present | (self._status(observation, TRUNCATED) != 0)).to(scaled[0].dtype)
         if self.critic_input is not None:
-            return torch.cat([self.critic_input(state), is_in], -1)
-        pairs = zip(seen, self._by_group(is_in), strict=True)
-        return torch.cat([*((x * flag.unsqueeze(-1)).flatten(-2) for x, flag in pairs), is_in], -1)
+            return torch.cat([self.critic_input(state), present], -1)
+        pairs = zip(scaled, self._by_group(present), strict=True)
+        return torch.cat(
+            [*((x * flag.unsqueeze(-1)).flatten(-2) for x, flag in pairs), present], -1
+        )
 
     def _status(self, observation: Tensor, row: int) -> Tensor:
         return self.team.status(observation)[..., row, :]
@@ -155,7 +180,7 @@ class TeamPolicy(Policy):
         return x.split(list(self.team.sizes), -1)
 
     def normalizers(self) -> dict[str, Any]:
-        own = {"observation": _EachGroup(self)} if self.network.has_normalizer else {}
+        own = {"observation": _GroupNormalizers(self)} if self.network.has_normalizer else {}
         return own | super().normalizers()
 
     def critic_part(self) -> nn.Module:
@@ -169,7 +194,7 @@ class TeamPolicy(Policy):
 
 
 class GroupPolicy(ActorCriticPolicy):
-    """One group's networks. Its agents are rows, `[..., env * agent, size]`, scaled already."""
+    """One group's networks. Its inputs are already scaled, with a row per env and agent."""
 
     identities: Tensor
 
@@ -178,66 +203,74 @@ class GroupPolicy(ActorCriticPolicy):
         group: Group,
         network: NetworkConfig,
         agent_id: bool,
-        world: spaces.Space | None,
+        global_state: spaces.Space | None,
         **head: Any,
     ) -> None:
         self.count = len(group.agents)
         self._id_size = self.count if agent_id and self.count > 1 else 0
         own = group.observations.space
-        if world is not None:  # the critic must know whose value it gives
-            whole = spaces.Tuple([world, own, spaces.Discrete(self.count)])
+        if global_state is not None:  # the critic is told which agent's value to estimate
+            whole = spaces.Tuple([global_state, own, spaces.Discrete(self.count)])
             head["critic_space"] = space_to_plain(whole)
         super().__init__(own, group.actions.space, network, **head)
-        if world is not None:
+        if global_state is not None:
             self.critic_input = nn.Identity()  # type: ignore[assignment]
         self.register_buffer("identities", torch.eye(self.count), persistent=False)
 
-    def _features(self, network: NetworkConfig, codec: ObservationCodec, outputs: int) -> Body:
+    def _build_features(
+        self, network: NetworkConfig, codec: ObservationCodec, outputs: int
+    ) -> Body:
         if codec is not self.observations or not self._id_size:
-            return super()._features(network, codec, outputs)
+            return super()._build_features(network, codec, outputs)
         encoder, size = build_encoder(codec, network)
         body = build_body(size + self._id_size, network.hidden, network, outputs)
-        return Body([*(_PastEncoder(x, codec.size) for x in encoder), *body.layers], body.size)
+        return Body(
+            [*(_EncoderWithAgentId(x, codec.size) for x in encoder), *body.layers], body.size
+        )
 
     def scale(self, observation: Tensor) -> Tensor:
+        """Scale flat encoded observations, as `prepare` does in other policies."""
         return super().prepare(observation.unflatten(-1, self.observations.shape))
 
     def prepare(self, observation: Tensor) -> Tensor:
         return observation
 
-    def rows(self, seen: Tensor) -> Tensor:
-        """What the actor reads, from scaled observations `[..., env, agent, size]`."""
+    def actor_rows(self, scaled: Tensor) -> Tensor:
+        """Build the actor's input from scaled observations `[..., env, agent, size]`."""
         if self._id_size:
-            seen = torch.cat([seen, self.identities.expand(*seen.shape[:-1], -1)], -1)
-        return seen.flatten(-3, -2)
+            scaled = torch.cat([scaled, self.identities.expand(*scaled.shape[:-1], -1)], -1)
+        return scaled.flatten(-3, -2)
 
-    def critic_rows(self, seen: Tensor, world: Tensor | None) -> Tensor | None:
-        if world is None:
+    def critic_rows(self, scaled: Tensor, global_state: Tensor | None) -> Tensor | None:
+        """Build a centralised critic's input, or return None if there is no global state."""
+        if global_state is None:
             return None
-        shape = (*seen.shape[:-1], -1)
-        parts = [world.unsqueeze(-2).expand(shape), seen, self.identities.expand(shape)]
+        shape = (*scaled.shape[:-1], -1)
+        parts = [global_state.unsqueeze(-2).expand(shape), scaled, self.identities.expand(shape)]
         return torch.cat(parts, -1).flatten(-3, -2)
 
     def mask_rows(self, mask: Tensor) -> Tensor | None:
-        if (choices := self.actions.choices) is None:
+        """Reshape the group's part of a team's mask to `[..., env * agent, dimension, choice]`."""
+        choices = self.actions.choices
+        if choices is None:
             return None
         return mask[..., : max(choices)].unflatten(-2, (self.count, len(choices))).flatten(-4, -3)
 
-    def apart(self, x: Tensor) -> Tensor:
-        """`[..., env, agent * size]` as rows."""
+    def to_rows(self, x: Tensor) -> Tensor:
+        """Reshape `[..., env, agent * size]` to `[..., env * agent, size]`."""
         return x.unflatten(-1, (self.count, x.shape[-1] // self.count)).flatten(-3, -2)
 
-    def join(self, rows: Tensor) -> Tensor:
-        """The inverse of `apart`."""
+    def from_rows(self, rows: Tensor) -> Tensor:
+        """Invert `to_rows`."""
         return rows.unflatten(-2, (rows.shape[-2] // self.count, self.count)).flatten(-2)
 
     def by_agent(self, values: Tensor) -> Tensor:
-        """One number for each row, as `[..., env, agent]`."""
+        """Reshape `[..., env * agent]` to `[..., env, agent]`."""
         return values.unflatten(-1, (-1, self.count))
 
 
-class _PastEncoder(nn.Module):
-    """Encodes the first `size` numbers, and carries the rest, an agent's id, past the encoder."""
+class _EncoderWithAgentId(nn.Module):
+    """Encodes the first `size` inputs, and appends the rest, an agent's id, unchanged."""
 
     def __init__(self, encoder: nn.Module, size: int) -> None:
         super().__init__()
@@ -247,8 +280,8 @@ class _PastEncoder(nn.Module):
         return torch.cat([self.encoder(x[..., : self.size]), x[..., self.size :]], -1)
 
 
-class _EachGroup:
-    """Shows each group's normaliser the observations of its agents, while they were playing."""
+class _GroupNormalizers:
+    """Updates each group's normaliser with the observations of its agents that are present."""
 
     def __init__(self, policy: TeamPolicy) -> None:
         self._team, self._groups = policy.team, policy.groups
@@ -259,5 +292,5 @@ class _EachGroup:
         playing = self._team.status(x)[:, AGE] != ABSENT
         playing = playing if valid is None else playing & valid.reshape(-1, 1)
         parts = self._team.by_group(x), playing.split(list(self._team.sizes), -1)
-        for group, seen, flags in zip(self._groups, *parts, strict=True):
-            group.normalizer.update(seen.flatten(0, 1), sum_over_ranks, flags)
+        for group, raw, flags in zip(self._groups, *parts, strict=True):
+            group.normalizer.update(raw.flatten(0, 1), sum_over_ranks, flags)

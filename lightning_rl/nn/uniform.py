@@ -9,7 +9,7 @@ from lightning_rl.nn.policy import Policy
 
 
 class UniformPolicy(Policy):
-    """Any allowed action with equal chance; a continuous one from [-1, 1] in each dimension."""
+    """Samples uniformly from the allowed actions, or from [-1, 1] for continuous ones."""
 
     def forward(
         self,
@@ -19,15 +19,15 @@ class UniformPolicy(Policy):
         generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
         if not isinstance(self.actions, TeamActionCodec):
-            return _draw(self.actions, state, mask, generator), state
+            return _sample(self.actions, state, mask, generator), state
         parts = [
-            _draw(part, state, None if mask is None else mask[:, own], generator).float()
-            for _, part, own in self.actions.columns()
+            _sample(part, state, None if mask is None else mask[:, columns], generator).float()
+            for _, part, columns in self.actions.columns()
         ]
         return torch.cat(parts, -1), state
 
 
-def _draw(
+def _sample(
     actions: ActionCodec, state: Tensor, mask: Tensor | None, generator: torch.Generator | None
 ) -> Tensor:
     shape, choices, device = (len(state), actions.size), actions.choices, state.device

@@ -3,8 +3,7 @@ import torch
 from gymnasium import spaces
 
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.ensemble import EnsembleLinear
-from lightning_rl.nn.noisy import NoisyLinear
+from lightning_rl.nn.linear_layers import EnsembleLinear, NoisyLinear
 from lightning_rl.nn.q_policy import OptimisticQPolicy, QPolicy, SampledQPolicy
 from lightning_rl.nn.uniform import UniformPolicy
 

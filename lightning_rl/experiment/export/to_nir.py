@@ -72,7 +72,7 @@ def write(policy: Policy, path: Path) -> dict[str, Any]:
 
 def _check_expressible(actor: SpikingActor) -> None:
     spiking = actor.policy.network.spiking
-    actor.check_acts_alone("export to nir")
+    actor.check_has_no_prior("export to nir")
     if spiking.reset != "zero":
         raise InputError(
             "NIR's LIF neuron resets to a value and cannot subtract its threshold; "
@@ -128,14 +128,14 @@ def _about_inputs(actor: SpikingActor) -> dict[str, Any]:
     normalizer, fields = actor.policy.normalizer, actor.fields
     scale, shift = _input_scaling(actor.policy)
     about: dict[str, Any] = {}
-    limit = population.REACH if fields is not None else normalizer and normalizer.limit
+    limit = population.INPUT_LIMIT if fields is not None else normalizer and normalizer.limit
     if limit:
         about["input_low"] = _array((-limit - shift) / scale)
         about["input_high"] = _array((limit - shift) / scale)
     if fields is not None:
         about["input_centre"] = _array((fields.centre - shift[:, None]) / scale[:, None])
         about["input_width"] = _array(fields.log_width.exp() / scale[:, None])
-        about["input_peak"], about["input_beta"] = population.PEAK, population.KEPT
+        about["input_peak"], about["input_beta"] = population.PEAK_CURRENT, population.INPUT_BETA
     return about
 
 

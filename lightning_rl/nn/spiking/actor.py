@@ -1,4 +1,4 @@
-"""Finding the parts of a trained spiking actor, to look at them or to change them."""
+"""Finding the layers of a trained spiking actor, to measure, prune or export them."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,7 +29,15 @@ class SpikingActor:
 
     @classmethod
     def of(cls, policy: Policy, purpose: str) -> "SpikingActor":
-        """The parts of `policy`, or an error saying that `purpose` needs a spiking one."""
+        """Find the layers of `policy`.
+
+        Args:
+            policy: A trained policy.
+            purpose: What needs a spiking policy, such as `"pruning"`, for the error message.
+
+        Raises:
+            InputError: If the policy is not spiking.
+        """
         layers = policy.acting_layers()
         for index, body in enumerate(layers):
             if isinstance(body, SpikingBody | RateBody):
@@ -44,10 +52,11 @@ class SpikingActor:
 
     @property
     def widths(self) -> list[int]:
-        """Of the hidden layers."""
+        """The widths of the hidden layers."""
         return list(self.policy.network.hidden)
 
-    def check_acts_alone(self, purpose: str) -> None:
+    def check_has_no_prior(self, purpose: str) -> None:
+        """Raise `InputError` if a prior network, which has layers of its own, affects actions."""
         if getattr(self.policy, "prior", None) is not None:
             raise InputError(
                 f"{purpose} needs one network, and this agent adds a prior network's values to "
@@ -56,7 +65,7 @@ class SpikingActor:
 
     @contextmanager
     def recording(self) -> Iterator[list[list[Tensor]]]:
-        """For each layer, a list that gains its spikes `[env, neuron]` at every update."""
+        """Yield a list per layer, to which its spikes `[env, neuron]` are added at every update."""
         spikes: list[list[Tensor]] = [[] for _ in self.neurons]
         record = dict(zip(self.neurons, spikes, strict=True))
         with ExitStack() as hooks:

@@ -58,7 +58,7 @@ def _backward(
     firing: Firing,
     d_current: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fills `d_current`, which is also the membrane's gradient; gives d_beta and d_initial."""
+    """Fills `d_current`, which is also the membrane's gradient; returns d_beta and d_initial."""
     steps, envs, neurons = membrane.shape
     real = beta.dtype.type
     threshold, zero, fires = real(firing.threshold), real(0), math.isfinite(firing.threshold)
@@ -86,7 +86,7 @@ def _backward(
     return d_beta, d_state
 
 
-# As operations of torch's own, the kernels are seen by anything that traces a network.
+# The kernels are registered as torch operations, so that tracing and the fast path record them.
 @torch.library.custom_op("lightning_rl::leaky_recurrence", mutates_args=())
 def _recurrence(
     current: Tensor, beta: Tensor, initial: Tensor, starts: Tensor, firing: list[float]
@@ -137,6 +137,6 @@ def _as_firing(numbers: list[float]) -> Firing:
     return Firing(threshold, bool(resets_to_zero), bool(is_arctan), slope)
 
 
-def _arrays(*tensors: Tensor) -> list[Any]:
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     """Contiguous, so that Numba compiles one version of each kernel, and a vectorised one."""
     return [tensor.detach().contiguous().numpy() for tensor in tensors]

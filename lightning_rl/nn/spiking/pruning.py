@@ -1,8 +1,8 @@
-"""Removing neurons from a spiking actor, given how they fired.
+"""Removing neurons from a spiking actor, based on how they fired.
 
-What a removed neuron gave the next layer is replaced by its least-squares prediction from the
-neurons that stay. For one that never or always fired that is a constant, added to the next bias,
-and nothing changes. The order of removal is Optimal Brain Surgeon's (Hassibi and Stork, 1993).
+A removed neuron's input to the next layer is replaced by its least-squares prediction from the
+remaining neurons. If it never or always fired, that is a constant, which is added to the next bias
+with no change in behaviour. The order is that of Optimal Brain Surgeon (Hassibi and Stork, 1993).
 """
 
 import dataclasses
@@ -28,24 +28,24 @@ class Activity:
 
     def __init__(self, width: int) -> None:
         self._updates = 0
-        self._together = torch.zeros(width, width, dtype=torch.float64)
+        self._coincidences = torch.zeros(width, width, dtype=torch.float64)
 
     def add(self, spikes: Tensor) -> None:
-        """Take in `[update, neuron]` spikes."""
+        """Count spikes, `[update, neuron]`."""
         self._updates += len(spikes)
-        self._together += spikes.T.float() @ spikes.float()
+        self._coincidences += spikes.T.float() @ spikes.float()
 
     @property
     def rate(self) -> Tensor:
-        return self._together.diagonal() / self._updates
+        return self._coincidences.diagonal() / self._updates
 
     @property
     def covariance(self) -> Tensor:
-        return self._together / self._updates - self.rate.outer(self.rate)
+        return self._coincidences / self._updates - self.rate.outer(self.rate)
 
 
 def constant_neurons(activities: Sequence[Activity]) -> list[Neuron]:
-    """Those that never or always fired; a layer with no others keeps one."""
+    """List the neurons that never or always fired, but leave at least one in each layer."""
     neurons = []
     for layer, activity in enumerate(activities):
         is_constant = (activity.rate == 0) | (activity.rate == 1)
@@ -55,7 +55,7 @@ def constant_neurons(activities: Sequence[Activity]) -> list[Neuron]:
 
 
 def removal_order(actor: SpikingActor, activities: Sequence[Activity]) -> list[Neuron]:
-    """The neurons that are not constant, the least missed first, down to one in each layer."""
+    """List the other neurons, least important first, until one is left in each layer."""
     layers = [
         _removals(layer, activity, _linear(actor.synapses[layer + 1]).weight.detach().double())
         for layer, activity in enumerate(activities)
@@ -64,7 +64,8 @@ def removal_order(actor: SpikingActor, activities: Sequence[Activity]) -> list[N
 
 
 def check_can_prune(actor: SpikingActor) -> None:
-    actor.check_acts_alone("pruning")
+    """Raise `InputError` unless the actor is one network with a plain linear readout."""
+    actor.check_has_no_prior("pruning")
     _linear(actor.synapses[len(actor.widths)])
 
 
@@ -75,34 +76,45 @@ def _linear(reader: nn.Module) -> nn.Linear:
 
 
 def _removals(layer: int, activity: Activity, outgoing: Tensor) -> Iterator[tuple[float, Neuron]]:
-    """Neurons in turn, each with the share of the next layer's input variance lost so far."""
-    left = (activity.rate > 0) & (activity.rate < 1)
+    """Yield neurons in order, each with the fraction of the next layer's input variance lost."""
+    remaining = (activity.rate > 0) & (activity.rate < 1)
     covariance, lost = activity.covariance, 0.0
-    precision = _ridged(covariance).inverse()
+    precision = _regularized(covariance).inverse()
     variance = float((outgoing @ covariance * outgoing).sum()) or 1.0
-    while left.sum() > 1:
-        errors = (outgoing.square().sum(0) / precision.diagonal()).masked_fill(~left, torch.inf)
+    while remaining.sum() > 1:
+        errors = (outgoing.square().sum(0) / precision.diagonal()).masked_fill(
+            ~remaining, torch.inf
+        )
         index = int(errors.argmin())
         lost += float(errors[index]) / variance
         yield lost, (layer, index)
-        stand_ins = precision[index] / precision[index, index]
-        outgoing = outgoing - outgoing[:, index].outer(stand_ins)
-        precision = precision - precision[:, index].outer(stand_ins)
-        left[index] = False
+        regression = precision[index] / precision[index, index]
+        outgoing = outgoing - outgoing[:, index].outer(regression)
+        precision = precision - precision[:, index].outer(regression)
+        remaining[index] = False
 
 
 @torch.no_grad()
 def without(
     actor: SpikingActor, activities: Sequence[Activity], removed: Collection[Neuron]
 ) -> Policy:
-    """A new, narrower policy."""
+    """Build a narrower copy of a spiking policy.
+
+    Args:
+        actor: The policy's layers. They are not changed.
+        activities: The recorded activity of each hidden layer.
+        removed: The neurons to remove.
+
+    Returns:
+        The pruned policy, in evaluation mode.
+    """
     policy = actor.policy
     other_head = _other_head(policy)
     names: dict[Tensor, str] = {x: name for name, x in policy.named_parameters()}
     weights, widths = policy.state_dict(), []
     for layer, activity in enumerate(activities):
         kept = torch.ones(actor.widths[layer], dtype=torch.bool)
-        kept[[index for own, index in removed if own == layer]] = False
+        kept[[index for its_layer, index in removed if its_layer == layer]] = False
         widths.append(int(kept.sum()))
         for parameter in (*actor.synapses[layer].parameters(), *actor.neurons[layer].parameters()):
             if len(parameter) == len(kept):  # a leak may be one for the whole layer
@@ -117,26 +129,32 @@ def without(
     has_own_critic = other_head is None and not isinstance(policy, QPolicy)
     if has_own_critic and network.critic_hidden is None:
         network = dataclasses.replace(network, critic_hidden=policy.network.hidden)
-    changes = {"network": to_plain(network), "weight_bits": None}  # refitted weights are not round
+    changes = {"network": to_plain(network), "weight_bits": None}  # refitting undoes quantising
     pruned = Policy.from_blueprint(policy.blueprint() | changes)
     pruned.load_state_dict(weights)
     return pruned.eval()
 
 
 def _other_head(policy: Policy) -> nn.Module | None:
-    """What else reads the last spikes: a shared critic, or a dueling network's state value."""
+    """Find any other reader of the last spikes: a shared critic, or a dueling state value."""
     if isinstance(policy, ActorCriticPolicy) and len(policy.trunk.layers):
         return policy.critic.layers[0]
     return policy.q.value if isinstance(policy, QPolicy) else None
 
 
 def _refit(weight: Tensor, bias: Tensor, activity: Activity, kept: Tensor) -> tuple[Tensor, Tensor]:
-    """The linear layer that best imitates this one from the `kept` inputs alone."""
-    rate, covariance, orphaned = activity.rate, activity.covariance[kept], weight[:, ~kept].double()
-    slopes = torch.linalg.solve(_ridged(covariance[:, kept]), covariance[:, ~kept]).T
+    """Fit the weight and bias that best imitate this layer from the `kept` inputs alone."""
+    rate, covariance, removed_weight = (
+        activity.rate,
+        activity.covariance[kept],
+        weight[:, ~kept].double(),
+    )
+    slopes = torch.linalg.solve(_regularized(covariance[:, kept]), covariance[:, ~kept]).T
     intercepts = rate[~kept] - slopes @ rate[kept]
-    return (weight[:, kept] + orphaned @ slopes).float(), (bias + orphaned @ intercepts).float()
+    return (weight[:, kept] + removed_weight @ slopes).float(), (
+        bias + removed_weight @ intercepts
+    ).float()
 
 
-def _ridged(covariance: Tensor) -> Tensor:
+def _regularized(covariance: Tensor) -> Tensor:
     return covariance + _RIDGE * torch.eye(len(covariance))

@@ -153,7 +153,7 @@ def test_a_run_saved_without_its_buffer_refills_it_before_learning():
         ({"algorithm": {"buffer_size": 10**13}}, r"needs .* GB.*lower algorithm.buffer_size"),
         ({"algorithm": {"variant": "bootstraped"}}, "did you mean 'bootstrapped'"),
         ({"algorithm": {"mask_probability": 0}}, "mask_probability must be"),
-        ({"network": {"shared": True}}, "network.shared is about a critic"),
+        ({"network": {"shared": True}}, "network.shared configures a critic"),
         ({"network": {"kind": "lstm"}}, "network.kind.*memory"),
     ],
 )

@@ -91,7 +91,7 @@ def test_a_network_that_makes_no_sense_is_refused(network, message):
 
 
 def test_replay_refuses_a_leaky_readout():
-    with pytest.raises(InputError, match=r"network\.readout gives a network with a memory"):
+    with pytest.raises(InputError, match=r"network\.readout gives the network a memory"):
         train(algorithm="dqn", env="CartPole-v1", network={"readout": "leaky"}, total_steps=1)
 
 

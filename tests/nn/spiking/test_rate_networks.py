@@ -67,7 +67,7 @@ def test_only_replay_and_only_with_spiking_brings_its_own_defaults():
     [
         ({}, {"spiking": {"memory": True}}, "network.spiking.memory"),
         ({}, {"readout": "leaky"}, "network.readout"),
-        ({"variant": "noisy"}, {"spiking": POPULATIONS}, "population_out has no noisy form"),
+        ({"variant": "noisy"}, {"spiking": POPULATIONS}, "population_out cannot be noisy"),
     ],
 )
 def test_what_replay_cannot_train_is_refused_by_key(algorithm, network, key):
