@@ -33,7 +33,7 @@ def clipped_surrogate_loss(ratio: Tensor, advantage: Tensor, clip: float | Tenso
     """
     check_same_shape(ratio, advantage)
     unclipped = ratio * advantage
-    clipped = ratio.detach().clamp(1 - clip, 1 + clip) * advantage
+    clipped = ratio.detach().clamp(1 - clip, 1 + clip) * advantage  # type: ignore[arg-type]
     # The minimum, with a cheaper backward pass: where `clipped` is lower, the gradient is zero.
     return -torch.where(unclipped <= clipped, unclipped, clipped)
 
