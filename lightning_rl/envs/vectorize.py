@@ -3,13 +3,11 @@
 import os
 from typing import Any
 
-import gymnasium as gym
 import torch
 
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.adapters import atari
 from lightning_rl.envs.adapters.building import build_vector_env
-from lightning_rl.envs.adapters.cartpole import ArrayCartPoles
 from lightning_rl.envs.adapters.in_process import InProcessEnvs
 from lightning_rl.envs.adapters.probing import check_num_envs
 from lightning_rl.envs.adapters.single import EnvGroup, SingleEnvs
@@ -22,8 +20,6 @@ from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.masks import obeying
 from lightning_rl.errors import InputError, SettingError
 
-# With fewer envs than this, NumPy's cost per call outweighs what its arrays save.
-_FEWEST_ARRAY_CARTPOLES = 4
 _CPU = torch.device("cpu")
 
 
@@ -90,12 +86,4 @@ def _group(config: EnvConfig, interface: EnvInterface, num_envs: int) -> EnvGrou
     if config.vectorization == "subprocess":
         workers = config.workers or os.cpu_count() or 1
         return SubprocessEnvs(in_process, num_envs, workers, config.name, config.step_timeout)
-    plain = EnvConfig(
-        id=config.id, num_envs=config.num_envs, max_episode_steps=config.max_episode_steps
-    )
-    is_cartpole = config.id in ("CartPole-v0", "CartPole-v1")
-    if is_cartpole and config == plain and num_envs >= _FEWEST_ARRAY_CARTPOLES:
-        limit = config.max_episode_steps or gym.spec(config.id).max_episode_steps
-        assert limit is not None
-        return ArrayCartPoles(num_envs, limit)
     return in_process(num_envs)

@@ -89,12 +89,11 @@ def seconds(*runs: Callable[[], None]) -> list[float]:
 
 def speed(device: torch.device) -> None:
     print("| Env | Envs | Collector, ns a step | Bare loop | Ratio |\n|---|--:|--:|--:|--:|")
-    rows = [(id, "native", count) for id in ENVS for count in (4096, 40_960)]
-    for id, way, count in [*rows, (ENVS[0], "auto", 4096)]:
-        collector = make_collector(EnvConfig(id=id, num_envs=count, vectorization=way), device)
+    for id, count in [(id, count) for id in ENVS for count in (4096, 40_960)]:
+        collector = make_collector(EnvConfig(id=id, num_envs=count, vectorization="native"), device)
         times = seconds(collection(collector), bare_loop(id, collector, device))
         ours, bare = (1e9 * x / (STEPS * count) for x in times)
-        print(f"| `{id}`, {way} | {count:,} | {ours:.0f} | {bare:.0f} | {bare / ours:.2f} |")
+        print(f"| `{id}`, native | {count:,} | {ours:.0f} | {bare:.0f} | {bare / ours:.2f} |")
 
 
 def megabytes(field: str) -> float:

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from lightning_rl.data.collector import Collector
-from lightning_rl.envs.adapters.cartpole import ArrayCartPoles
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import inspect_env
 from lightning_rl.envs.vectorize import make_training_envs
@@ -29,18 +28,16 @@ def collector(id, **env):
     return Collector(envs, policy, seed=0, indices=range(5), name=config.name, generator=generator)
 
 
-@pytest.mark.parametrize("other", [{}, {"vectorization": "subprocess", "workers": 2}], ids=str)
-def test_array_and_subprocess_envs_give_the_same_experience(other):
+def test_in_process_and_subprocess_envs_give_the_same_experience():
     def experience(**env):
         source = collector("CartPole-v1", max_episode_steps=20, **env)
-        assert isinstance(source.envs.group, ArrayCartPoles) == (not env)
         with closing(source.envs):
             rollouts = [source.collect_episodes(), source.collect(50)]
         assert rollouts[1].terminated.any()
         assert rollouts[1].truncated.any()
         return [dataclasses.asdict(rollout) for rollout in rollouts]
 
-    torch.testing.assert_close(experience(**other), experience(vectorization="in_process"))
+    torch.testing.assert_close(experience(vectorization="subprocess", workers=2), experience())
 
 
 def test_an_env_that_has_finished_its_episode_is_not_stepped():

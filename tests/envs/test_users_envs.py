@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.classic_control import CartPoleEnv
 
 import lightning_rl
 from lightning_rl.algorithms import A2C
@@ -143,3 +144,15 @@ def test_atari_evaluation_has_the_standard_limit_and_episodes_that_differ():
     evaluator = Evaluator(config, interface, EvalConfig(max_episode_steps=25, num_envs=3))
     evaluator.play(policy, 0, range(3), lambda step: shown.append(step.observation))
     assert len({frames.tobytes() for frames in np.asarray(shown[15])}) > 1
+
+
+def test_a_patch_to_gymnasiums_cartpole_is_what_runs(monkeypatch):
+    original = CartPoleEnv.step
+
+    def step_with_reward_of_seven(env, action):
+        observation, _, *rest = original(env, action)
+        return observation, 7.0, *rest
+
+    monkeypatch.setattr(CartPoleEnv, "step", step_with_reward_of_seven)
+    run = train(SHORT, env={"id": "CartPole-v1", "num_envs": 8})
+    assert run.rollouts[0].reward.unique().tolist() == [7]

@@ -6,8 +6,9 @@ from torch.testing import assert_close
 
 from lightning_rl import InputError
 from lightning_rl.data.collector import Collector
-from lightning_rl.envs.adapters.cartpole import ArrayCartPoles
-from lightning_rl.envs.adapters.single import SingleEnvs
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.interface import inspect_env
+from lightning_rl.envs.vectorize import make_training_envs
 from lightning_rl.nn.spiking.actor import SpikingActor
 from lightning_rl.nn.spiking.body import firing_rates
 from lightning_rl.nn.spiking.neurons import LIF
@@ -26,7 +27,8 @@ NETWORKS = [
 @pytest.mark.parametrize("network", NETWORKS, ids=str)
 def test_replaying_a_rollout_gives_what_acting_gave_across_episode_ends(network):
     policy = random_policy(input_range=ORDER_ONE, **network)
-    envs = SingleEnvs(ArrayCartPoles(4, 7), policy.actions)
+    config = EnvConfig(id="CartPole-v1", max_episode_steps=7)
+    envs = make_training_envs(config, inspect_env(config), 4)
     collector = Collector(envs, policy, seed=0, indices=range(4), name="poles")
     collector.collect(3)
     rollout = collector.collect(20)
