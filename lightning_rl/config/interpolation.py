@@ -1,4 +1,4 @@
-"""OmegaConf's `${...}`, within limits, and without letting the environment into a stored config."""
+"""Resolving `${...}` with OmegaConf, within limits and keeping secrets out of the stored config."""
 
 import re
 from contextvars import ContextVar
@@ -9,173 +9,199 @@ from omegaconf import OmegaConf, grammar_parser
 from omegaconf.errors import OmegaConfBaseException
 from omegaconf.resolvers import oc
 
-from lightning_rl.config.limits import MAX_DEPTH, MAX_INTERPOLATED_CHARACTERS, MAX_VALUES
-from lightning_rl.config.merging import KeyPath, Layers, child, transform
-from lightning_rl.config.overrides import split_key
+from lightning_rl.config import merging
+from lightning_rl.config.merging import MAX_DEPTH, MAX_VALUES, KeyPath, child, split_key, transform
 from lightning_rl.config.yaml_text import MISSING
 from lightning_rl.errors import InputError, SettingError, suggestion
 from lightning_rl.schema.scalars import Unquoted
 
-_OPENING = r"(?<!\\)((?:\\\\)*)\$\{\s*"  # unless it is escaped
-_KEY = r"([\w\-\[\]]+(?:\.[\w\-\[\]]+)*)\s*\}"
-_REFERENCE, _WHOLE = re.compile(_OPENING + _KEY), re.compile(r"\$\{\s*" + _KEY)
+MAX_CHARACTERS = 20_000
+
+_OPENING = r"(?<!\\)((?:\\\\)*)\$\{\s*"  # unless it is escaped; group 1 is the backslashes
+_REFERENCE = re.compile(_OPENING + r"([\w\-\[\]]+(?:\.[\w\-\[\]]+)*)\s*\}")  # group 2 is the key
 _RELATIVE = re.compile(_OPENING + r"(?:oc\.(?:select|dict\.\w+|deprecated)\s*:\s*['\"]?)?(\.+)")
 _ENVIRONMENT = re.compile(_OPENING + r"oc\.env\s*:")
-_running: ContextVar["Interpolation"] = ContextVar("interpolation")
+_CALLBACK = "lightning_rl.leaf"  # the resolver that stands for each leaf
+_active: ContextVar["Interpolation"] = ContextVar("interpolation")
 
 
 class Interpolation:
-    """`values` worked out, as `result`. They may refer to each other and to `defaults`.
+    """Resolves every `${...}` in a config.
 
-    OmegaConf has no limits and does not say what a value depends on, so each value of the config
-    that it sees is a call back to `evaluate`.
+    OmegaConf has no limits and does not report what a value depends on. So in the config that it
+    is given, each leaf calls back to `_resolve`, which counts the work and notes the secrets: the
+    values that depend on an environment variable.
+
+    Args:
+        values: The merged config.
+        defaults: More keys that `values` may refer to.
+
+    Attributes:
+        result: `values` with its interpolations resolved.
+
+    Raises:
+        SettingError: An interpolation fails or exceeds a limit, or a value is still `???`.
     """
 
     def __init__(self, values: dict[str, Any], defaults: dict[str, Any]) -> None:
-        self.layers = defaults, values
-        self.results: dict[KeyPath, tuple[Any, Any]] = {}
-        self.following: list[KeyPath] = []
-        self.secret: set[KeyPath] = set()  # what depends on the environment, or holds what does
-        self.unexpanded: dict[KeyPath, str] = {}  # the text to store in place of a secret
-        self.count = self.characters = 0
-        self.failure: SettingError | None = None  # OmegaConf rewords an error on its way out
-        token = _running.set(self)
+        self._layers = defaults, values
+        self._leaves: list[tuple[object, KeyPath]] = []
+        self._resolved: dict[KeyPath, tuple[object, object]] = {}
+        self._stack: list[KeyPath] = []  # the keys being resolved, innermost last
+        self._secrets: set[KeyPath] = set()
+        self._stored_texts: dict[KeyPath, str] = {}  # what to store in place of each secret
+        self._value_count = self._character_count = 0
+        self._first_error: SettingError | None = None  # OmegaConf rewords those that it passes on
+        token = _active.set(self)
         try:
-            self.result = transform(values, lambda value, path: self.evaluate(value, path)[1])
+            self.result = transform(values, self._resolve_to_plain)
         finally:
-            _running.reset(token)
+            _active.reset(token)
 
-    @cached_property
-    def scope(self) -> Layers:
-        return Layers(*self.layers)
-
-    @cached_property
-    def config(self) -> Any:
-        def call(place: int, _: KeyPath) -> Any:
-            value = self.scope.given[place].value
-            return value if type(value) in (dict, list) else f"${{lightning_rl.value:{place}}}"
-
-        register = partial(OmegaConf.register_resolver, replace=True, annotation_validation="off")
-        register("lightning_rl.value", _value)
-        register("oc.coerce", _coerce)
-        calls = transform(self.scope.tree, call, rename=lambda key: key)
-        return OmegaConf.create(calls, flags={"allow_objects": True})  # for oc.dict.keys
-
-    def storable(self, plain: Any, given: Any, path: KeyPath = ()) -> Any:
+    def storable(self, plain: Any, given: object, path: KeyPath = ()) -> Any:
         """`plain`, made from the result `given`, with `${` escaped and its secrets unexpanded."""
-        if path in self.unexpanded:
-            return self.unexpanded[path]
+        if path in self._stored_texts:
+            return self._stored_texts[path]
         if isinstance(plain, dict):
             return {k: self.storable(x, child(given, k), (*path, str(k))) for k, x in plain.items()}
-        if isinstance(plain, list) and isinstance(given, dict):  # a lone item
+        if isinstance(plain, list) and isinstance(given, dict):  # a single item without brackets
             return [self.storable(item, given, path) for item in plain]
         if isinstance(plain, list):
             return [self.storable(x, child(given, i), (*path, str(i))) for i, x in enumerate(plain)]
-        return _escaped(plain) if isinstance(plain, str) else plain
+        return _escape(plain) if isinstance(plain, str) else plain
 
-    def evaluate(self, text: Any, path: KeyPath) -> tuple[Any, Any]:
-        """The value at `path`: for OmegaConf, and as dicts and lists."""
-        if isinstance(text, Unquoted) and text == MISSING:
-            raise self._fail(f"is still {MISSING}; give it a value", path)
-        if not isinstance(text, str) or "${" not in text:
-            return text, text
-        if path in self.following:
-            circle = " -> ".join(".".join(step) for step in [*self.following, path])
-            raise self._fail(f"refers to itself: {circle}", path)
-        if len(self.following) == MAX_DEPTH:
-            raise self._fail(f"expands too far: a config may be nested at most {MAX_DEPTH} deep")
-        if path not in self.results:
-            self.following.append(path)
+    @cached_property
+    def _scope(self) -> dict[str, Any]:
+        return merging.Layers(*self._layers).values
+
+    @cached_property
+    def _config(self) -> Any:
+        register = partial(OmegaConf.register_resolver, replace=True, annotation_validation="off")
+        register(_CALLBACK, lambda index: _active.get()._resolve_leaf(index))
+        register("oc.coerce", _coerce)
+        return OmegaConf.create(self._as_callbacks(self._scope, ()), flags={"allow_objects": True})
+
+    def _as_callbacks(self, node: object, path: KeyPath) -> Any:
+        """`node` with a callback for each leaf, and text for keys, since OmegaConf refuses some."""
+        if isinstance(node, list):
+            return [self._as_callbacks(item, (*path, str(i))) for i, item in enumerate(node)]
+        if type(node) is dict:
+            named = {k if isinstance(k, str) else Unquoted(k): item for k, item in node.items()}
+            return {name: self._as_callbacks(item, (*path, name)) for name, item in named.items()}
+        self._leaves.append((node, path))
+        return f"${{{_CALLBACK}:{len(self._leaves) - 1}}}"
+
+    def _resolve_leaf(self, index: int) -> object:
+        return self._resolve(*self._leaves[index])[0]
+
+    def _resolve_to_plain(self, leaf: object, path: KeyPath) -> object:
+        return self._resolve(leaf, path)[1]
+
+    def _resolve(self, leaf: object, path: KeyPath) -> tuple[object, object]:
+        """The value at `path` in two forms: for OmegaConf, and as plain dicts and lists."""
+        if isinstance(leaf, Unquoted) and leaf == MISSING:
+            raise self._error(f"is still {MISSING}; give it a value", path)
+        if not isinstance(leaf, str) or "${" not in leaf:
+            return leaf, leaf
+        if path in self._stack:
+            cycle = " -> ".join(".".join(step) for step in [*self._stack, path])
+            raise self._error(f"refers to itself: {cycle}", path)
+        if len(self._stack) == MAX_DEPTH:
+            raise self._error(f"expands too far: a config may be nested at most {MAX_DEPTH} deep")
+        if path not in self._resolved:
+            self._stack.append(path)
             try:
-                self.results[path] = self._work_out(text, path)
+                self._resolved[path] = self._evaluate(_make_absolute(leaf, path), path)
             except (OmegaConfBaseException, InputError, RecursionError) as error:
                 cause = str(error).splitlines()[0].rpartition("while resolving interpolation: ")[2]
-                problem = f"cannot be worked out from {text[:80]!r}: {cause[:200]}"
-                raise self._fail(problem, path) from None
-            self.following.pop()
-        if path in self.secret:
-            self.secret.update(self.following)
-        return self.results[path]
+                raise self._error(f"cannot be resolved from {leaf[:80]!r}: {cause[:200]}") from None
+            self._stack.pop()
+        if path in self._secrets:
+            self._secrets.update(self._stack)
+        return self._resolved[path]
 
-    def _work_out(self, text: str, path: KeyPath) -> tuple[Any, Any]:
-        text = _RELATIVE.sub(lambda m: m[0].rstrip(".") + ".".join([*path[: -len(m[2])], ""]), text)
-        if not _WHOLE.fullmatch(text):
-            self._spend(text=text)
-            text = _REFERENCE.sub(self._inline, text)
-        if whole := _WHOLE.fullmatch(text):
-            value, target = self._select(whole[1]), split_key(whole[1])
-        else:
-            value, target = OmegaConf.create([text], parent=self.config)[0], None
-            if isinstance(value, str) and all(value is not x.value for x in self.scope.given):
-                self._spend(text=value)
-                # What a resolver gives, such as a variable, is read as if typed without quotes.
-                value = Unquoted(value) if _is_one_call(text) else value
-        plain, places = value, target and reduce(child, target, self.scope.tree)
-        if isinstance(places, dict | list):  # OmegaConf takes seconds to copy 10,000 values
-            plain = transform(places, lambda n, _: self.evaluate(*self.scope.given[n][:2])[1])
+    def _evaluate(self, text: str, path: KeyPath) -> tuple[object, object]:
+        reference = _REFERENCE.fullmatch(text) if text.startswith("$") else None
+        target = split_key(reference[2]) if reference else ()
+        value, stored_text = (self._select(target), text) if target else self._evaluate_text(text)
+        plain, source = value, reduce(child, target, self._scope)
+        if target and type(source) in (dict, list):  # copied by us, with its original keys
+            plain = transform(source, self._resolve_to_plain, target)
         elif OmegaConf.is_config(value):
             plain = OmegaConf.to_container(value, resolve=True)
-        plain = transform(plain, lambda item, _: self._spend(values=1) or item, path=path)
-        if path in self.secret or _ENVIRONMENT.search(text):
-            self.secret.add(path)
-            self.unexpanded |= {
+        transform(plain, lambda *_: self._count(values=1), path)
+        if path in self._secrets or _ENVIRONMENT.search(text):
+            self._secrets.add(path)
+            copied = {
                 path + key[len(target) :]: secret
-                for key, secret in self.unexpanded.items()
+                for key, secret in self._stored_texts.items()
                 if target and key[: len(target)] == target
-            } or {path: str(text)}
+            }
+            self._stored_texts |= copied or {path: stored_text}
         return value, plain
 
-    def _inline(self, match: re.Match[str]) -> str:
-        """A reference within text, as a stored config has it."""
-        value, target = self._select(match[2]), split_key(match[2])
-        if OmegaConf.is_config(value) or isinstance(value, dict | list):
-            raise self._fail(f"puts {match[0]}, which is not a single value, inside text")
-        if any(target[:n] in self.unexpanded for n in range(len(target))):
-            return match[0]  # a part of a secret
-        return match[1][::2] + self.unexpanded.get(target, _escaped(str(value)))
+    def _evaluate_text(self, text: str) -> tuple[object, str]:
+        """The value of anything but a plain reference, and the text to store if it is a secret."""
+        self._count(characters=len(text))
+        parsed: Any = grammar_parser.parse(text)
+        outermost = [call.getText() for call in parsed.text().interpolation()]
+        stored_text = _REFERENCE.sub(partial(self._inline, outermost), text)
+        value = OmegaConf.create([text], parent=self._config)[0]
+        if isinstance(value, str) and all(value is not leaf for leaf, _ in self._leaves):
+            self._count(characters=len(value))
+            if _CALLBACK in value:
+                raise self._error("puts a mapping or a list inside text")
+            if outermost == [text]:  # a resolver's result is read as if typed without quotes
+                value = Unquoted(value)
+        return value, stored_text
 
-    def _select(self, key: str) -> Any:
-        value = OmegaConf.select(self.config, key, default=...)
+    def _inline(self, outermost: list[str], reference: re.Match[str]) -> str:
+        """A reference within text as it is stored, so that later overrides do not change it."""
+        backslashes, target = reference[1], split_key(reference[2])
+        value = self._select(target)
+        if OmegaConf.is_config(value) or isinstance(value, dict | list):
+            raise self._error(f"puts {reference[0]}, which is not a single value, inside text")
+        is_in_secret = any(target[:depth] in self._stored_texts for depth in range(len(target)))
+        is_argument = reference[0].lstrip("\\") not in outermost
+        if is_in_secret or is_argument or str(value).endswith("\\"):  # it would escape what follows
+            return reference[0]
+        return backslashes[::2] + self._stored_texts.get(target, _escape(str(value)))
+
+    def _select(self, target: KeyPath) -> object:
+        key = ".".join(target)
+        value = OmegaConf.select(self._config, key, default=...)
         if value is ...:
-            key = ".".join(split_key(key))
-            section, _, name = key.rpartition(".")
-            parent = OmegaConf.select(self.config, section) if section else self.config
-            advice = suggestion(name, parent.keys()) if OmegaConf.is_dict(parent) else ""
-            raise self._fail(f"refers to '{key}', which is not set{advice}")
+            section = reduce(child, target[:-1], self._scope)
+            advice = suggestion(target[-1], map(str, section)) if type(section) is dict else ""
+            raise self._error(f"refers to '{key}', which is not set{advice}")
         return value
 
-    def _spend(self, values: int = 0, text: str = "") -> Any:
-        self.count += values
-        self.characters += len(text)
-        if self.count > MAX_VALUES:
-            raise self._fail(f"expands too far: a config may hold at most {MAX_VALUES} values")
-        if self.characters > MAX_INTERPOLATED_CHARACTERS:
-            limit = f"{MAX_INTERPOLATED_CHARACTERS} characters of interpolated text"
-            raise self._fail(f"expands too far: a config may hold at most {limit}")
+    def _count(self, values: int = 0, characters: int = 0) -> None:
+        self._value_count += values
+        self._character_count += characters
+        if self._value_count > MAX_VALUES:
+            raise self._error(f"expands too far: a config may hold at most {MAX_VALUES} values")
+        if self._character_count > MAX_CHARACTERS:
+            limit = f"{MAX_CHARACTERS} characters of interpolated text"
+            raise self._error(f"expands too far: a config may hold at most {limit}")
 
-    def _fail(self, problem: str, path: KeyPath = ()) -> SettingError:
-        key = ".".join(path or self.following[-1])
-        self.failure = self.failure or SettingError(key, f"{key} {problem}")
-        return self.failure
-
-
-def _value(place: int) -> Any:
-    value, path, _ = _running.get().scope.given[place]
-    return _running.get().evaluate(value, path)[0]
+    def _error(self, problem: str, path: KeyPath = ()) -> SettingError:
+        key = ".".join(path or self._stack[-1])
+        self._first_error = self._first_error or SettingError(key, f"{key} {problem}")
+        return self._first_error
 
 
-def _coerce(kind: Any, value: Any) -> Any:
-    """OmegaConf's own imports the module of whatever type it is asked for."""
-    if _running.get(None) and "." in str(kind) and kind != "pathlib.Path":
+def _make_absolute(text: str, path: KeyPath) -> str:
+    """Spell out relative references such as `${.b}`, so that `text` means the same at any key."""
+    return _RELATIVE.sub(lambda m: m[0].rstrip(".") + ".".join([*path[: -len(m[2])], ""]), text)
+
+
+def _coerce(kind: str, value: object) -> object:
+    """`oc.coerce`, without importing the module of whatever type it is asked for."""
+    if _active.get(None) and "." in str(kind) and kind != "pathlib.Path":
         raise ValueError(f"oc.coerce to '{kind}' would run code; use a built-in type")
     return oc.coerce(kind, str(value) if isinstance(value, Unquoted) else value)
 
 
-def _escaped(text: str) -> str:
+def _escape(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
-
-
-def _is_one_call(text: str) -> bool:
-    """Whether `text` is a single `${...}` and nothing else."""
-    parsed: Any = grammar_parser.parse(text)
-    return text.startswith("${") and parsed.getChild(0).getChildCount() == 1

@@ -1,181 +1,198 @@
-"""Laying one source of settings over another, and remembering which source set each key."""
+"""Merging the sources of a config in order, and remembering which source set each key."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from omegaconf import OmegaConf
 
-from lightning_rl.config.limits import MAX_DEPTH, MAX_VALUES
-from lightning_rl.config.overrides import split_key
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.schema.convert import field_values
 
 KeyPath = tuple[str, ...]
 SECTIONS = ("algorithm", "network", "env", "eval", "checkpoint", "tracking", "trainer")
 
-
-class Given(NamedTuple):
-    value: Any
-    path: KeyPath
-    source: str
+# Without these limits, a few lines of aliases or references could expand to gigabytes.
+MAX_DEPTH = 32
+MAX_VALUES = 10_000
 
 
-class _Key(str):
-    """A key as text, since OmegaConf refuses a tuple, and `1` beside `'1'`."""
-
-    def __init__(self, given: Any) -> None:
-        self.given = given
+def split_key(key: str) -> KeyPath:
+    """The parts of `a.b.0` or `a.b[0]`."""
+    parts = re.sub(r"\[(\w+)\]", r".\1", key).split(".")
+    if not all(parts):
+        raise InputError(f"'{key}' is not a key; write one like algorithm.lr")
+    return tuple(parts)
 
 
 def transform(
-    node: Any,
-    change: Callable[[Any, KeyPath], Any] = lambda value, _: value,
-    rename: Callable[[Any], Any] = lambda key: key.given if isinstance(key, _Key) else key,
-    path: KeyPath = (),
+    node: Any, change: Callable[[Any, KeyPath], Any] = lambda value, _: value, path: KeyPath = ()
 ) -> Any:
-    """A copy with `change(value, path)` for each single value, empty mapping and empty list."""
+    """A copy with `change(value, path)` for each leaf: a single value, `{}` or `[]`."""
     if len(path) > MAX_DEPTH:
         raise InputError(f"a config may be nested at most {MAX_DEPTH} deep")
     if OmegaConf.is_config(node):
         node = OmegaConf.to_container(node)
     if isinstance(node, list):
-        items = [transform(x, change, rename, (*path, str(i))) for i, x in enumerate(node)]
+        items = [transform(item, change, (*path, str(index))) for index, item in enumerate(node)]
         return items or change([], path)
     if not isinstance(node, Mapping) or type(node).__module__.startswith("gymnasium."):
         return change(node, path)  # a `Dict` space is a mapping, but not of settings
-    entries = {rename(k): transform(x, change, rename, (*path, str(k))) for k, x in node.items()}
+    entries = {key: transform(item, change, (*path, str(key))) for key, item in node.items()}
     return entries or change({}, path)
 
 
-def child(node: Any, name: object) -> Any:
+def child(node: object, name: object) -> Any:
     """The entry of a dict or list whose key or index is spelt like `name`, or `None`."""
-    places = range(len(node)) if isinstance(node, list) else node if isinstance(node, dict) else ()
-    if name in places:
-        return node[name]
-    return next((node[place] for place in places if str(place) == str(name)), None)
+    entries = dict(enumerate(node)) if isinstance(node, list) else node
+    if not isinstance(entries, dict):
+        return None
+    if name in entries:
+        return entries[name]
+    return next((item for key, item in entries.items() if str(key) == str(name)), None)
+
+
+class _Leaf(NamedTuple):
+    value: Any
+    source_index: int
 
 
 class Layers:
-    """Settings, built up source by source.
+    """Settings merged from several sources, of which later ones win.
 
-    OmegaConf merges a `tree` of places in the list `given`. The values themselves it would copy,
-    or take for its own syntax, and it would forget their sources.
+    Args:
+        layers: The first sources, which have no names.
+
+    Attributes:
+        sources: The name of each source, in order.
     """
 
     def __init__(self, *layers: Mapping[str, Any]) -> None:
         self.sources: list[str] = []
-        self.given: list[Given] = []
-        self.tree: dict[str, Any] = {}
-        self._replaced: tuple[str | None, int] = None, 0  # an algorithm, and where its values end
+        self._tree: dict[str, Any] = {}  # dicts and lists that end in a `_Leaf`
+        self._leaf_count = 0
+        self._replaced_algorithm: str | None = None
+        self._replaced_by = 0  # the index of the source that named another algorithm
         for values in layers:
             self.add("", values)
 
     @property
     def values(self) -> dict[str, Any]:
-        return {key: self._values(node) for key, node in self.tree.items()}
+        """A copy of the merged settings."""
+        return {key: _values(node) for key, node in self._tree.items()}
 
     def add(self, source: str, values: Mapping[str, Any]) -> None:
-        """Lay `values` on top. Its top-level keys may be dotted."""
+        """Merge in the `values` of the source with this name. Top-level keys may be dotted."""
         self.sources.append(source)
         for key, value in values.items():
             if value is not None or key not in SECTIONS:  # a heading with nothing under it
                 self._set(split_key(str(key)), value)
 
     def source_of(self, key: str) -> str:
-        """The source that set `key`, or nothing if it has its default."""
-        place = self._latest(key)
-        return "" if place is None else self.given[place].source
+        """The name of the source that set `key`, or `""` if it has its default."""
+        index = self._last_source_index(key)
+        return "" if index < 0 else self.sources[index]
 
     def written_for(self, key: str) -> str | None:
         """The algorithm that `algorithm.<key>` was set for, if another has since replaced it."""
-        algorithm, end = self._replaced
-        return algorithm if (self._latest(f"algorithm.{key}") or 0) < end else None
+        is_inherited = self._last_source_index(f"algorithm.{key}") < self._replaced_by
+        return self._replaced_algorithm if is_inherited else None
 
-    def _values(self, node: Any) -> Any:
-        return transform(node, lambda place, _: self.given[place].value)
-
-    def _latest(self, key: str) -> int | None:
-        """The place of the last value given within `key`, or of the shorthand that holds it."""
-        node: Any = self.tree
+    def _last_source_index(self, key: str) -> int:
+        """The last source that set anything within `key`, or the shorthand for it; else -1."""
+        node: Any = self._tree
         for name in key.split("."):
-            if isinstance(node, dict | list):
+            if not isinstance(node, _Leaf):
                 node = child(node, name)
-        places: list[Any] = []
-        transform(node, lambda place, _: places.append(place))
-        return max(places)
+        indices = [-1]
+        if node is not None:
+            transform(node, lambda leaf, _: indices.append(leaf.source_index))
+        return max(indices)
 
-    def _place(self, value: Any, path: KeyPath) -> int:
-        if len(self.given) == MAX_VALUES:
+    def _new_leaf(self, value: object, _: KeyPath) -> _Leaf:
+        self._leaf_count += 1
+        if self._leaf_count > MAX_VALUES:
             raise InputError(f"a config may hold at most {MAX_VALUES} values")
-        self.given.append(Given(value, path, self.sources[-1]))
-        return len(self.given) - 1
+        return _Leaf(value, len(self.sources) - 1)
 
-    def _set(self, parts: KeyPath, value: Any) -> None:
+    def _set(self, path: KeyPath, value: object) -> None:
         """Merge `value` in at a dotted key, which unlike a nested mapping can index a list."""
-        parent: Any = self.tree
-        slot: Any = parts[0]
-        node, start = child(parent, slot), 1
-        for index, name in enumerate(parts[1:], start=1):
-            if isinstance(node, int) and type(self._values(node)) in (dict, list):
-                node = self._values(node)  # an empty one
+        parent, slot, depth = self._innermost_item(path)
+        for name in reversed(path[depth:]):
+            value = {name: value}
+        if parent is self._tree:
+            value = self._expand_shorthand(path[0], value)
+            if isinstance(value, Mapping) and not value and slot in parent:
+                return  # {} clears a mapping only within a section
+        parent[slot] = _merge(child(parent, slot), transform(value, self._new_leaf, path[:depth]))
+
+    def _innermost_item(self, path: KeyPath) -> tuple[Any, str | int, int]:
+        """The container, index and depth of the last list item on `path`, or of its first key."""
+        found: tuple[Any, str | int, int] = self._tree, path[0], 1
+        node = self._tree.get(path[0])
+        for depth, name in enumerate(path[1:], start=1):
+            if isinstance(node, _Leaf) and type(node.value) in (dict, list):
+                node = node.value  # an empty one
             is_list = isinstance(node, list)
             if is_list or (name.isdigit() and not isinstance(node, dict)):
                 if child(node, name) is None:
-                    has = f"has {len(node)} items" if is_list else "is not set"
+                    state = f"has {len(node)} items" if isinstance(node, list) else "is not set"
                     raise SettingError(
-                        ".".join(parts),
-                        f"there is no {'.'.join(parts[: index + 1])}: the list "
-                        f"{'.'.join(parts[:index])} {has}; give a whole list, or an index from 0",
+                        ".".join(path),
+                        f"there is no {'.'.join(path[: depth + 1])}: the list "
+                        f"{'.'.join(path[:depth])} {state}; give a whole list, or an index from 0",
                     )
-                parent, slot, start = node, int(name), index + 1
+                found = node, int(name), depth + 1
             node = child(node, name)
-        for name in reversed(parts[start:]):
-            value = {name: value}
-        if parent is self.tree:
-            value = self._section(slot, value)
-            if isinstance(value, Mapping) and not value and slot in parent:
-                return  # only within a section does {} clear
-        new = transform(value, self._place, _Key, parts[:start])
-        if kept := self._kept(child(parent, slot), new):
-            new = OmegaConf.to_container(OmegaConf.unsafe_merge(kept, new))
-        parent[slot] = new
+        return found
 
-    def _kept(self, old: Any, new: Any) -> dict[str, Any] | None:
-        """What of `old` is for `new` to be merged into, rather than to replace."""
-        if not isinstance(new, dict) or old is None:
-            return None
-        if not isinstance(old, dict):
-            is_path = "init_args" in new and isinstance(self._values(old), str)
-            return {"class_path": old} if is_path else None
-        kept = {name: self._kept(x, new[name]) if name in new else x for name, x in old.items()}
-        if "class_path" in old and "class_path" in new:
-            before, now = self._values([old["class_path"], new["class_path"]])
-            if before and before != now:
-                kept.pop("init_args", None)  # they were meant for another class
-        return kept
-
-    def _section(self, name: str, new: Any) -> Any:
-        """A top-level value with its shorthand spelt out, so that later keys can join it."""
-        if dataclasses.is_dataclass(new) and not isinstance(new, type):
-            new = field_values(new)
-        if name == "env" and not isinstance(new, Mapping):
-            return {"id": new}
+    def _expand_shorthand(self, name: str, value: Any) -> object:
+        """A top-level value as a mapping, so that later keys can be merged into it."""
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = field_values(value)
+        if name == "env" and not isinstance(value, Mapping):
+            return {"id": value}
         if name != "algorithm":
-            return new
-        if not isinstance(new, Mapping):
-            is_name = isinstance(new, str) and not ("." in new or ":" in new)
-            new = {"name" if is_name else "class_path": new}
-        new = dict(new)
-        if isinstance(new.get("init_args"), Mapping):
-            init_args = new.pop("init_args")
-            if twice := sorted(new.keys() & init_args.keys()):
-                raise InputError(f"algorithm.{twice[0]} is also set in algorithm.init_args")
-            new |= init_args
-        chosen, section = new.get("name") or new.get("class_path"), self.tree.get(name)
-        if chosen and isinstance(section, dict):
-            for key in {"name", "class_path"} & section.keys():
-                previous = self._values(section.pop(key))
+            return value
+        if not isinstance(value, Mapping):
+            is_name = isinstance(value, str) and not ("." in value or ":" in value)
+            value = {"name" if is_name else "class_path": value}
+        section = dict(value)
+        if isinstance(section.get("init_args"), Mapping):
+            init_args = section.pop("init_args")
+            repeated = sorted(section.keys() & init_args.keys())
+            if repeated:
+                raise InputError(f"algorithm.{repeated[0]} is also set in algorithm.init_args")
+            section |= init_args
+        chosen, inherited = section.get("name") or section.get("class_path"), self._tree.get(name)
+        if chosen and isinstance(inherited, dict):
+            for key in {"name", "class_path"} & inherited.keys():
+                previous = _values(inherited.pop(key))
                 if previous and str(previous).lower() != str(chosen).lower():
-                    self._replaced = str(previous), len(self.given)
+                    self._replaced_algorithm = str(previous)
+                    self._replaced_by = len(self.sources) - 1
+        return section
+
+
+def _values(node: object) -> Any:
+    return transform(node, lambda leaf, _: leaf.value)
+
+
+def _merge(old: Any, new: Any) -> Any:
+    """Mappings merge key by key, and anything else is replaced."""
+    if not isinstance(new, dict):
         return new
+    if "init_args" in new and isinstance(old, _Leaf) and isinstance(old.value, str):
+        old = {"class_path": old}
+    if not isinstance(old, dict):
+        return new
+    if "class_path" in old and "class_path" in new:
+        old_class, new_class = _values(old["class_path"]), _values(new["class_path"])
+        if old_class and old_class != new_class:
+            old.pop("init_args", None)  # they were meant for another class
+    old_keys = {str(key): key for key in old}  # so that an override can name the key 1 as "1"
+    for name, item in new.items():
+        key = old_keys.get(str(name), name)
+        old[key] = _merge(old.get(key), item)
+    return old

@@ -5,22 +5,24 @@ YAML loaders decide a value's type from its spelling alone, which turns `010` in
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 
-from lightning_rl.config.limits import MAX_DEPTH, MAX_FILE_BYTES
+from lightning_rl.config.merging import MAX_DEPTH
 from lightning_rl.errors import InputError
 from lightning_rl.files import decode
 from lightning_rl.schema.convert import join
 from lightning_rl.schema.scalars import TypeMismatch, Unquoted, infer
 
 MISSING = "???"
+MAX_FILE_BYTES = 256 * 1024
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
+_UNQUOTED_TAG = "!unquoted"
 # Text pasted from a web page has these in its indentation and after its colons.
 _NO_BREAK_SPACE = re.compile(r"^[ -]*(?:[\w.]+: *)?\xa0", re.MULTILINE)
 
@@ -48,11 +50,12 @@ def read_file(file: Path) -> dict[str, Any]:
 
 def load(text: str) -> Any:
     """The one document in `text`, or `None` if there is none."""
-    if pasted := _NO_BREAK_SPACE.search(text):
+    pasted = _NO_BREAK_SPACE.search(text)
+    if pasted:
         line = text.count("\n", 0, pasted.start()) + 1
         raise InputError(f"line {line} has a no-break space (U+00A0); type a plain space instead")
     try:
-        documents = _Builder(yaml.parse(text, _LOADER)).documents()
+        documents = [x for x in yaml.load_all(text, _Loader) if x is not None]
     except yaml.MarkedYAMLError as error:
         raise InputError(_syntax_error(error, text)) from None
     except (yaml.YAMLError, UnicodeError) as error:
@@ -63,6 +66,7 @@ def load(text: str) -> Any:
 
 
 def unquoted(text: str) -> Unquoted | None:
+    """A value that was typed without quotes. Only YAML's spellings of null are read at once."""
     return None if text in ("", "~", "null", "Null", "NULL") else Unquoted(text)
 
 
@@ -85,67 +89,65 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> str:
     return f"{problem}: {line.strip()[:80]}" if line.strip() else problem
 
 
-class _Builder:
-    """Builds values from parser events. An alias shares its anchor's value, so costs nothing."""
+class _Loader(_SafeLoader):
+    """Leaves unquoted values as text, limits nesting, and refuses duplicate keys and other tags."""
 
-    def __init__(self, events: Iterator[Any]) -> None:
-        self.events = events
-        self.anchors: dict[str, Any] = {}
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {None: [(_UNQUOTED_TAG, re.compile(""))]}
+    yaml_constructors: ClassVar[dict[Any, Any]] = {}
 
-    def documents(self) -> list[Any]:
-        starts = (event for event in self.events if isinstance(event, yaml.NodeEvent))
-        values = (self.value(event, "", 0) for event in starts)
-        return [value for value in values if value is not None]
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.depth = 0
+        self.key = ""  # the dotted key being constructed, for messages
 
-    def value(self, event: Any, key: str, depth: int) -> Any:
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self.anchors:
-                raise _at(event, f"*{event.anchor} does not follow a complete &{event.anchor}")
-            return self.anchors[event.anchor]
-        if depth > MAX_DEPTH:
-            raise _at(event, f"a config may be nested at most {MAX_DEPTH} deep")
-        tag = (event.tag or "").removeprefix(_STANDARD_TAG)
-        if tag not in ("", "str", "int", "float", "bool", "null", "seq", "map"):
-            raise _at(event, f"'{key}' has the tag '{tag}'; name Python code with class_path")
-        if isinstance(event, yaml.ScalarEvent):
-            is_text = tag == "str" if tag else bool(event.style)
-            value: Any = event.value if is_text else unquoted(event.value)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            items = enumerate(self.children())
-            value = [self.value(item, join(key, i), depth + 1) for i, item in items]
-        else:
-            value = self.mapping(key, depth, inline=bool(event.flow_style))
-        if event.anchor:
-            self.anchors[event.anchor] = value
-        return value
+    def descend_resolver(self, parent: yaml.Node, index: object) -> None:
+        """Called by PyYAML before it reads each node."""
+        if self.depth > MAX_DEPTH:
+            raise _error_at(parent, f"a config may be nested at most {MAX_DEPTH} deep")
+        self.depth += 1
 
-    def mapping(self, key: str, depth: int, inline: bool) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        for event in self.children():
-            if not isinstance(event, yaml.ScalarEvent):
-                raise _at(event, f"a key of '{key}' is not a name")
-            name = event.value if event.style else Unquoted(event.value)
-            if name in own:
-                raise _at(event, f"duplicate key '{join(key, name)}'")
-            value_event = next(self.events)
-            if inline and getattr(value_event, "value", None) == "" and not value_event.style:
+    def ascend_resolver(self) -> None:
+        self.depth -= 1
+
+    def construct_node(self, node: yaml.Node) -> object:
+        tag = node.tag.removeprefix(_STANDARD_TAG)
+        if tag not in (_UNQUOTED_TAG, "str", "int", "float", "bool", "null", "seq", "map"):
+            problem = f"'{self.key}' has the tag '{tag}'; name Python code with class_path"
+            raise _error_at(node, problem)
+        if isinstance(node, yaml.MappingNode):
+            return self.construct_entries(node)
+        if isinstance(node, yaml.SequenceNode):
+            return self.construct_sequence(node)
+        return node.value if tag == "str" else unquoted(node.value)
+
+    def construct_entries(self, node: yaml.MappingNode) -> dict[str, Any]:
+        entries: dict[str, Any] = {}
+        section = self.key
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _error_at(key, f"a key of '{section}' is not a name")
+            self.key = join(section, key.value)
+            if key.value in entries:
+                raise _error_at(key, f"duplicate key '{self.key}'")
+            if node.flow_style and value.value == "" and not value.style:
                 advice = "inside {...} a comma ends a value, and a colon needs a space after it"
-                raise _at(event, f"'{join(key, name)}' has no value; {advice}")
-            own[name] = self.value(value_event, join(key, name), depth + 1)
-        merged = own.pop("<<", [])
+                raise _error_at(key, f"'{self.key}' has no value; {advice}")
+            entries[key.value if key.style else Unquoted(key.value)] = self.construct_object(value)
+        self.key = section
+        # PyYAML's own handling of `<<` keeps repeated keys, which aliases can multiply.
+        merged = entries.pop("<<", [])
         for other in merged if isinstance(merged, list) else [merged]:
             if not isinstance(other, dict):
-                raise InputError(f"'{join(key, '<<')}' must refer to a mapping")
-            own = other | own
-        return own
-
-    def children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            yield event
+                raise _error_at(node, f"'{join(section, '<<')}' must refer to a mapping")
+            entries = other | entries
+        return entries
 
 
-def _at(event: Any, problem: str) -> InputError:
-    return InputError(f"line {event.start_mark.line + 1}: {problem}")
+_Loader.add_constructor(None, _Loader.construct_node)
+
+
+def _error_at(node: yaml.Node, problem: str) -> InputError:
+    return InputError(f"line {node.start_mark.line + 1}: {problem}")
 
 
 class _Dumper(yaml.SafeDumper):

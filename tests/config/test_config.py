@@ -42,6 +42,11 @@ def test_values_are_read_as_meant(from_text):
     assert list(config.network.hidden) == [64]
 
 
+def test_a_quoted_number_is_a_number_for_a_numeric_key(from_text):
+    config = from_text('{"seed": "3", "algorithm": {"gamma": "0.98"}}')
+    assert (config.seed, config.algorithm.gamma) == (3, 0.98)
+
+
 @pytest.mark.parametrize("name", ["1.10", "no", "007", "1:30", "1e3", "2026-01-02", "0,001"])
 def test_text_settings_keep_their_spelling(from_text, name):
     assert from_text(f"tracking:\n  run_name: {name}").tracking.run_name == name

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 
 from lightning_rl.config import read_config
-from lightning_rl.config.overrides import split_overrides
+from lightning_rl.config.sources import split_overrides
 from lightning_rl.errors import InputError, require_extra
 from lightning_rl.experiment.sweeping import axes
 from lightning_rl.experiment.sweeping.jobs import SlurmJobs, jobs_in_queue, read_options

@@ -75,7 +75,8 @@ def test_ways_of_saving_a_file_mean_the_same(write, data):
         ("env: {id: ${oc.env:ID}}\n", "put ${...} in quotes"),
         ("network:\n  hidden: [64,\nseed: 1\n", "from line 2"),
         ("seed: !!python/object/apply:os.getpid []\n", "'seed' has the tag"),
-        ("env: &a [*a]\n", "does not follow a complete &a"),
+        ("env: &a [*a]\n", "recursive node"),
+        ("env: *a\n", "line 1: invalid YAML: found undefined alias"),
         (CLEAN.encode("latin-1"), "line 3 is not UTF-8 text"),
         (b"seed: \x01\n", "not YAML text"),
         ("extends: nowhere.yaml\n", "no file or preset 'nowhere.yaml'"),
@@ -105,8 +106,14 @@ def doubling(line):
         ("a: ${oc.select:b}\nb: ${oc.select:a}\n", "a -> b -> a"),
         ("a: ${b}\nb: ${a}\n", "a -> b -> a"),
         ("a: {b: '${a}'}\n", "refers to itself"),
-        ("a: " + "${x:" * 2000 + "}" * 2000, "cannot be worked out"),
-        ("extends: my.yaml\n", "circle: my.yaml -> my.yaml"),
+        (
+            "a0: &a0 {x: 1}\n"
+            + doubling("a{this}: &a{this} {{<<: [*a{last}, *a{last}]}}")
+            + "b: ${b}",
+            "b -> b",
+        ),
+        ("a: " + "${x:" * 2000 + "}" * 2000, "cannot be resolved"),
+        ("extends: my.yaml\n", "cycle: my.yaml -> my.yaml"),
     ],
     ids=lambda value: value[:14],
 )
@@ -228,6 +235,21 @@ def test_omegaconfs_resolvers_see_the_whole_config(write, monkeypatch, text, exp
     file = write(f"copy: ${{b.it}}\na: {{x: 1, name: '007'}}\nb: {{sibling: 5, it: '{text}'}}")
     values = meaning([file])
     assert repr(values["b"]["it"]) == repr(values["copy"]) == repr(expected)
+
+
+@pytest.mark.parametrize("path", ["a, b", "it's", "C:\\", "1.10"])
+@pytest.mark.parametrize("text", ["${oc.env:UNSET,${path}}/x", "${path}${oc.env:UNSET,/x}"])
+def test_a_reference_beside_a_variable_keeps_its_punctuation_when_stored(monkeypatch, path, text):
+    monkeypatch.delenv("UNSET", raising=False)
+    interpolation = Interpolation({"path": path, "file": text}, {})
+    stored = interpolation.storable(interpolation.result, interpolation.result)
+    assert interpolation.result["file"] == meaning([stored])["file"] == f"{path}/x"
+
+
+@pytest.mark.parametrize("text", ["see ${a}", "see ${oc.select:a}"])
+def test_a_mapping_inside_text_is_refused(text):
+    with pytest.raises(InputError, match=r"b puts .* inside text"):
+        meaning([{"a": {"x": 1}, "b": text}])
 
 
 @pytest.mark.parametrize("text", ["${oc.coerce:trap.Kind,1}", "${oc.decode:${oc.env:CALL}}"])
