@@ -11,7 +11,12 @@ class InputError(ValueError):
 
 
 class SettingError(InputError):
-    """An `InputError` about one dotted config key, so that the file that set it can be named."""
+    """An `InputError` about one dotted config key, so that the file that set it can be named.
+
+    Args:
+        key: The dotted key, such as `algorithm.lr`.
+        message: The whole message, which should name the key too.
+    """
 
     def __init__(self, key: str, message: str) -> None:
         super().__init__(key, message)
@@ -23,11 +28,11 @@ class SettingError(InputError):
 
 
 class RunError(RuntimeError):
-    """A run cannot go on, for the stated cause. The command line exits with status 1."""
+    """A run cannot continue, for the stated cause. The command line exits with status 1."""
 
     @classmethod
     def for_exit(cls, error: SystemExit) -> "RunError":
-        """For a `sys.exit` in the user's code, which must not pass for the end of the work."""
+        """The error for a `sys.exit` in the user's code, which must not look like success."""
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{frame.filename}, line {frame.lineno}"
         failure = cls(f"an env or plug-in ended the run with sys.exit({error.code!r}) at {where}")
@@ -52,6 +57,6 @@ def missing_extra(extra: str, purpose: str) -> InputError:
 
 
 def require_extra(extra: str, module: str, purpose: str) -> None:
-    """Refuse `purpose` unless the top-level `module`, which `extra` installs, is present."""
+    """Raise `InputError` if the top-level `module`, which `extra` installs, is missing."""
     if importlib.util.find_spec(module) is None:
         raise missing_extra(extra, purpose)

@@ -1,4 +1,4 @@
-"""Reading users' text, and writing files so that nobody ever sees half of one."""
+"""Reading users' paths and text, and writing files atomically."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def decode(data: bytes, errors: str = "strict") -> str:
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """A scratch path beside `target`, which is flushed to disk and then takes its place."""
+    """Yield a temporary path to write to, then flush it and rename it to `target`."""
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f"{_SCRATCH}{uuid.uuid4().hex}{target.suffix}")
     try:
@@ -39,6 +39,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def copy_whole(source: Path, target: Path) -> None:
+    """Copy a file atomically."""
     with replacing(target) as scratch:
         shutil.copyfile(source, scratch)
 
@@ -50,7 +51,7 @@ def remove_scratch_files(folder: Path) -> None:
 
 
 def check_output(path: Path, *suffixes: str) -> None:
-    """Refuse, before any work, an output file of the wrong kind or in an unwritable place."""
+    """Raise `InputError` if `path` has none of these suffixes or cannot be written."""
     if suffixes and path.suffix.lower() not in suffixes:
         raise InputError(f"{path} must end in {' or '.join(suffixes)}")
     folder = next(parent for parent in path.absolute().parents if parent.exists())

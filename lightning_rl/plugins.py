@@ -29,7 +29,12 @@ _allowed: ContextVar[Collection[str] | None] = ContextVar("allowed_imports", def
 
 @dataclass(frozen=True)
 class Plugin:
-    """A class or function to call with `init_args`."""
+    """A class or function of the user's, with the arguments to call it with.
+
+    Attributes:
+        class_path: `package.module.Name`, `package.module:Name` or `path/to/file.py:Name`.
+        init_args: Its keyword arguments.
+    """
 
     class_path: str
     init_args: dict[str, Any] = field(default_factory=dict, metadata=ARGUMENTS)
@@ -37,7 +42,7 @@ class Plugin:
     described_as: ClassVar[str] = "a class_path"
 
     @classmethod
-    def from_shorthand(cls, value: Any) -> "Plugin":
+    def from_shorthand(cls, value: object) -> "Plugin":
         """A plugin without arguments, from its path or from the class or function itself."""
         if callable(value):
             return cls(Reference.to(value))
@@ -45,18 +50,32 @@ class Plugin:
             return cls(value)
         raise TypeMismatch
 
-    def build(self, *args: Any, **kwargs: Any) -> Any:
-        """Call it with these arguments and `init_args`, which win over `kwargs`."""
+    def build(self, *args: object, **kwargs: object) -> Any:
+        """Import the class or function and call it.
+
+        Args:
+            *args: Its positional arguments.
+            **kwargs: Keyword arguments, which `init_args` override.
+
+        Returns:
+            What the call returns.
+
+        Raises:
+            InputError: It cannot be imported, or the arguments do not fit its signature.
+        """
         target = import_object(self.class_path)
         if not callable(target):
             raise InputError(f"'{self.class_path}' is not a class or a function")
-        kwargs |= with_tuples(target, unshared(self.init_args))
-        if problem := argument_problem(target, args, kwargs):
+        kwargs |= _lists_to_tuples(target, unshared(self.init_args))
+        problem = argument_problem(target, args, kwargs)
+        if problem:
             raise InputError(f"init_args do not fit '{self.class_path}': {problem}")
         return target(*args, **kwargs)
 
 
-def argument_problem(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+def argument_problem(
+    target: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, Any]
+) -> str:
     """Why the arguments do not fit, or "". A `TypeError` from the call itself is the user's bug."""
     try:
         signature = inspect.signature(target)
@@ -71,7 +90,7 @@ def argument_problem(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return ""
 
 
-def with_tuples(target: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _lists_to_tuples(target: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """`kwargs`, with a tuple for each list whose parameter takes only that: YAML has no tuples."""
     try:
         parameters = inspect.signature(target).parameters
@@ -92,8 +111,8 @@ def unshared(value: Any) -> Any:
     One that a stored config holds as plain data is made again.
     """
     if type(value) is dict:
-        own = {key: unshared(item) for key, item in value.items()}
-        return unpack(own, import_object) if TYPE in own else own
+        copy = {key: unshared(item) for key, item in value.items()}
+        return unpack(copy, import_object) if TYPE in copy else copy
     if type(value) in (list, tuple):
         return type(value)(map(unshared, value))
     return value
@@ -113,7 +132,18 @@ def only_imports(allowed: Collection[str]) -> Iterator[None]:
 
 
 def import_object(path: str) -> Any:
-    """The object at `package.module.Name`, `package.module:Name` or `path/to/file.py:Name`."""
+    """Import a class, function or other object by name.
+
+    Args:
+        path: `package.module.Name`, `package.module:Name` or `path/to/file.py:Name`. Modules and
+            files are also found from the current folder.
+
+    Returns:
+        The object.
+
+    Raises:
+        InputError: It does not exist, or `only_imports` does not allow it.
+    """
     if isinstance(path, Reference):
         return path.target
     path = _MOVED.get(path, path)
@@ -130,8 +160,8 @@ def import_object(path: str) -> Any:
             advice = suggestion(attribute, dir(found))
             raise InputError(f"cannot import '{path}': {location} has no '{attribute}'{advice}")
         found = getattr(found, attribute)
-        if not (_is_allowed(location) or _is_ours(found)):
-            raise _refusal(path, location)
+        if not (_is_allowed(location) or _is_defined_in_package(found)):
+            raise _untrusted_import_error(path, location)
     return found
 
 
@@ -146,7 +176,7 @@ def _import(location: str, path: str) -> ModuleType:
         raise InputError(f"'{path}' is not of the form {_FORMS}")
     is_library = _is_within(location, _PACKAGE) and not is_file and "__main__" not in location
     if not (is_library or _is_allowed(location)):
-        raise _refusal(path, location)
+        raise _untrusted_import_error(path, location)
     return _import_file(location, path) if is_file else _import_by_name(location, path)
 
 
@@ -159,7 +189,7 @@ def _is_allowed(location: str) -> bool:
     if allowed is None:
         return True
     if location.endswith(".py"):
-        return any(_file(location) == _file(entry) for entry in allowed)
+        return any(_absolute(location) == _absolute(entry) for entry in allowed)
     return any(_is_within(location, entry) for entry in allowed)
 
 
@@ -167,20 +197,20 @@ def _is_within(module: str, package: str) -> bool:
     return module == package or module.startswith(f"{package}.")
 
 
-def _is_ours(found: Any) -> bool:
+def _is_defined_in_package(found: Any) -> bool:
     """Whether this package defines it, rather than merely imports it."""
     is_definition = inspect.isclass(found) or inspect.isroutine(found)
     return is_definition and _is_within(getattr(found, "__module__", None) or "", _PACKAGE)
 
 
-def _refusal(path: str, location: str) -> InputError:
+def _untrusted_import_error(path: str, location: str) -> InputError:
     return InputError(
         f"'{path}' is code from outside {_PACKAGE}, and importing it would run it; "
         f"if you trust it, pass allow_imports=[{location!r}]"
     )
 
 
-def _file(location: str) -> Path:
+def _absolute(location: str) -> Path:
     return user_path(location).resolve()
 
 
@@ -199,7 +229,7 @@ def _import_by_name(name: str, path: str) -> ModuleType:
 
 
 def _import_file(location: str, path: str) -> ModuleType:
-    file = _file(location)
+    file = _absolute(location)
     if not file.is_file():
         raise InputError(f"cannot import '{path}': there is no file {file}")
     digest = hashlib.sha256(bytes(file)).hexdigest()[:8]

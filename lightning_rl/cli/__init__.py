@@ -1,8 +1,9 @@
 """The command line. Each other module here is the command of its name.
 
 A command has a docstring, `add_arguments(parser)`, `run(args)`, which returns the JSON fields, and
-optionally `describe(result)` for people. With `TAKES_OVERRIDES` it also gets `args.overrides`.
-Commands import libraries inside `run`, so that `--help` answers at once.
+optionally `describe(result)`, which returns the text to print without `--json`. With
+`TAKES_OVERRIDES` it also gets `args.overrides`. Commands import libraries inside `run`, so that
+`--help` is fast.
 """
 
 import argparse
@@ -12,15 +13,24 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from lightning_rl import __version__
-from lightning_rl.cli._output import print_json, stdout_to_stderr
+from lightning_rl.cli._shared import print_json, stdout_to_stderr
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.training.heap import collect_rarely
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status."""
+    """Run a command.
+
+    Args:
+        argv: The words after the program's name. The default is `sys.argv[1:]`.
+
+    Returns:
+        The exit status: 0 for success, 1 for a failed run, 2 for bad input, and 128 plus the
+        signal's number for a run that a signal stopped.
+    """
     args = _parse(argv)
     collect_rarely()
     messages = logging.StreamHandler()
@@ -28,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     package_logger = logging.getLogger("lightning_rl")
     package_logger.addHandler(messages)
     try:
-        with stdout_to_stderr(args.json):
+        with stdout_to_stderr() if args.json else nullcontext():
             result = args.command.run(args)
     except (InputError, RunError) as error:
         print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)

@@ -6,13 +6,13 @@ import signal
 from collections.abc import Mapping
 from typing import Any
 
+from lightning_rl.cli._shared import add_checkpoint_argument
+
 TAKES_OVERRIDES = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--checkpoint", required=True, metavar="CKPT", help="a file, or an MLflow run id (its best)"
-    )
+    add_checkpoint_argument(parser)
     parser.add_argument("--episodes", required=True, type=int, metavar="N")
     parser.add_argument("--out", required=True, metavar="PATH", help="a new or empty folder")
     parser.add_argument(

@@ -5,13 +5,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from lightning_rl.cli._shared import add_checkpoint_argument
+
 TAKES_OVERRIDES = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--checkpoint", required=True, metavar="CKPT", help="a file, or an MLflow run id (its best)"
-    )
+    add_checkpoint_argument(parser)
     parser.add_argument("--episodes", type=int, metavar="N", help="default: eval.episodes")
     parser.add_argument("--video", metavar="FILE", help="record the first episode: .gif or .mp4")
     parser.add_argument(

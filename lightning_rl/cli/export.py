@@ -4,15 +4,14 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
+from lightning_rl.cli._shared import add_checkpoint_argument
 from lightning_rl.experiment.export import FORMATS, export
 
 TAKES_OVERRIDES = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--checkpoint", required=True, metavar="CKPT", help="a file, or an MLflow run id (its best)"
-    )
+    add_checkpoint_argument(parser)
     parser.add_argument("--format", choices=FORMATS, default="onnx", help="default: onnx")
     parser.add_argument("--out", required=True, metavar="PATH", help="a file; for mlflow, a folder")
 

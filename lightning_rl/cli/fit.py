@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from lightning_rl.cli._output import command_line
+from lightning_rl.cli._shared import command_line
 from lightning_rl.errors import InputError
 
 TAKES_OVERRIDES = True
@@ -43,11 +43,11 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
     given = read_config(args.config, args.overrides)  # a syntax error need not wait for torch
     # SLURM's warning signals would end the process during the imports; `StopSignals` unblocks them.
     signal.pthread_sigmask(signal.SIG_BLOCK, requeue_signals())
-    with uploader_process() if _will_record(args, given.layers.values) else nullcontext():
+    with uploader_process() if _needs_mlflow(args, given.layers.values) else nullcontext():
         return _fit(args)
 
 
-def _will_record(args: argparse.Namespace, given: Mapping[str, Any]) -> bool:
+def _needs_mlflow(args: argparse.Namespace, given: Mapping[str, Any]) -> bool:
     """Whether this process is known to need MLflow, before its config has been checked."""
     tracking = given.get("tracking", {})
     enabled = isinstance(tracking, Mapping) and tracking.get("enabled", True)
@@ -71,8 +71,8 @@ def _fit(args: argparse.Namespace) -> Mapping[str, Any] | None:
         if result.last_checkpoint and not stop.is_finished:
             resume = command_line("fit", "--resume", result.last_checkpoint)
             unless = ", unless SLURM requeues the job" if requeue_signals() else ""
-            print(f"Stopped and saved. To go on{unless}:\n  {resume}", file=sys.stderr)
-    # Under torchrun every rank comes here, and only the one that saved has anything to say.
+            print(f"Stopped and saved. To resume{unless}:\n  {resume}", file=sys.stderr)
+    # Under torchrun every rank comes here, and only the one that saved prints a result.
     if not result.last_checkpoint:
         return None
     fields = dataclasses.asdict(result)

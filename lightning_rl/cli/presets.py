@@ -6,7 +6,7 @@ from typing import Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """There are none."""
+    """This command has no arguments of its own."""
 
 
 def run(args: argparse.Namespace) -> Mapping[str, Any]:

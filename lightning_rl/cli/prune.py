@@ -1,17 +1,17 @@
-"""Remove the neurons that a spiking agent can do without."""
+"""Remove the neurons that a spiking agent does not need."""
 
 import argparse
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from lightning_rl.cli._shared import add_checkpoint_argument
+
 TAKES_OVERRIDES = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--checkpoint", required=True, metavar="CKPT", help="a file, or an MLflow run id (its best)"
-    )
+    add_checkpoint_argument(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="the new checkpoint: .ckpt")
     parser.add_argument(
         "--episodes", type=int, default=100, metavar="N", help="how many to record (default: 100)"

@@ -5,14 +5,14 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from lightning_rl.cli._shared import add_checkpoint_argument
+
 TAKES_OVERRIDES = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--checkpoint", required=True, metavar="CKPT", help="a file, or an MLflow run id (its best)"
-    )
+    add_checkpoint_argument(parser)
     add("--out", required=True, metavar="FILE", help="the new checkpoint: .ckpt")
     add("--bits", type=int, default=8, help="for each weight, with its sign (default: 8)")
     add("--episodes", type=int, default=20, metavar="N", help="how many to score (default: 20)")

@@ -63,9 +63,9 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
     options = {"shield": args.shield, "seed": args.seed, "diagonal": args.diagonal}
     plan: mapf.Plan | mapf.LifelongPlan
     if args.lifelong:
-        lists = [own[own[:, 0] >= 0] for own in instance.goals]
+        lists = [row[row[:, 0] >= 0] for row in instance.goals]
         plan = mapf.solve_lifelong(instance.grid, instance.starts, lists, steps, solver, **options)
-        details = {"goals": [own.tolist() for own in lists], "reached": plan.reached.tolist()}
+        details = {"goals": [row.tolist() for row in lists], "reached": plan.reached.tolist()}
     else:
         plan, details = mapf.solve(*instance, solver, max_steps=args.max_steps, **options), {}
     details["paths"] = plan.paths.tolist()
@@ -97,8 +97,8 @@ def _lifelong(instance: "Instance", args: argparse.Namespace) -> tuple["Instance
     steps = checked_steps(MAX_STEPS if args.max_steps is None else args.max_steps, args.agents)
     if args.goals:
         return with_goal_file(instance, args.goals), steps
-    stream = np.random.default_rng([convert(NonNegativeInt, args.seed, "seed"), 1])
-    return with_random_goals(stream, instance, steps + 1), steps
+    rng = np.random.default_rng([convert(NonNegativeInt, args.seed, "seed"), 1])
+    return with_random_goals(rng, instance, steps + 1), steps
 
 
 def _check_arguments(args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Train many runs: configs x grid x seeds, or a search. The same command again goes on."""
+"""Train many runs: configs x grid x seeds, or a search. Run it again to resume."""
 
 import argparse
 import dataclasses
@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_rl.cli._output import command_line
+from lightning_rl.cli._shared import command_line
 
 TAKES_OVERRIDES = True
 
@@ -56,10 +56,11 @@ def describe(result: Mapping[str, Any]) -> str:
     counts = Counter(run["status"] for run in result["runs"])
     lines = [f"Runs: {', '.join(f'{n} {status}' for status, n in counts.items()) or 'none new'}."]
     lines += [f"  {run['name']}: {run['error']}" for run in result["runs"] if run["error"]]
-    if best := result["best"]:
+    best = result["best"]
+    if best:
         lines.append(f"Best: {' '.join(best['overrides'])} (return {best['eval_return_mean']:.5g})")
     if result["signal"] or (counts["failed"] and not best):
-        lines.append("The same command again goes on with what is not finished.")
+        lines.append("Run the same command again to resume the unfinished runs.")
     if counts["finished"] or best:
         store = ["--uri", result["uri"]] if result["uri"] else []
         words = ["--experiment", result["experiment"], *store, "--out", "report.html"]

@@ -15,7 +15,8 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
     from lightning_rl.tracking.delivery import count_pending, deliver_pending
 
     delivered = deliver_pending(args.uri)
-    if pending := count_pending():
+    pending = count_pending()
+    if pending:
         raise RunError(f"{delivered} run(s) delivered; {pending} still waiting in mlruns/pending")
     return {"delivered": delivered}
 

@@ -52,7 +52,7 @@ def _free_port(wanted: int | None) -> int:
     raise InputError(f"port {wanted or 5000} is not free; choose another with --port")
 
 
-def _serve(uri: str, port: int, greeting: str) -> None:
+def _serve(uri: str, port: int, ready_message: str) -> None:
     """Run MLflow's server until a signal, then end it and its children."""
     import psutil
 
@@ -61,30 +61,30 @@ def _serve(uri: str, port: int, greeting: str) -> None:
     environment |= {**os.environ, "MLFLOW_BACKEND_STORE_URI": uri}
     command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
     command += ["--workers", "1", "--uvicorn-opts", "--log-level warning"]
-    stops: list[int] = []
+    received_signals: list[int] = []
     handlers = {
-        number: signal.signal(number, lambda number, _: stops.append(number))
+        number: signal.signal(number, lambda number, _: received_signals.append(number))
         for number in (signal.SIGINT, signal.SIGTERM)
     }
     server = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-    family: set[psutil.Process] = {server}
-    greeted = False
+    processes: set[psutil.Process] = {server}
+    is_ready = False
     try:
-        while not stops and server.poll() is None:
+        while not received_signals and server.poll() is None:
             with suppress(psutil.Error, OSError):
-                family.update(server.children(recursive=True))
-                if not greeted:
+                processes.update(server.children(recursive=True))
+                if not is_ready:
                     socket.create_connection((_HOST, port), timeout=1).close()
-                    print(greeting, file=sys.stderr, flush=True)
-                    greeted = True
+                    print(ready_message, file=sys.stderr, flush=True)
+                    is_ready = True
             time.sleep(0.3)
-        if not stops:
+        if not received_signals:
             raise RunError(f"MLflow's server ended with status {server.returncode}")
     finally:
         with suppress(psutil.Error):
-            family.update(server.children(recursive=True))
+            processes.update(server.children(recursive=True))
             server.terminate()
-        for survivor in psutil.wait_procs(family, timeout=5)[1]:
+        for survivor in psutil.wait_procs(processes, timeout=5)[1]:
             with suppress(psutil.Error):
                 survivor.kill()
         for number, handler in handlers.items():

@@ -52,7 +52,8 @@ def pack(value: Any) -> Any:
     if isinstance(value, PurePath):
         return _pack_call(Path, str(value))
     if kind is np.ndarray and not value.dtype.hasobject:
-        np.save(file := io.BytesIO(), value, allow_pickle=False)
+        file = io.BytesIO()
+        np.save(file, value, allow_pickle=False)
         return {TYPE: "array", "npy": base64.b64encode(file.getvalue()).decode()}
     class_path = f"{kind.__module__}.{kind.__name__}"  # compared by name, not to import torch
     if class_path == "torch.Tensor":

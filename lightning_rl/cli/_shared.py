@@ -1,20 +1,24 @@
-"""Keeping standard output for the one JSON object that `--json` promises."""
+"""Arguments and output that several commands share."""
 
+import argparse
 import contextlib
 import json
 import os
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any
+
+
+def add_checkpoint_argument(parser: argparse.ArgumentParser) -> None:
+    """Add the `--checkpoint` of a command that works on a saved agent."""
+    parser.add_argument(
+        "--checkpoint", required=True, metavar="CKPT", help="a file, or an MLflow run id (its best)"
+    )
 
 
 @contextlib.contextmanager
-def stdout_to_stderr(enabled: bool) -> Iterator[None]:
-    """Redirect what Python code, C libraries and child processes print."""
-    if not enabled:
-        yield
-        return
+def stdout_to_stderr() -> Iterator[None]:
+    """Redirect what Python code, C libraries and child processes print, to keep `--json` clean."""
     sys.stdout.flush()
     original = os.dup(1)
     os.dup2(2, 1)
@@ -27,7 +31,7 @@ def stdout_to_stderr(enabled: bool) -> Iterator[None]:
         os.close(original)
 
 
-def print_json(result: Mapping[str, Any]) -> None:
+def print_json(result: Mapping[str, object]) -> None:
     """Strict JSON: NaN and infinities become null."""
     strict = json.loads(json.dumps(dict(result), default=str), parse_constant=lambda name: None)
     print(json.dumps(strict))
