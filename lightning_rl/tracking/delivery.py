@@ -10,39 +10,44 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from lightning_rl.tracking import artifacts, record, store
+from lightning_rl.errors import InputError
+from lightning_rl.tracking import record, store
+from lightning_rl.tracking.config import DEFAULT_EXPERIMENT
 from lightning_rl.tracking.lineage import LAST, Identity
-from lightning_rl.tracking.opening import open_run
-from lightning_rl.tracking.outbox import Outbox, outboxes_folder
+from lightning_rl.tracking.lock import FOLDER_LOCK, is_locked
+from lightning_rl.tracking.lookup import stored_position
+from lightning_rl.tracking.outbox import Envelope, Outbox, outboxes_folder
 from lightning_rl.tracking.uri import address, sqlite_file, tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 log = logging.getLogger(__name__)
 
 _MAX_ATTEMPTS = 350  # as many as fit in a tag
-_NO_NEW_CURVE = ("total_steps", "tracking.", "checkpoint.")
+# A resume that changes only these keys logs the same values again for the steps that it repeats.
+_KEYS_THAT_KEEP_THE_CURVE = ("total_steps", "tracking.", "checkpoint.")
 
 
 class Delivery:
-    """One outbox on its way to one store."""
+    """Opens the MLflow run of one outbox, and sends it what the outbox holds."""
 
     def __init__(self, outbox: Outbox, client: MlflowClient) -> None:
         self.outbox = outbox
         self.envelope = outbox.envelope
         self.client = client
-        self.run = open_run(outbox, client)
+        self.run = _open_run(outbox, client)
         latest = max(record.attempts(self.run.data.tags), default=0)
         # A later attempt, made from another folder, owns the status and the checkpoints.
         self._superseded = self.envelope.opened and latest > self.envelope.attempt
         self._has_diverged = False
         if not self.envelope.opened:
-            self._describe_run()
-        reached = self.run.data.to_proto().metrics if self.envelope.repeats else []
-        self._reached = {metric.key: metric.step for metric in reached}
+            self._log_config()
+        logged = self.run.data.to_proto().metrics if self.envelope.repeats else []
+        self._last_logged_step = {metric.key: metric.step for metric in logged}
 
-    def _describe_run(self) -> None:
+    def _log_config(self) -> None:
         """Log the parameters of a new run, or what has changed in a resumed one."""
         from mlflow.entities import Param, RunTag
 
@@ -57,7 +62,7 @@ class Delivery:
             after = dict.fromkeys(before, "null") | params
             changed = {key: value for key, value in after.items() if before.get(key) != value}
             tags |= {record.CHANGED_PREFIX + key: value for key, value in changed.items()}
-            envelope.repeats = all(key.startswith(_NO_NEW_CURVE) for key in changed)
+            envelope.repeats = all(key.startswith(_KEYS_THAT_KEEP_THE_CURVE) for key in changed)
             params, config_name = {}, f"config.resume-{len(attempts) - 1}.yaml"
         else:  # `mlflow run` has logged its entry point's parameters, which may share our names
             taken = {key: params.pop(key) for key in params.keys() & data.params.keys()}
@@ -87,6 +92,7 @@ class Delivery:
                 self.client.set_terminated(self.run.info.run_id, *self.envelope.end)
 
     def _send_events(self) -> bool:
+        """Send the next batch of the journal. Return whether there was one."""
         from mlflow.entities import Metric, RunTag
 
         events, offset = self.outbox.read()
@@ -99,7 +105,7 @@ class Delivery:
                 case ["metrics", time, step, values]:
                     for key, value in values.items():
                         key = record.safe_key(key)
-                        if key not in self._reached or step > self._reached[key]:
+                        if key not in self._last_logged_step or step > self._last_logged_step[key]:
                             metrics.append(Metric(key, value, time, step))
                 case ["tags", new]:
                     tags |= {key: RunTag(key, value) for key, value in new.items()}
@@ -119,39 +125,112 @@ class Delivery:
         for name, path in list(self.envelope.files.items()):
             source = self.outbox.folder / path
             if source.is_file() and not name.startswith("checkpoints/"):
-                artifacts.store_artifact(self.client, self.run, source, name)
+                store.log_artifact(self.client, self.run, source, name)
             elif source.is_file() and not self._superseded:
                 self._send_checkpoint(source, name)
             del self.envelope.files[name]
             self.outbox.save()
 
     def _send_checkpoint(self, source: Path, name: str) -> None:
-        """Replace the stored checkpoint, unless a process elsewhere has taken the run its way."""
-        if last := Identity.in_file(source.with_name(LAST)):
+        """Replace the stored checkpoint, unless another process has stored a diverging one."""
+        last = Identity.in_file(source.with_name(LAST))
+        if last is not None:
             run = self.client.get_run(self.run.info.run_id)
-            if not last.has_reached(artifacts.stored_position(self.client, run)):
+            if not last.has_reached(stored_position(self.client, run)):
                 name = f"checkpoints/attempt-{self.envelope.attempt}/{source.name}"
                 if not self._has_diverged:
                     log.warning("another process is training this run; saving this one as %s", name)
                 self._has_diverged = True
             elif store.artifact_folder(self.client, run) is None:
                 self.client.set_tag(run.info.run_id, record.POSITION_TAG, json.dumps(last.position))
-        artifacts.store_artifact(self.client, self.run, source, name)
+        store.log_artifact(self.client, self.run, source, name)
+
+
+def _open_run(outbox: Outbox, client: MlflowClient) -> Run:
+    """Reopen, fork or create the run for `outbox`, and put its id in the envelope."""
+    envelope = outbox.envelope
+    run = _existing_run(envelope, client)
+    if run is not None and not envelope.opened and _has_later_checkpoint(run, envelope, client):
+        envelope.run_id = run.info.run_id
+        envelope.identity = envelope.identity.fork()
+        outbox.save()
+        run = _existing_run(envelope, client)
+    run = run or _new_run(envelope, client)
+    if run.info.run_id != envelope.run_id:
+        if envelope.run_id:
+            log.warning(
+                "Run %s is not in %s; recording to run %s instead",
+                *(envelope.run_id, envelope.store, run.info.run_id),
+            )
+        envelope.run_id, envelope.opened = run.info.run_id, False
+    return run
+
+
+def _existing_run(envelope: Envelope, client: MlflowClient) -> Run | None:
+    # The run may exist under an id that never reached us.
+    query = f"tags.`{record.KEY_TAG}` = '{envelope.key}'"
+    return store.active_run(client, envelope.run_id) or next(
+        store.search_runs(client, _experiment(envelope, client), query), None
+    )
+
+
+def _has_later_checkpoint(run: Run, envelope: Envelope, client: MlflowClient) -> bool:
+    """Whether the store has a checkpoint of `run` that this attempt's did not come from."""
+    folder = store.artifact_folder(client, run)
+    if folder and is_locked(folder / "checkpoints" / FOLDER_LOCK):
+        raise InputError(f"run {run.info.run_id} is still going on, in {folder}; stop it first")
+    if not envelope.history:
+        return False
+    return not envelope.identity.has_reached(stored_position(client, run))
+
+
+def _new_run(envelope: Envelope, client: MlflowClient) -> Run:
+    experiment, tags = _experiment(envelope, client), {record.KEY_TAG: envelope.key}
+    preassigned = store.active_run(client, envelope.offered_run_id)
+    if preassigned and preassigned.info.experiment_id == experiment:
+        # A second `fit` of one process goes under the first. A sweep has nested its runs itself.
+        if record.is_claimed(preassigned.data.tags):
+            tags[record.NESTING_TAG] = preassigned.info.run_id
+        elif record.NESTING_TAG not in envelope.tags:
+            client.set_tag(preassigned.info.run_id, record.KEY_TAG, envelope.key)
+            if envelope.config.get("tracking", {}).get("run_name"):
+                client.update_run(preassigned.info.run_id, name=envelope.name)
+            return preassigned
+    elif envelope.offered_run_id and not preassigned:
+        log.warning("MLFLOW_RUN_ID names no run in %s; starting a new one", envelope.store)
+    return store.create_run(client, experiment, envelope.name, tags, envelope.attempt)
+
+
+def _experiment(envelope: Envelope, client: MlflowClient) -> str:
+    """Choose by the config, `MLFLOW_RUN_ID`, other variables, or a fork's parent, in order."""
+    if envelope.config.get("tracking", {}).get("experiment"):
+        return store.experiment_id(client, envelope.experiment)
+    preassigned = store.active_run(client, envelope.offered_run_id)
+    if preassigned is not None:
+        return preassigned.info.experiment_id
+    if envelope.experiment_id:
+        store.experiment_name_by_id(client, envelope.experiment_id)  # raises if there is none
+        return envelope.experiment_id
+    if envelope.experiment == DEFAULT_EXPERIMENT and envelope.parent:
+        parent = store.active_run(client, envelope.parent.get("run_id"))
+        if parent is not None:
+            return parent.info.experiment_id
+    return store.experiment_id(client, envelope.experiment)
 
 
 def deliver_abandoned(outbox: Outbox, client: MlflowClient) -> None:
-    """Send and remove an outbox whose process has gone."""
+    """Send and remove an outbox whose process has ended."""
     envelope = outbox.envelope
     run = store.get_run(client, envelope.run_id) if envelope.run_id and envelope.opened else None
     if run is None or run.info.lifecycle_stage == "active":
-        if envelope.end is None:  # stands unless the journal holds a proper end
+        if envelope.end is None:  # an end event in the journal replaces this
             envelope.end = ("KILLED", int((outbox.folder / "journal").stat().st_mtime * 1000))
         Delivery(outbox, client).send()
     outbox.discard()
 
 
 def deliver_for(client: MlflowClient) -> None:
-    """Deliver what ended runs owe this one store. What it does not take goes on waiting."""
+    """Send the abandoned outboxes that are meant for this store. Those that fail are kept."""
     for outbox in Outbox.abandoned(outboxes_folder()):
         if outbox.envelope.store == address(client.tracking_uri):
             with suppress(Exception):
@@ -159,32 +238,42 @@ def deliver_for(client: MlflowClient) -> None:
 
 
 def deliver_pending(uri: str | None = None) -> int:
-    """Deliver what runs started in this folder still owe their stores; return how many did.
+    """Send what the ended runs of the current folder have not yet delivered.
 
-    With `uri`, deliver to that store alone: the runs meant for it, the runs that it holds (its
-    address has changed), and the runs that never reached any store.
+    Args:
+        uri: Deliver to this store alone: the runs meant for it, the runs that it holds (if its
+            address has changed), and the runs that never reached any store. With None, each run
+            goes to its own store.
+
+    Returns:
+        The number of runs that were delivered.
     """
     given = tracking_uri(uri)
     delivered = set()
     for outbox in Outbox.abandoned(outboxes_folder()):
         envelope = outbox.envelope
-        meant = envelope.store == address(given)
-        target = given if uri or meant else envelope.store
+        is_same_store = envelope.store == address(given)
+        target = given if uri or is_same_store else envelope.store
         try:
-            if uri and not meant and envelope.run_id and not _holds(target, envelope.run_id):
+            if (
+                uri
+                and not is_same_store
+                and envelope.run_id
+                and not _store_has_run(target, envelope.run_id)
+            ):
                 continue
             deliver_abandoned(outbox, store.open_client(target))
         except Exception as error:  # one store that is down must not hold up the others
             log.warning(
                 "Run '%s' is still waiting for %s: %s",
-                *(envelope.name, address(target), store.brief(error)),
+                *(envelope.name, address(target), store.describe_error(error)),
             )
         else:
             delivered.add(envelope.key)
     return len(delivered)
 
 
-def _holds(uri: str, run_id: str) -> bool:
+def _store_has_run(uri: str, run_id: str) -> bool:
     database = sqlite_file(uri)
     if database is not None and not database.exists():
         return False
@@ -192,5 +281,5 @@ def _holds(uri: str, run_id: str) -> bool:
 
 
 def count_pending() -> int:
-    """How many ended runs of this folder have something left to deliver."""
+    """Count the ended runs of the current folder that have something left to deliver."""
     return len({outbox.envelope.key for outbox in Outbox.abandoned(outboxes_folder())})

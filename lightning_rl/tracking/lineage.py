@@ -15,7 +15,7 @@ from lightning_rl.data.section import peek_section
 
 LAST, BEST = "last.ckpt", "best.ckpt"
 
-History = dict[str, int]
+History = dict[str, int]  # the last step of each attempt, which is a start or resume of the run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +30,14 @@ class Identity:
 
     @classmethod
     def read(cls, run: Mapping[str, Any] | None) -> Self:
-        """What looks right in `run`, since it goes into paths and queries; else a new identity."""
+        """Keep the valid fields of `run`, which go into paths and queries. A missing key is new."""
         run = run or {}
-        key = _text(run.get("key"), "[0-9a-f]{32}") or uuid.uuid4().hex
+        key = _if_matches(run.get("key"), "[0-9a-f]{32}") or uuid.uuid4().hex
         parent, history = run.get("parent"), run.get("history")
         return cls(
             key=key,
-            run_id=_text(run.get("run_id"), r"[\w-]{1,256}"),
-            root=_text(run.get("root"), "[0-9a-f]{32}") or key,
+            run_id=_if_matches(run.get("run_id"), r"[\w-]{1,256}"),
+            root=_if_matches(run.get("root"), "[0-9a-f]{32}") or key,
             parent=parent if isinstance(parent, dict) else None,
             history=history if isinstance(history, dict) else {},
         )
@@ -49,6 +49,7 @@ class Identity:
 
     @classmethod
     def in_file(cls, path: Path) -> Self | None:
+        """Read the identity of a checkpoint file; None if it is missing or unreadable."""
         section = peek_section(path) if path.is_file() else None
         return None if section is None else cls.of(section)
 
@@ -58,7 +59,7 @@ class Identity:
 
     @property
     def position(self) -> History:
-        """The end of its history, which implies the rest."""
+        """The last entry of the history, which identifies this checkpoint."""
         return dict(list(self.history.items())[-1:])
 
     def has_reached(self, position: History) -> bool:
@@ -66,9 +67,10 @@ class Identity:
         return all(self.history.get(attempt, -1) >= steps for attempt, steps in position.items())
 
     def fork(self) -> Self:
+        """Return the identity of a new run that continues from this checkpoint."""
         parent = {"key": self.key, "run_id": self.run_id, "env_steps": self.env_steps}
         return type(self)(key=uuid.uuid4().hex, root=self.root, parent=parent, history=self.history)
 
 
-def _text(value: Any, pattern: str) -> str | None:
+def _if_matches(value: Any, pattern: str) -> str | None:
     return value if isinstance(value, str) and re.fullmatch(pattern, value) else None

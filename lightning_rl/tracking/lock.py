@@ -1,6 +1,6 @@
-"""Locks that show a run to be alive, and die with its process.
+"""File locks that show that a run is alive, and are released when its process ends.
 
-filelock would leave its file among the run's artifacts, and cannot look without taking the lock.
+filelock would leave its file among the run's artifacts, and cannot test a lock without taking it.
 """
 
 import fcntl
@@ -17,13 +17,15 @@ _held: set[int] = set()
 
 @contextmanager
 def locked(path: Path, seconds: float = 0.2) -> Iterator[None]:
-    """Hold `path`, or raise `BlockingIOError`. It waits `seconds`, as `is_locked` holds it too."""
+    """Lock `path`, or raise `BlockingIOError` after `seconds`. `is_locked` holds it briefly."""
     deadline = time.monotonic() + seconds
     path.parent.mkdir(parents=True, exist_ok=True)
-    while (descriptor := _try_lock(path)) is None:
+    descriptor = _try_lock(path)
+    while descriptor is None:
         if time.monotonic() > deadline:
             raise BlockingIOError(path)
         time.sleep(0.02)
+        descriptor = _try_lock(path)
     _held.add(descriptor)
     try:
         yield
@@ -50,6 +52,7 @@ def _try_lock(path: Path) -> int | None:
 
 
 def is_locked(path: Path) -> bool:
+    """Return whether a live process holds the lock."""
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -59,7 +62,7 @@ def is_locked(path: Path) -> bool:
 
 
 def _forget_locks() -> None:
-    """A forked env worker that outlived its run would otherwise keep the run's locks."""
+    """Close the locks in a forked env worker, which could otherwise hold them after the run."""
     while _held:
         os.close(_held.pop())
 

@@ -25,8 +25,12 @@ from lightning_rl.tracking.uri import address, local_checkpoint_dir, tracking_ur
 class RunLogger(Logger):
     """Records a run between `start` and `finish`, and does nothing outside them.
 
-    Only global rank 0 starts its logger. Lightning's own `MLFlowLogger` is not used because it
-    logs synchronously, raises when the server is away, and cannot reopen a run.
+    Only global rank 0 starts its logger. Lightning's local `MLFlowLogger` is not used because it
+    logs synchronously, raises when the server is unreachable, and cannot reopen a run.
+
+    Args:
+        config: The `tracking` section of the run's config.
+        default_name: The run's name, unless `config.run_name` gives one.
     """
 
     def __init__(self, config: TrackingConfig, default_name: str) -> None:
@@ -37,21 +41,23 @@ class RunLogger(Logger):
         self._envelope: Envelope | None = None
         self._live: tuple[Outbox, MetricUploader] | None = None
         self._checkpoint_dir: Path | None = None
-        self._artifacts: Path | None = None
+        self._artifact_folder: Path | None = None
         self._upload_sizes: dict[str, int] = {}
         self._step = 0
 
     @property
     def name(self) -> str:
+        """The run's name in MLflow."""
         return self._name
 
     @property
     def version(self) -> str | None:
+        """Lightning's name for `run_id`."""
         return self.run_id
 
     @property
     def save_dir(self) -> str:
-        """Under which Lightning's own callbacks and profilers write."""
+        """The folder under which Lightning's local callbacks and profilers write."""
         return str(Path.cwd())
 
     @property
@@ -66,13 +72,13 @@ class RunLogger(Logger):
 
     @property
     def checkpoint_dir(self) -> Path:
-        """Where to write checkpoints: in a local store, among the run's own artifacts."""
+        """Where to write checkpoints: in a local store, among the run's local artifacts."""
         if self._checkpoint_dir is None:
             raise RuntimeError("a RunLogger has no checkpoint folder before start()")
         return self._checkpoint_dir
 
     def identity(self) -> dict[str, Any]:
-        """What a checkpoint must keep for `start` to reopen this run."""
+        """Return what a checkpoint must keep for `start` to reopen this run."""
         if self._live:
             return asdict(self._live[1].identity())
         identity = self._envelope.identity if self._envelope else self._identity
@@ -81,16 +87,24 @@ class RunLogger(Logger):
     def start(
         self, stored_config: Mapping[str, Any], resumed: Mapping[str, Any] | None = None
     ) -> None:
-        """Create the run, or reopen the one whose `identity()` was `resumed`.
+        """Create the MLflow run, or reopen it.
 
-        If the store has a later checkpoint of that run than `resumed`'s, a fork of it is created.
+        Args:
+            stored_config: The complete config, which is logged as the run's parameters.
+            resumed: The `identity()` of the run to reopen, from its checkpoint. If the store
+                has a later checkpoint of that run, a fork of it is created instead.
+
+        Raises:
+            InputError: If the store refuses the run, or its folder cannot be written.
         """
         self._identity = Identity.read(resumed)
         try:
             if self.config.enabled:
                 self._open(self._identity, stored_config, resumed is not None)
-            own = local_checkpoint_dir(self.identity()["key"])
-            self._checkpoint_dir = self._artifacts / "checkpoints" if self._artifacts else own
+            local = local_checkpoint_dir(self.identity()["key"])
+            self._checkpoint_dir = (
+                self._artifact_folder / "checkpoints" if self._artifact_folder else local
+            )
             self._checkpoint_dir.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             self.finish("FAILED")
@@ -113,35 +127,50 @@ class RunLogger(Logger):
         )
         outbox = Outbox.create(self._envelope)
         uploader = make_uploader(outbox, uri)
-        self._artifacts = uploader.start()
+        self._artifact_folder = uploader.start()
         self._live = outbox, uploader
 
     def fetch_best(self, run_id: str | None) -> Path | None:
-        """The `best.ckpt` that the store has for this run or another, if it answers."""
+        """Return the stored `best.ckpt` of any run, or None if it cannot be fetched."""
         if run_id and self._live and not self.is_cut_off:
             with suppress(InputError):
                 return checkpoint_of_run(run_id, tracking_uri(self.config.uri), [BEST])
         return None
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        """Record values at an environment step (by default, the last one given)."""
+        """Log metrics without waiting for the store.
+
+        Args:
+            metrics: A number for each metric's name.
+            step: The environment step. None is the last step that was given.
+        """
         if self._live:
             self._step = self._step if step is None else int(step)
             values = {str(key): float(value) for key, value in metrics.items()}
             self._append("metrics", _now(), self._step, values)
 
     def set_tag(self, key: str, value: str) -> None:
-        """Have a tag set on the run."""
+        """Set a tag on the run.
+
+        Args:
+            key: The tag's name.
+            value: Its text.
+        """
         if self._live:
             self._append("tags", record.flatten({key: value}))
 
     def log_file(self, path: str | Path, folder: str | None = None) -> None:
-        """Have the file sent as an artifact. If it is replaced first, only the new one is."""
+        """Upload a file as an artifact, in the background.
+
+        Args:
+            path: The file. If it is replaced before its upload, only the new version is sent.
+            folder: The folder within the run's artifacts. None is their top level.
+        """
         if not self._live:
             return
         path = Path(path).resolve()
         name = _artifact_name(f"{folder}/{path.name}" if folder else path.name)
-        if self._artifacts and path == (self._artifacts / name).resolve():
+        if self._artifact_folder and path == (self._artifact_folder / name).resolve():
             return
         outbox = self._live[0].folder.resolve()
         self._upload_sizes[name] = path.stat().st_size if path.is_file() else 0
@@ -150,21 +179,30 @@ class RunLogger(Logger):
         self._append("file", name, os.path.relpath(path, outbox) if inside else str(path))
 
     def log_artifact_bytes(self, name: str, data: bytes) -> None:
-        """Have `data` stored as the artifact `name`, which may include folders."""
+        """Store bytes as an artifact.
+
+        Args:
+            name: The path within the run's artifacts, such as `plots/paths.png`.
+            data: The contents of the file.
+        """
         if not self._live:
             return
         outbox, uploader = self._live
         name = _artifact_name(name)
         try:
-            with replacing((self._artifacts or outbox.folder / "files") / name) as scratch:
+            with replacing((self._artifact_folder or outbox.folder / "files") / name) as scratch:
                 scratch.write_bytes(data)
         except OSError as error:
             uploader.warn(f"{name} could not be written: {error.strerror}")
-        if not self._artifacts:
+        if not self._artifact_folder:
             self._append("file", name, f"files/{name}")
 
     def finish(self, status: Literal["FINISHED", "FAILED", "KILLED"]) -> None:
-        """End the run. What the store does not take within a bounded time stays on disk."""
+        """End the run. What cannot be delivered in a bounded time stays on disk for `sync`.
+
+        Args:
+            status: The run's final status in MLflow.
+        """
         if self._live:
             self._append("end", status, _now())
             (_, uploader), self._live = self._live, None
@@ -176,13 +214,13 @@ class RunLogger(Logger):
         try:
             outbox.append(*event)
         except OSError as error:
-            uploader.warn(f"some could not be written down: {error.strerror}")
+            uploader.warn(f"the journal could not be written: {error.strerror}")
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """Nothing: `start` records the whole config."""
+        """Do nothing: `start` records the whole config."""
 
     def finalize(self, status: str) -> None:
-        """Nothing: Lightning cannot tell a stopped run from a finished one. See `finish`."""
+        """Do nothing: Lightning cannot tell a stopped run from a finished one. See `finish`."""
 
 
 def _now() -> int:

@@ -1,4 +1,4 @@
-"""A folder that holds what one attempt at a run has logged, until the store has all of it."""
+"""A folder that holds what a run has logged since it started or resumed, until it is delivered."""
 
 import json
 import shutil
@@ -22,8 +22,8 @@ class Envelope:
     """Which run an outbox belongs to, and how far its delivery has got."""
 
     store: str  # without credentials
-    key: str  # shared by all attempts at a run
-    attempt: int  # its start, in milliseconds
+    key: str  # the same for every resume of a run
+    attempt: int  # when this process started or resumed the run, in milliseconds
     experiment: str
     name: str
     config: dict[str, Any]
@@ -33,12 +33,12 @@ class Envelope:
     root: str | None = None  # these three as in `Identity`, when the attempt began
     parent: dict[str, Any] | None = None
     history: History = field(default_factory=dict)
-    experiment_id: str | None = None  # outranks `experiment`
+    experiment_id: str | None = None  # MLFLOW_EXPERIMENT_ID, which overrides `experiment`
     offered_run_id: str | None = None  # MLFLOW_RUN_ID, as `mlflow run` or a platform sets it
 
     opened: bool = False  # the store has the run and its parameters
-    repeats: bool = False  # steps that the store has already would come out the same
-    offset: int = 0  # bytes of the journal dealt with
+    repeats: bool = False  # a resume that logs the same values for the steps that it repeats
+    offset: int = 0  # bytes of the journal that have been delivered
     files: dict[str, str] = field(default_factory=dict)  # artifact name -> path, still to send
     end: tuple[str, int] | None = None  # status and time
 
@@ -76,7 +76,7 @@ class Outbox:
 
     @classmethod
     def abandoned(cls, root: Path, key: str = "*") -> Iterator[Self]:
-        """Take, oldest first, each outbox under `root` that no live process holds."""
+        """Lock and yield, oldest first, each outbox under `root` that no live process holds."""
         for path in sorted(root.glob(f"*-{key}/envelope.json")):
             lock = FileLock(path.with_name("lock"), thread_local=False)
             try:
@@ -95,7 +95,7 @@ class Outbox:
         self._journal.write(f"\n{json.dumps(event)}\n".encode())
 
     def read(self) -> tuple[list[list[Any]], int]:
-        """The next undelivered events, and the offset that follows them."""
+        """Return the next undelivered events, and the offset that follows them."""
         offset, events = self.envelope.offset, []
         with (self.folder / "journal").open("rb") as journal:
             journal.seek(offset)
@@ -126,5 +126,5 @@ def outboxes_folder() -> Path:
 
 
 def has_outbox(key: str) -> bool:
-    """Whether the run with this key is going on in this folder, or has something to deliver."""
+    """Return whether the run with this key is running in this folder, or awaits delivery."""
     return key.isalnum() and any(outboxes_folder().glob(f"*-{key}/envelope.json"))

@@ -1,4 +1,4 @@
-"""What MLflow is told about a run: parameters, provenance, and names that it accepts."""
+"""The tags and parameters of an MLflow run, and keys in a form that MLflow accepts."""
 
 import functools
 import getpass
@@ -32,7 +32,7 @@ _PACKAGES = ("torch", "pytorch-lightning", "gymnasium", "numpy", "mlflow", "omeg
 
 @functools.lru_cache(maxsize=4096)
 def safe_key(key: str) -> str:
-    """`key` if MLflow accepts it; else a near spelling, with a hash so that no two keys merge."""
+    """Return `key` if MLflow accepts it, else a similar key that a hash keeps unique."""
     parts = re.sub(r"[^\w./ -]", "_", key).split("/")
     safe = "/".join(part for part in parts if part.strip(".")).removeprefix("..")[:_MAX_KEY]
     if key and safe == key:
@@ -42,7 +42,7 @@ def safe_key(key: str) -> str:
 
 
 def public(value: Any) -> Any:
-    """A config as plain JSON data, with no password left in any URI."""
+    """Convert a config to plain JSON data, and remove the password from every URI."""
     if isinstance(value, Mapping):
         return {str(key): public(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -53,7 +53,7 @@ def public(value: Any) -> Any:
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    """Dotted keys and their values as text, in the spelling that an override would use."""
+    """Flatten a config to dotted keys, with each value spelt as an override would spell it."""
     flat: dict[str, str] = {}
     for key, value in config.items():
         if isinstance(value, Mapping):
@@ -65,14 +65,14 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
 
 
 def check_is_text(config: Mapping[str, Any]) -> None:
-    """Refuse bytes that are not UTF-8, which a command line can hold and no store will take."""
+    """Raise `SettingError` for a value that is not valid UTF-8, which no store accepts."""
     for key, value in flatten(public(config)).items():
         if re.search("[\ud800-\udfff]", value):
             raise SettingError(key, f"{key} is not valid UTF-8: {json.dumps(value)}")
 
 
 def current_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:
-    """A run's parameters, with the changes that its resumes made."""
+    """Return a run's parameters, with the changes that its resumes made."""
     changes = {
         key.removeprefix(CHANGED_PREFIX): value
         for key, value in tags.items()
@@ -82,12 +82,17 @@ def current_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[s
 
 
 def attempts(tags: Mapping[str, str]) -> list[int]:
-    """The times at which a run was started and resumed."""
+    """Return the times at which a run was started and resumed, in milliseconds."""
     return [int(time) for time in tags.get(ATTEMPTS_TAG, "").split(",") if time.isdecimal()]
 
 
+def is_claimed(tags: Mapping[str, str]) -> bool:
+    """Return whether a `fit`, a sweep or a comparison already records to the run."""
+    return KEY_TAG in tags or KIND_TAG in tags
+
+
 def fork_tags(parent: Mapping[str, Any] | None) -> dict[str, str]:
-    """How a fork names its parent: by MLflow's id, or by its key if it had none."""
+    """Return the tags that name a fork's parent: by its MLflow id, or else by its key."""
     if parent is None:
         return {}
     run_id = parent.get("run_id")
@@ -96,7 +101,7 @@ def fork_tags(parent: Mapping[str, Any] | None) -> dict[str, str]:
 
 
 def provenance() -> dict[str, str]:
-    """Tags for the user, the package versions, and the git commit of the current folder."""
+    """Return tags for the user, the package versions, and the current folder's git commit."""
     tags = {"version.lightning_rl": __version__, "version.python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):

@@ -1,4 +1,4 @@
-"""Open an MLflow store, and find experiments and runs in it."""
+"""Open an MLflow store, and find or create its experiments, runs and artifacts."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightning_rl.errors import InputError
+from lightning_rl.files import copy_whole
 from lightning_rl.tracking import sqlite
 from lightning_rl.tracking.config import chosen_experiment
 from lightning_rl.tracking.uri import (
+    database_url,
     is_server,
     local_path,
     runs_folder,
@@ -35,7 +37,7 @@ _TRAINING_EXPERIMENT = {"mlflow.experimentKind": "custom_model_development"}
 
 
 def import_mlflow() -> None:
-    """Import MLflow, quiet and quick to give up, unless the user's own variables say otherwise."""
+    """Import MLflow with logging and retries off, unless the user's variables set them."""
     # MLflow would retry one call for four minutes. Deliveries are retried as a whole instead.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
@@ -48,20 +50,31 @@ def import_mlflow() -> None:
 
 
 def open_client(uri: str | None) -> MlflowClient:
-    """A client of the store at `uri`, which is created if it is a SQLite file not yet there."""
+    """Open an MLflow store. A SQLite file that does not exist yet is created.
+
+    Args:
+        uri: The store. None is `MLFLOW_TRACKING_URI`, or else `sqlite:///mlflow.db`.
+
+    Returns:
+        MLflow's client for that store.
+
+    Raises:
+        InputError: If the URI or the store is unusable.
+        TimeoutError: If another process keeps the SQLite file locked.
+    """
     uri = tracking_uri(uri)
     import_mlflow()
     from mlflow import MlflowClient
     from mlflow.exceptions import MlflowException
 
-    refusal = f"the MLflow store {without_credentials(uri)} cannot be used"
+    unusable = f"the MLflow store {without_credentials(uri)} cannot be used"
     try:
         database = sqlite_file(uri)
         return MlflowClient(uri) if database is None else _open_sqlite(uri, database)
     except TimeoutError:
         raise
     except (OSError, ImportError, MlflowException) as error:
-        raise InputError(f"{refusal}: {brief(error)}") from error
+        raise InputError(f"{unusable}: {describe_error(error)}") from error
 
 
 def _open_sqlite(uri: str, database: Path) -> MlflowClient:
@@ -78,60 +91,9 @@ def _open_sqlite(uri: str, database: Path) -> MlflowClient:
     return client
 
 
-def _repair_moved_experiments(client: MlflowClient, database: Path) -> None:
-    """Correct the artifact paths of each experiment whose folder was moved or copied.
-
-    MLflow stores absolute paths, so it would list no artifacts, and log new ones to the old folder.
-    """
-    from mlflow.entities import ViewType
-    from sqlalchemy.exc import OperationalError
-
-    for experiment in client.search_experiments(ViewType.ALL):
-        old = local_path(experiment.artifact_location or "")
-        new = _find_folder(old, database) if old else None
-        if new is None or new == old:
-            continue
-        runs = search_runs(client, experiment.experiment_id, run_view_type=ViewType.ALL)
-        folders = [artifact_folder(client, run, may_be_copied=True) for run in runs]
-        if any(folder and folder.is_relative_to(new) for folder in folders):
-            with suppress(OperationalError):  # a read-only store can still be read
-                sqlite.set_experiment_location(client.tracking_uri, experiment.experiment_id, new)
-                log.info("The store has moved; its artifacts are now read from %s", new)
-
-
-def artifact_folder(client: MlflowClient, run: Run, *, may_be_copied: bool = False) -> Path | None:
-    """Return the run's artifact folder, or None if it is not on this machine.
-
-    If the folder is missing from a SQLite store, it is searched for and its path is corrected.
-    With `may_be_copied`, it is searched for even if the stored path still exists.
-    """
-    uri = client.tracking_uri
-    old, database = local_path(run.info.artifact_uri), sqlite_file(uri)
-    if old is None or is_server(uri):
-        return None
-    if database is None or (os.access(old, os.F_OK) and not may_be_copied):
-        return old
-    from sqlalchemy.exc import OperationalError
-
-    new = _find_folder(old.parent.parent, database, holding=run.info.run_id)
-    folder = new / run.info.run_id / "artifacts" if new else old
-    if folder != old:
-        with suppress(OperationalError):  # a read-only store can still be read
-            sqlite.set_run_location(uri, run.info.run_id, folder)
-    return folder
-
-
-def _find_folder(old: Path, database: Path, holding: str = "") -> Path | None:
-    """Find an experiment's folder: of several copies, the one nearest to the database."""
-    tails = [old.parts[-count:] for count in range(2, len(old.parts))]
-    candidates = [root.joinpath(*tail) for root in database.parents for tail in tails]
-    candidates.append(runs_folder() / old.name)  # of a project that moved away from its store
-    return next((folder for folder in candidates if os.access(folder / holding, os.F_OK)), None)
-
-
 @contextmanager
 def reading(uri: str | None) -> Iterator[MlflowClient]:
-    """A client of a store that must exist already; failing to read it is an `InputError`."""
+    """Open a store that must exist already. Failing to read it raises `InputError`."""
     uri = tracking_uri(uri)
     database = sqlite_file(uri)
     if database is not None and not database.exists():
@@ -143,12 +105,12 @@ def reading(uri: str | None) -> Iterator[MlflowClient]:
         yield open_client(uri)
     except (MlflowException, TimeoutError) as error:
         raise InputError(
-            f"the MLflow store {without_credentials(uri)} cannot be read: {brief(error)}"
+            f"the MLflow store {without_credentials(uri)} cannot be read: {describe_error(error)}"
         ) from error
 
 
-def brief(error: BaseException) -> str:
-    """One line about a failure, from the operating system if it began there."""
+def describe_error(error: BaseException) -> str:
+    """Describe a failure in one line, in the operating system's words if it began there."""
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, OSError) and cause.strerror:
@@ -158,35 +120,37 @@ def brief(error: BaseException) -> str:
 
 
 def experiment_name(client: MlflowClient, configured: str | None) -> str:
-    """The name of the experiment that the config, or else MLflow's variables, choose."""
-    name, number = chosen_experiment(configured)
-    if not configured and (run := offered_run(client)):
-        number = run.info.experiment_id
-    return name if number is None else name_of_experiment(client, number)
+    """Return the name of the experiment that the config, or else MLflow's variables, choose."""
+    name, chosen_id = chosen_experiment(configured)
+    run = None if configured else preassigned_run(client)
+    if run is not None:
+        chosen_id = run.info.experiment_id
+    return name if chosen_id is None else experiment_name_by_id(client, chosen_id)
 
 
-def offered_run(client: MlflowClient) -> Run | None:
-    """The run that `mlflow run` or a platform made for this process."""
+def preassigned_run(client: MlflowClient) -> Run | None:
+    """Return the run in `MLFLOW_RUN_ID`, which `mlflow run` or a platform made for us."""
     return active_run(client, os.environ.get("MLFLOW_RUN_ID"))
 
 
-def name_of_experiment(client: MlflowClient, number: str) -> str:
+def experiment_name_by_id(client: MlflowClient, chosen_id: str) -> str:
+    """Return the name of the experiment in `MLFLOW_EXPERIMENT_ID`, or raise `InputError`."""
     from mlflow.exceptions import MlflowException
 
     try:
-        experiment = client.get_experiment(number)
+        experiment = client.get_experiment(chosen_id)
     except MlflowException as error:
         if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
             raise
         experiment = None
     if experiment is None or experiment.lifecycle_stage != "active":
         where = without_credentials(client.tracking_uri)
-        raise InputError(f"MLFLOW_EXPERIMENT_ID is {number}, and {where} has no such experiment")
+        raise InputError(f"MLFLOW_EXPERIMENT_ID is {chosen_id}, and {where} has no such experiment")
     return experiment.name
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
-    """The id of the experiment called `name`, which is created if need be."""
+    """Return the id of the experiment called `name`, which is created if need be."""
     from mlflow.exceptions import MlflowException
 
     experiment = client.get_experiment_by_name(name)
@@ -197,7 +161,7 @@ def experiment_id(client: MlflowClient, name: str) -> str:
         location = (runs_folder() / re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:64]).as_uri()
     try:
         if experiment is not None:
-            _free_name(client, experiment.experiment_id, name)
+            _rename_deleted(client, experiment.experiment_id, name)
         return client.create_experiment(name, location, _TRAINING_EXPERIMENT)
     except MlflowException:
         experiment = client.get_experiment_by_name(name)  # another run may have been quicker
@@ -206,8 +170,8 @@ def experiment_id(client: MlflowClient, name: str) -> str:
         return experiment.experiment_id
 
 
-def _free_name(client: MlflowClient, deleted: str, name: str) -> None:
-    """A deleted experiment keeps its name, and MLflow renames only active ones."""
+def _rename_deleted(client: MlflowClient, deleted: str, name: str) -> None:
+    """Rename a deleted experiment to free its name. MLflow renames only active ones."""
     new_name = f"{name} (deleted, {deleted})"
     database = sqlite_file(client.tracking_uri)
     with sqlite.creation_lock(database) if database else nullcontext():
@@ -220,7 +184,7 @@ def _free_name(client: MlflowClient, deleted: str, name: str) -> None:
 
 
 def get_run(client: MlflowClient, run_id: str) -> Run | None:
-    """The run with this id, deleted or not, or None if the store has none."""
+    """Return the run with this id, deleted or not, or None if the store has none."""
     from mlflow.exceptions import MlflowException
 
     try:
@@ -232,6 +196,7 @@ def get_run(client: MlflowClient, run_id: str) -> Run | None:
 
 
 def active_run(client: MlflowClient, run_id: str | None) -> Run | None:
+    """Return the run with this id, or None if it is missing or deleted."""
     run = get_run(client, run_id) if run_id else None
     return run if run is not None and run.info.lifecycle_stage == "active" else None
 
@@ -258,3 +223,81 @@ def metric_history(client: MlflowClient, run_id: str, key: str) -> list[tuple[in
         with suppress(sqlite3.Error):
             return sqlite.metric_history(database, run_id, key)
     return [(m.step, m.timestamp, m.value) for m in client.get_metric_history(run_id, key)]
+
+
+def create_run(
+    client: MlflowClient, experiment: str, name: str, tags: dict[str, str], start: int | None = None
+) -> Run:
+    """Create a run whose artifacts are in this project's `mlruns`, if they are in any project's.
+
+    MLflow would put them in the project in which the experiment was created.
+    """
+    run = client.create_run(experiment, start, tags, name)
+    folder, url = artifact_folder(client, run), database_url(client.tracking_uri)
+    if folder is None or url is None or folder.parts[-4:-3] != (runs_folder().name,):
+        return run
+    in_this_project = runs_folder().joinpath(*folder.parts[-3:])
+    if in_this_project == folder:
+        return run
+    sqlite.set_run_location(url, run.info.run_id, in_this_project)
+    return client.get_run(run.info.run_id)
+
+
+def log_artifact(client: MlflowClient, run: Run, source: Path, name: str) -> None:
+    """Store `source` as the artifact `name`, whose last part is the file's own name."""
+    folder = artifact_folder(client, run)
+    if folder is None:
+        client.log_artifact(run.info.run_id, str(source), name.rpartition("/")[0] or None)
+    elif source.resolve() != (folder / name).resolve():
+        copy_whole(source, folder / name)
+
+
+def artifact_folder(client: MlflowClient, run: Run, *, may_be_copied: bool = False) -> Path | None:
+    """Return the run's artifact folder, or None if it is not on this machine.
+
+    If the folder is missing from a SQLite store, it is searched for and its path is corrected.
+    With `may_be_copied`, it is searched for even if the stored path still exists.
+    """
+    uri = client.tracking_uri
+    old, database = local_path(run.info.artifact_uri), sqlite_file(uri)
+    if old is None or is_server(uri):
+        return None
+    if database is None or (os.access(old, os.F_OK) and not may_be_copied):
+        return old
+    from sqlalchemy.exc import OperationalError
+
+    new = _find_folder(old.parent.parent, database, holding=run.info.run_id)
+    folder = new / run.info.run_id / "artifacts" if new else old
+    if folder != old:
+        with suppress(OperationalError):  # a read-only store can still be read
+            sqlite.set_run_location(uri, run.info.run_id, folder)
+    return folder
+
+
+def _repair_moved_experiments(client: MlflowClient, database: Path) -> None:
+    """Correct the artifact paths of each experiment whose folder was moved or copied.
+
+    MLflow stores absolute paths, so it would list no artifacts, and log new ones to the old folder.
+    """
+    from mlflow.entities import ViewType
+    from sqlalchemy.exc import OperationalError
+
+    for experiment in client.search_experiments(ViewType.ALL):
+        old = local_path(experiment.artifact_location or "")
+        new = _find_folder(old, database) if old else None
+        if new is None or new == old:
+            continue
+        runs = search_runs(client, experiment.experiment_id, run_view_type=ViewType.ALL)
+        folders = [artifact_folder(client, run, may_be_copied=True) for run in runs]
+        if any(folder and folder.is_relative_to(new) for folder in folders):
+            with suppress(OperationalError):  # a read-only store can still be read
+                sqlite.set_experiment_location(client.tracking_uri, experiment.experiment_id, new)
+                log.info("The store has moved; its artifacts are now read from %s", new)
+
+
+def _find_folder(old: Path, database: Path, holding: str = "") -> Path | None:
+    """Find an experiment's folder: of several copies, the one nearest to the database."""
+    tails = [old.parts[-count:] for count in range(2, len(old.parts))]
+    candidates = [root.joinpath(*tail) for root in database.parents for tail in tails]
+    candidates.append(runs_folder() / old.name)  # of a project that moved away from its store
+    return next((folder for folder in candidates if os.access(folder / holding, os.F_OK)), None)

@@ -19,11 +19,11 @@ START_SECONDS = 5.0  # how long training waits for a server's first answer
 FINISH_SECONDS = 20.0
 _UPLOAD_BYTES_PER_SECOND = 2e6
 _MAX_UPLOAD_SECONDS = 100.0
-_REFUSALS = ("UNAUTHENTICATED", "PERMISSION_DENIED", "INVALID_PARAMETER_VALUE")
+_PERMANENT_ERRORS = ("UNAUTHENTICATED", "PERMISSION_DENIED", "INVALID_PARAMETER_VALUE")
 
 
 class MetricUploader:
-    """Sends an outbox every few seconds, and keeps trying while the store is away."""
+    """Sends an outbox every few seconds, and keeps trying while the store is unreachable."""
 
     def __init__(self, outbox: Outbox, uri: str) -> None:
         self._outbox = outbox
@@ -31,8 +31,8 @@ class MetricUploader:
         self._delivery: Delivery | None = None
         self._error: Exception | None = None
         self._warned = False
-        self._tried = threading.Event()
-        self._training = threading.Event()
+        self._first_try_ended = threading.Event()
+        self._training_started = threading.Event()
         self._closing = threading.Event()
         self._cancelled = False
         self._thread = threading.Thread(target=self._work, name="mlflow-uploader", daemon=True)
@@ -42,25 +42,28 @@ class MetricUploader:
         store.import_mlflow()
         if is_server(self._uri):
             try:
-                store.open_client(self._uri)  # contacts nobody, but keeps imports out of the wait
+                store.open_client(self._uri)  # does its imports before the timeout starts
             except InputError:
                 self._outbox.discard()
                 raise
         self._thread.start()
         # A SQLite file answers or fails in a bounded time; a host on the network may do neither.
-        if not self._tried.wait(None if sqlite_file(self._uri) else START_SECONDS):
+        if not self._first_try_ended.wait(None if sqlite_file(self._uri) else START_SECONDS):
             self._error = TimeoutError("no answer")
         error = self._error
-        self._cancelled = isinstance(error, InputError) or _is_refusal(error)
-        self._training.set()
+        is_refusal = getattr(error, "error_code", None) in _PERMANENT_ERRORS
+        self._cancelled = isinstance(error, InputError) or is_refusal
+        self._training_started.set()
         if error is not None and self._cancelled:
             self._outbox.discard()
             if isinstance(error, InputError):
                 raise error
             where = self._outbox.envelope.store
-            raise InputError(f"the MLflow store {where} refused the run: {store.brief(error)}")
+            raise InputError(
+                f"the MLflow store {where} refused the run: {store.describe_error(error)}"
+            )
         if error is not None:
-            self.warn(store.brief(error))
+            self.warn(store.describe_error(error))
         delivery = self._delivery
         return store.artifact_folder(delivery.client, delivery.run) if delivery else None
 
@@ -68,19 +71,20 @@ class MetricUploader:
         return self._delivery is not None and self._error is None
 
     def identity(self) -> Identity:
-        """The run's identity, which gains its MLflow id when the store first answers."""
+        """Return the run's identity, which gains its MLflow id when the store first answers."""
         return self._outbox.envelope.identity
 
     def close(self, upload_bytes: int) -> None:
         """Make one last delivery, and wait a bounded time for it."""
         uploading = min(upload_bytes / _UPLOAD_BYTES_PER_SECOND, _MAX_UPLOAD_SECONDS)
-        patience = START_SECONDS if self._error else FINISH_SECONDS + uploading
+        timeout = START_SECONDS if self._error else FINISH_SECONDS + uploading
         self._closing.set()
-        self._thread.join(patience)
+        self._thread.join(timeout)
         if self._thread.is_alive() and self._outbox.folder.exists():
             self.warn("no answer")
 
     def warn(self, cause: str) -> None:
+        """Warn, once in a run, that records are not reaching the store."""
         if not self._warned:
             self._warned = True
             log.warning(
@@ -94,8 +98,8 @@ class MetricUploader:
             self._connect()
         except Exception as error:
             self._error = error
-        self._tried.set()
-        self._training.wait()
+        self._first_try_ended.set()
+        self._training_started.wait()
         if self._cancelled:
             return
         if self._delivery is not None:
@@ -110,7 +114,8 @@ class MetricUploader:
     def _connect(self) -> Delivery:
         if self._delivery is None:
             client = store.open_client(self._uri)
-            if database := sqlite_file(self._uri):
+            database = sqlite_file(self._uri)
+            if database is not None:
                 sqlite.check(database, write=True)
             envelope = self._outbox.envelope
             # Earlier attempts go first, so that their status does not overwrite this one's.
@@ -125,7 +130,7 @@ class MetricUploader:
             self._connect().send()
         except Exception as error:  # whatever went wrong, training goes on
             self._error = error
-            self.warn(store.brief(error))
+            self.warn(store.describe_error(error))
         else:
             self._error = None
         return self._error is None
@@ -138,8 +143,3 @@ class MetricUploader:
                     deliver_abandoned(other, self._connect().client)
             if self._closing.is_set():
                 return
-
-
-def _is_refusal(error: Exception | None) -> bool:
-    """Whether the store answered, and would give the same answer however often it was asked."""
-    return getattr(error, "error_code", None) in _REFUSALS

@@ -1,7 +1,6 @@
 """The uploader in a process of its own, which imports MLflow while this one imports Lightning.
 
-MLflow is a third of the wait for a run's first step. A thread could not shorten that, as imports
-hold the interpreter's lock.
+This shortens the wait for a run's first step. A thread could not, as imports hold the GIL.
 """
 
 import itertools
@@ -22,28 +21,29 @@ from lightning_rl.tracking.lineage import Identity
 from lightning_rl.tracking.outbox import Outbox
 from lightning_rl.tracking.uploader import MetricUploader
 
-_waiting: list[Connection] = []  # to a process that no run has taken yet
+_idle_connections: list[Connection] = []  # to a forked process that no run uses yet
 
 
 @contextmanager
 def uploader_process() -> Iterator[None]:
     """Fork a process to deliver the next run that starts in this block. It ends with the block."""
-    if _has_imported("torch", "mlflow"):  # too late to gain, and there may be threads
+    if _has_imported("torch", "mlflow"):  # forking saves nothing, and threads make it unsafe
         yield
         return
     ours, theirs = Pipe()
-    if not (pid := os.fork()):
+    pid = os.fork()
+    if pid == 0:
         try:
             ours.close()
             _serve(theirs)
         finally:  # the pipe has closed, or MLflow cannot be imported
             os._exit(0)
     theirs.close()
-    _waiting.append(ours)
+    _idle_connections.append(ours)
     try:
         yield
     finally:
-        _waiting.clear()
+        _idle_connections.clear()
         with suppress(ProcessLookupError, ChildProcessError):
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
@@ -51,11 +51,12 @@ def uploader_process() -> Iterator[None]:
 
 
 def make_uploader(outbox: Outbox, uri: str) -> MetricUploader:
-    """In the waiting process, unless the user's code has imported MLflow, perhaps to set it up."""
-    if _waiting and not _has_imported("mlflow"):
+    """Use the forked process, unless the user's code has imported MLflow to configure it."""
+    if _idle_connections and not _has_imported("mlflow"):
+        connection = _idle_connections.pop()
         with suppress(EOFError, OSError):
-            (connection := _waiting.pop()).recv()
-            return _Remote(outbox, uri, connection)
+            connection.recv()
+            return _UploaderProxy(outbox, uri, connection)
     return MetricUploader(outbox, uri)
 
 
@@ -63,13 +64,13 @@ def _has_imported(*names: str) -> bool:
     return any(name in sys.modules for name in names)
 
 
-class _Remote(MetricUploader):
-    """Passes each call on. This process keeps the outbox's lock, which shows the run to be live."""
+class _UploaderProxy(MetricUploader):
+    """Forwards each call to the forked process. The outbox's lock stays with this process."""
 
     def __init__(self, outbox: Outbox, uri: str, connection: Connection) -> None:
         super().__init__(outbox, uri)
         self._connection = connection
-        self._numbers, self._turn = itertools.count(), threading.Lock()
+        self._call_numbers, self._call_lock = itertools.count(), threading.Lock()
 
     def start(self) -> Path | None:
         outbox = self._outbox
@@ -90,8 +91,8 @@ class _Remote(MetricUploader):
         self._outbox.release()
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        with self._turn:
-            number, answered = next(self._numbers), None
+        with self._call_lock:
+            number, answered = next(self._call_numbers), None
             try:
                 self._connection.send((number, method, arguments))
                 while answered != number:  # Ctrl-C may have left an earlier answer unread

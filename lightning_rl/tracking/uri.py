@@ -31,7 +31,7 @@ def tracking_uri(configured: str | None) -> str:
     the process, whatever the current folder becomes.
     """
     uri = (configured or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI).strip()
-    problem = _problem(uri)
+    problem = _find_problem(uri)
     if problem:
         raise InputError(f"the tracking URI '{without_credentials(uri)}' {problem}; {_EXAMPLES}")
     database = sqlite_file(uri)
@@ -41,7 +41,7 @@ def tracking_uri(configured: str | None) -> str:
     return sqlite_uri(database) + mark + options
 
 
-def _problem(uri: str) -> str | None:
+def _find_problem(uri: str) -> str | None:
     if uri.lower().startswith("sqlite:"):
         name = uri.removeprefix(_SQLITE).partition("?")[0]
         return None if uri.startswith(_SQLITE) and name not in ("", ":memory:") else "names no file"
@@ -50,7 +50,7 @@ def _problem(uri: str) -> str | None:
             return None
         return "is neither a database nor a server"
     if not is_http(uri):
-        return None  # for MLflow, or the plug-in that owns the scheme, to judge
+        return None  # for MLflow, or the plug-in that owns the scheme, to check
     try:
         parts = urlsplit(uri)
         _ = parts.port
@@ -100,7 +100,7 @@ def without_credentials(text: str) -> str:
 
 
 def address(uri: str) -> str:
-    """What may be written down about a store: no password, and true after the folder is moved."""
+    """Return a URI that is safe to record: without a password, and relative to the project."""
     database = sqlite_file(uri)
     if database is not None and database.is_relative_to(Path.cwd()):
         return sqlite_uri(database.relative_to(Path.cwd()))

@@ -135,14 +135,14 @@ def on_server(uri):
     }
 
 
-@pytest.mark.parametrize("case", ["usual", "first release", "server down"])
+@pytest.mark.parametrize("case", ["usual", "no position tag", "server down"])
 def test_an_early_checkpoint_resumed_in_another_folder_forks(
     line, client, tmp_path, monkeypatch, case
 ):
     stopped = train(on_server(line.uri), stop_at=60).result
     early = shutil.copy(stopped.last_checkpoint, tmp_path / "early.ckpt")
     parent = train(resume=stopped.last_checkpoint).result
-    if case == "first release":
+    if case == "no position tag":
         client.delete_tag(parent.run_id, record.POSITION_TAG)
     monkeypatch.chdir(tmp_path)
     line.state = "down" if case == "server down" else "up"

@@ -9,7 +9,6 @@ from lightning_rl.errors import InputError
 from lightning_rl.experiment.comparison.analysis import Comparison, Question, analyse
 from lightning_rl.experiment.comparison.runs import read_runs
 from lightning_rl.tracking import record, store
-from lightning_rl.tracking.artifacts import keep_in_this_project, store_artifact
 
 __all__ = ["Comparison", "Question", "compare"]
 
@@ -41,15 +40,13 @@ def log_comparison(comparison: Comparison, files: dict[str, bytes], uri: str | N
     try:
         with store.reading(uri) as client, tempfile.TemporaryDirectory() as folder:
             experiment = store.experiment_id(client, comparison.experiments[0])
-            run = keep_in_this_project(
-                client, client.create_run(experiment, tags=tags, run_name=name)
-            )
+            run = store.create_run(client, experiment, name, tags)
             for artifact, data in files.items():
                 source = Path(folder) / artifact
                 source.write_bytes(data)
-                store_artifact(client, run, source, artifact)
+                store.log_artifact(client, run, source, artifact)
             client.set_terminated(run.info.run_id)
     except (InputError, OSError, SQLAlchemyError) as error:
-        log.warning("The report was not logged to MLflow: %s", store.brief(error))
+        log.warning("The report was not logged to MLflow: %s", store.describe_error(error))
         return None
     return run.info.run_id

@@ -45,10 +45,10 @@ class Ledger:
 
     def _new_parent(self, tags: dict[str, str], name: str) -> Any:
         """The run that `mlflow run` or a platform made for this process, if it is still free."""
-        run, client = store.offered_run(self._client), self._client
-        is_taken = run and run.data.tags.keys() & {record.KEY_TAG, record.KIND_TAG}
+        run, client = store.preassigned_run(self._client), self._client
+        is_taken = run and record.is_claimed(run.data.tags)
         if run is None or is_taken or run.info.experiment_id != self._experiment:
-            return client.create_run(self._experiment, tags=tags, run_name=name)
+            return store.create_run(client, self._experiment, name, tags)
         for tag, value in tags.items():
             client.set_tag(run.info.run_id, tag, value)
         return run
@@ -104,5 +104,5 @@ class Ledger:
         except Exception as error:  # the runs themselves are safe on disk
             log.warning(
                 "MLflow did not take the end of the sweep (%s); run the same command again",
-                store.brief(error),
+                store.describe_error(error),
             )
