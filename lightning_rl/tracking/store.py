@@ -202,14 +202,15 @@ def active_run(client: MlflowClient, run_id: str | None) -> Run | None:
 
 
 def search_runs(
-    client: MlflowClient, experiment: str, query: str = "", **options: int
+    client: MlflowClient, experiment: str, query: str = "", *, with_deleted: bool = False
 ) -> Iterator[Run]:
     """Yield every run of the experiment with this id that matches `query`, newest first."""
+    from mlflow.entities import ViewType
+
+    view = ViewType.ALL if with_deleted else ViewType.ACTIVE_ONLY
     token = None
     while True:
-        page = client.search_runs(
-            [experiment], query, max_results=PAGE_SIZE, page_token=token, **options
-        )
+        page = client.search_runs([experiment], query, view, PAGE_SIZE, page_token=token)
         yield from page
         token = page.token
         if not token:
@@ -287,7 +288,7 @@ def _repair_moved_experiments(client: MlflowClient, database: Path) -> None:
         new = _find_folder(old, database) if old else None
         if new is None or new == old:
             continue
-        runs = search_runs(client, experiment.experiment_id, run_view_type=ViewType.ALL)
+        runs = search_runs(client, experiment.experiment_id, with_deleted=True)
         folders = [artifact_folder(client, run, may_be_copied=True) for run in runs]
         if any(folder and folder.is_relative_to(new) for folder in folders):
             with suppress(OperationalError):  # a read-only store can still be read

@@ -11,7 +11,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 
 class RolloutDDP(DDPStrategy):
-    store: Any = None  # the process group's key-value store; None opens one at MASTER_PORT
+    """DDP that does not broadcast buffers, and can form its process group on a given store."""
+
+    store: dist.Store | None = None  # for the process group; None opens one at MASTER_PORT
 
     def __init__(self, find_unused_parameters: bool) -> None:
         # DDP would overwrite each rank's buffers with rank 0's. Torch 2.13 renamed the switch.
@@ -34,7 +36,7 @@ class RolloutDDP(DDPStrategy):
 
 @contextlib.contextmanager
 def own_process_group() -> Iterator[None]:
-    """End the process group that is formed in this block; one that the caller made is theirs."""
+    """Destroy the process group after the block, unless it existed before."""
     was_there = dist.is_initialized()
     try:
         yield

@@ -1,4 +1,4 @@
-"""Keeping the garbage collector off the libraries' million objects, which take 0.3 s a pass."""
+"""Keep the garbage collector from repeatedly scanning the objects of imported libraries."""
 
 import atexit
 import contextlib
@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 
 def collect_rarely() -> None:
-    """For a process of our own, before its imports, which leave little garbage to look for."""
+    """Collect garbage less often. Call it before the imports, in a process that we own."""
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
 
 
 @contextlib.contextmanager
 def frozen_heap() -> Iterator[None]:
+    """Exclude all existing objects from garbage collection during the block."""
     gc.freeze()
     try:
         yield

@@ -1,4 +1,4 @@
-"""Starting the other ranks on this machine, and seeing that none outlives the run.
+"""Start the other ranks on this machine, and make sure that none outlives the run.
 
 Lightning's own launcher runs the parent's command line again, which under pytest or in a notebook
 is not the training run. It also answers a rank's failure by killing rank 0 before it can clean up.
@@ -31,13 +31,25 @@ def other_ranks(
     cluster: ClusterEnvironment,
     store_name: str,
     module: str,
-    job: Any,
+    job: dict[str, Any],
     on_abort: Callable[[], None],
 ) -> Iterator[Callable[[int], None]]:
-    """Run `python -m module` as local ranks 1 to `count`; each gets `job` from `receive_job`.
+    """Run local ranks 1 to `count` as child processes during the block.
 
-    If one dies while this process is stuck waiting for it, `on_abort` runs and this process exits.
-    Gives a function that sends the ranks a signal.
+    Args:
+        count: The number of ranks to start.
+        cluster: Gives the address at which the ranks connect.
+        store_name: The name of the key-value store that they join.
+        module: What each runs, as `python -m module`.
+        job: JSON data, which each rank gets from `receive_job`.
+        on_abort: Called before this process exits, if a rank dies while this one is blocked
+            waiting for it.
+
+    Yields:
+        A function that sends a signal to all the ranks.
+
+    Raises:
+        RunError: If a rank failed.
     """
     shared = {
         OWN_RANK: store_name,
@@ -49,8 +61,8 @@ def other_ranks(
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals())
     ranks = [_start(module, shared | {"LOCAL_RANK": str(i + 1)}, job) for i in range(count)]
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    over = threading.Event()
-    threading.Thread(target=_watch, args=(ranks, over, on_abort), daemon=True).start()
+    finished = threading.Event()
+    threading.Thread(target=_watch, args=(ranks, finished, on_abort), daemon=True).start()
 
     def send_signal(number: int) -> None:
         for rank in ranks:
@@ -59,35 +71,33 @@ def other_ranks(
     try:
         yield send_signal
         _wait(ranks, _SECONDS_TO_EXIT)
-        if failure := _failure(ranks):  # after its last exchange with this one
-            raise RunError(failure)
+        _raise_if_failed(ranks)  # after its last exchange with this one
     except OtherRankFailed:
-        _wait(ranks, _SECONDS_TO_FAIL / 2)  # for it to say why
+        _wait(ranks, _SECONDS_TO_FAIL / 2)  # so that it can print its error
         raise
     except RuntimeError as error:
         if not isinstance(error, RunError):  # perhaps only the broken connection to another rank
             _wait(ranks, 2.0)
-            if failure := _failure(ranks):
-                raise RunError(failure) from None
+            _raise_if_failed(ranks)
         raise
     finally:
-        over.set()
+        finished.set()
         _kill(ranks)
 
 
-def receive_job() -> Any:
-    """In a rank that `other_ranks` started: its job. The rank ends if rank 0 does."""
+def receive_job() -> dict[str, Any]:
+    """Return the job of a rank that `other_ranks` started, and exit when rank 0 does."""
     job = json.loads(sys.stdin.readline())
 
-    def follow_parent() -> None:
+    def exit_with_parent() -> None:
         os.read(0, 1)  # returns when the pipe closes
         exit_at_once(1)
 
-    threading.Thread(target=follow_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     return job
 
 
-def _start(module: str, variables: dict[str, str], job: Any) -> subprocess.Popen[str]:
+def _start(module: str, variables: dict[str, str], job: dict[str, Any]) -> subprocess.Popen[str]:
     command = [sys.executable, "-m", module]
     rank = subprocess.Popen(
         command, env=os.environ | variables, stdin=subprocess.PIPE, stdout=2, text=True
@@ -98,18 +108,26 @@ def _start(module: str, variables: dict[str, str], job: Any) -> subprocess.Popen
 
 def _failure(ranks: list[subprocess.Popen[str]]) -> str | None:
     for number, rank in enumerate(ranks, 1):
-        if status := rank.poll():
-            if status < 0:
-                return f"local rank {number} was killed by {signal.Signals(-status).name}"
+        status = rank.poll()
+        if status and status < 0:
+            return f"local rank {number} was killed by {signal.Signals(-status).name}"
+        if status:
             return f"local rank {number} failed with the error above"
     return None
 
 
+def _raise_if_failed(ranks: list[subprocess.Popen[str]]) -> None:
+    failure = _failure(ranks)
+    if failure:
+        raise RunError(failure) from None
+
+
 def _watch(
-    ranks: list[subprocess.Popen[str]], over: threading.Event, on_abort: Callable[[], None]
+    ranks: list[subprocess.Popen[str]], finished: threading.Event, on_abort: Callable[[], None]
 ) -> None:
-    while not over.wait(0.5):
-        if (failure := _failure(ranks)) and not over.wait(_SECONDS_TO_FAIL):
+    while not finished.wait(0.5):
+        failure = _failure(ranks)
+        if failure and not finished.wait(_SECONDS_TO_FAIL):
             print(f"error: {failure}", file=sys.stderr, flush=True)
             _kill(ranks)
             on_abort()

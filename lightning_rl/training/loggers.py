@@ -1,9 +1,10 @@
-"""Records beside MLflow's: Lightning's loggers, and a table of episodes."""
+"""Logging besides MLflow: Lightning's other loggers, and `episodes.csv`."""
 
 import csv
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import pytorch_lightning as pl
 from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger
@@ -18,11 +19,14 @@ from lightning_rl.tracking import RunLogger
 KEY = "trainer.logger"
 EPISODES = "episodes.csv"
 _FOLDER = "logs"
-_SHORT_NAMES: dict[str, Any] = {"tensorboard": TensorBoardLogger, "csv": CSVLogger}
+_SHORT_NAMES: dict[str, Callable[[Path, str], Logger]] = {
+    "tensorboard": TensorBoardLogger,
+    "csv": CSVLogger,
+}
 
 
-def build_loggers(given: Any, run_name: str) -> list[Logger]:
-    """The loggers that `trainer.logger` names."""
+def build_loggers(given: object, run_name: str) -> list[Logger]:
+    """Build the loggers that the value of `trainer.logger` names."""
     if isinstance(given, bool):
         raise SettingError(KEY, f"{KEY} adds loggers; tracking.enabled turns MLflow on or off")
     loggers = []
@@ -36,12 +40,13 @@ def build_loggers(given: Any, run_name: str) -> list[Logger]:
     return loggers
 
 
-def _build(item: Any, run_name: str) -> Logger:
+def _build(item: object, run_name: str) -> Logger:
     choice = convert(Literal["tensorboard", "csv"] | Plugin, item, KEY)
     if isinstance(choice, str):
         name = re.sub(r"[^\w=,.+-]+", "_", run_name).lstrip(".")[:200]
         return _SHORT_NAMES[choice](Path(_FOLDER, choice), name)
-    if not isinstance(logger := choice.build(), Logger):
+    logger = choice.build()
+    if not isinstance(logger, Logger):
         raise SettingError(KEY, f"{KEY} '{choice.class_path}' is not a Lightning logger")
     return logger
 
@@ -52,13 +57,13 @@ class Hyperparameters(pl.Callback):
     def __init__(self, flat_config: dict[str, str]) -> None:
         self._config = flat_config
 
-    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         for logger in trainer.loggers:
             logger.log_hyperparams(self._config)
 
 
 class EpisodeTable:
-    """A row for each episode of training and evaluation, among the run's checkpoints."""
+    """Writes `episodes.csv` beside the checkpoints, with a row for each episode."""
 
     def __init__(self, folder: Path, first_step: int, run: RunLogger) -> None:
         self._path, self._run = folder / EPISODES, run
@@ -66,6 +71,7 @@ class EpisodeTable:
         self._rewrite(until=first_step)  # a resumed run plays the later ones again
 
     def _rewrite(self, until: float) -> None:
+        """Rewrite the file with the current columns, keeping the rows up to step `until`."""
         rows = []
         if self._path.exists():
             with self._path.open(newline="", encoding="utf-8") as file:
@@ -90,10 +96,11 @@ class EpisodeTable:
             row |= {"return": episode.total, "length": episode.length}
             if len(episode.reward) > 1:
                 row |= {f"return_{i}": value for i, value in enumerate(episode.reward)}
-            own = {f"info/{k}" if k in row else k: x for k, x in episode.metrics.items()}
-            rows.append(own | row)
-        if new := sorted({name for row in rows for name in row} - set(self._columns)):
-            self._columns += new
+            metrics = {f"info/{k}" if k in row else k: x for k, x in episode.metrics.items()}
+            rows.append(metrics | row)
+        new_columns = sorted({name for row in rows for name in row} - set(self._columns))
+        if new_columns:
+            self._columns += new_columns
             self._rewrite(until=env_steps)
         with self._path.open("a", newline="", encoding="utf-8") as file:
             csv.DictWriter(file, self._columns).writerows(rows)

@@ -28,19 +28,27 @@ _KEYS = ("x_position", "y_position")
 
 @dataclasses.dataclass(frozen=True)
 class Walk:
+    """The x-y positions of one episode, and whether it ended by termination."""
+
     points: np.ndarray  # [step, 2]
     terminated: bool
 
 
 class PathPlot(pl.Callback):
-    """When training ends, stores `paths.png`: the first `episodes` of the last evaluation."""
+    """A callback that plots an agent's paths when training ends, as the artifact `paths.png`.
+
+    The env must report `x_position` and `y_position` in the `info` of each step.
+
+    Args:
+        episodes: How many episodes of the last evaluation to draw.
+    """
 
     def __init__(self, episodes: int = 5) -> None:
         self._episodes = convert(PositiveInt, episodes, "PathPlot's episodes")
 
     def setup(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
-        """Refuse, before training, an env that does not say where it is."""
-        with _Recorder(make_env(module.env), lambda walk: None) as env:
+        """Raise `InputError` before training if the env does not report its position."""
+        with _PositionRecorder(make_env(module.env), lambda walk: None) as env:
             step_once(env, env.reset(seed=0)[1])
 
     def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
@@ -63,16 +71,16 @@ class PathPlot(pl.Callback):
 def record_walks(
     policy: Policy, env: EnvConfig, config: EvalConfig, seed: int, count: int
 ) -> tuple[list[Episode], list[Walk]]:
-    """Evaluate for `count` episodes, and keep their paths in the order that they end."""
+    """Evaluate for `count` episodes. Return them, and their paths in order of ending."""
     walks: list[Walk] = []
     env, config = config.env_config(env), dataclasses.replace(config, env={})
-    wrappers = [*env.wrappers, Plugin(to_plain(_Recorder), {"keep": walks.append})]
+    wrappers = [*env.wrappers, Plugin(to_plain(_PositionRecorder), {"keep": walks.append})]
     recorded = dataclasses.replace(env, wrappers=wrappers, vectorization="in_process")
     return Evaluator(recorded, inspect_env(env), config).play(policy, seed, range(count)), walks
 
 
 def draw_walks(axes: Axes, walks: Sequence[Walk], title: str) -> None:
-    """Each path ends in a cross if its episode terminated, and in a dot if time ran out."""
+    """Draw paths, each ending in a cross if it terminated, or a dot if it was truncated."""
     for walk in walks:
         marker = "x" if walk.terminated else "o"
         axes.plot(*walk.points.T, linewidth=1, marker=marker, markersize=5, markevery=[-1])
@@ -81,7 +89,7 @@ def draw_walks(axes: Axes, walks: Sequence[Walk], title: str) -> None:
     axes.grid(alpha=0.3)
 
 
-class _Recorder(gym.Wrapper):
+class _PositionRecorder(gym.Wrapper):
     def __init__(self, env: gym.Env, keep: Callable[[Walk], None]) -> None:
         super().__init__(env)
         self._keep = keep

@@ -1,6 +1,6 @@
-"""Agreeing with the processes that a launcher started, before and after they train together.
+"""Share failures and settings among the processes that a launcher started, outside training.
 
-A process that refused its input and left would keep the others waiting for half an hour.
+A process that exited on bad input would otherwise leave the others waiting until their timeout.
 """
 
 import contextlib
@@ -19,17 +19,17 @@ from lightning_rl.errors import InputError, RunError
 from lightning_rl.training.cluster import (
     OWN_RANK,
     OwnLaunch,
-    WrongLayout,
+    ProcessLayoutError,
     external_launcher,
     restored_environment,
 )
 
-_SECONDS_TO_MEET = 600.0  # imports from a shared disk can take minutes
-_SECONDS_FOR_BAD_NEWS = 20.0
+_RENDEZVOUS_SECONDS = 600.0  # imports from a shared disk can take minutes
+_FAILURE_REPORT_SECONDS = 20.0
 
 # A launcher's port is the same for every `fit` of a script, so its store is opened once, and each
 # use takes keys of its own. A second process group that found the first one's keys would hang.
-_stores: dict[tuple[str, int], tuple[Any, Iterator[int]]] = {}
+_stores: dict[tuple[str, int], tuple[dist.Store, Iterator[int]]] = {}
 
 
 class Peers:
@@ -45,19 +45,20 @@ class Peers:
             return cls(cluster, cluster.global_rank(), cluster.world_size())
         return cls(cluster, cluster.node_rank(), 1 if cluster.local_rank() else nodes)
 
-    def fresh_store(self, seconds: float = _SECONDS_TO_MEET) -> tuple[Any, str]:
-        """An empty key-value store and its name, shared if each peer asks in the same order.
+    def fresh_store(self, seconds: float = _RENDEZVOUS_SECONDS) -> tuple[dist.Store, str]:
+        """Return an empty key-value store and its name. Every peer must call this equally often.
 
         A rank that `fit` started is given the name, and joins the store of its parent.
         """
         place = address, port = self._cluster.main_address, self._cluster.main_port
         timeout = timedelta(seconds=seconds)
-        if name := os.environ.get(OWN_RANK):
+        name = os.environ.get(OWN_RANK)
+        if name:
             return dist.PrefixStore(name, dist.TCPStore(address, port, timeout=timeout)), name
         if place not in self._stores:
             os.environ.update(MASTER_ADDR=address, MASTER_PORT=str(port))
-            meeting = dist.rendezvous("env://", self._index, self._size, timeout=timeout)
-            self._stores[place] = next(meeting)[0], itertools.count()
+            rendezvous = dist.rendezvous("env://", self._index, self._size, timeout=timeout)
+            self._stores[place] = next(rendezvous)[0], itertools.count()
         store, uses = self._stores[place]
         restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)
         name = f"lightning_rl/{restarts}/{next(uses) if self._size > 1 else uuid.uuid4().hex}"
@@ -65,33 +66,43 @@ class Peers:
 
     @contextlib.contextmanager
     def agreeing(self) -> Iterator[dict[str, str]]:
-        """If this block fails in one peer, it fails in all. So it does if their facts differ."""
+        """Raise in every process if the block raises in one.
+
+        Yields:
+            A dict to fill with values that must be equal in all processes. If they differ,
+            every process raises `InputError`.
+        """
         facts: dict[str, str] = {}
         try:
             yield facts
         except (Exception, SystemExit) as error:
-            self.tell_of(error)
+            self.report_failure(error)
             raise
-        reports = self._exchange({"facts": facts}, _SECONDS_TO_MEET)
+        reports = self._all_gather({"facts": facts}, _RENDEZVOUS_SECONDS)
         for index, report in enumerate(reports):
             if "error" in report:
-                kind = InputError if report["is_refusal"] else RunError
+                kind = InputError if report["is_input_error"] else RunError
                 raise kind(f"process {index} of {self._size}: {report['error']}")
         names = dict.fromkeys(name for report in reports for name in report["facts"])
         for name, (index, report) in itertools.product(names, enumerate(reports)):
-            if (theirs := report["facts"].get(name)) != (first := reports[0]["facts"].get(name)):
+            first, theirs = reports[0]["facts"].get(name), report["facts"].get(name)
+            if theirs != first:
                 raise InputError(
                     f"every rank must be given the same {name}, but process 0 has {first} and "
                     f"process {index} has {theirs}"
                 )
 
-    def tell_of(self, error: BaseException) -> None:
-        is_refusal = isinstance(error, InputError)
-        report = {"error": str(error) if is_refusal else repr(error), "is_refusal": is_refusal}
+    def report_failure(self, error: BaseException) -> None:
+        """Send an error to the other processes, if they can be reached soon."""
+        is_input_error = isinstance(error, InputError)
+        report = {
+            "error": str(error) if is_input_error else repr(error),
+            "is_input_error": is_input_error,
+        }
         with contextlib.suppress(RunError):
-            self._exchange(report, _SECONDS_FOR_BAD_NEWS)
+            self._all_gather(report, _FAILURE_REPORT_SECONDS)
 
-    def _exchange(self, report: Mapping[str, Any], seconds: float) -> list[Any]:
+    def _all_gather(self, report: Mapping[str, Any], seconds: float) -> list[Any]:
         if self._size == 1:
             return [report]
         keys, timeout = [str(index) for index in range(self._size)], timedelta(seconds=seconds)
@@ -106,7 +117,9 @@ class Peers:
         except dist.DistError as error:
             where = f"{self._cluster.main_address}:{self._cluster.main_port}"
             cause = str(error).partition("\n")[0]
-            raise RunError(f"the {self._size} processes did not meet at {where}: {cause}") from None
+            raise RunError(
+                f"the {self._size} processes could not connect at {where}: {cause}"
+            ) from None
         return reports
 
 
@@ -115,10 +128,11 @@ def failure_shared() -> Iterator[None]:
     """Report a failure to the other processes, which wait at their first `Peers.agreeing`."""
     try:
         yield
-    except WrongLayout:
-        raise  # each process finds this for itself, and they may have no way to meet
+    except ProcessLayoutError:
+        raise  # each process finds this for itself, and they may be unable to connect
     except (Exception, SystemExit) as error:
         with restored_environment():
-            if cluster := external_launcher():
-                Peers.of(cluster, 1).tell_of(error)
+            cluster = external_launcher()
+            if cluster is not None:
+                Peers.of(cluster, 1).report_failure(error)
         raise

@@ -1,4 +1,4 @@
-"""Turning signals into a request to stop at the next safe point, and seeing that one comes."""
+"""Turn signals into a request to stop at the next safe point, with a timeout for stuck envs."""
 
 import contextlib
 import os
@@ -13,19 +13,20 @@ import psutil
 
 from lightning_rl.training import slurm
 
-# Launchers forward signals, so a repeat that comes sooner than this is not the user insisting.
-_SECONDS_BEFORE_INSISTING = 3.0
+# Launchers forward signals, so a repeat that comes sooner than this is not a second Ctrl-C.
+_SECONDS_BEFORE_SECOND_INTERRUPT = 3.0
 _SECONDS_TO_UNWIND = 8.0
 
 _listening: list["StopSignals"] = []
 
 
 def stop_signals() -> tuple[signal.Signals, ...]:
+    """Return the signals that ask a run to save and stop."""
     return (signal.SIGINT, signal.SIGTERM, *slurm.requeue_signals())
 
 
 def exit_at_once(status: int) -> NoReturn:
-    """End this process, whose main thread is stuck, and all that it started."""
+    """Kill this process's children and exit, even if the main thread is stuck."""
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             process.kill()
@@ -33,14 +34,22 @@ def exit_at_once(status: int) -> NoReturn:
 
 
 class Overdue(BaseException):
-    """Raised in an env that is still busy long after a signal; not for the env to catch."""
+    """Raised in an env that is still busy long after a signal. Envs must not catch it."""
 
 
 class StopSignals:
-    """While entered, notes the first stop signal in `received`. A later Ctrl-C aborts at once.
+    """A context manager that records the first stop signal. A later Ctrl-C aborts at once.
 
-    `patience` seconds after SIGTERM or Ctrl-C, if `is_in_env()`, the main thread gets `Overdue`.
-    If it is stuck where Python cannot raise, the process exits without saving.
+    Args:
+        patience: Seconds after SIGTERM or Ctrl-C at which `Overdue` is raised in an env that is
+            still busy. If it is stuck where Python cannot raise, the process exits without
+            saving. None waits forever.
+
+    Attributes:
+        received: The first stop signal, or None.
+        is_in_env: Returns whether the main thread is running an env's code.
+        before_giving_up: Called before the process exits without saving.
+        pass_on: Called with SIGTERM or SIGINT, to forward it to the other ranks.
     """
 
     def __init__(self, patience: float | None) -> None:
@@ -50,61 +59,65 @@ class StopSignals:
         self.pass_on: Callable[[int], None] = lambda number: None
         self._patience = patience
         self._is_overdue = False
-        self._since = time.monotonic()
+        self._received_at = time.monotonic()
         self._previous: dict[int, Any] = {}
-        self._exit = contextlib.ExitStack()
+        self._cleanup = contextlib.ExitStack()
 
     def listen(self) -> None:
+        """Install the handlers, also over any that other code has installed since."""
         if threading.current_thread() is threading.main_thread():
             for number in stop_signals():
-                self._previous.setdefault(number, signal.signal(number, self._note))
+                self._previous.setdefault(number, signal.signal(number, self._handle))
             signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals())
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.received is None:
-            self.received, self._since = number, time.monotonic()
+            self.received, self._received_at = number, time.monotonic()
             if number == signal.SIGINT and os.isatty(2) and not int(os.getenv("LOCAL_RANK", 0)):
                 os.write(2, b"\nStopping after this rollout, to save the run.\n")
-        elif number == signal.SIGINT and time.monotonic() - self._since > _SECONDS_BEFORE_INSISTING:
+        elif (
+            number == signal.SIGINT
+            and time.monotonic() - self._received_at > _SECONDS_BEFORE_SECOND_INTERRUPT
+        ):
             raise KeyboardInterrupt
         if self._is_overdue and self.is_in_env():
             self._is_overdue = False
             raise Overdue
 
     @contextlib.contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _watchdog(self) -> Iterator[None]:
         # Python's handlers wait for a call into C to return, but this pipe is written to at once.
         reader, writer = os.pipe()
         os.set_blocking(writer, False)
         previous = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        over = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=(reader, over), daemon=True)
+        finished = threading.Event()
+        watcher = threading.Thread(target=self._watch, args=(reader, finished), daemon=True)
         watcher.start()
         try:
             yield
         finally:
             signal.set_wakeup_fd(previous)
-            over.set()
+            finished.set()
             with contextlib.suppress(BlockingIOError):
                 os.write(writer, b"\0")
             watcher.join()
             os.close(reader)
             os.close(writer)
 
-    def _watch(self, reader: int, over: threading.Event) -> None:
+    def _watch(self, reader: int, finished: threading.Event) -> None:
         number = 0
         while number not in (signal.SIGINT, signal.SIGTERM):
             (number,) = os.read(reader, 1)
-            if over.is_set():
+            if finished.is_set():
                 return
         self.pass_on(number)
         wait = self._patience
-        while not over.wait(wait):
+        while not finished.wait(wait):
             wait = 0.1
             if self.is_in_env():
                 self._is_overdue = True
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-                if not over.wait(_SECONDS_TO_UNWIND) and self.is_in_env():
+                if not finished.wait(_SECONDS_TO_UNWIND) and self.is_in_env():
                     os.write(2, b"error: stuck since the signal; stopping without saving\n")
                     self.before_giving_up()
                     exit_at_once(128 + number)
@@ -115,19 +128,19 @@ class StopSignals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._exit.callback(self._restore_handlers)
-            self._exit.enter_context(self._watched())
+            self._cleanup.callback(self._restore_handlers)
+            self._cleanup.enter_context(self._watchdog())
             _listening.append(self)
-            self._exit.callback(_listening.remove, self)
+            self._cleanup.callback(_listening.remove, self)
             self.listen()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._exit.close()
+        self._cleanup.close()
 
 
 def _stop_listening() -> None:
-    """A process that an env forks must end when it is terminated, and not stop the run."""
+    """Restore the handlers in a process that an env forks, so that SIGTERM ends it."""
     while _listening:
         signal.set_wakeup_fd(-1)
         signals = _listening.pop()

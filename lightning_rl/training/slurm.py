@@ -1,4 +1,4 @@
-"""The SLURM job around this process: its tasks, requeueing it, and what it ran before that."""
+"""The current SLURM job: its tasks, requeueing it, and the runs that it began before a requeue."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ _SECONDS_FOR_SCONTROL = 60
 
 
 def requeue_signals() -> tuple[signal.Signals, ...]:
-    """Those by which a job hears that its time is nearly up: `--signal=USR1`, or submitit's."""
+    """Return the signals that warn a job of its time limit: `--signal=USR1`, or submitit's."""
     return (signal.SIGUSR1, signal.SIGUSR2) if "SLURM_JOB_ID" in os.environ else ()
 
 
@@ -46,8 +46,9 @@ class Step:
 
 
 def job_id() -> str:
-    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):
-        return f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    """Return this job's id, in the form that `scontrol` and `squeue` use."""
+    if "SLURM_ARRAY_JOB_ID" in os.environ:
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ["SLURM_JOB_ID"]
 
 
@@ -67,9 +68,9 @@ def requeue() -> None:
 
 
 class Bookmark:
-    """Where one `fit` of this job is saving, for the same command to find after a requeue.
+    """A file that records where a `fit` saves, so that it can resume after the job is requeued.
 
-    A job may run several, so each is known by its whole config and what it resumes.
+    A job may run several fits, so each is identified by its config and the checkpoint it resumes.
     """
 
     def __init__(self, config: dict[str, Any], resume: str) -> None:
@@ -89,7 +90,7 @@ class Bookmark:
             raise InputError(f"cannot write {self._path}: {error.strerror}") from None
 
     def read(self) -> tuple[Identity, Path] | None:
-        """The run and its folder, if this job has been requeued since it wrote them."""
+        """Return the run and its folder, if this job has been requeued since it wrote them."""
         if not int(os.environ.get("SLURM_RESTART_COUNT", 0)):
             return None
         if not self._path.exists():

@@ -22,7 +22,22 @@ def compare(
     uri: str | None = None,
     where: str = "",
 ) -> Comparison:
-    """Compare the finished runs of `experiments` that match the MLflow filter `where`."""
+    """Group finished runs by their settings, and compare the groups' scores.
+
+    Args:
+        experiments: The name of an MLflow experiment, or several. None is the one that `fit`
+            would record to.
+        question: The metric, and how to score and group the runs. None compares the last
+            `eval/return_mean`.
+        uri: The store. None is `MLFLOW_TRACKING_URI`, or else `sqlite:///mlflow.db`.
+        where: An MLflow filter that the runs must match, such as `"params.seed != '0'"`.
+
+    Returns:
+        The statistics of each group and of each pair of groups.
+
+    Raises:
+        InputError: If the store cannot be read, or has no run that can be compared.
+    """
     question = question or Question()
     with store.reading(uri) as client:
         chosen = experiments or store.experiment_name(client, None)
@@ -32,7 +47,7 @@ def compare(
 
 
 def log_comparison(comparison: Comparison, files: dict[str, bytes], uri: str | None) -> str | None:
-    """Keep `files` in a new run of the first experiment. Return its id, or None after a warning."""
+    """Log `files` to a new MLflow run and return its id. On failure, warn and return None."""
     from sqlalchemy.exc import SQLAlchemyError
 
     tags = {record.KIND_TAG: "comparison"}

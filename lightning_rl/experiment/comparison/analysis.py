@@ -1,4 +1,4 @@
-"""From grouped runs to the numbers of a comparison."""
+"""Compute the statistics and warnings of a comparison from the runs' curves."""
 
 import itertools
 import math
@@ -10,10 +10,15 @@ import numpy as np
 
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.comparison import statistics
-from lightning_rl.experiment.comparison.grouping import Tasks, differing, drop_repeats, group_runs
-from lightning_rl.experiment.comparison.pareto import Front, fronts
+from lightning_rl.experiment.comparison.grouping import (
+    Tasks,
+    differing_keys,
+    drop_repeats,
+    evaluation_episodes,
+    group_runs,
+)
+from lightning_rl.experiment.comparison.pareto import Front, find_fronts
 from lightning_rl.experiment.comparison.runs import Curve, LeftOut
-from lightning_rl.experiment.comparison.settings import episodes_of
 from lightning_rl.experiment.comparison.statistics import Estimate, estimate
 
 ALL_TASKS = "all tasks (normalised)"
@@ -24,14 +29,24 @@ _MAX_GROUPS_PAIRED = 8  # beyond this, only the best group is set against the ot
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
-    """What to compare runs on."""
+    """What to compare runs on. The fields are the options of the `compare` command.
+
+    Args:
+        metric: The logged metric to compare.
+        score: Which of a run's values is its score: the last, the best, or their mean.
+        lower_is_better: Whether the metric is a loss or a cost.
+        threshold: Also estimate the steps and seconds that runs took to reach this value.
+        group_by: Dotted config keys to group by. By default, all that differ between runs.
+        maximize: Metrics to maximise on the Pareto front. By default, the front is over the
+            objectives that the runs were trained on.
+        minimize: Metrics to minimise on the Pareto front.
+    """
 
     metric: str = "eval/return_mean"
-    score: Literal["last", "best", "mean"] = "last"  # of a run's points
+    score: Literal["last", "best", "mean"] = "last"
     lower_is_better: bool = False
     threshold: float | None = None
     group_by: Sequence[str] = ()
-    # The metrics of the Pareto front; by default, the objectives that the runs were trained on.
     maximize: Sequence[str] = ()
     minimize: Sequence[str] = ()
 
@@ -84,7 +99,18 @@ class Pair:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Groups, best first within each task, and what a reader must know before trusting them."""
+    """The result of `compare`.
+
+    Attributes:
+        experiments: The names of the experiments that were read.
+        question: What the runs were compared on.
+        groups: The statistics of each group, best first within each task.
+        pairs: The probability that one group beats another.
+        left_out: The runs that are in no statistic, each with the reason.
+        warnings: Reasons to distrust the scores, such as too few seeds.
+        curves: The runs' curves, by task and then by group label.
+        fronts: A Pareto front for each env with several objectives.
+    """
 
     experiments: list[str]
     question: Question
@@ -96,6 +122,7 @@ class Comparison:
     fronts: list[Front] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields that `compare --json` prints."""
         return {
             "experiments": self.experiments,
             **asdict(self.question),
@@ -111,14 +138,15 @@ class Comparison:
 def analyse(
     experiments: list[str], question: Question, runs: Sequence[Curve], left_out: list[LeftOut]
 ) -> Comparison:
+    """Group the runs, and compute each task's statistics and those over all tasks."""
     runs, repeats = drop_repeats(runs)
     tasks = group_runs(runs, question.group_by, question.metric)
     groups, pairs = [], []
     warnings = _bias_warnings(question, tasks) + _sample_warnings(tasks)
     for task, members in tasks.items():
-        keys = differing([run for group in members.values() for run in group])
+        keys = differing_keys([run for group in members.values() for run in group])
         scores = {label: [_scores(question, group)] for label, group in members.items()}
-        details = {label: _details(question, group, keys) for label, group in members.items()}
+        details = {label: _group_details(question, group, keys) for label, group in members.items()}
         ranked = _ranked(question, task, scores, details)
         groups += ranked
         pairs += _pairs(question, ranked, scores)
@@ -127,10 +155,13 @@ def analyse(
         ranked = _ranked(question, ALL_TASKS, scores, {label: {} for label in scores})
         groups += ranked
         pairs += _pairs(question, ranked, scores)
-        if partial := {group.label for group in groups} - set(scores):
-            warnings.append(f"Not run on every task, so not in '{ALL_TASKS}': {_listed(partial)}.")
-    pareto, gaps = fronts(tasks, question.maximize, question.minimize)
-    left_out, warnings = left_out + repeats, warnings + gaps
+        partial = {group.label for group in groups} - set(scores)
+        if partial:
+            warnings.append(
+                f"Not run on every task, so not in '{ALL_TASKS}': {_join_names(partial)}."
+            )
+    pareto, pareto_warnings = find_fronts(tasks, question.maximize, question.minimize)
+    left_out, warnings = left_out + repeats, warnings + pareto_warnings
     return Comparison(experiments, question, groups, pairs, left_out, warnings, tasks, pareto)
 
 
@@ -156,7 +187,7 @@ def _ranked(
     scores: dict[str, list[np.ndarray]],
     details: dict[str, dict[str, Any]],
 ) -> list[Group]:
-    def merit(label: str) -> tuple[float, ...]:
+    def sort_key(label: str) -> tuple[float, ...]:
         ranking = (statistics.interquartile_mean, statistics.mean)
         return tuple(-question.sign * float(rank(*scores[label])) for rank in ranking)
 
@@ -170,12 +201,14 @@ def _ranked(
             iqm=estimate(statistics.interquartile_mean, *scores[label]),
             **details[label],
         )
-        for label in sorted(scores, key=merit)
+        for label in sorted(scores, key=sort_key)
     ]
 
 
-def _details(question: Question, runs: Sequence[Curve], keys: Sequence[str]) -> dict[str, Any]:
-    shared = set(keys).intersection(runs[0].params).difference(differing(runs))
+def _group_details(
+    question: Question, runs: Sequence[Curve], keys: Sequence[str]
+) -> dict[str, Any]:
+    shared = set(keys).intersection(runs[0].params).difference(differing_keys(runs))
     details: dict[str, Any] = {
         "params": {key: runs[0].params[key] for key in sorted(shared)},
         "runs": [
@@ -189,7 +222,7 @@ def _details(question: Question, runs: Sequence[Curve], keys: Sequence[str]) -> 
         ],
     }
     if question.threshold is not None:
-        # A run that never gets there takes for ever: leaving it out would flatter its group.
+        # A run that never reaches it counts as infinite. Leaving it out would bias the median.
         costs = np.full((2, len(runs)), np.inf)
         for index, run in enumerate(runs):
             crossed = question.sign * run.values >= question.sign * question.threshold
@@ -221,14 +254,15 @@ def _bias_warnings(question: Question, tasks: Tasks) -> list[str]:
     warnings = []
     for task, members in tasks.items():
         runs = [run for group in members.values() for run in group]
-        episodes = {episodes_of(run.params) for run in runs} - {None}
+        episodes = {evaluation_episodes(run.params) for run in runs} - {None}
         if question.metric.startswith("eval/") and len(episodes) > 1:
             warnings.append(
                 f"On {task}, runs were not scored on the same episodes, so some drew easier ones; "
                 "give them all one eval.seed and one eval.episodes, and on a vector env one "
                 "eval.num_envs."
             )
-        if question.score == "best" and (points := max(len(run.values) for run in runs)) > 1:
+        points = max(len(run.values) for run in runs)
+        if question.score == "best" and points > 1:
             warnings.append(
                 f"On {task}, each score is the best of up to {points} noisy points, so it is "
                 "biased; use --score last, or `evaluate` each best checkpoint on fresh episodes."
@@ -247,7 +281,7 @@ def _sample_warnings(tasks: Tasks) -> list[str]:
         for label, runs in members.items():
             if len({run.params.get("seed", run.run_id) for run in runs}) < ENOUGH_SEEDS:
                 few.add(label)
-            mixed.update(differing(runs))
+            mixed.update(differing_keys(runs))
         ends = [run.steps[-1] for runs in members.values() for run in runs]
         if max(ends) > 1.25 * min(ends):
             warnings.append(
@@ -255,12 +289,14 @@ def _sample_warnings(tasks: Tasks) -> list[str]:
                 "so their scores come from unequal amounts of training."
             )
     if few:
-        warnings.append(f"Too few seeds to conclude (fewer than {ENOUGH_SEEDS}): {_listed(few)}.")
+        warnings.append(
+            f"Too few seeds to conclude (fewer than {ENOUGH_SEEDS}): {_join_names(few)}."
+        )
     if mixed:
-        warnings.append(f"Runs in one group differ in more than their seed: {_listed(mixed)}.")
+        warnings.append(f"Runs in one group differ in more than their seed: {_join_names(mixed)}.")
     return warnings
 
 
-def _listed(names: set[str], most: int = 6) -> str:
+def _join_names(names: set[str], most: int = 6) -> str:
     rest = f"; and {len(names) - most} more" if len(names) > most else ""
     return "; ".join(sorted(names)[:most]) + rest

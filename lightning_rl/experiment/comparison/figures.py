@@ -25,7 +25,7 @@ from lightning_rl.experiment.comparison.tables import axis_names
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _DASHES = ("-", "--", "-.", ":")
-_SHAPES, _MOST_OBJECTIVES = "os^DvP*", 4
+_SHAPES, _MAX_OBJECTIVES = "os^DvP*", 4
 _GRID_POINTS, _BAND_RESAMPLES = 150, 1000
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # labels are the user's text
@@ -55,7 +55,7 @@ def band(runs: Sequence[Curve], axis: str) -> tuple[np.ndarray, ...]:
 
 
 def render(comparison: Comparison, formats: Sequence[str]) -> dict[str, dict[str, bytes]]:
-    """For each task, its figure files by name: `<task>-steps.svg`, `-scores` and so on."""
+    """Draw each task's figures, and return them by file name, such as `1-task-steps.svg`."""
     files: dict[str, dict[str, bytes]] = {}
     labels = list(dict.fromkeys(group.label for group in comparison.groups))
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -128,7 +128,7 @@ def _draw_scores(axes: Axes, groups: list[Group], styles: list[int]) -> None:
 
 def pareto_figure(front: Front) -> Figure:
     """A panel for each pair of the first objectives. Small dots are runs, and marks their means."""
-    names = axis_names(asdict(front))[:_MOST_OBJECTIVES]
+    names = axis_names(asdict(front))[:_MAX_OBJECTIVES]
     pairs = list(itertools.combinations(range(len(names)), 2))
     rows, columns = math.ceil(len(pairs) / 3), min(len(pairs), 3)
     size = max(3.3 * columns, 5.6), 3.2 * rows + 0.5 + 0.2 * len(front.points)

@@ -1,15 +1,17 @@
 """Sort runs into tasks (which env) and groups (which settings), from their parameters."""
 
+import json
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from lightning_rl.errors import InputError, suggestion
-from lightning_rl.experiment.comparison.runs import Curve, LeftOut
-from lightning_rl.experiment.comparison.settings import task_of, under
+from lightning_rl.experiment.comparison.runs import IS_VECTOR_ENV, Curve, LeftOut
 
 # Settings that cannot change what is learned.
-_IGNORED = (
+_IGNORED_KEYS = (
     "tracking",
     "checkpoint",
     "threads",
@@ -18,8 +20,20 @@ _IGNORED = (
     "env.info_keys",
     "eval.seed",
 )
+# Settings that change what a return means.
+_TASK_KEYS = (
+    "env.id",
+    "env.kwargs",
+    "env.wrappers",
+    "env.reward",
+    "env.schedule",
+    "env.max_episode_steps",
+    "env.observation_noise",
+    "eval.max_episode_steps",
+    "eval.observation_noise",
+)
 _UNSET = "unset"
-_LABEL_KEYS = 3
+_MAX_LABEL_KEYS = 3
 
 Tasks = dict[str, dict[str, list[Curve]]]  # task label -> group label -> runs
 
@@ -29,7 +43,9 @@ def drop_repeats(runs: Sequence[Curve]) -> tuple[list[Curve], list[LeftOut]]:
     kept: dict[object, Curve] = {}
     repeats = []
     for run in runs:
-        settings = frozenset(item for item in run.params.items() if not under(item[0], _IGNORED))
+        settings = frozenset(
+            item for item in run.params.items() if not _is_under(item[0], _IGNORED_KEYS)
+        )
         first = kept.setdefault(settings if "seed" in run.params else run.run_id, run)
         if first is not run:
             reason = f"same settings and seed as the newer run {first.run_id}"
@@ -45,52 +61,52 @@ def group_runs(runs: Sequence[Curve], group_by: Sequence[str] = (), metric: str 
             raise InputError(f"no run has the parameter '{key}'{suggestion(key, known)}")
     tasks = {}
     by_id = {run.run_id: run for run in runs}
-    tasks_alone = [replace(run, params=task_of(run.params, metric)) for run in runs]
+    tasks_alone = [replace(run, params=task_settings(run.params, metric)) for run in runs]
     for members in _split(tasks_alone, ["env.id"]).values():
         env = members[0].params.get("env.id", "unknown env")
-        keys = [key for key in differing(members) if not {key, f"eval.{key}"} & set(group_by)]
+        keys = [key for key in differing_keys(members) if not {key, f"eval.{key}"} & set(group_by)]
         for variant in _split(members, keys).values():
             label = f"{env} ({_label(variant[0], keys)})" if keys else env
             tasks[label] = [by_id[run.run_id] for run in variant]
-    keys = list(group_by) or _naming_keys(list(tasks.values()))
+    keys = list(group_by) or _label_keys(list(tasks.values()))
     return {
         task: {_label(group[0], keys): group for group in _split(members, keys).values()}
         for task, members in tasks.items()
     }
 
 
-def differing(runs: Sequence[Curve]) -> list[str]:
-    """The parameters, seeds aside, on which the runs do not all agree."""
+def differing_keys(runs: Sequence[Curve]) -> list[str]:
+    """Return the parameters, other than the seed, on which the runs do not all agree."""
     keys = {key for run in runs for key in run.params} - {"seed"}
     return sorted(
         key
         for key in keys
-        if not under(key, _IGNORED) and len({run.params.get(key) for run in runs}) > 1
+        if not _is_under(key, _IGNORED_KEYS) and len({run.params.get(key) for run in runs}) > 1
     )
 
 
-def _naming_keys(tasks: list[list[Curve]]) -> list[str]:
-    """Keys that tell apart, within every task, all runs whose settings differ.
+def _label_keys(tasks: list[list[Curve]]) -> list[str]:
+    """Choose few keys that distinguish, within every task, all runs whose settings differ.
 
     Two algorithms differ in dozens of keys, and presets are tuned task by task, so the fewest
     keys give both readable labels and labels that mean the same on every task.
     """
-    candidates = sorted({key for runs in tasks for key in differing(runs)})
+    candidates = sorted({key for runs in tasks for key in differing_keys(runs)})
     if not candidates:
         return ["algorithm.name"] if "algorithm.name" in tasks[0][0].params else []
-    if len(tasks) == 1 and len(candidates) <= _LABEL_KEYS:
+    if len(tasks) == 1 and len(candidates) <= _MAX_LABEL_KEYS:
         return candidates
 
     def groups(keys: list[str]) -> int:
         return sum(len(_split(runs, keys)) for runs in tasks)
 
-    def merit(key: str) -> tuple[int, ...]:
+    def usefulness(key: str) -> tuple[int, ...]:
         values = [run.params.get(key) for runs in tasks for run in runs]
         return groups([*chosen, key]), -values.count(None), -len(set(values)), -len(key)
 
     chosen = [key for key in candidates if key == "algorithm.name"]
     while groups(chosen) < groups(candidates):
-        chosen.append(max(candidates, key=merit))
+        chosen.append(max(candidates, key=usefulness))
     return chosen
 
 
@@ -104,3 +120,45 @@ def _split(runs: Iterable[Curve], keys: Sequence[str]) -> dict[tuple[str, ...], 
 def _label(run: Curve, keys: Sequence[str]) -> str:
     pairs = [f"{key}={run.params[key]}" for key in keys if key in run.params]
     return ", ".join(pairs or [f"{key}={_UNSET}" for key in keys]) or "all runs"
+
+
+def task_settings(params: Mapping[str, str], metric: str) -> dict[str, str]:
+    """Return the settings of the env in which `metric` was measured."""
+    task = {key: value for key, value in params.items() if _is_under(key, _TASK_KEYS)}
+    if not metric.startswith("eval/"):
+        return task
+    eval_env = {k.removeprefix("eval."): x for k, x in params.items() if k.startswith("eval.env.")}
+    if eval_env.get("env.id", task.get("env.id")) != task.get("env.id"):
+        task = {
+            key: x for key, x in task.items() if not _is_under(key, ("env.kwargs", "env.schedule"))
+        }
+    for settings in (task, eval_env):  # evaluation uses a schedule's final values
+        for key in [key for key in settings if key.startswith("env.schedule.")]:
+            points = parse_list(settings.pop(key))
+            if points:
+                settings[key.replace("schedule", "kwargs", 1)] = json.dumps(points[-1][1])
+    task |= {key: value for key, value in eval_env.items() if _is_under(key, _TASK_KEYS)}
+    # A schedule that ends at 20.0 ends at the task whose argument is 20.
+    return {key: re.sub(r"^(-?\d+)\.0$", r"\1", value) for key, value in task.items()}
+
+
+def evaluation_episodes(params: Mapping[str, str]) -> tuple[str, ...] | None:
+    """Return a value that is equal for runs that were evaluated on the same episodes."""
+    if "eval.episodes" not in params:
+        return None
+    seed = params.get("eval.seed", "null")
+    # A vector env takes one seed for all its members, so its episodes depend on their number.
+    width = params.get("eval.num_envs", "") if IS_VECTOR_ENV in params else ""
+    return params.get("seed", "") if seed == "null" else seed, params["eval.episodes"], width
+
+
+def parse_list(text: str) -> list[Any]:
+    """Parse a parameter that holds a JSON list. One that MLflow truncated is empty."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return []
+
+
+def _is_under(key: str, sections: Iterable[str]) -> bool:
+    return any(key == section or key.startswith(f"{section}.") for section in sections)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lightning_rl.errors import InputError, suggestion
-from lightning_rl.experiment.comparison.settings import effective_params
+from lightning_rl.migrations import LATER_KEYS, OBSERVATIONS, REWARDS
 from lightning_rl.tracking import record, store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
+_DEFAULTS = record.flatten(LATER_KEYS)
+IS_VECTOR_ENV = "tracking.is_vector_env"  # in a section that grouping ignores
 _REQUESTS_AT_ONCE = 4
 _STORED_INFINITY = 1.79e308  # MLflow's databases keep infinity as the largest float
 
@@ -46,7 +48,7 @@ class LeftOut:
 def read_runs(
     client: MlflowClient, experiments: Sequence[str], metric: str, where: str
 ) -> tuple[list[Curve], list[LeftOut]]:
-    """The usable runs, newest first, and the others."""
+    """Return the curves of the usable runs, newest first, and the runs that are left out."""
     runs = [
         run
         for name in experiments
@@ -62,7 +64,7 @@ def read_runs(
         raise InputError(f"no run in {place} logged '{metric}'{hint}")
     usable, left_out = [], []
     for run in sorted(runs, key=lambda run: -run.info.start_time):
-        reason = _unusable(run, metric)
+        reason = _reason_to_leave_out(run, metric)
         if reason is None:
             usable.append(run)
         else:
@@ -83,7 +85,7 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
     return experiment.experiment_id
 
 
-def _unusable(run: Run, metric: str) -> str | None:
+def _reason_to_leave_out(run: Run, metric: str) -> str | None:
     if record.PRUNED_TAG in run.data.tags:
         return "pruned"
     if run.info.status != "FINISHED":
@@ -94,8 +96,8 @@ def _unusable(run: Run, metric: str) -> str | None:
 
 
 def read_curve(client: MlflowClient, run: Run, metric: str) -> Curve:
-    """The run's curve. A fork's begins with its parent's, up to the step at which they parted."""
-    curve, tags = _own_curve(client, run, metric), run.data.tags
+    """Read a run's curve. A fork's begins with its parent's, up to the step of the fork."""
+    curve, tags = _read_without_parent(client, run, metric), run.data.tags
     forked_from = tags.get(record.FORKED_FROM_TAG)
     parent = store.get_run(client, forked_from) if forked_from else None
     if parent is None or not abs(parent.data.metrics.get(metric, np.inf)) < _STORED_INFINITY:
@@ -112,7 +114,7 @@ def read_curve(client: MlflowClient, run: Run, metric: str) -> Curve:
     )
 
 
-def _own_curve(client: MlflowClient, run: Run, metric: str) -> Curve:
+def _read_without_parent(client: MlflowClient, run: Run, metric: str) -> Curve:
     points = np.array(store.metric_history(client, run.info.run_id, metric), float)
     points = points[np.abs(points[:, 2]) < _STORED_INFINITY]
     steps, times, values = points.T
@@ -129,9 +131,25 @@ def _own_curve(client: MlflowClient, run: Run, metric: str) -> Curve:
     return Curve(
         run_id=run.info.run_id,
         name=run.info.run_name,
-        params=effective_params(run.data.params, run.data.tags),
+        params=_effective_params(run.data.params, run.data.tags),
         steps=steps[keep],
         seconds=np.maximum.accumulate(elapsed[keep].clip(min=0)) / 1000,
         values=values[keep],
         last={name: x for name, x in run.data.metrics.items() if abs(x) < _STORED_INFINITY},
     )
+
+
+def _effective_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:
+    """With what `auto` came to, and in the same words whichever release recorded the run."""
+    now = record.current_params(params, tags)
+    for key in (OBSERVATIONS, REWARDS):
+        if now.get(key) == "auto":
+            decided = tags.get(f"decided.{key}", "auto")
+            # `auto` gives an on-policy run's rewards a baseline, which `true` does not.
+            has_baseline = key == REWARDS and decided == "true" and "algorithm.gae_lambda" in now
+            now[key] = "auto" if has_baseline else decided
+    if "algorithm.buffer_size" in now:
+        now.setdefault(REWARDS, "false")
+    if "decided.env.is_vector" in tags:
+        now[IS_VECTOR_ENV] = "true"
+    return (_DEFAULTS if "total_steps" in now else {}) | now

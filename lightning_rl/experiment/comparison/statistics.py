@@ -15,7 +15,7 @@ Statistic = Callable[..., np.ndarray]
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value and its interval. None stands for what a single run cannot give, or for "never"."""
+    """A value and its 95% interval. None is "never", or a bound that one run cannot give."""
 
     value: float | None
     low: float | None
@@ -36,9 +36,7 @@ def median(*tasks: np.ndarray) -> np.ndarray:
 
 def interquartile_mean(*tasks: np.ndarray) -> np.ndarray:
     """The mean of all runs but the lowest and the highest quarter (rounded down)."""
-    scores = np.sort(np.concatenate(tasks, axis=-1), axis=-1)
-    cut = scores.shape[-1] // 4
-    return scores[..., cut : scores.shape[-1] - cut].mean(axis=-1)
+    return stats.trim_mean(np.concatenate(tasks, axis=-1), 0.25, axis=-1)
 
 
 def improvement(*samples: np.ndarray) -> np.ndarray:
@@ -58,9 +56,9 @@ def expanded_tail(sizes: Sequence[int]) -> float:
     expanded percentile interval (Hesterberg, The American Statistician, 2015), which widens them
     by as much as Student's t would.
     """
-    runs, freedom = sum(sizes), sum(sizes) - len(sizes)
-    t = stats.t.ppf((1 - CONFIDENCE) / 2, freedom)
-    return float(stats.norm.cdf(np.sqrt(runs / freedom) * t))
+    runs, degrees_of_freedom = sum(sizes), sum(sizes) - len(sizes)
+    t = stats.t.ppf((1 - CONFIDENCE) / 2, degrees_of_freedom)
+    return float(stats.norm.cdf(np.sqrt(runs / degrees_of_freedom) * t))
 
 
 def interval(

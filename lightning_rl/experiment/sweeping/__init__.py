@@ -17,11 +17,10 @@ from lightning_rl.config import read_config
 from lightning_rl.config.sources import split_overrides
 from lightning_rl.errors import InputError, require_extra
 from lightning_rl.experiment.sweeping import axes
+from lightning_rl.experiment.sweeping.history import SweepHistory
 from lightning_rl.experiment.sweeping.jobs import SlurmJobs, jobs_in_queue, read_options
-from lightning_rl.experiment.sweeping.ledger import Ledger
 from lightning_rl.experiment.sweeping.points import Outcome, Point, Variant, check, digest
-from lightning_rl.experiment.sweeping.progress import Progress
-from lightning_rl.experiment.sweeping.runner import Runner
+from lightning_rl.experiment.sweeping.runner import Progress, Runner
 from lightning_rl.experiment.sweeping.workers import Workers, busy_lock
 from lightning_rl.tracking import open_client, store
 from lightning_rl.tracking.uri import address, runs_folder, tracking_uri
@@ -32,13 +31,26 @@ __all__ = ["Plan", "SweepResult", "sweep"]
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """The arguments of the `sweep` command, spelt as they are there."""
+    """What to sweep. The fields are the options of the `sweep` command, spelt as they are there.
+
+    Args:
+        configs: Config files or presets. Each is swept separately.
+        seeds: The seeds of every combination. By default, each config's own.
+        grid: Keys and their values, such as `"algorithm.lr=1e-3,3e-4"`.
+        overrides: `KEY=VALUE` settings for every run.
+        jobs: How many runs train at a time. By default one, or a whole grid on a cluster.
+        search: Keys and ranges for Optuna, such as `"algorithm.lr=log:1e-5:1e-2"`.
+        trials: The number of a search's trials, including those of earlier calls.
+        prune: Whether a search stops trials that are below the median.
+        launcher: Whether runs are processes on this machine or SLURM jobs.
+        sbatch: Long options for sbatch, such as `"partition=gpu"`.
+    """
 
     configs: Sequence[str]
-    seeds: Sequence[int] = ()  # by default, each config's own
+    seeds: Sequence[int] = ()
     grid: Sequence[str] = ()
     overrides: Sequence[str] = ()
-    jobs: int | None = None  # by default one, or all of a grid on a cluster
+    jobs: int | None = None
     search: Sequence[str] = ()
     trials: int = 20
     prune: bool = True
@@ -48,37 +60,62 @@ class Plan:
 
 @dataclass(frozen=True)
 class SweepResult:
-    """The fields of `sweep --json`."""
+    """The result of `sweep`, with the fields of `sweep --json`.
+
+    Attributes:
+        experiment: The name of the MLflow experiment.
+        uri: The store, or None if the config names none.
+        parent_run_id: The MLflow run under which the sweep's runs are nested.
+        runs: Each run's `name`, `config`, `values`, `seed`, `status`, `run_id`,
+            `eval_return_mean`, `skipped`, `error` and `log`.
+        best: A search's best `overrides` and their `eval_return_mean`.
+        signal: The signal that stopped the sweep, if one did.
+    """
 
     experiment: str
-    uri: str | None  # of the store, unless it is the one that commands use by default
+    uri: str | None
     parent_run_id: str
     runs: list[dict[str, Any]]
-    best: dict[str, Any] | None  # of a search
-    signal: int | None  # the one that stopped it
+    best: dict[str, Any] | None
+    signal: int | None
 
 
 def sweep(plan: Plan) -> SweepResult:
     """Check every config, then run whatever is not yet finished.
 
     As with any use of `multiprocessing`, a script must call this under `if __name__ == "__main__"`.
+
+    Args:
+        plan: The configs, seeds, and grid or search space.
+
+    Returns:
+        How each run ended. A run that fails is reported here, and does not stop the others.
+
+    Raises:
+        InputError: If the plan or any of its configs is invalid. No run has started then.
     """
     grid, space = axes.read_grid(plan.grid), axes.read_space(plan.search)
     variants = _variants(plan, grid, space)
     options = _sbatch_options(plan)
     local = Workers(plan.jobs or 1 if plan.launcher == "local" else 1)
-    points = _checked(local, plan, variants)
+    points = _check_in_worker(local, plan, variants)
     if space and not points[0].stored["eval"]["episodes"]:
         raise InputError("a search goes by evaluation return, so eval.episodes cannot be 0")
     uri, experiment = _destination(points)
-    about = {"configs": ", ".join(plan.configs), "overrides": " ".join(plan.overrides)}
+    description = {"configs": ", ".join(plan.configs), "overrides": " ".join(plan.overrides)}
     # More seeds, values or trials continue a sweep. A search's trials must stay comparable.
     key = digest(
-        [address(uri), experiment, about, list(grid), space and [p.released_key for p in points]]
+        [
+            address(uri),
+            experiment,
+            description,
+            list(grid),
+            space and [p.released_key for p in points],
+        ]
     )
-    about |= {"seeds": str(plan.seeds), "axes": " ".join([*plan.grid, *plan.search])}
+    description |= {"seeds": str(plan.seeds), "axes": " ".join([*plan.grid, *plan.search])}
     total = plan.trials * (len(plan.seeds) or 1) if space else len(points)
-    with _own_folder(key) as folder:
+    with _locked_folder(key) as folder:
         # The queue is read before the store, so that a job which ends meanwhile is seen in one.
         workers: Workers | SlurmJobs = local
         if plan.launcher == "slurm":
@@ -86,31 +123,31 @@ def sweep(plan: Plan) -> SweepResult:
             workers = SlurmJobs(folder, options, size, plan.jobs)
         elif shutil.which("squeue") and jobs_in_queue(folder):
             raise InputError("this sweep has SLURM jobs that have not ended; add --launcher slurm")
-        ledger = Ledger(uri, experiment, key, about)
+        history = SweepHistory(uri, experiment, key, description)
         status, best = "FAILED", None
         progress = Progress(total)
-        runner = Runner(workers, ledger, folder, progress)
+        runner = Runner(workers, history, folder, progress)
         try:
             with progress, workers.supervised():
                 if space:
-                    journal = folder / f"{ledger.parent_id}.optuna"
-                    best = _search(plan, journal, local, runner, progress)
+                    journal = folder / f"{history.parent_id}.optuna"
+                    best = _search(plan, journal, local, runner)
                 else:
                     for point in points:
                         runner.submit(point)
                     runner.run()
             runs = _rows(runner)
-            is_whole = all(run["status"] in ("finished", "pruned") for run in runs)
-            status = "KILLED" if workers.signal else "FINISHED" if is_whole else "FAILED"
+            succeeded = all(run["status"] in ("finished", "pruned") for run in runs)
+            status = "KILLED" if workers.signal else "FINISHED" if succeeded else "FAILED"
         finally:
-            ledger.close(status)
+            history.close(status)
     if workers.signal in slurm.requeue_signals():  # of a job that this sweep itself runs in
         slurm.requeue()
     shown = address(uri) if points[0].tracking.uri else None
-    return SweepResult(experiment, shown, ledger.parent_id, runs, best, workers.signal)
+    return SweepResult(experiment, shown, history.parent_id, runs, best, workers.signal)
 
 
-def _checked(workers: Workers, plan: Plan, variants: list[Variant]) -> list[Point]:
+def _check_in_worker(workers: Workers, plan: Plan, variants: list[Variant]) -> list[Point]:
     runs_here = plan.launcher == "local"
     return workers.call(functools.partial(check, variants, plan.overrides, plan.seeds, runs_here))
 
@@ -128,17 +165,14 @@ def _sbatch_options(plan: Plan) -> dict[str, str | bool]:
     return options
 
 
-def _search(
-    plan: Plan, journal: Path, workers: Workers, runner: Runner, progress: Progress
-) -> dict[str, Any] | None:
+def _search(plan: Plan, journal: Path, workers: Workers, runner: Runner) -> dict[str, Any] | None:
     from lightning_rl.experiment.sweeping.search import Search
 
     search = Search(
         journal,
         axes.read_space(plan.search),
-        lambda choices: _checked(workers, plan, [(plan.configs[0], choices)]),
+        lambda choices: _check_in_worker(workers, plan, [(plan.configs[0], choices)]),
         runner,
-        progress,
         trials=plan.trials,
         seeds=len(plan.seeds) or 1,
         prune=plan.prune,
@@ -148,7 +182,7 @@ def _search(
 
 
 def _variants(
-    plan: Plan, grid: dict[str, list[str]], space: dict[str, axes.Span | list[str]]
+    plan: Plan, grid: dict[str, list[str]], space: dict[str, axes.SearchRange | list[str]]
 ) -> list[Variant]:
     """Each config with each choice of values; for a search, the choices at its edges."""
     if not plan.configs:
@@ -167,7 +201,7 @@ def _variants(
         read_config([config], plan.overrides)  # a syntax error need not wait for torch
     if space:
         edges = {
-            key: [str(axis.low), str(axis.high)] if isinstance(axis, axes.Span) else axis
+            key: [str(axis.low), str(axis.high)] if isinstance(axis, axes.SearchRange) else axis
             for key, axis in space.items()
         }
         first = {key: values[0] for key, values in edges.items()}
@@ -177,6 +211,7 @@ def _variants(
 
 
 def _destination(points: Sequence[Point]) -> tuple[str, str]:
+    """Return the store and the experiment, which all points must share."""
     if not all(point.tracking.enabled for point in points):
         raise InputError("a sweep needs tracking.enabled, to learn what has finished")
     uri, *others = {tracking_uri(point.tracking.uri) for point in points}
@@ -192,8 +227,8 @@ def _destination(points: Sequence[Point]) -> tuple[str, str]:
 
 
 @contextmanager
-def _own_folder(key: str) -> Iterator[Path]:
-    """The sweep's folder of logs, once no other process is at work in it."""
+def _locked_folder(key: str) -> Iterator[Path]:
+    """Lock the sweep's folder of logs, and wait for workers that an earlier sweep left."""
     folder = runs_folder() / "sweeps" / key
     lock = FileLock(folder / "lock")
     try:
@@ -225,7 +260,7 @@ def _rows(runner: Runner) -> list[dict[str, Any]]:
             "values": point.choices,
             "seed": point.stored["seed"],
             **asdict(runner.outcomes.get(key, Outcome(status="stopped"))),
-            "log": str(runner.log(point)),
+            "log": str(runner.log_path(point)),
         }
         for key, point in runner.points.items()
     ]

@@ -1,4 +1,4 @@
-"""Read a sweep's seeds, grid and search space as they are typed."""
+"""Parse the values of `--seeds`, `--grid` and `--search`."""
 
 import math
 import re
@@ -11,17 +11,17 @@ MAX_POINTS = 10_000
 
 
 @dataclass(frozen=True)
-class Span:
+class SearchRange:
     """A range to search."""
 
     low: float
     high: float
     log: bool
-    whole: bool
+    is_integer: bool
 
 
 def read_seeds(text: str) -> list[int]:
-    """`0,1,2`, `0-4` (both ends included), or a mix."""
+    """Parse `0,1,2`, `0-4` (both ends included), or a mix."""
     seeds: list[int] = []
     for part in text.strip("[] ").split(","):
         found = re.fullmatch(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*", part)
@@ -35,7 +35,7 @@ def read_seeds(text: str) -> list[int]:
 
 
 def read_grid(axes: Sequence[str], flag: str = "--grid") -> dict[str, list[str]]:
-    """Each `key=a,b` as a key and its values. Commas within brackets or quotes do not split."""
+    """Parse each `key=a,b` into values. Commas within brackets or quotes do not split."""
     grid: dict[str, list[str]] = {}
     for axis in axes:
         key, _, text = (part.strip() for part in axis.partition("="))
@@ -51,15 +51,15 @@ def read_grid(axes: Sequence[str], flag: str = "--grid") -> dict[str, list[str]]
     return grid
 
 
-def read_space(axes: Sequence[str]) -> dict[str, Span | list[str]]:
-    """Each `key=[log:][int:]LOW:HIGH` as a `Span`, and each `key=a,b` as choices."""
+def read_space(axes: Sequence[str]) -> dict[str, SearchRange | list[str]]:
+    """Parse each `key=[log:][int:]LOW:HIGH` as a `SearchRange`, and each `key=a,b` as choices."""
     return {
-        key: values if len(values) > 1 else _span(key, values[0])
+        key: values if len(values) > 1 else _read_range(key, values[0])
         for key, values in read_grid(axes, "--search").items()
     }
 
 
-def _span(key: str, text: str) -> Span:
+def _read_range(key: str, text: str) -> SearchRange:
     parts = [part.strip().lower() for part in text.split(":")]
     kinds = set(parts[:-2])
     try:
@@ -75,9 +75,9 @@ def _span(key: str, text: str) -> Span:
     elif "int" in kinds and (low % 1 or high % 1):
         problem = "an int range needs whole ends"
     elif "int" in kinds:
-        return Span(int(low), int(high), "log" in kinds, whole=True)
+        return SearchRange(int(low), int(high), "log" in kinds, is_integer=True)
     else:
-        return Span(low, high, "log" in kinds, whole=False)
+        return SearchRange(low, high, "log" in kinds, is_integer=False)
     raise InputError(f"--search {key}={text}: {problem}")
 
 

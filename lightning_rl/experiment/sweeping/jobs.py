@@ -24,15 +24,15 @@ from lightning_rl.training import slurm
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 15.0  # between questions to the controller, which all users share
+POLL_SECONDS = 15.0  # between queries to the controller, which all users share
 _DEFAULT_MINUTES = 60
 _LARGEST_ARRAY = 1000  # SLURM's default MaxArraySize allows no more
 _SECONDS_TO_CANCEL = 180.0
 _SECONDS_FOR_SHARED_DISK = 60.0
 _INTERRUPTED = ("PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "TIMEOUT")
 _ENDED = (*_INTERRUPTED, "COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE", "GONE")
-_USERS_SETTINGS = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")  # which submitit would clear
-_OWN_OPTIONS = ("array", "job-name", "nodes", "ntasks", "ntasks-per-node", "output", "error")
+_USER_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")  # which submitit would clear
+_RESERVED_OPTIONS = ("array", "job-name", "nodes", "ntasks", "ntasks-per-node", "output", "error")
 
 
 class Preempted(RunError):
@@ -40,13 +40,14 @@ class Preempted(RunError):
 
 
 def read_options(texts: Sequence[str]) -> dict[str, str | bool]:
-    """sbatch's long options, from `partition=gpu` or `exclusive`."""
+    """Parse sbatch's long options, such as `partition=gpu` or `exclusive`."""
     options: dict[str, str | bool] = {}
     for text in texts:
         match = re.fullmatch(r"(?:--)?([a-z][a-z_-]*)(?:=(.+))?", text)
         if match is None or not text.isprintable():
             raise InputError(f"--sbatch {text!r} is not an option such as partition=gpu")
-        if (name := match[1].replace("_", "-")) in _OWN_OPTIONS:
+        name = match[1].replace("_", "-")
+        if name in _RESERVED_OPTIONS:
             raise InputError(
                 f"--sbatch {name} is set by the sweep; each run is one task, which starts its "
                 "own trainer.devices"
@@ -56,9 +57,9 @@ def read_options(texts: Sequence[str]) -> dict[str, str | bool]:
 
 
 class SlurmJobs:
-    """Like `Workers`. What is started between two waits is submitted as one job array.
+    """Has the interface of `Workers`. Points started between two waits form one job array.
 
-    `folder` is the sweep's. Its jobs that are still queued or running are taken up, not repeated.
+    `folder` is the sweep's. Its jobs that are still queued or running are watched, not repeated.
     """
 
     def __init__(
@@ -73,7 +74,7 @@ class SlurmJobs:
         self._watched: dict[str, str] = {}  # the key of each job's point, by job id
         self._states: dict[str, str] = {}
         self._polled_at = -POLL_SECONDS
-        self._earlier = jobs_in_queue(folder)
+        self._earlier_jobs = jobs_in_queue(folder)
         self._executor = submitit.SlurmExecutor(folder / "slurm")
         self._executor.update_parameters(
             job_name=_job_name(folder),
@@ -99,7 +100,8 @@ class SlurmJobs:
 
     def reattach(self, key: str) -> bool:
         """Watch the job that an earlier sweep submitted for this point, if it has not ended."""
-        if job := self._earlier.pop(key, None):
+        job = self._earlier_jobs.pop(key, None)
+        if job is not None:
             self._watched[job] = key
         return job is not None
 
@@ -107,7 +109,7 @@ class SlurmJobs:
         self._unsubmitted[key] = function, log
 
     def wait(self) -> tuple[str, Any]:
-        """The next point to end, and what its function returned, or else an exception."""
+        """Wait for a job to end. Return its point's key, and its function's result or exception."""
         cancelled_at = None
         while True:
             if self.signal and self._unsubmitted:
@@ -116,11 +118,11 @@ class SlurmJobs:
             for job in self._watched:
                 is_late = cancelled_at and time.monotonic() - cancelled_at > _SECONDS_TO_CANCEL
                 if self._states.get(job) in _ENDED or is_late:
-                    return self._watched.pop(job), self._answer(job)
+                    return self._watched.pop(job), self._result(job)
             if self.signal and cancelled_at is None:
                 cancelled_at = time.monotonic()
                 with suppress(RunError):
-                    _call("scancel", *self._watched, *self._earlier.values())
+                    _call("scancel", *self._watched, *self._earlier_jobs.values())
             time.sleep(1)
             ending = {path.stem for path in self._folder.glob("slurm/*.answer")} & {*self._watched}
             if self.signal or ending or time.monotonic() - self._polled_at > POLL_SECONDS:
@@ -129,8 +131,9 @@ class SlurmJobs:
     def _submit(self) -> None:
         import submitit
 
-        settings = {k: v for k, v in os.environ.items() if k.startswith(_USERS_SETTINGS)}
-        while keys := list(self._unsubmitted)[:_LARGEST_ARRAY]:
+        settings = {k: v for k, v in os.environ.items() if k.startswith(_USER_VARIABLES)}
+        while self._unsubmitted:
+            keys = list(self._unsubmitted)[:_LARGEST_ARRAY]
             functions, logs = zip(*map(self._unsubmitted.pop, keys), strict=True)
             try:
                 with submitit.helpers.clean_env():  # of a job that this sweep itself runs in
@@ -144,13 +147,13 @@ class SlurmJobs:
         self._polled_at = time.monotonic()
         try:
             states = _states(self._folder)
-        except RunError as error:  # the jobs go on while the controller is away
+        except RunError as error:  # the jobs go on while the controller is unreachable
             log.warning("%s", error)
             time.sleep(POLL_SECONDS)
         else:
             self._states = {job: states.get(job, "GONE") for job in self._watched}
 
-    def _answer(self, job: str) -> Any:
+    def _result(self, job: str) -> Any:
         state, file = self._states.get(job), self._folder / "slurm" / f"{job}.answer"
         deadline = time.monotonic() + _SECONDS_FOR_SHARED_DISK * (state == "COMPLETED")
         while not file.exists() and time.monotonic() < deadline:
@@ -163,7 +166,7 @@ class SlurmJobs:
 
 
 def jobs_in_queue(folder: Path) -> dict[str, str]:
-    """The id of each of this sweep's jobs that has not ended, by the key of its point."""
+    """Return the ids of this sweep's jobs that have not ended, by the keys of their points."""
     if not (folder / "slurm").exists():
         return {}
     import submitit

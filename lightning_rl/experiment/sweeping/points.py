@@ -1,11 +1,11 @@
-"""One run of a sweep: checking it and training it, both of which happen in a worker."""
+"""A point is one run of a sweep. It is checked and trained in a worker process."""
 
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from lightning_rl.config import read_config
 from lightning_rl.errors import InputError, SettingError
@@ -13,6 +13,10 @@ from lightning_rl.migrations import LATER_KEYS
 from lightning_rl.tracking import TrackingConfig
 from lightning_rl.tracking.record import check_is_text
 
+if TYPE_CHECKING:
+    from lightning_rl.experiment.sweeping.pruning import Pruner
+
+PrunerFactory = Callable[[], "Pruner"]  # called in the worker, which alone imports torch
 Variant = tuple[str, dict[str, str]]  # a config, and a value for each swept key
 
 _NOT_PART_OF_A_POINT = ("tracking", "checkpoint", "threads")
@@ -133,7 +137,7 @@ def train(
     point: Point,
     tags: Mapping[str, str],
     resume: Path | None,
-    make_pruner: Callable[[], Any] | None,
+    make_pruner: PrunerFactory | None,
 ) -> Outcome:
     """Train the point, under the sweep's `tags`."""
     from lightning_rl.experiment.fitting import Interrupted, fit

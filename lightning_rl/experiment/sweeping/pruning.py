@@ -8,10 +8,12 @@ from optuna.trial import Trial
 
 from lightning_rl.tracking import RunLogger, record
 
-_GRACE = 0.25  # of total_steps: the earliest returns say little about the last
+_WARMUP_FRACTION = 0.25  # of total_steps: the earliest returns say little about the last
 
 
 class Pruner(pl.Callback):
+    """Reports each evaluation to an Optuna trial, and stops the run if the trial is pruned."""
+
     def __init__(self, trial: Trial) -> None:
         self.pruned = False
         self._trial = trial
@@ -22,7 +24,10 @@ class Pruner(pl.Callback):
         # Trials are matched by the evaluation's number, as their rollouts may differ in size.
         evaluation = module.env_steps // module.eval_config.every_steps
         self._trial.report(module.latest["eval/return_mean"], evaluation)
-        if _GRACE <= module.env_steps / module.total_steps < 1 and self._trial.should_prune():
+        if (
+            _WARMUP_FRACTION <= module.env_steps / module.total_steps < 1
+            and self._trial.should_prune()
+        ):
             self.pruned = True
             if isinstance(trainer.logger, RunLogger):
                 trainer.logger.set_tag(record.PRUNED_TAG, str(module.env_steps))

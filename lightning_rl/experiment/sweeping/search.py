@@ -4,17 +4,19 @@ import functools
 import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import Trial, TrialState
 
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.experiment.sweeping.axes import Span
-from lightning_rl.experiment.sweeping.points import Outcome, Point
-from lightning_rl.experiment.sweeping.progress import Progress
-from lightning_rl.experiment.sweeping.runner import Runner
+from lightning_rl.experiment.sweeping.axes import SearchRange
+from lightning_rl.experiment.sweeping.points import Outcome, Point, PrunerFactory
+from lightning_rl.experiment.sweeping.runner import Listener, Runner
+
+if TYPE_CHECKING:
+    from lightning_rl.experiment.sweeping.pruning import Pruner
 
 _RANDOM_TRIALS = 5  # before the sampler follows the results, and before any trial is pruned
 
@@ -39,22 +41,21 @@ class Study:
         return Trial(self.optuna, trial)
 
 
-def _pruner(journal: Path, number: int) -> Any:
+def _pruner(journal: Path, number: int) -> "Pruner":
     from lightning_rl.experiment.sweeping.pruning import Pruner
 
     return Pruner(Study(journal).trial(number))
 
 
 class Search:
-    """Feeds a `Runner`. Only a trial's first seed can be pruned; the others wait for it."""
+    """Submits trials to a `Runner`. Only a trial's first seed can be pruned, so it runs first."""
 
     def __init__(
         self,
         journal: Path,
-        space: Mapping[str, Span | list[str]],
+        space: Mapping[str, SearchRange | list[str]],
         points_of: Callable[[dict[str, str]], list[Point]],
         runner: Runner,
-        progress: Progress,
         *,
         trials: int,
         seeds: int,
@@ -62,17 +63,18 @@ class Search:
     ) -> None:
         self._journal, self._study = journal, Study(journal)
         self._space, self._points_of = space, points_of
-        self._runner, self._progress = runner, progress
+        self._runner, self._progress = runner, runner.progress
         self._trials, self._seeds, self._prune = trials, seeds, prune
         earlier = self._study.optuna.trials
         self._count = len(earlier)
         self._unfinished = [trial.number for trial in earlier if not trial.state.is_finished()]
-        if ended := self._count - len(self._unfinished):
-            progress.say(f"{ended} trial(s) ended earlier")
-            progress.drop(min(ended, trials) * seeds)
+        ended = self._count - len(self._unfinished)
+        if ended:
+            self._progress.print(f"{ended} trial(s) ended earlier")
+            self._progress.drop(min(ended, trials) * seeds)
 
     def submit_more(self) -> bool:
-        """Go on with a trial that was cut short, or else begin one; False if there is neither."""
+        """Resume an interrupted trial, or else begin one. Return False if none is left."""
         if self._unfinished:
             number = self._unfinished.pop(0)
         elif self._count < self._trials:
@@ -88,7 +90,7 @@ class Search:
         try:
             first, *rest = self._points_of(choices)
         except (InputError, RunError) as error:
-            self._progress.say(f"trial {number} cannot run: {error}")
+            self._progress.print(f"trial {number} cannot run: {error}")
             self._progress.drop(self._seeds)
             self._study.optuna.tell(number, state=TrialState.FAIL)
             return True
@@ -96,10 +98,12 @@ class Search:
         self._submit(first, functools.partial(self._after_first, number, rest), pruner)
         return True
 
-    def _submit(self, point: Point, *arguments: Any) -> None:
+    def _submit(
+        self, point: Point, listener: Listener, pruner: PrunerFactory | None = None
+    ) -> None:
         if point.key in self._runner.points:  # the sampler has chosen these values before
             self._progress.drop(1)
-        self._runner.submit(point, *arguments)
+        self._runner.submit(point, listener, pruner)
 
     def _after_first(self, number: int, rest: list[Point], first: Outcome) -> None:
         outcomes = [first]
@@ -126,7 +130,7 @@ class Search:
             self._study.optuna.tell(number, state=state)
 
     def best(self) -> dict[str, Any] | None:
-        """The overrides of the best complete trial, and its mean return over the seeds."""
+        """Return the overrides of the best complete trial, and its mean return over the seeds."""
         if not self._study.optuna.get_trials(states=[TrialState.COMPLETE]):
             return None
         trial = self._study.optuna.best_trial
@@ -134,13 +138,13 @@ class Search:
         return {"overrides": overrides, "eval_return_mean": trial.value}
 
 
-def _suggest(trial: Trial, key: str, axis: Span | list[str]) -> Any:
-    if not isinstance(axis, Span):
+def _suggest(trial: Trial, key: str, axis: SearchRange | list[str]) -> object:
+    if not isinstance(axis, SearchRange):
         return trial.suggest_categorical(key, axis)
-    if axis.whole:
+    if axis.is_integer:
         return trial.suggest_int(key, int(axis.low), int(axis.high), log=axis.log)
     return trial.suggest_float(key, axis.low, axis.high, log=axis.log)
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)

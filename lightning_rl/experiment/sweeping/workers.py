@@ -6,20 +6,22 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import connection, forkserver, resource_tracker
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.experiment.sweeping.gpus import Gpus, visible_gpus
 from lightning_rl.training import slurm
 from lightning_rl.training.signals import stop_signals
 
-# Imported once, by the server that forks the workers. They take longer than a short run trains.
+# Imported once, by the server that forks the workers.
 PRELOADED = [
     "lightning_rl.experiment.fitting",
     "mlflow.store.tracking.sqlalchemy_store",
@@ -30,8 +32,37 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def cores() -> int:
-    """How many cores this process may use."""
+    """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def visible_gpus() -> list[str]:
+    """Return this process's GPUs, as `CUDA_VISIBLE_DEVICES` names them."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is not None:
+        return [name.strip() for name in listed.split(",") if name.strip()]
+    import torch
+
+    return [str(index) for index in range(torch.cuda.device_count())]
+
+
+class Gpus:
+    """Assigns this machine's GPUs to the runs of a sweep."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._taken: dict[str, list[str]] = {}
+
+    def take(self, run: str, count: int) -> dict[str, str]:
+        """Assign the `count` least used GPUs to `run`, and return its environment variables."""
+        if not 0 < count <= len(self._names):
+            return {}
+        load = Counter(name for names in self._taken.values() for name in names)
+        self._taken[run] = sorted(self._names, key=load.__getitem__)[:count]
+        return {"CUDA_VISIBLE_DEVICES": ",".join(self._taken[run])}
+
+    def release(self, run: str) -> None:
+        self._taken.pop(run, None)
 
 
 class Workers:
@@ -40,7 +71,7 @@ class Workers:
     def __init__(self, size: int) -> None:
         self.size = size
         self.signal: int | None = None  # the one that asked the sweep to stop
-        self._running: dict[Any, tuple[str, Any]] = {}
+        self._running: dict[Connection, tuple[str, BaseProcess]] = {}
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(PRELOADED)
         resource_tracker.ensure_running()
@@ -93,9 +124,9 @@ class Workers:
             process.terminate()
 
     def wait(self) -> tuple[str, Any]:
-        """The next job to end, and what its function returned, or else an exception."""
+        """Wait for a job to end. Return its key, and its function's result or exception."""
         ends = {process.sentinel: end for end, (_, process) in self._running.items()}
-        ready = connection.wait([*self._running, *ends])[0]
+        ready: Any = connection.wait([*self._running, *ends])[0]  # a pipe or a sentinel
         receiver = ends.get(ready, ready)
         job, process = self._running.pop(receiver)
         self._gpus.release(job)
@@ -103,7 +134,7 @@ class Workers:
 
     def _spawn(
         self, function: Callable[[], Any], log: Path | None, variables: dict[str, str]
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Connection, BaseProcess]:
         receiver, sender = self._context.Pipe(duplex=False)
         threads = str(max(cores() // self.size, 1))
         environment = dict.fromkeys(_THREAD_VARIABLES, threads) | dict(os.environ) | variables
@@ -126,11 +157,11 @@ def on_stop_signals(stop: Callable[[int, object], None]) -> Iterator[None]:
 
 
 def busy_lock(log: Path) -> FileLock:
-    """Held for as long as a worker writes to `log`."""
+    """Return the lock that a worker holds while it writes to `log`."""
     return FileLock(log.with_suffix(".lock"))
 
 
-def _receive(receiver: Any, process: Any) -> Any:
+def _receive(receiver: Connection, process: BaseProcess) -> Any:
     answers = []
     try:
         with receiver, suppress(EOFError):
@@ -144,13 +175,13 @@ def _receive(receiver: Any, process: Any) -> Any:
     return answers[0] if answers else RunError(f"its process ended with status {process.exitcode}")
 
 
-def _reap(process: Any) -> None:
+def _reap(process: BaseProcess) -> None:
     process.join(_SAVING_SECONDS)
     process.kill()
 
 
 def _work(
-    function: Callable[[], Any], log: Path | None, environment: dict[str, str], sender: Any
+    function: Callable[[], Any], log: Path | None, environment: dict[str, str], sender: Connection
 ) -> None:
     import torch
 
@@ -175,7 +206,7 @@ def redirect_output(log: Path) -> None:
 
 
 def result_or_error(function: Callable[[], Any]) -> Any:
-    """What `function` returns, or else an exception that another process can unpickle."""
+    """Call `function`. Return its result, or an exception that can be unpickled elsewhere."""
     try:
         return function()
     except (InputError, RunError) as error:

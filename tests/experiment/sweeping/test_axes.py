@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_rl.errors import InputError
-from lightning_rl.experiment.sweeping.axes import Span, read_grid, read_seeds, read_space
+from lightning_rl.experiment.sweeping.axes import SearchRange, read_grid, read_seeds, read_space
 
 
 def test_seeds_are_lists_and_ranges_without_repeats():
@@ -40,9 +40,9 @@ def test_a_bad_grid_is_refused(axes):
 
 def test_a_search_space_has_ranges_and_choices():
     assert read_space(["a=0:1", "b=log:1e-5:1e-2", "c=int:1:8", "d=[8],[8,8]"]) == {
-        "a": Span(0, 1, log=False, whole=False),
-        "b": Span(1e-5, 1e-2, log=True, whole=False),
-        "c": Span(1, 8, log=False, whole=True),
+        "a": SearchRange(0, 1, log=False, is_integer=False),
+        "b": SearchRange(1e-5, 1e-2, log=True, is_integer=False),
+        "c": SearchRange(1, 8, log=False, is_integer=True),
         "d": ["[8]", "[8,8]"],
     }
 

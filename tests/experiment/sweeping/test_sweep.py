@@ -11,9 +11,9 @@ import pytest
 
 from lightning_rl.cli import main
 from lightning_rl.experiment.comparison import compare
-from lightning_rl.experiment.sweeping.gpus import Gpus
-from lightning_rl.experiment.sweeping.ledger import POINT_TAG, Ledger
+from lightning_rl.experiment.sweeping.history import POINT_TAG, SweepHistory
 from lightning_rl.experiment.sweeping.points import check
+from lightning_rl.experiment.sweeping.workers import Gpus
 from lightning_rl.tracking import open_client, record
 
 ENV = '''
@@ -22,14 +22,14 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-class Pays(gym.Env):
+class FixedReward(gym.Env):
     """Episodes of one step. After 100 steps, it does what files in the current folder say."""
 
     observation_space = gym.spaces.Box(0, 1, (1,))
     action_space = gym.spaces.Discrete(2)
 
-    def __init__(self, pay=1):
-        self.pay, self.steps = pay, 0
+    def __init__(self, reward=1):
+        self.reward, self.steps = reward, 0
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -38,22 +38,22 @@ class Pays(gym.Env):
     def step(self, action):
         self.steps += 1
         if self.steps == 100:
-            if Path(f"crash-{self.pay}").exists():
+            if Path(f"crash-{self.reward}").exists():
                 raise ZeroDivisionError("the env broke")
-            if (order := Path(f"signal-{self.pay}")).exists():
+            if (order := Path(f"signal-{self.reward}")).exists():
                 os.kill(int(order.read_text()), 15)
                 order.unlink()
                 time.sleep(2)
-            while Path(f"hold-{self.pay}").exists():
+            while Path(f"hold-{self.reward}").exists():
                 Path(f"held-{os.getpid()}").touch()
                 time.sleep(0.05)
-        return np.zeros(1, np.float32), float(self.pay), True, False, {}
+        return np.zeros(1, np.float32), float(self.reward), True, False, {}
 '''
 CONFIG = """
 total_steps: 160
 algorithm: {name: a2c, rollout_steps: 20}
 network: {hidden: [4]}
-env: {id: "pays.py:Pays", num_envs: 1}
+env: {id: "fixed_reward.py:FixedReward", num_envs: 1}
 eval: {every_steps: 40, episodes: 1}
 tracking: {log_every_steps: 40}
 """
@@ -61,7 +61,7 @@ tracking: {log_every_steps: 40}
 
 @pytest.fixture(autouse=True)
 def project(in_temporary_folder):
-    Path("pays.py").write_text(ENV)
+    Path("fixed_reward.py").write_text(ENV)
     Path("my.yaml").write_text(CONFIG)
 
 
@@ -86,8 +86,8 @@ def evaluated_steps(run):
     return sorted(point.step for point in history)
 
 
-def test_a_failure_stops_no_other_run_and_the_same_command_mends_it(sweep):
-    arguments = ["--seeds", "3,4", "--grid", "env.kwargs.pay=1,2", "--jobs", "2"]
+def test_a_failure_stops_no_other_run_and_the_same_command_resumes_it(sweep):
+    arguments = ["--seeds", "3,4", "--grid", "env.kwargs.reward=1,2", "--jobs", "2"]
     arguments += ["--experiment", "it's: 1", "checkpoint.dir=saved"]
     Path("crash-1").touch()
     status, result = sweep(*arguments)
@@ -99,7 +99,7 @@ def test_a_failure_stops_no_other_run_and_the_same_command_mends_it(sweep):
         (4, "finished", 2),
     ]
     assert "the env broke" in result["runs"][0]["error"]
-    assert "pays.py" in Path(result["runs"][0]["log"]).read_text()
+    assert "fixed_reward.py" in Path(result["runs"][0]["log"]).read_text()
 
     Path("crash-1").unlink()
     status, again = sweep(*arguments)
@@ -113,7 +113,7 @@ def test_a_failure_stops_no_other_run_and_the_same_command_mends_it(sweep):
 
 
 def test_a_sweep_killed_half_way_ends_with_one_finished_run_a_point(sweep):
-    arguments = ["--grid", "env.kwargs.pay=1,2,3,4", "--jobs", "2"]
+    arguments = ["--grid", "env.kwargs.reward=1,2,3,4", "--jobs", "2"]
     holds = [Path("hold-2"), Path("hold-3")]
     for hold in holds:
         hold.touch()
@@ -137,37 +137,37 @@ def test_a_sweep_killed_half_way_ends_with_one_finished_run_a_point(sweep):
     status, result = sweep(*arguments)
     runs = stored_runs()
     assert (status, result["runs"][0]["skipped"]) == (0, True)
-    assert sorted((run.data.params["env.kwargs.pay"], run.info.status) for run in runs) == [
-        (pay, "FINISHED") for pay in "1234"
+    assert sorted((run.data.params["env.kwargs.reward"], run.info.status) for run in runs) == [
+        (reward, "FINISHED") for reward in "1234"
     ]
     assert len(begun & {run.info.run_id for run in runs}) == 3
     assert [evaluated_steps(run) for run in runs] == [[40, 80, 120, 160]] * 4
 
 
 def test_a_search_prunes_poor_trials_and_goes_on_after_a_signal(sweep):
-    arguments = ["--search", "env.kwargs.pay=0:10", "--seeds", "0,1", "--trials"]
+    arguments = ["--search", "env.kwargs.reward=0:10", "--seeds", "0,1", "--trials"]
     _, result = sweep(*arguments, "1")
-    pay = result["runs"][0]["values"]["env.kwargs.pay"]
+    reward = result["runs"][0]["values"]["env.kwargs.reward"]
     assert result["best"] == {
-        "overrides": [f"env.kwargs.pay={pay}"],
-        "eval_return_mean": pytest.approx(float(pay)),
+        "overrides": [f"env.kwargs.reward={reward}"],
+        "eval_return_mean": pytest.approx(float(reward)),
     }
 
     # The sampler repeats itself in another experiment, so the first trial can be made to signal.
-    Path(f"signal-{pay}").write_text(str(os.getpid()))
+    Path(f"signal-{reward}").write_text(str(os.getpid()))
     arguments = ["--experiment", "second", *arguments, "8"]
     assert sweep(*arguments)[0] == 143
     status, result = sweep(*arguments)
-    assert (status, result["runs"][0]["values"]) == (0, {"env.kwargs.pay": pay})
+    assert (status, result["runs"][0]["values"]) == (0, {"env.kwargs.reward": reward})
     runs = stored_runs("second")
-    pays = Counter(float(run.data.params["env.kwargs.pay"]) for run in runs)
+    rewards = Counter(float(run.data.params["env.kwargs.reward"]) for run in runs)
     pruned = [run for run in runs if record.PRUNED_TAG in run.data.tags]
-    assert len(pays) == 8
-    assert result["best"]["eval_return_mean"] == pytest.approx(max(pays))
+    assert len(rewards) == 8
+    assert result["best"]["eval_return_mean"] == pytest.approx(max(rewards))
     assert pruned
     for run in pruned:
         assert evaluated_steps(run) == [40]
-        assert pays[float(run.data.params["env.kwargs.pay"])] == 1  # its other seed never ran
+        assert rewards[float(run.data.params["env.kwargs.reward"])] == 1  # its other seed never ran
     assert len(runs) == 16 - len(pruned)
 
 
@@ -211,9 +211,9 @@ def test_a_sweep_takes_up_the_first_releases_runs_though_auto_now_normalises():
     client.set_terminated(run)
 
     def outcome():
-        ledger = Ledger(client.tracking_uri, "Default", "key", {"configs": "raw.yaml"})
-        ledger.adopt(point.key, point.released_key)
-        return ledger.done(point.key, or_pruned=False)
+        history = SweepHistory(client.tracking_uri, "Default", "key", {"configs": "raw.yaml"})
+        history.adopt(point.key, point.released_key)
+        return history.outcome(point.key, accept_pruned=False)
 
     assert outcome().run_id == run
     client.log_param(run, "fast_path", "true")  # as a run of this release, with `false`, would have

@@ -1,11 +1,13 @@
-"""What MLflow knows of a sweep: its parent run, and how far each point has got."""
+"""A sweep's record in MLflow: its parent run, and the runs that each point already has."""
+
+from __future__ import annotations
 
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lightning_rl.errors import RunError
 from lightning_rl.experiment.sweeping.points import Outcome
@@ -14,16 +16,19 @@ from lightning_rl.tracking.delivery import deliver_for
 from lightning_rl.tracking.lookup import NoCheckpointError
 from lightning_rl.tracking.outbox import has_outbox
 
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
 log = logging.getLogger(__name__)
 
 POINT_TAG = "lightning_rl.point"
 _SWEEP_TAG = "lightning_rl.sweep"
 
 
-class Ledger:
+class SweepHistory:
     """The experiment's runs as they stood when the sweep began, or at a `refresh`."""
 
-    def __init__(self, uri: str, experiment: str, key: str, about: Mapping[str, str]) -> None:
+    def __init__(self, uri: str, experiment: str, key: str, description: Mapping[str, str]) -> None:
         self._uri = uri
         self._runs = defaultdict(list)
         with store.reading(uri) as client:
@@ -36,15 +41,15 @@ class Ledger:
                 if run.data.tags.get(_SWEEP_TAG) == key:
                     parent = run
             tags = {_SWEEP_TAG: key, record.KIND_TAG: "sweep"}
-            name = f"sweep of {about['configs']}"[:250]
+            name = f"sweep of {description['configs']}"[:250]
             parent = parent or self._new_parent(tags, name)
             self.parent_id: str = parent.info.run_id
             client.update_run(self.parent_id, status="RUNNING")
-            for tag, value in record.flatten(record.public(about), "sweep.").items():
+            for tag, value in record.flatten(record.public(description), "sweep.").items():
                 client.set_tag(self.parent_id, tag, value)
 
-    def _new_parent(self, tags: dict[str, str], name: str) -> Any:
-        """The run that `mlflow run` or a platform made for this process, if it is still free."""
+    def _new_parent(self, tags: dict[str, str], name: str) -> Run:
+        """Use the run in `MLFLOW_RUN_ID` as the parent if it is unclaimed, or else create one."""
         run, client = store.preassigned_run(self._client), self._client
         is_taken = run and record.is_claimed(run.data.tags)
         if run is None or is_taken or run.info.experiment_id != self._experiment:
@@ -60,20 +65,21 @@ class Ledger:
             self._runs[point] = [run for run in earlier if "fast_path" not in run.data.params]
 
     def refresh(self, point: str) -> None:
-        """Learn how far the point has got since. While the store is away, it starts as before."""
+        """Read the point's runs again. If the store is unreachable, keep those read before."""
         with suppress(Exception):
             deliver_for(self._client)
             query = f"tags.`{POINT_TAG}` = '{point}'"
             self._runs[point] = list(store.search_runs(self._client, self._experiment, query))
 
     def tags(self, point: str) -> dict[str, str]:
+        """Return the tags that put a run in this sweep."""
         return {record.NESTING_TAG: self.parent_id, POINT_TAG: point}
 
-    def done(self, point: str, *, or_pruned: bool) -> Outcome | None:
-        """The point's outcome, if an earlier sweep took it to its end."""
+    def outcome(self, point: str, *, accept_pruned: bool) -> Outcome | None:
+        """Return the point's outcome, if an earlier sweep finished it."""
         for run in self._runs[point]:
             pruned = record.PRUNED_TAG in run.data.tags
-            if or_pruned if pruned else run.info.status == "FINISHED":
+            if accept_pruned if pruned else run.info.status == "FINISHED":
                 return Outcome(
                     status="pruned" if pruned else "finished",
                     run_id=run.info.run_id,
@@ -83,21 +89,22 @@ class Ledger:
         return None
 
     def checkpoint(self, point: str) -> Path | None:
-        """Where the point can go on from. A run killed before it saved anything is deleted."""
+        """Find a checkpoint to resume the point from. Delete runs killed before they saved."""
         for run in self._runs[point]:
             if record.PRUNED_TAG in run.data.tags:
                 continue
             if has_outbox(run.data.tags.get(record.KEY_TAG, "")):
-                raise RunError(f"run {run.info.run_id} is still going on, or awaits `sync`")
+                raise RunError(f"run {run.info.run_id} is still running, or awaits `sync`")
             try:
                 return find_checkpoint(run.info.run_id, self._uri, "last")
             except NoCheckpointError:
                 if run.info.status == "KILLED":
-                    with suppress(Exception):  # only tidiness is at stake
+                    with suppress(Exception):  # an empty run that stays does no harm
                         self._client.delete_run(run.info.run_id)
         return None
 
     def close(self, status: str) -> None:
+        """Deliver what is pending, and set the parent run's final status."""
         try:
             deliver_for(self._client)
             self._client.set_terminated(self.parent_id, status)
