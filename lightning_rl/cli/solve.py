@@ -88,8 +88,7 @@ def _lifelong(instance: "Instance", args: argparse.Namespace) -> tuple["Instance
     """The instance with its goal lists, and the length of the run."""
     import numpy as np
 
-    from lightning_rl.mapf.goal_file import with_goal_file
-    from lightning_rl.mapf.lifelong import checked_steps, with_random_goals
+    from lightning_rl.mapf.lifelong import checked_steps, with_goal_file, with_random_goals
     from lightning_rl.mapf.task import MAX_STEPS
     from lightning_rl.schema import NonNegativeInt
     from lightning_rl.schema.convert import convert

@@ -20,19 +20,16 @@ __all__ = [
     "solve_lifelong",
 ]
 
-_MODULES = {
-    "GridEnv": "env",
-    "LifelongPlan": "solving",
-    "Plan": "solving",
-    "find_faults": "validation",
-    "read_map": "movingai",
-    "read_movingai": "movingai",
-    "solve": "solving",
-    "solve_lifelong": "solving",
+_NAMES = {
+    "env": ["GridEnv"],
+    "movingai": ["read_map", "read_movingai"],
+    "solving": ["LifelongPlan", "Plan", "solve", "solve_lifelong"],
+    "validation": ["find_faults"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

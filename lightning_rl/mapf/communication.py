@@ -1,4 +1,4 @@
-"""Who talks to whom: PICO's priority clustering, and the differentiable exchange of messages."""
+"""PICO's communication: clustering agents by priority, and averaging their messages."""
 
 import numpy as np
 import torch
@@ -19,9 +19,9 @@ def visibility(points: Tensor, radius: int = DEFAULT_SIGHT.radius) -> Tensor:
 
 
 def shuffled(priority: Tensor, points: Tensor) -> Tensor:
-    """The `[..., N]` priorities, dealt to other agents: the control for whether they matter.
+    """Permute priorities `[..., N]` among agents: an ablation of whether they matter.
 
-    The deal is a hash of where all agents stand, so a loss sees the one that acting saw.
+    The permutation is a hash of all agents' positions, so the loss sees the same one as acting.
     """
     places = points[..., 0].long() * 4099 + points[..., 1].long()
     keys = (places + 31 * places.sum(-1, keepdim=True)) % 1_000_003

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from lightning_rl.mapf.grid import NONE, UNREACHABLE, meets_on_the_way
+from lightning_rl.mapf.grid import NONE, UNREACHABLE, swaps_or_crosses
 
 SUCCEEDED, HIT_WALL, HIT_AGENT = 0, 1, 2
 BLOCKING_DETOUR = 10
@@ -34,7 +34,7 @@ def move(
             targets[agent] = now[agent] if target == NONE else target
             claims[targets[agent]] += 1
         for agent in range(agents):
-            if meets_on_the_way(now[agent], targets[agent], width, here, targets):
+            if swaps_or_crosses(now[agent], targets[agent], width, here, targets):
                 outcome[agent] = HIT_AGENT
         changed = True
         while changed:
@@ -127,9 +127,9 @@ def _path_length(
             continue
         seen[cell] = search
         for action in range(1, successors.shape[1]):
-            beside = successors[cell, action]
-            if beside != NONE and not closed[beside] and seen[beside] != search:
-                later = (level + 1 + to_goal[beside] - to_goal[cell]) % 3
+            neighbour = successors[cell, action]
+            if neighbour != NONE and not closed[neighbour] and seen[neighbour] != search:
+                later = (level + 1 + to_goal[neighbour] - to_goal[cell]) % 3
                 stacks[later, 0] += 1
-                stacks[later, stacks[later, 0]] = beside
+                stacks[later, stacks[later, 0]] = neighbour
     return UNREACHABLE

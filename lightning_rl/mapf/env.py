@@ -22,10 +22,12 @@ ByAgent = dict[str, Any]
 
 
 class GridEnv(ParallelEnv):
-    """`task` takes the keys of `env.kwargs`. All agents stay until all are on their goals at once.
+    """Multi-agent path finding on a grid. All agents stay until all are on their goals at once.
 
-    `reset(options={"instance": (grid, starts, goals)})` plays a map of your own. With
-    `lifelong=True` its goals are `[N, K, 2]`, and an episode lasts `max_steps`.
+    Args:
+        max_steps: The step at which an episode is truncated. Lifelong episodes always reach it.
+        render_mode: `"rgb_array"` or None.
+        **task: The keys of `env.kwargs`, such as `agents`, `size` and `lifelong`; see `GridTask`.
     """
 
     metadata = {  # noqa: RUF012 (PettingZoo declares it as an instance variable)
@@ -60,6 +62,16 @@ class GridEnv(ParallelEnv):
     def reset(
         self, seed: int | None = None, options: Mapping[str, Any] | None = None
     ) -> tuple[ByAgent, ByAgent]:
+        """Start an episode.
+
+        Args:
+            seed: Reseeds the sampling of instances.
+            options: `{"instance": (grid, starts, goals)}` plays your own instance. In a lifelong
+                env its goals are `[N, K, 2]`.
+
+        Returns:
+            The observations and empty infos, by agent.
+        """
         if seed is not None:
             self._rng = np.random.default_rng(seed)
         given = (options or {}).get("instance")
@@ -82,7 +94,15 @@ class GridEnv(ParallelEnv):
         return (checked_lifelong if is_lifelong else checked_instance)(grid, starts, goals)
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
-        """Each info says how many agents this one `blocked`, and at the end has the `metrics`."""
+        """Move all agents at once.
+
+        Args:
+            actions: Every agent's action, by name.
+
+        Returns:
+            Observations, rewards, terminations, truncations and infos, by agent. An info holds the
+            number of agents that this one `blocked`, and at the last step the episode's `metrics`.
+        """
         names, chosen = self.agents, [actions.get(name) for name in self.agents]
         if not names:
             raise InputError("no episode is running; call reset()")
@@ -106,6 +126,7 @@ class GridEnv(ParallelEnv):
         )
 
     def render(self) -> np.ndarray | None:
+        """Return a picture `[height, width, 3]` of the world, or None without a `render_mode`."""
         if self.render_mode is None:
             return None
         world = self._world

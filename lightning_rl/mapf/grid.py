@@ -1,5 +1,7 @@
 """The grid as a graph. Compiled code names a cell by its flat index, `row * width + column`."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 
@@ -8,6 +10,14 @@ MOVES = np.array([(0, 0), (-1, 0), (0, 1), (1, 0), (0, -1), (-1, 1), (1, 1), (1,
 WAIT = 0
 NONE = -1  # no cell, or no agent
 UNREACHABLE = 1 << 28
+
+
+class Scene(NamedTuple):
+    """One world at one moment, in the form that compiled code takes."""
+
+    successors: np.ndarray  # [cells, actions]: where each action leads, or `NONE`
+    distances: np.ndarray  # [N, cells]: the fewest moves from each cell to each agent's goal
+    occupant: np.ndarray  # [cells]: the agent in each cell, or `NONE`
 
 
 def count_actions(diagonal: bool) -> int:
@@ -26,37 +36,27 @@ def to_points(cells: np.ndarray, width: int) -> np.ndarray:
     return points
 
 
-def successor_table(grid: np.ndarray, diagonal: bool = False) -> np.ndarray:
-    """`[cells, actions]`: where each action leads, or `NONE`. A diagonal cuts no wall's corner."""
-    table = np.full((grid.size, count_actions(diagonal)), NONE, np.int32)
-    _link_cells(grid, table)
-    return table
-
-
 @njit(cache=True)
-def _link_cells(grid: np.ndarray, table: np.ndarray) -> None:
+def successor_table(grid: np.ndarray, actions: int) -> np.ndarray:
+    """`[cells, actions]`: where each action leads, or `NONE`. A diagonal cuts no wall's corner."""
+    table = np.full((grid.size, actions), NONE, np.int32)
     height, width = grid.shape
     for row in range(height):
         for column in range(width):
-            for action in range(table.shape[1]):
+            for action in range(actions):
                 y, x = row + MOVES[action, 0], column + MOVES[action, 1]
                 if not (0 <= y < height and 0 <= x < width):
                     continue
                 if not (grid[row, column] or grid[y, x] or grid[row, x] or grid[y, column]):
                     table[row * width + column, action] = y * width + x
-
-
-def distance_table(successors: np.ndarray, goals: np.ndarray) -> np.ndarray:
-    """`[agents, cells]`: the fewest moves from each cell to each goal, or `UNREACHABLE`."""
-    distances = np.full((len(goals), len(successors)), UNREACHABLE, np.int32)
-    _breadth_first(successors, goals, distances, np.empty(len(successors), np.int32))
-    return distances
+    return table
 
 
 @njit(cache=True)
-def _breadth_first(
-    successors: np.ndarray, goals: np.ndarray, distances: np.ndarray, queue: np.ndarray
-) -> None:
+def distance_table(successors: np.ndarray, goals: np.ndarray) -> np.ndarray:
+    """`[agents, cells]`: the fewest moves from each cell to each goal, or `UNREACHABLE`."""
+    distances = np.full((len(goals), len(successors)), UNREACHABLE, np.int32)
+    queue = np.empty(len(successors), np.int32)  # of a breadth-first search
     for agent in range(len(goals)):
         queue[0] = goals[agent]
         distances[agent, goals[agent]] = 0
@@ -65,11 +65,12 @@ def _breadth_first(
             cell = queue[head]
             head += 1
             for action in range(1, successors.shape[1]):
-                beside = successors[cell, action]
-                if beside != NONE and distances[agent, beside] == UNREACHABLE:
-                    distances[agent, beside] = distances[agent, cell] + 1
-                    queue[tail] = beside
+                neighbour = successors[cell, action]
+                if neighbour != NONE and distances[agent, neighbour] == UNREACHABLE:
+                    distances[agent, neighbour] = distances[agent, cell] + 1
+                    queue[tail] = neighbour
                     tail += 1
+    return distances
 
 
 @njit(cache=True)
@@ -82,7 +83,7 @@ def crossing(source: int, target: int, width: int) -> tuple[int, int]:
 
 
 @njit(cache=True)
-def meets_on_the_way(
+def swaps_or_crosses(
     source: int, target: int, width: int, occupant: np.ndarray, targets: np.ndarray
 ) -> bool:
     """Whether a move swaps with, or diagonally crosses, the move of another agent.

@@ -15,7 +15,7 @@ MAX_TABLE = 250_000_000  # agents x cells: the distance tables then take 1 GB
 
 
 class AgentError(InputError):
-    """A fault in one agent's start or goal, so that a file reader can name its line."""
+    """An error in one agent's start or goal. A file reader uses `agent` to name the line."""
 
     def __init__(self, agent: int, problem: str) -> None:
         super().__init__(agent, problem)
@@ -53,7 +53,7 @@ def check_size(agents: int, height: int, width: int) -> None:
 
 
 def checked_instance(grid: ArrayLike, starts: ArrayLike, goals: ArrayLike) -> Instance:
-    """The instance, once every agent has its own free start and its own reachable goal."""
+    """Build an instance, checking that starts and goals are free, distinct and connected."""
     walls = _numbers(grid, "grid")
     if walls.ndim != 2 or walls.size == 0 or not np.isin(walls, (0, 1)).all():
         raise InputError("grid must be a 2-D array of booleans, with True for a blocked cell")
@@ -97,7 +97,8 @@ def _check_cells(grid: np.ndarray, points: np.ndarray, name: str) -> None:
             raise AgentError(agent, f"{place} is outside the {height} rows and {width} columns")
         if grid[row, column]:
             raise AgentError(agent, f"{place} is on a wall")
-        if (owner := owners.setdefault((row, column), agent)) != agent:
+        owner = owners.setdefault((row, column), agent)
+        if owner != agent:
             raise AgentError(agent, f"{place} is also the {name} of agent {owner}")
 
 
@@ -127,5 +128,6 @@ def place_agents(rng: np.random.Generator, grid: np.ndarray, agents: int) -> Ins
 
 
 def check_room(grid: np.ndarray, agents: int, name: str) -> None:
-    if (free := np.count_nonzero(~grid)) < agents:
+    free = np.count_nonzero(~grid)
+    if free < agents:
         raise InputError(f"{name} has {free:,} free cells, too few for {agents:,} agents")

@@ -7,8 +7,8 @@ are tried: given the budget, the search finds a plan or proves that there is non
 import numpy as np
 from numba import njit
 
-from lightning_rl.mapf.corridors import rank_moves
-from lightning_rl.mapf.grid import NONE, meets_on_the_way
+from lightning_rl.mapf.grid import NONE, Scene, swaps_or_crosses
+from lightning_rl.mapf.heuristics import rank_moves
 from lightning_rl.mapf.pibt import pibt_step
 from lightning_rl.mapf.shorten import shorten
 from lightning_rl.mapf.world import World
@@ -27,21 +27,31 @@ def lacam(
     search_budget: int = SEARCH_BUDGET,
     shorten_budget: int = SHORTEN_BUDGET,
 ) -> np.ndarray | None:
-    """Cells `[T + 1, N]` that solve one world from where it stands, or None if none were found.
+    """Solve one world from its current state.
 
-    Budgets count work and not time, so a seed gives the same plan on any machine:
-    `search_budget` joint steps proposed in all, and `shorten_budget` states searched per agent.
+    Budgets count work and not time, so a seed gives the same plan on any machine.
+
+    Args:
+        world: A batch of worlds, which is not changed.
+        index: The world to solve.
+        rng: Breaks ties.
+        max_steps: The longest plan to accept.
+        search_budget: The most joint steps to propose, over all attempts.
+        shorten_budget: The most states to search per agent when shortening the plan.
+
+    Returns:
+        The agents' cells, `[T + 1, N]`, or None if no plan was found.
     """
     successors, distances = world.successors[index], world.distances[index]
     starts, agents, width = world.cells[index], len(distances), world.width
-    alone = distances[np.arange(agents), starts]
-    if alone.max() > max_steps:
+    shortest = distances[np.arange(agents), starts]
+    if shortest.max() > max_steps:
         return None
-    allowance = FIRST_ATTEMPT + 2 * int(alone.max())
+    attempt_budget = FIRST_ATTEMPT + 2 * int(shortest.max())
     while search_budget > 0:
-        nodes = min(allowance, search_budget) + 1
+        nodes = min(attempt_budget, search_budget) + 1
         positions, orders = np.empty((2, nodes, agents), np.int32)
-        positions[0], orders[0] = starts, np.argsort(-alone, kind="stable")
+        positions[0], orders[0] = starts, np.argsort(-shortest, kind="stable")
         parents, tries = np.zeros((2, nodes), np.int64)
         seed = int(rng.integers(2**31))
         end, spent = _search(successors, distances, width, positions, orders, parents, tries, seed)
@@ -49,7 +59,7 @@ def lacam(
         if end == IMPOSSIBLE:
             return None
         if end == OUT_OF_BUDGET:
-            allowance += allowance // 2
+            attempt_budget += attempt_budget // 2
             continue
         route = [end]
         while route[-1] != 0:
@@ -57,7 +67,7 @@ def lacam(
         plan = shorten(successors, distances, positions[route[::-1]], width, rng, shorten_budget)
         if len(plan) <= max_steps + 1:
             return plan
-        search_budget -= allowance
+        search_budget -= attempt_budget
     return None
 
 
@@ -72,15 +82,16 @@ def _search(
     tries: np.ndarray,
     seed: int,
 ) -> tuple[int, int]:
-    """Search from node 0, one proposal a spare row. Gives the goal's node and the work done."""
+    """Search from node 0 until the arrays are full. Return the goal's node and the work done."""
     np.random.seed(seed)
     capacity, agents = positions.shape
-    occupant, claimant = _nobody(len(successors)), _nobody(len(successors))
-    targets, followers = _nobody(agents), _nobody(agents)
-    wishes = np.empty((agents, successors.shape[1]), np.int32)
-    known = _nobody(2 * capacity + 1)
+    occupant = np.full(len(successors), NONE, np.int32)
+    claimant, scene = occupant.copy(), Scene(successors, distances, occupant)
+    targets, followers = np.full(agents, NONE, np.int32), np.empty(agents, np.int32)
+    preferences = np.empty((agents, successors.shape[1]), np.int32)
+    known = np.full(2 * capacity + 1, NONE, np.int32)
     known[_slot(known, positions, positions[0])] = 0
-    stack = _nobody(capacity)
+    stack = np.empty(capacity, np.int32)
     stack[0], top, nodes, spent = 0, 0, 1, 0
     while top >= 0:
         node = stack[top]
@@ -91,12 +102,12 @@ def _search(
             return OUT_OF_BUDGET, spent
         for agent in range(agents):
             occupant[now[agent]], targets[agent] = agent, NONE
-        rank_moves(successors, distances, now, occupant, wishes, followers)
+        rank_moves(scene, now, preferences, followers)
         exhausted, consistent = _constrain(
             successors, now, order, tries[node], node, width, occupant, claimant, targets
         )
         moved = consistent and pibt_step(
-            now, order, wishes, followers, width, occupant, claimant, targets
+            now, order, preferences, followers, width, occupant, claimant, targets
         )
         for agent in range(agents):
             occupant[now[agent]] = NONE
@@ -138,10 +149,10 @@ def _constrain(
     claimant: np.ndarray,
     targets: np.ndarray,
 ) -> tuple[bool, bool]:
-    """Fix the moves that a node's `attempt`-th constraint names: (none is left, they agree).
+    """Fix the moves of a node's `attempt`-th constraint. Return (exhausted, consistent).
 
-    The paper's tree of constraints, read breadth first, is a count in which each agent is a digit
-    and its number of moves the base, so one integer a node stands for the whole tree.
+    In breadth-first order, the paper's constraint tree counts in a mixed radix: each agent is a
+    digit, whose base is its number of moves. So one integer per node represents the whole tree.
     """
     options = np.empty(successors.shape[1], np.int32)
     consistent = True
@@ -154,7 +165,7 @@ def _constrain(
                 options[count], count = cell, count + 1
         cell = options[(attempt + rotation) % count]
         attempt = (attempt - 1) // count
-        if claimant[cell] != NONE or meets_on_the_way(now[agent], cell, width, occupant, targets):
+        if claimant[cell] != NONE or swaps_or_crosses(now[agent], cell, width, occupant, targets):
             consistent = False
         else:
             targets[agent], claimant[cell] = cell, agent
@@ -163,7 +174,7 @@ def _constrain(
 
 @njit(cache=True)
 def _slot(known: np.ndarray, positions: np.ndarray, cells: np.ndarray) -> int:
-    """Where the hash table `known` holds the node with these cells, or would hold it."""
+    """Find the slot of these cells in the hash table `known`, or the free slot for them."""
     code = 0
     for cell in cells:
         code = (code * 1_000_003 + cell) & 0xFF_FFFF_FFFF
@@ -176,11 +187,3 @@ def _slot(known: np.ndarray, positions: np.ndarray, cells: np.ndarray) -> int:
             break
         slot = (slot + 1) % len(known)
     return slot
-
-
-@njit(cache=True)
-def _nobody(size: int) -> np.ndarray:
-    table = np.empty(size, np.int32)
-    for index in range(size):
-        table[index] = NONE
-    return table

@@ -1,6 +1,8 @@
 """Lifelong instances, whose `goals` are `[N, K, 2]`: a list for each agent, padded with `NONE`."""
 
+import json
 from collections.abc import Sized
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from lightning_rl.errors import InputError
+from lightning_rl.files import decode, user_path
 from lightning_rl.mapf.grid import NONE, to_cells, to_points
 from lightning_rl.mapf.instance import AgentError, Instance, checked_instance, checked_points
 from lightning_rl.schema import PositiveInt
@@ -26,7 +29,7 @@ def checked_steps(steps: int, agents: int) -> int:
 
 
 def checked_lifelong(grid: ArrayLike, starts: ArrayLike, goals: Any) -> Instance:
-    """The instance, once every agent has a list of goals that it can reach.
+    """Build a lifelong instance, checking that every agent can reach each goal in its list.
 
     Lists may differ in length, and agents may share goals.
     """
@@ -67,15 +70,16 @@ def _checked_list(regions: np.ndarray, agent: int, start: np.ndarray, goals: Any
     }
     for problem, found in faults.items():
         if found.any():
-            row, column = points[index := int(found.argmax())]
+            index = int(found.argmax())
+            row, column = points[index]
             raise AgentError(agent, f"its goal {index} (row {row}, column {column}) {problem}")
     return points
 
 
 def with_random_goals(rng: np.random.Generator, instance: Instance, count: int) -> Instance:
-    """Lists of `count` goals that begin with the instance's own.
+    """Extend each agent's goal to a list of `count`, with random cells that it can reach.
 
-    Each later one is any other cell that the agent can reach, if there is another.
+    A goal differs from the one before it, unless the agent can reach only one cell.
     """
     width = instance.grid.shape[1]
     regions, first = ndimage.label(~instance.grid)[0].ravel(), to_cells(instance.goals, width)
@@ -88,3 +92,24 @@ def with_random_goals(rng: np.random.Generator, instance: Instance, count: int) 
         hops[:, 0] = np.searchsorted(cells, first[inside])
         goals[inside] = cells[hops.cumsum(-1) % len(cells)]
     return instance._replace(goals=to_points(goals, width))
+
+
+def with_goal_file(instance: Instance, path: Path) -> Instance:
+    """Replace the goals by those of a JSON file: a list of `[row, column]` pairs per agent.
+
+    The file may have lists for more agents, or be a saved plan with a `goals` field.
+    """
+    try:
+        lists = json.loads(decode(user_path(path).read_bytes()).strip() or "[]")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}") from None
+    if isinstance(lists, dict):
+        lists = lists.get("goals")
+    if isinstance(lists, list):
+        lists = lists[: len(instance.starts)]
+    try:
+        return checked_lifelong(instance.grid, instance.starts, lists)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,8 +1,8 @@
 """The network for the `moves` observation, in which conflicting moves exchange messages.
 
-Every move that leads into no wall has a vector of its own. In each round it hears from its agent's
-other moves, from the other moves into the same cell, and from those that swap with or cross it.
-Those are the three ways in which moves conflict, so the network can settle who goes first.
+Every move that does not hit a wall has its own feature vector. In each round it receives messages
+from its agent's other moves, from other moves into the same cell, and from moves that swap with or
+cross it. These are the three kinds of conflict, so the network can decide who goes first.
 """
 
 import torch
@@ -18,9 +18,9 @@ _SPAN = 2 * MAX_SIDE + 2  # of a sum of two coordinates
 
 
 def conflict_groups(points: Tensor, agent: Tensor, action: Tensor) -> Tensor:
-    """`[moves, 3]` numbers, shared by moves with the same agent, target and midpoint in turn.
+    """Return group ids `[moves, 3]`, shared by moves with the same agent, target and midpoint.
 
-    `points` is `[worlds, N, 2]`, and `agent` counts through all the worlds.
+    `points` is `[worlds, N, 2]`, and `agent` indexes the agents of all worlds, flattened.
     """
     source = points.flatten(0, 1).long()[agent]
     target = source + torch.as_tensor(MOVES, device=points.device)[action]
@@ -31,6 +31,8 @@ def conflict_groups(points: Tensor, agent: Tensor, action: Tensor) -> Tensor:
 
 
 class Round(nn.Module):
+    """One residual round of message passing between conflicting moves."""
+
     def __init__(self, width: int, message_size: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
@@ -41,10 +43,12 @@ class Round(nn.Module):
 
     def forward(self, moves: Tensor, groups: Tensor) -> Tensor:
         own = self.norm(moves)
-        said = self.say(own).relu().view(groups.numel(), -1)
-        index = groups.view(-1, 1).expand_as(said)
-        heard = torch.zeros_like(said).scatter_add_(0, index, said).gather(0, index) - said
-        return moves + self.update((self.think(own) + self.hear(heard.view(len(own), -1))).relu_())
+        sent = self.say(own).relu().view(groups.numel(), -1)
+        index = groups.view(-1, 1).expand_as(sent)
+        received = torch.zeros_like(sent).scatter_add_(0, index, sent).gather(0, index) - sent
+        return moves + self.update(
+            (self.think(own) + self.hear(received.view(len(own), -1))).relu_()
+        )
 
 
 class MoveNetwork(FleetNetwork):
@@ -80,7 +84,7 @@ class MoveNetwork(FleetNetwork):
         index = agent[:, None].expand_as(moves)
         pooled = moves.new_zeros(len(vector), moves.shape[1]).scatter_add_(0, index, moves)
         encoded = self.norm(pooled).unflatten(0, valid.shape[:3])
-        state, priority, memory = self.recall_and_exchange(encoded, points, memory)
+        state, priority, memory = self.remember_and_communicate(encoded, points, memory)
         moves = moves + self.to_moves(state.flatten(0, 2)).gather(0, index)
         for round_ in self.rounds[half:]:
             moves = round_(moves, groups)

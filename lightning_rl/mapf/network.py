@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.mapf import communication as talk
+from lightning_rl.mapf import communication
 from lightning_rl.mapf.grid import count_actions
 from lightning_rl.mapf.observation import shapes
 from lightning_rl.mapf.sight import DEFAULT_SIGHT, Sight
@@ -55,13 +55,13 @@ class FleetNetwork(nn.Module):
         hidden = self.priority.weight.new_zeros(worlds, agents, self.lstm.hidden_size)
         return Memory(hidden, hidden.clone(), hidden.new_zeros(worlds, agents, dtype=torch.long))
 
-    def recall_and_exchange(
+    def remember_and_communicate(
         self, encoded: Tensor, points: Tensor, memory: Memory
     ) -> tuple[Tensor, Tensor, Memory]:
         """From `encoded`, `[T, B, N, width]`: each agent's state, its priority, and the memory."""
         start = memory.hidden.flatten(0, 1)[None], memory.cell.flatten(0, 1)[None]
-        recalled, (hidden, cell) = self.lstm(encoded.flatten(1, 2), start)
-        state = encoded + recalled.view_as(encoded)
+        lstm_output, (hidden, cell) = self.lstm(encoded.flatten(1, 2), start)
+        state = encoded + lstm_output.view_as(encoded)
         priority = self.priority(state).squeeze(-1)
         received, roles = self._exchange(self.message(state), priority, points, memory.roles)
         memory = Memory(hidden.view_as(state[0]), cell.view_as(state[0]), roles)
@@ -73,13 +73,15 @@ class FleetNetwork(nn.Module):
         """What each agent receives at each step, and the roles after the last."""
         if self.communication == "none":
             return messages, roles
-        visible = talk.visibility(points, self.radius)
+        visible = communication.visibility(points, self.radius)
         if self.communication == "average":
-            return talk.average_neighbours(visible, messages), roles
+            return communication.average_neighbours(visible, messages), roles
         if self.communication == "shuffled":
-            priority = talk.shuffled(priority, points)
-        history = talk.cluster(visible, priority, roles)
-        return talk.relay_through_leaders(visible, history == talk.HIGH, messages), history[-1]
+            priority = communication.shuffled(priority, points)
+        history = communication.cluster(visible, priority, roles)
+        return communication.relay_through_leaders(
+            visible, history == communication.HIGH, messages
+        ), history[-1]
 
 
 class PicoNetwork(FleetNetwork):
@@ -121,7 +123,7 @@ class PicoNetwork(FleetNetwork):
         seen = self.convolutions(images).permute(0, 2, 3, 1).flatten(1)
         encoded = torch.relu(self.from_window(seen) + self.from_vector(vector.flatten(0, 2)))
         encoded = self.norm(encoded + self.residual(encoded)).unflatten(0, valid.shape[:3])
-        state, priority, memory = self.recall_and_exchange(encoded, points, memory)
+        state, priority, memory = self.remember_and_communicate(encoded, points, memory)
         outputs = self.heads(state)
         logits, (value, blocking, on_goal) = outputs[..., :-3], outputs[..., -3:].unbind(-1)
         policy = logits.masked_fill(~valid, torch.finfo(logits.dtype).min)

@@ -110,8 +110,8 @@ def fill_vectors(
                         distance = distances[world, other, cell]
                         vector[at] = distance == 0
                         for action in range(1, actions):
-                            beside = successors[world, cell, action]
-                            if beside != NONE and distances[world, other, beside] < distance:
+                            neighbour = successors[world, cell, action]
+                            if neighbour != NONE and distances[world, other, neighbour] < distance:
                                 vector[at + action] = 1
                         vector[at + actions + last_moves[world, other]] = 1
                         vector[at + 2 * actions] = 1 / (1 + 0.5 * distance)

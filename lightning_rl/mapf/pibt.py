@@ -7,7 +7,7 @@ priority and must move, and a failure backtracks.
 import numpy as np
 from numba import njit
 
-from lightning_rl.mapf.grid import NONE, meets_on_the_way
+from lightning_rl.mapf.grid import NONE, swaps_or_crosses
 from lightning_rl.mapf.world import World
 
 
@@ -15,18 +15,19 @@ from lightning_rl.mapf.world import World
 def pibt_step(
     now: np.ndarray,
     order: np.ndarray,
-    wishes: np.ndarray,
+    preferences: np.ndarray,
     followers: np.ndarray,
     width: int,
     occupant: np.ndarray,
     claimant: np.ndarray,
     targets: np.ndarray,
 ) -> bool:
-    """Give every agent whose entry in `targets` is `NONE` its next cell.
+    """Choose the next cell of every agent whose entry in `targets` is `NONE`.
 
-    `wishes[agent]` lists cells, best first, padded with `NONE`. An agent that gets its first wish
-    pulls `followers[agent]`, if any, into the cell it leaves. `occupant` and `claimant` map a cell
-    to who is there now and next. False means that targets fixed in advance left an agent no cell.
+    `preferences[agent]` lists cells, best first, padded with `NONE`. An agent that gets its first
+    choice pulls `followers[agent]`, if any, into the cell it leaves. `occupant` and `claimant` map
+    a cell to the agent that is there now and next. Returns False if the targets that were fixed in
+    advance leave an agent no cell.
     """
     chain = np.empty(len(now), np.int64)  # who pushes whom
     tried = np.empty(len(now), np.int64)
@@ -37,17 +38,17 @@ def pibt_step(
         chain[0], tried[0] = first, 0
         while True:
             agent = chain[depth]
-            if tried[depth] == wishes.shape[1]:  # stuck: it stays, and its pusher tries again
+            if tried[depth] == preferences.shape[1]:  # stuck: it stays, and its pusher tries again
                 targets[agent], claimant[now[agent]] = now[agent], agent
                 if depth == 0:
                     return False
                 depth -= 1
                 continue
-            cell = wishes[agent, tried[depth]]
+            cell = preferences[agent, tried[depth]]
             tried[depth] += 1
             if cell == NONE or claimant[cell] != NONE:
                 continue
-            if meets_on_the_way(now[agent], cell, width, occupant, targets):
+            if swaps_or_crosses(now[agent], cell, width, occupant, targets):
                 continue
             targets[agent], claimant[cell] = cell, agent
             pushed = occupant[cell]
@@ -62,7 +63,7 @@ def pibt_step(
             if (
                 targets[follower] == NONE
                 and claimant[left] == NONE
-                and not meets_on_the_way(now[follower], left, width, occupant, targets)
+                and not swaps_or_crosses(now[follower], left, width, occupant, targets)
             ):
                 targets[follower], claimant[left] = left, follower
     return True
@@ -79,11 +80,11 @@ def pibt_actions(world: World, scores: np.ndarray, orders: np.ndarray | None = N
     Agents choose in the `orders` given, or else in the `waiting_order`.
     """
     ranking = np.argsort(-scores, axis=-1, kind="stable")
-    wishes = np.take_along_axis(world.options(), ranking, axis=-1)
+    preferences = np.take_along_axis(world.options(), ranking, axis=-1)
     orders = waiting_order(world) if orders is None else orders.astype(np.int32)
     targets, claimants = np.full_like(world.cells, NONE), np.full_like(world.occupant, NONE)
-    nobody = np.full_like(world.cells[0], NONE)
-    worlds = zip(world.cells, orders, wishes, world.occupant, claimants, targets, strict=True)
-    for now, order, wished, *tables in worlds:
-        pibt_step(now, order, wished, nobody, world.width, *tables)
+    no_followers = np.full_like(world.cells[0], NONE)
+    worlds = zip(world.cells, orders, preferences, world.occupant, claimants, targets, strict=True)
+    for now, order, preferred, *tables in worlds:
+        pibt_step(now, order, preferred, no_followers, world.width, *tables)
     return world.actions_to(targets)

@@ -26,7 +26,7 @@ class Controller:
         raise NotImplementedError
 
     def record_blocking(self, blocked: np.ndarray, ids: np.ndarray) -> None:
-        """Learn how many agents each one blocked by its last action."""
+        """Receive the number of agents, `[B, N]`, that each blocked by its last action."""
 
     def metrics(self, id_: int) -> dict[str, float]:
         """The controller's own measures of a finished episode."""
@@ -34,14 +34,14 @@ class Controller:
 
 
 class Pibt(Controller):
-    """Plain PIBT: nearer the goal is better, and ties fall by each world's own random stream."""
+    """PIBT that prefers cells nearer the goal, and breaks ties with each world's generator."""
 
-    def __init__(self, streams: Sequence[np.random.Generator]) -> None:
-        self._streams = streams
+    def __init__(self, rngs: Sequence[np.random.Generator]) -> None:
+        self._rngs = rngs
 
     def act(self, world: World, ids: np.ndarray) -> np.ndarray:
         cost = world.cost_to_go()
-        ties = np.stack([self._streams[id_].random(cost.shape[1:]) for id_ in ids])
+        ties = np.stack([self._rngs[id_].random(cost.shape[1:]) for id_ in ids])
         return pibt_actions(world, ties - cost)
 
 

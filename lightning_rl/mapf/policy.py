@@ -17,7 +17,7 @@ from lightning_rl.nn.policy import Policy
 
 
 class PicoPolicy(Policy):
-    """Drives a fleet of any size. The spaces are one agent's, and `options` the network's."""
+    """Controls any number of agents. The spaces are one agent's; `options` go to the network."""
 
     drives_a_fleet = True
 

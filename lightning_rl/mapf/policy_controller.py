@@ -11,8 +11,7 @@ from lightning_rl.mapf.play import Controller
 from lightning_rl.mapf.policy import PicoPolicy
 from lightning_rl.mapf.world import World
 
-# Where goals keep changing and the shield settles conflicts, little chance is needed to break ties,
-# and more only costs throughput.
+# With changing goals and the shield, a little noise breaks ties, and more lowers the throughput.
 LIFELONG_TEMPERATURE = 0.25
 
 
@@ -25,18 +24,18 @@ class PolicyController(Controller):
     def __init__(
         self,
         policy: PicoPolicy,
-        streams: Sequence[np.random.Generator],
+        rngs: Sequence[np.random.Generator],
         shield: bool,
         greedy: bool = False,
     ) -> None:
         self._policy = policy
         self.sight = policy.sight
-        self._streams = streams
+        self._rngs = rngs
         self._shield = shield
         self._greedy = greedy
-        self._ids = np.arange(len(streams))
+        self._ids = np.arange(len(rngs))
         self._memory: Memory | None = None
-        self._steps, self._valid, self._predictions, self._correct = np.zeros((4, len(streams)))
+        self._steps, self._valid, self._predictions, self._correct = np.zeros((4, len(rngs)))
 
     def act(self, world: World, ids: np.ndarray) -> np.ndarray:
         memory = self._memory or self._policy.net.initial_memory(*world.cells.shape)
@@ -52,7 +51,7 @@ class PolicyController(Controller):
 
         scores = heads.policy.double().cpu().numpy()
         if not self._greedy:  # sorting logits plus Gumbel noise samples without replacement
-            noise = np.stack([self._streams[id_].gumbel(size=scores.shape[1:]) for id_ in ids])
+            noise = np.stack([self._rngs[id_].gumbel(size=scores.shape[1:]) for id_ in ids])
             noise[world.lifelong & self._shield] *= LIFELONG_TEMPERATURE
             scores += noise
         if not self._shield:

@@ -4,15 +4,27 @@ The cost is the number of steps not spent resting on the goal. Unlike arrival ti
 agent free to wander while it waits for another to pass, which makes plans easier to imitate.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 
-from lightning_rl.mapf.grid import NONE, meets_on_the_way
+from lightning_rl.mapf.grid import NONE, swaps_or_crosses
 
 GROUP = 6  # the most agents replanned together
 MAX_STATES = 50_000_000  # steps x cells; a larger plan is left as it is
 SEARCH_NODES = 200_000
 CELL, TIME, COST, PARENT, NEXT = range(5)  # the columns of a search node
+
+
+class _State(NamedTuple):
+    successors: np.ndarray  # [cells, actions]
+    distances: np.ndarray  # [N, cells]
+    plan: np.ndarray  # [T + 1, N]
+    occupant: np.ndarray  # [T + 1, cells]: the agent in each cell at each time
+    seen: np.ndarray  # [T + 1, cells]: the number of the last search that expanded each state
+    nodes: np.ndarray  # [SEARCH_NODES, 5]
+    width: int
 
 
 def shorten(
@@ -23,7 +35,7 @@ def shorten(
     rng: np.random.Generator,
     budget: int,
 ) -> np.ndarray:
-    """A plan `[T + 1, N]` no longer and no dearer, after searching `budget` states an agent."""
+    """Return a plan `[T + 1, N]` of no greater length or cost; search `budget` states per agent."""
     (steps, agents), cells = plan.shape, len(successors)
     if budget == 0 or steps * cells > MAX_STATES:
         return plan
@@ -33,23 +45,15 @@ def shorten(
     seen = np.zeros_like(occupant)
     nodes = np.empty((SEARCH_NODES, 5), np.int32)
     seed = int(rng.integers(2**31))
-    _improve(successors, distances, plan, width, occupant, seen, nodes, budget * agents, seed)
+    state = _State(successors, distances, plan, occupant, seen, nodes, width)
+    _improve(state, budget * agents, seed)
     moving = (plan[1:] != plan[:-1]).any(axis=1)
     return plan[np.concatenate([[True], moving])]
 
 
 @njit(cache=True)
-def _improve(
-    successors: np.ndarray,
-    distances: np.ndarray,
-    plan: np.ndarray,
-    width: int,
-    occupant: np.ndarray,
-    seen: np.ndarray,
-    nodes: np.ndarray,
-    budget: int,
-    seed: int,
-) -> None:
+def _improve(state: _State, budget: int, seed: int) -> None:
+    distances, plan, occupant = state.distances, state.plan, state.occupant
     np.random.seed(seed)
     steps, agents = plan.shape
     delays, group = np.empty(agents, np.int64), np.empty(GROUP, np.int64)
@@ -61,7 +65,7 @@ def _improve(
             delays[agent] += not resting
     search = 0
     while budget > 0:
-        size = _choose_group(successors, distances, plan, occupant, delays, group)
+        size = _choose_group(state, delays, group)
         if size == 0:
             return
         slack = 0
@@ -74,9 +78,7 @@ def _improve(
         while done < size:
             search += 1
             agent = group[done]
-            delay, work = _replan(
-                successors, distances, plan, width, occupant, seen, nodes, agent, slack, search
-            )
+            delay, work = _replan(state, agent, slack, search)
             budget -= work + 1 + steps // 8
             if delay == NONE:
                 break
@@ -94,15 +96,9 @@ def _improve(
 
 
 @njit(cache=True)
-def _choose_group(
-    successors: np.ndarray,
-    distances: np.ndarray,
-    plan: np.ndarray,
-    occupant: np.ndarray,
-    delays: np.ndarray,
-    group: np.ndarray,
-) -> int:
-    """Fill `group` with a delayed agent and some that are in its way, shuffled; give its size."""
+def _choose_group(state: _State, delays: np.ndarray, group: np.ndarray) -> int:
+    """Fill `group` with a delayed agent and some that are in its way, and return its size."""
+    successors, distances, plan, occupant = state[:4]
     total, agent = 0, 0
     for other in range(len(delays)):
         total += delays[other]
@@ -118,11 +114,11 @@ def _choose_group(
         cell = plan[time, agent]
         while size < wanted and time < min(cost + 2, len(plan) - 1):
             best, lowest = cell, np.inf
-            for beside in successors[cell]:
-                if beside != NONE:
-                    key = distances[agent, beside] + 2.5 * np.random.random()
+            for neighbour in successors[cell]:
+                if neighbour != NONE:
+                    key = distances[agent, neighbour] + 2.5 * np.random.random()
                     if key < lowest:
-                        best, lowest = beside, key
+                        best, lowest = neighbour, key
             cell, time = best, time + 1
             other = occupant[time, cell]
             if other == NONE:
@@ -138,22 +134,13 @@ def _choose_group(
 
 
 @njit(cache=True)
-def _replan(
-    successors: np.ndarray,
-    distances: np.ndarray,
-    plan: np.ndarray,
-    width: int,
-    occupant: np.ndarray,
-    seen: np.ndarray,
-    nodes: np.ndarray,
-    agent: int,
-    slack: int,
-    search: int,
-) -> tuple[int, int]:
-    """A* in space and time for a path delayed by at most `slack`, written into the plan.
+def _replan(state: _State, agent: int, slack: int, search: int) -> tuple[int, int]:
+    """Replan one agent by space-time A*, with a delay of at most `slack`, and update the plan.
 
-    Gives the delay, or `NONE`, and the states searched. The queue is one linked stack a delay.
+    Returns the delay, or `NONE` on failure, and the number of states expanded. The priority queue
+    is one linked stack per delay.
     """
+    successors, distances, plan, occupant, seen, nodes, width = state
     last = len(plan) - 1
     start, goal = plan[0, agent], plan[last, agent]
     settle = last  # from this time on, nobody else needs the goal
@@ -183,20 +170,20 @@ def _replan(
                 plan[moment, agent], occupant[moment, nodes[node, CELL]] = nodes[node, CELL], agent
             return delay, work
         for action in range(successors.shape[1]):
-            beside = successors[cell, action]
-            if beside == NONE or time + 1 + distances[agent, beside] > last:
+            neighbour = successors[cell, action]
+            if neighbour == NONE or time + 1 + distances[agent, neighbour] > last:
                 continue
-            if occupant[time + 1, beside] != NONE or seen[time + 1, beside] == search:
+            if occupant[time + 1, neighbour] != NONE or seen[time + 1, neighbour] == search:
                 continue
-            cost = nodes[node, COST] + (cell != goal or beside != goal)
-            later = cost + distances[agent, beside] - distances[agent, start]
+            cost = nodes[node, COST] + (cell != goal or neighbour != goal)
+            later = cost + distances[agent, neighbour] - distances[agent, start]
             if later > slack:
                 continue
-            if (action > 4 or occupant[time, beside] != NONE) and meets_on_the_way(
-                cell, beside, width, occupant[time], plan[time + 1]
+            if (action > 4 or occupant[time, neighbour] != NONE) and swaps_or_crosses(
+                cell, neighbour, width, occupant[time], plan[time + 1]
             ):
                 continue
-            nodes[count, CELL], nodes[count, TIME], nodes[count, COST] = beside, time + 1, cost
+            nodes[count, CELL], nodes[count, TIME], nodes[count, COST] = neighbour, time + 1, cost
             nodes[count, PARENT], nodes[count, NEXT], heads[later] = node, heads[later], count
             count += 1
     return NONE, work

@@ -1,4 +1,4 @@
-"""Which observation agents get, and how far they see."""
+"""The kind of observation that agents get, and their field of view."""
 
 from dataclasses import dataclass
 from typing import Literal

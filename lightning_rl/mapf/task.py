@@ -30,7 +30,7 @@ Density = Fraction | tuple[Fraction, Fraction, Fraction]  # low, mode, high
 
 _SIZES = [10, 10, 15, 20]
 _DENSITIES: dict[str, Density] = {"random": (0.0, 0.2, 0.3), "maze": 1 / 3}
-_CELLS_AN_AGENT = {"random": 1, "maze": 2, "rooms": 2, "warehouse": 3}  # so that any draw has room
+_CELLS_PER_AGENT = {"random": 1, "maze": 2, "rooms": 2, "warehouse": 3}  # so that agents always fit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +38,11 @@ class Layout:
     """A kind of generated map. What it leaves out comes from the task."""
 
     kind: Kind
-    size: list[PositiveInt] | None = None  # one is drawn
+    size: list[PositiveInt] | None = None  # each episode samples one
     density: Density | None = None
 
     def check(self, agents: int) -> None:
-        sizes, each = self.size or [], _CELLS_AN_AGENT[self.kind]
+        sizes, each = self.size or [], _CELLS_PER_AGENT[self.kind]
         if not sizes or agents * each > min(sizes) ** 2:
             cells = "a cell" if each == 1 else f"{each} cells, walls included,"
             raise SettingError(
@@ -100,7 +100,7 @@ class GridTask:
             )
         if self.finish_bonus and self.lifelong == 1:
             key = "env.kwargs.finish_bonus"
-            raise SettingError(key, f"{key} is never paid, as lifelong episodes do not finish")
+            raise SettingError(key, f"{key} has no effect, as lifelong episodes do not finish")
         if not self._generated and not self.maps:
             raise SettingError(
                 "env.kwargs.layouts",
@@ -120,21 +120,21 @@ class GridTask:
         """The layouts, each with its size and density filled in."""
         named = self.layouts if self.layouts is not None else [] if self.maps else ["random"]
         given = [each if isinstance(each, Layout) else Layout(kind=each) for each in named]  # type: ignore[arg-type]
-        takers = {
+        users = {
             "size": [each for each in given if each.size is None],
             "density": [each for each in given if each.density is None and each.kind in _DENSITIES],
         }
-        idle = [f"env.kwargs.{x}" for x in takers if getattr(self, x) is not None and not takers[x]]
-        if idle:
+        unused = [f"env.kwargs.{x}" for x in users if getattr(self, x) is not None and not users[x]]
+        if unused:
             raise SettingError(
-                idle[0],
-                f"no layout or map here takes {' or '.join(idle)}; give "
-                f"{' '.join(f'{key}=null' for key in idle)}, or a layout that does, such as "
+                unused[0],
+                f"no layout or map here takes {' or '.join(unused)}; give "
+                f"{' '.join(f'{key}=null' for key in unused)}, or a layout that does, such as "
                 "env.kwargs.layouts=random",
             )
         filled = []
         for layout in given:
-            if layout in takers["density"]:
+            if layout in users["density"]:
                 usual = _DENSITIES[layout.kind]
                 layout = replace(layout, density=usual if self.density is None else self.density)
             if layout.size is None:
@@ -148,7 +148,8 @@ class GridTask:
         try:
             for path in map(user_path, self.maps):
                 inside = path.glob("[!.]*.[mM][aA][pP]")
-                if not (files := sorted(inside) if path.is_dir() else [path]):
+                files = sorted(inside) if path.is_dir() else [path]
+                if not files:
                     raise InputError(f"{path} holds no .map file")
                 for file in files:
                     grids.append(read_map(file))
@@ -169,7 +170,7 @@ class GridTask:
         return max(heights), max(widths)
 
     def warnings(self, steps: int) -> Iterator[str]:
-        """What a user who gave `maps` may not expect of episodes of `steps` steps."""
+        """Yield warnings about `maps`, for episodes of at most `steps` steps."""
         if self.maps and self._generated:
             yield (
                 f"env.kwargs.maps gets {len(self._grids)} in every "
@@ -189,7 +190,7 @@ class GridTask:
                 )
 
     def draw(self, rng: np.random.Generator, steps: int = MAX_STEPS) -> Instance:
-        """Each layout and each map is as likely. Lifelong goals are enough for `steps` steps."""
+        """Sample an instance, uniformly over layouts and maps, with lifelong goals for `steps`."""
         sources: list[Layout | np.ndarray] = [*self._generated, *self._grids]
         source = sources[rng.integers(len(sources))]
         if isinstance(source, Layout):

@@ -13,9 +13,17 @@ Point = tuple[int, int]
 def find_faults(
     grid: ArrayLike, starts: ArrayLike, goals: Any, paths: ArrayLike, diagonal: bool = False
 ) -> list[str]:
-    """Every way in which `paths`, `[T + 1, N, 2]`, break the rules; empty for a valid solution.
+    """Check paths against the rules of the world.
 
-    With a list of goals for each agent, the paths may end anywhere.
+    Args:
+        grid: The map, a boolean array `[H, W]` where True is blocked.
+        starts: Each agent's (row, column), `[N, 2]`.
+        goals: Each agent's goal, `[N, 2]`. With a list of goals per agent, paths may end anywhere.
+        paths: Each agent's position at each step, `[T + 1, N, 2]`.
+        diagonal: Whether diagonal moves are allowed.
+
+    Returns:
+        A message for every violation. The list is empty for a valid solution.
     """
     free = set(_points(np.argwhere(~np.asarray(grid, bool))))
     steps = [_points(step) for step in np.asarray(paths)]
@@ -51,7 +59,8 @@ def _bad_places(free: set[Point], points: list[Point]) -> Iterator[str]:
     for agent, point in enumerate(points):
         if point not in free:
             yield f"agent {agent} is on a wall or off the map"
-        if (other := first_at.setdefault(point, agent)) != agent:
+        other = first_at.setdefault(point, agent)
+        if other != agent:
             yield f"agents {other} and {agent} share a cell"
 
 
@@ -61,11 +70,10 @@ def _bad_moves(
     first_through: dict[Point, int] = {}  # moves that swap or cross have the same midpoint
     for agent, ((row, column), (to_row, to_column)) in enumerate(zip(before, after, strict=True)):
         rows, columns = abs(to_row - row), abs(to_column - column)
+        midpoint = row + to_row, column + to_column  # doubled, to stay in integers
         if (max(rows, columns) if diagonal else rows + columns) > 1:
             yield f"agent {agent} jumps"
         elif rows and columns and not {(row, to_column), (to_row, column)} <= free:
             yield f"agent {agent} cuts the corner of a wall"
-        elif (
-            other := first_through.setdefault((row + to_row, column + to_column), agent)
-        ) != agent:
-            yield f"agents {other} and {agent} pass through each other"
+        elif first_through.setdefault(midpoint, agent) != agent:
+            yield f"agents {first_through[midpoint]} and {agent} pass through each other"

@@ -7,12 +7,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lightning_rl.errors import InputError
-from lightning_rl.mapf import dynamics, move_features, observation, routes
+from lightning_rl.mapf import dynamics, heuristics, move_features, observation
 from lightning_rl.mapf.grid import (
     MOVES,
     NONE,
     UNREACHABLE,
     WAIT,
+    Scene,
     count_actions,
     distance_table,
     successor_table,
@@ -29,22 +30,25 @@ IDLE_REWARD = -0.5
 COLLISION_REWARD = -2.0
 BLOCKING_REWARD = -1.0  # for each agent blocked
 
-_NARROW_PARKING = 16  # the extra steps that an agent out of goals takes to park outside a corridor
+_NARROW_PARKING = 16  # the detour that an agent with no goals left accepts to avoid a corridor
 
-TALLIES = ("moves", "agent_collisions", "obstacle_collisions")
-COSTS = ("makespan", "sum_of_costs", *TALLIES)
+COUNTS = ("moves", "agent_collisions", "obstacle_collisions")
+COSTS = ("makespan", "sum_of_costs", *COUNTS)
 
 
 class Observation(NamedTuple):
     window: np.ndarray  # [B, N, side, side, channels], or [B, N, actions, features]
     vector: np.ndarray  # [B, N, features]
-    valid: np.ndarray  # [B, N, actions]: leads to no wall; an agent's cell may yet be vacated
-    points: np.ndarray  # [B, N, 2]: decides who can talk to whom, and is no input to the network
+    valid: np.ndarray  # [B, N, actions]: not into a wall; an occupied cell counts as valid
+    points: np.ndarray  # [B, N, 2]: positions, used only to decide who can communicate
 
 
 @dataclass(eq=False)
 class World:
-    """The whole state of a batch of worlds. Smaller maps are walled in to the common size."""
+    """The whole state of a batch of worlds. Smaller maps are padded with walls to a common size.
+
+    Checkpoints store the fields by name.
+    """
 
     walls: np.ndarray  # [B, H, W]
     successors: np.ndarray  # [B, cells, actions]
@@ -97,7 +101,7 @@ class World:
         height, width = instance.grid.shape
         self.walls[index] = True
         self.walls[index, :height, :width] = instance.grid
-        self.successors[index] = successor_table(self.walls[index], self.diagonal)
+        self.successors[index] = successor_table(self.walls[index], self.successors.shape[2])
         self.cells[index] = to_cells(instance.starts, self.width)
         goals = np.maximum(to_cells(instance.goals, self.width), NONE)
         self.queues[index], self.reached[index] = NONE, 0
@@ -135,8 +139,8 @@ class World:
         return self.queues[:, 0, 0] != NONE
 
     @property
-    def moves_on(self) -> np.ndarray:
-        """`[B, N]`: the agent is on its way to a goal at which it will be given another."""
+    def has_next_goal(self) -> np.ndarray:
+        """`[B, N]`: whether the agent is travelling to a goal that is followed by another."""
         return (self._queued(1) != NONE) & ~self.on_goal
 
     @property
@@ -152,6 +156,9 @@ class World:
         place = np.minimum(self.reached + ahead, self.queues.shape[2] - 1)
         return np.take_along_axis(self.queues, place[..., None], -1)[..., 0]
 
+    def scenes(self) -> list[Scene]:
+        return list(map(Scene, self.successors, self.distances, self.occupant))
+
     def options(self) -> np.ndarray:
         """`[B, N, actions]`: the cell that each action leads to, or `NONE`."""
         return self.successors[np.arange(len(self.cells))[:, None], self.cells]
@@ -161,7 +168,7 @@ class World:
         return (self.options() == targets[..., None]).argmax(axis=-1)
 
     def distance_left(self) -> np.ndarray:
-        """`[B, N]`: each agent's distance from its goal, were it alone."""
+        """`[B, N]`: each agent's distance from its goal, ignoring the other agents."""
         return np.take_along_axis(self.distances, self.cells[..., None], -1)[..., 0]
 
     def cost_to_go(self) -> np.ndarray:
@@ -170,35 +177,34 @@ class World:
         return np.where(options == NONE, np.inf, np.take_along_axis(self.distances, options, -1))
 
     def route_costs(self, radius: int) -> np.ndarray:
-        """`[B, N, actions]`: the steps lost by each move, counting agents in sight as delays."""
+        """`[B, N, actions]`: the detour of each move, counting visible agents as delays."""
         costs = np.zeros((*self.cells.shape, self.successors.shape[2]), np.int32)
-        scenes = self.successors, self.distances, self.occupant, self.cells
-        for scene in zip(*scenes, costs, strict=True):
-            routes.fill_route_costs(self.width, radius, *scene)
+        for scene, cells, out in zip(self.scenes(), self.cells, costs, strict=True):
+            heuristics.fill_route_costs(scene, self.width, radius, cells, out)
         return costs
 
     def observe(self, sight: Sight = DEFAULT_SIGHT) -> Observation:
         shape, features = observation.shapes(sight, self.successors.shape[2])
         view = np.zeros((*self.cells.shape, *shape), np.float32)
         vector = np.zeros((*self.cells.shape, features), np.float32)
-        scene = self.distances, self.walls, self.occupant, self.cells, self.goals
+        arrays = self.distances, self.walls, self.occupant, self.cells, self.goals
         failed, points = self.outcomes != dynamics.SUCCEEDED, self.points
         if sight.observation == "moves":
             previous = self.cells - to_cells(MOVES, self.width)[self.last_moves]
             places = self.successors, self.distances, self.cells, points, previous
-            states = failed, self.away, self.moves_on, self.route_costs(sight.radius)
+            states = failed, self.away, self.has_next_goal, self.route_costs(sight.radius)
             for parts in zip(*places, *states, view, vector, strict=True):
                 move_features.fill_moves(sight.radius, *parts)
         else:
-            observation.fill_windows(*scene, view)
+            observation.fill_windows(*arrays, view)
             if sight.observation == "paper":
                 vector = observation.goal_vectors(to_points(self.goals, self.width) - points)
             else:
-                observation.fill_vectors(self.successors, *scene, self.last_moves, failed, vector)
+                observation.fill_vectors(self.successors, *arrays, self.last_moves, failed, vector)
         return Observation(view, vector, self.options() != NONE, points)
 
     def move(self, actions: np.ndarray) -> None:
-        """Take one step without working out its rewards."""
+        """Take one step with `actions`, `[B, N]`, without computing rewards."""
         count = self.successors.shape[2]
         if actions.shape != self.cells.shape or not ((actions >= 0) & (actions < count)).all():
             raise InputError(f"every agent needs one action from 0 to {count - 1}")
@@ -231,7 +237,7 @@ class World:
             self.distances[index, agents] = table
 
     def _park(self, index: int, agent: int) -> bool:
-        """If its goal is another's too, send it to a near cell with room to give way."""
+        """If another agent has the same goal, give this one a nearby goal outside corridors."""
         goals = self.goals[index]
         if np.count_nonzero(goals == goals[agent]) == 1:
             return False
@@ -245,7 +251,16 @@ class World:
     def step(
         self, actions: np.ndarray, finish_bonus: float = 0.0, radius: int = DEFAULT_SIGHT.radius
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Take one step. Gives the rewards, and how many in sight each agent blocked by resting."""
+        """Take one step and compute its rewards.
+
+        Args:
+            actions: Each agent's action, `[B, N]`.
+            finish_bonus: Added to every agent's reward when its world is solved.
+            radius: How far away an agent can be and still count as blocked.
+
+        Returns:
+            The rewards and the number of others that each resting agent blocked, both `[B, N]`.
+        """
         before = self.reached.copy()
         self.move(actions)
         waited, on_goal = actions == WAIT, self.away == 0

@@ -80,7 +80,7 @@ def test_a_user_hears_that_a_map_is_mixed_with_others_or_too_long_for_an_episode
         ({"layouts": "maze", "size": 9, "agents": 41}, "too few free cells"),
         ({"layouts": "maze", "size": 4}, "from 5 up"),
         ({"maps": "small.map", "size": 9, "density": 0}, "size=null env.kwargs.density=null"),
-        ({"lifelong": True, "finish_bonus": 1}, "never paid"),
+        ({"lifelong": True, "finish_bonus": 1}, "has no effect"),
         ({"field_of_view": 8}, "must be odd"),
     ],
 )
