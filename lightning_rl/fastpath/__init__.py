@@ -1,6 +1,6 @@
-"""Runs a function of tensors faster, by recording what it does once and replaying that.
+"""Speeds up a function of tensors by recording its operations once and replaying them.
 
-Nothing in here knows of an algorithm, and without this package everything trains eagerly.
+This package knows nothing about algorithms. If it is deleted, everything trains eagerly.
 """
 
 from lightning_rl.fastpath.capture import FastPath

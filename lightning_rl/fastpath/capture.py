@@ -1,4 +1,4 @@
-"""Deciding, call by call, whether a function is replayed, checked, recorded again or run as is."""
+"""Deciding for each call whether a function is replayed, checked, recorded again or run eagerly."""
 
 import logging
 from collections import Counter
@@ -11,21 +11,25 @@ import torch
 from torch import Tensor
 
 from lightning_rl.fastpath import cpu, cuda_graph, inductor
-from lightning_rl.fastpath.plan import Plan
-from lightning_rl.fastpath.program import Program, Recording
+from lightning_rl.fastpath.plan import Plan, Steps
+from lightning_rl.fastpath.program import Program, Recording, Signature, flatten
 from lightning_rl.fastpath.tape import CannotCapture, is_recording
-from lightning_rl.fastpath.trees import Outline, flatten
 
 logger = logging.getLogger(__name__)
 
 _CHECK_EVERY = 8192  # the most calls between checks against eager code; the gap grows from 16
 _MOST_RECORDINGS, _CALLS_PER_EXTRA_RECORDING = 8, 256
-_MOST_OUTLINES = 12
-_NUDGE = 1 + 2**-6
+_MOST_SIGNATURES = 12
+_PERTURBATION = 1 + 2**-6
 
 
 class FastPath:
-    """The captured functions of one run, and what became of them."""
+    """The captured functions of one run, and how each of them ran.
+
+    Args:
+        compiles: Whether updates are compiled with Inductor.
+        is_quiet: Whether to omit the warning when a function falls back to eager execution.
+    """
 
     def __init__(self, compiles: bool = False, is_quiet: bool = False) -> None:
         self._compiles, self._is_quiet = compiles, is_quiet
@@ -35,14 +39,23 @@ class FastPath:
     def capture(
         self, function: Callable[..., Any], is_update: bool, reason: str | None = None
     ) -> "Captured":
-        """`function`, made faster if it can be. A known `reason` says why it cannot."""
+        """Wrap a function so that its calls are replayed where possible.
+
+        Args:
+            function: Takes and returns tensors, which may be nested in containers and dataclasses.
+            is_update: Whether it takes gradient steps. Only updates are compiled.
+            reason: Why it must run eagerly, if the caller already knows.
+
+        Returns:
+            A callable with the same arguments and results.
+        """
         captured = Captured(function, is_update, self._compiles and is_update, self._warn)
         self._captured.append(captured)
         if reason:
             captured.fall_back_to_eager(reason)
         return captured
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return FastPath, (self._compiles, self._is_quiet)
 
     def _warn(self, captured: "Captured") -> None:
@@ -55,12 +68,12 @@ class FastPath:
             logger.warning("%s runs eagerly: %s", captured.name, captured.eager_reason)
 
     def release(self) -> None:
-        """Free the programs' memory. What became of each function is still known."""
+        """Free the programs' memory. `describe` still works afterwards."""
         for captured in self._captured:
             captured.programs.clear()
 
     def describe(self) -> str:
-        """The back end of the updates, or why they ran eagerly; then any other part that did."""
+        """Name the updates' back end or why they ran eagerly, and any other eager function."""
         eager = sorted((x for x in self._captured if x.eager_reason), key=lambda x: not x.is_update)
         backends = {x.backend for x in self._captured if x.is_update and x.backend}
         if eager and eager[0].is_update:
@@ -72,10 +85,10 @@ class FastPath:
 
 
 class Captured:
-    """Stands in for a function of tensors, with a program for each outline of its arguments.
+    """Wraps a function of tensors, with one program for each signature of its arguments.
 
-    Recordings and checks are undone, so every call's outcome is a replay's, however often a run
-    is stopped and resumed.
+    The effects of recordings and checks are undone. Every result therefore comes from a replay,
+    and a resumed run matches an uninterrupted one.
     """
 
     def __init__(
@@ -90,15 +103,16 @@ class Captured:
         self.backend: str | None = None
         self.eager_reason: str | None = None
         self._compiles, self._warn = compiles, warn
-        self.programs: dict[Outline, Program] = {}
+        self.programs: dict[Signature, Program] = {}
         self._calls = 0
-        self._recordings: Counter[Outline] = Counter()
+        self._recordings: Counter[Signature] = Counter()
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A copy is the plain function, since a program is bound to the original's memory."""
         return partial, (self.function,)
 
     def fall_back_to_eager(self, reason: str) -> None:
+        """Run the function eagerly from now on, and warn with `reason`."""
         self.eager_reason = reason
         self.programs.clear()
         self._warn(self)
@@ -109,58 +123,59 @@ class Captured:
         return program(tensors) if program else self.function(*arguments)
 
     def on_arrays(self, *arguments: Any) -> Callable[..., list[np.ndarray]] | None:
-        """For a run of calls like this one on the CPU, between which no Python state changes.
+        """Prepare for a series of CPU calls like this one, between which no Python state changes.
 
-        It takes a NumPy array for each tensor in `arguments`, and gives one for each in the result.
+        Returns a function from one NumPy array per tensor in `arguments` to one per tensor in the
+        result, or None if the function runs eagerly.
         """
         program = self._prepare(arguments, [])
         return program.on_arrays if program else None
 
-    def _prepare(self, arguments: Any, tensors: list[Tensor]) -> Program | None:
+    def _prepare(self, arguments: tuple[object, ...], tensors: list[Tensor]) -> Program | None:
         if self.eager_reason is None and not is_recording():
             self._calls += 1
             try:
                 return self._program(flatten(arguments, tensors), tensors)
             except CannotCapture as reason:
                 self.fall_back_to_eager(str(reason))
-            except Exception as error:  # whatever a back end or a driver makes of it
+            except Exception as error:  # back ends and drivers raise many kinds
                 self.fall_back_to_eager(f"capturing it failed with {error!r}".splitlines()[0][:300])
         return None
 
-    def _program(self, outline: Outline, tensors: list[Tensor]) -> Program:
-        program = self.programs.get(outline)
-        if program is None or not program.guard.holds():
-            self._recordings[outline] += 1
+    def _program(self, signature: Signature, tensors: list[Tensor]) -> Program:
+        program = self.programs.get(signature)
+        if program is None or not program.guard.is_valid():
+            self._recordings[signature] += 1
             allowed = _MOST_RECORDINGS + self._calls // _CALLS_PER_EXTRA_RECORDING
-            if self._recordings[outline] > allowed or len(self._recordings) > _MOST_OUTLINES:
+            if self._recordings[signature] > allowed or len(self._recordings) > _MOST_SIGNATURES:
                 what = f"`{program.guard.what_changed()}`" if program else "an argument"
                 raise CannotCapture(f"{what} keeps changing, in shape or as a Python value")
-            recording = Recording(self.function, outline, tensors)
-            program = self.programs[outline] = Program(recording, self._lower)
-            self._check(program, recording, outline, tensors)
+            recording = Recording(self.function, signature, tensors)
+            program = self.programs[signature] = Program(recording, self._lower)
+            self._check(program, recording, signature, tensors)
             self.backend = program.backend
         elif program.calls - program.checked_at >= min(16 * (program.checked_at + 1), _CHECK_EVERY):
             program.checked_at = program.calls
-            self._check(program, Recording(self.function, outline, tensors), outline, tensors)
+            self._check(program, Recording(self.function, signature, tensors), signature, tensors)
         return program
 
-    def _lower(self, plan: Plan) -> Any:
+    def _lower(self, plan: Plan) -> tuple[str, Steps]:
         if self._compiles:
             return inductor.lower(plan)
-        return cuda_graph.lower(plan) if cuda_graph.suits(plan) else cpu.lower(plan)
+        return cuda_graph.lower(plan) if cuda_graph.uses_cuda(plan) else cpu.lower(plan)
 
     def _check(
-        self, program: Program, eager: Recording, outline: Outline, tensors: list[Tensor]
+        self, program: Program, eager: Recording, signature: Signature, tensors: list[Tensor]
     ) -> None:
         if program.agrees_with(eager, tensors):
             return
-        # Rounding can tip an argmax or a spike. Such a tie does not survive a nudge; a fault does.
-        nudged = [x * _NUDGE if x.is_floating_point() else x for x in tensors]
+        # Rounding can flip an argmax or a spike. Perturbed inputs remove that tie, but not a bug.
+        perturbed = [x * _PERTURBATION if x.is_floating_point() else x for x in tensors]
         try:
             with torch.no_grad():
                 for parameter in eager.tape.parameters.values():
-                    parameter.data.mul_(_NUDGE)
-            if not program.agrees_with(Recording(self.function, outline, nudged), nudged):
-                raise CannotCapture("a replay of it gave other numbers than the code itself")
+                    parameter.data.mul_(_PERTURBATION)
+            if not program.agrees_with(Recording(self.function, signature, perturbed), perturbed):
+                raise CannotCapture("its replay gave different results from the eager code")
         finally:
             eager.tape.undo()

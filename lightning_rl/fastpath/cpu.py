@@ -1,6 +1,6 @@
 """The CPU back ends: NumPy for each small operation that it has, and torch for the rest.
 
-A call into torch costs about ten times one into NumPy, which is most of a small network's time.
+The overhead of calling torch is most of a small network's time, and NumPy's is much lower.
 """
 
 from functools import partial

@@ -1,25 +1,25 @@
-"""The CUDA back end: each stretch between live calls is launched as one graph."""
+"""The CUDA back end: each segment between live calls is launched as one graph."""
 
 from functools import cache
 from typing import Any
 
 import torch
 
+from lightning_rl.fastpath.guard import gc_disabled
 from lightning_rl.fastpath.plan import Plan, Step, Steps
 from lightning_rl.fastpath.tape import CannotCapture, Op
-from lightning_rl.fastpath.watching import collection_off
 
 DEVICE = "cuda"
 _WARM_UP_RUNS = 3  # in which cuBLAS and cuDNN choose their kernels and claim their workspaces
 
 
-def suits(plan: Plan) -> bool:
+def uses_cuda(plan: Plan) -> bool:
     return any(DEVICE in _devices(plan, op) for op in plan.ops if not op.is_view)
 
 
 def lower(plan: Plan) -> tuple[str, Steps]:
     steps: Steps = []
-    for run, calls in plan.stretches(lambda op: False):
+    for run, calls in plan.segments(lambda op: False):
         on_device: list[Op] = []
         on_host: list[Op] = []
         for op in (op for op in run if not op.is_view):
@@ -60,7 +60,7 @@ class _Graph:
         # Other threads, such as NCCL's watchdog, go on calling CUDA meanwhile.
         capturing = torch.cuda.graph(self._graph, capture_error_mode="thread_local")
         # A failure must not leave torch on the capturing stream, nor a finaliser free a graph.
-        with torch.cuda.stream(torch.cuda.current_stream()), collection_off(), capturing:
+        with torch.cuda.stream(torch.cuda.current_stream()), gc_disabled(), capturing:
             for step in steps:
                 step()
 

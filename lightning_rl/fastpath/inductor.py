@@ -1,4 +1,4 @@
-"""The back end of `algorithm.compile`: each stretch between live calls is compiled whole."""
+"""The back end of `algorithm.compile`: each segment between live calls is compiled whole."""
 
 import operator
 from functools import partial
@@ -11,13 +11,13 @@ from lightning_rl.fastpath.plan import Plan, Step, Steps
 from lightning_rl.fastpath.tape import Op, Ref, replace
 from lightning_rl.nn.internals import foreach_copy_
 
-_FEWEST_OPS = 8  # a shorter stretch is not worth seconds of compiling
+_FEWEST_OPS = 8  # a shorter segment is not worth compiling
 
 
 def lower(plan: Plan) -> tuple[str, Steps]:
     steps: Steps = []
-    # Draws are left to torch, since Inductor would take them from a stream of its own.
-    for run, after in plan.stretches(lambda op: op.generator is not None):
+    # Random operations are left to torch, since Inductor would use its own generator.
+    for run, after in plan.segments(lambda op: op.generator is not None):
         if sum(not op.is_view for op in run) >= _FEWEST_OPS:
             steps.append((_compile(plan, run), False))
             run = []
@@ -31,7 +31,7 @@ def _compile(plan: Plan, run: list[Op]) -> Step:
     nodes: dict[Ref, fx.Node] = {}
 
     def node(ref: Ref) -> fx.Node:
-        if ref not in nodes:  # it was made before this stretch
+        if ref not in nodes:  # it was made before this segment
             with graph.inserting_before():
                 nodes[ref] = graph.placeholder(f"input_{len(inputs)}")
             inputs.insert(0, plan.tensor(ref))

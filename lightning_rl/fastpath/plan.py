@@ -66,7 +66,8 @@ class Plan:
             return partial(op.function, *args, **kwargs)
         if isinstance(op.result, Ref):
             place = self.tensor(op.result)
-            if found := _out_variant(op.function):
+            found = _out_variant(op.function)
+            if found:
                 return partial(found[0], *args, **kwargs, **{found[1]: place})
             return lambda: place.copy_(op.function(*args, **kwargs))
         places = [(i, self.tensor(ref)) for i, ref in enumerate(op.result) if ref in op.makes]
@@ -78,7 +79,7 @@ class Plan:
 
         return step
 
-    def stretches(self, interrupts: Callable[[Op], bool]) -> Iterator[tuple[list[Op], list[Op]]]:
+    def segments(self, interrupts: Callable[[Op], bool]) -> Iterator[tuple[list[Op], list[Op]]]:
         """Each unbroken run of operations, and the live calls and interruptions that follow it."""
         run: list[Op] = []
         after: list[Op] = []

@@ -1,10 +1,11 @@
 """One recording of a function, and its replay."""
 
 import contextvars
+import dataclasses
 import operator
-from collections.abc import Callable
-from contextlib import nullcontext
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,22 +13,62 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lightning_rl.fastpath.guard import Watcher
 from lightning_rl.fastpath.plan import NUMPY_TYPES, Plan, Step, Steps
 from lightning_rl.fastpath.tape import CannotCapture, Op, Ref, Tape
-from lightning_rl.fastpath.trees import Outline, flatten, unflatten
-from lightning_rl.fastpath.watching import Watch
 from lightning_rl.nn.internals import foreach_copy_
 
+Signature = tuple[Any, ...]  # the nesting, each tensor's shape and dtype, and every other value
+_NONE = None, None
 Backend = Callable[[Plan], tuple[str, Steps]]
 
 
-class Recording:
-    """An eager run of `function` on copies of its arguments, which leaves no trace.
+def flatten(tree: Any, tensors: list[Tensor]) -> Signature:
+    """Append the tensors of a nested value to `tensors`, and return its signature.
 
-    `effects` is what it computed: its results, its live calls' arguments, and what it changed.
+    This runs on every call, where torch's pytrees would cost more than a small network.
+    """
+    cls: Any = type(tree)
+    kind = _kind(cls)
+    if kind is Tensor:
+        tensors.append(tree)
+        return Tensor, tree.shape, tree.dtype, tree.requires_grad
+    if kind is None:
+        return None, tree
+    fields = tree if kind is not object else vars(tree)
+    names, items = (None, tree) if kind is list else (tuple(fields), fields.values())
+    return cls, names, *[_NONE if x is None else flatten(x, tensors) for x in items]
+
+
+@cache
+def _kind(cls: type) -> type | None:
+    if issubclass(cls, tuple):
+        return list
+    known = (kind for kind in (Tensor, list, dict) if issubclass(cls, kind))
+    return next(known, object if dataclasses.is_dataclass(cls) else None)
+
+
+def unflatten(signature: Signature, tensors: Iterator[Tensor]) -> Any:
+    """Rebuild a nested value from its signature and its tensors."""
+    kind, detail = signature[:2]
+    if kind is Tensor:
+        return next(tensors)
+    if kind is None:
+        return detail
+    items = [unflatten(child, tensors) for child in signature[2:]]
+    if detail is None:
+        return kind(items) if kind is tuple or kind is list else kind(*items)
+    fields = dict(zip(detail, items, strict=True))
+    return fields if kind is dict else kind(**fields)
+
+
+class Recording:
+    """An eager run of `function` on copies of its arguments, whose side effects are then undone.
+
+    `effects` holds what it computed: results, arguments of live calls, and modified tensors.
     """
 
-    def __init__(self, function: Callable[..., Any], outline: Outline, tensors: list[Tensor]):
+    def __init__(self, function: Callable[..., Any], signature: Signature, tensors: list[Tensor]):
         if any(tensor.requires_grad for tensor in tensors):
             raise CannotCapture("an argument requires a gradient")
         if torch.is_anomaly_enabled():
@@ -35,8 +76,8 @@ class Recording:
         self.tape = Tape()
         copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
         self.inputs = [self.tape.ref(tensor) for tensor in copies]
-        arguments = unflatten(outline, iter(copies))
-        watch = Watch([getattr(function, "__self__", None), *arguments])
+        arguments = unflatten(signature, iter(copies))
+        watch = Watcher([getattr(function, "__self__", None), *arguments])
         results: list[Tensor] = []
         try:
             with self.tape.recording(), watch.watching():
@@ -45,7 +86,7 @@ class Recording:
             self.outputs = [self.tape.ref(tensor) for tensor in results]
             self.effects = [self.tape.tensor(ref).clone() for ref in self.effect_refs()]
         except Exception as error:  # the eager call that follows will raise it, if it is real
-            raise CannotCapture(watch.refusal or f"recording it raised {error!r}") from None
+            raise CannotCapture(watch.eager_reason or f"recording it raised {error!r}") from None
         finally:
             changed = watch.undo()
             self.tape.undo()
@@ -97,12 +138,12 @@ class Program:
         self._used = [i for i, ref in enumerate(inputs) if ref.storage in used]
         self._inputs = [plan.tensor(inputs[i]) for i in self._used]
         types = {ref.dtype for ref in (*inputs, *recording.outputs)}
-        self._suits_arrays = (
+        self._supports_arrays = (
             self.backend == "numpy" and types <= NUMPY_TYPES and not self._has_autocast
         )
         self._effects[: len(self._outputs)] = self._outputs  # type: ignore[assignment]
 
-    def _context(self) -> Any:
+    def _context(self) -> AbstractContextManager[object]:
         return torch.autocast(self._device, enabled=False) if self._has_autocast else nullcontext()
 
     def _run(self, steps: list[Step], tensors: list[Tensor]) -> None:
@@ -112,7 +153,7 @@ class Program:
             self._run_all(map(operator.call, steps))
 
     def __call__(self, tensors: list[Tensor]) -> Any:
-        if self._suits_arrays:  # skip torch, which would only copy the inputs and outputs
+        if self._supports_arrays:  # skip torch, which would only copy the inputs and outputs
             arrays = self.on_arrays(*map(Tensor.numpy, tensors))
             return unflatten(self._result, map(torch.from_numpy, arrays))
         self.calls += 1

@@ -1,4 +1,4 @@
-"""Which Python may be left out of a replay. Each rule gives its objection, or None."""
+"""Which Python code a replay may skip. Each rule returns the reason that it may not, or None."""
 
 import dis
 import gc
@@ -17,7 +17,7 @@ _LIGHTNING = {"pytorch_lightning", "lightning_fabric"}
 _LIBRARIES = {"torch", "typing_extensions", *_LIGHTNING, *sys.stdlib_module_names}
 _FIXED_IN_LIGHTNING = {"device", "dtype", "global_rank", "local_rank", "log_dict"}
 _EFFECTFUL = {"logging", "pdb", "random", "secrets"}
-_UNSEEN_NAMES = {"breakpoint", "np", "numpy", "open", "print", "random", "time", "tolist"}
+_UNRECORDED_NAMES = {"breakpoint", "np", "numpy", "open", "print", "random", "time", "tolist"}
 _MUTATORS = {"add", "append", "appendleft", "clear", "extend", "insert", "pop", "popleft", "remove"}
 
 
@@ -25,8 +25,8 @@ def is_library(module: str) -> bool:
     return module.partition(".")[0] in _LIBRARIES or module.startswith("namedtuple_")
 
 
-def about_library_call(frame: FrameType, module: str, caller: FrameType) -> str | None:
-    """For a library's function that the package's or a user's code calls."""
+def library_call_problem(frame: FrameType, module: str, caller: FrameType) -> str | None:
+    """Check a call from this package's or a user's code into a library."""
     name, top = frame.f_code.co_name, module.partition(".")[0]
     if top in _EFFECTFUL:
         return f"uses {top}"
@@ -42,9 +42,10 @@ def about_library_call(frame: FrameType, module: str, caller: FrameType) -> str 
 
 
 @cache
-def about_code(code: CodeType) -> str | None:
-    """Effects, or sources of values, that a tape does not see."""
-    if names := _UNSEEN_NAMES.intersection(code.co_names):
+def code_problem(code: CodeType) -> str | None:
+    """Check bytecode for side effects, and sources of values, that a tape does not record."""
+    names = _UNRECORDED_NAMES.intersection(code.co_names)
+    if names:
         return f"uses {min(names)}"
     previous = ""
     for instruction in dis.get_instructions(code):  # `a.b += c` and `a[b] += c` store after a swap
@@ -54,8 +55,11 @@ def about_code(code: CodeType) -> str | None:
     return None
 
 
-def about_builtin_call(function: Any) -> str | None:
-    """A container made during the recording may change: it is still in GC generation 0."""
+def builtin_call_problem(function: Any) -> str | None:
+    """Check a call of a C function. It may modify only containers made during the recording.
+
+    Those are still in generation 0, as the garbage collector is disabled.
+    """
     owner = getattr(function, "__self__", None)
     if isinstance(owner, io.IOBase):
         return "uses a file"
@@ -66,7 +70,7 @@ def about_builtin_call(function: Any) -> str | None:
 
 
 def has_opted_in(frame: FrameType) -> bool:
-    """Whether a method's class, or a subclass of it on the way to the instance's, says so."""
+    """Whether `capturable` is set by the method's class, or by a subclass that `self` has."""
     is_marked = False
     for cls in type(first_argument(frame)).__mro__:
         is_marked = vars(cls).get("capturable", is_marked)

@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., None])
 
 
 class CannotCapture(BaseException):
-    """A replay would not be faithful. No `except Exception` in the recorded code swallows this."""
+    """A replay would be wrong. As a `BaseException`, it passes `except Exception` in user code."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,11 +85,15 @@ def is_recording() -> bool:
 
 
 def live(function: F, can_wait: bool = False) -> F:
-    """`function`, left out of a recording and called for real, as Python, in every replay.
+    """Wrap a function so that it is skipped while recording and runs as Python in every replay.
 
-    It returns nothing, and may change the tensors that it is given in place. If it `can_wait`, it
-    only reads them, may be given a scalar tensor as a number, and may be called later, so as not to
-    cut a GPU's graph in two.
+    Args:
+        function: It must return nothing, and may modify its tensor arguments in place.
+        can_wait: Promises that it only reads its tensors, and accepts a number in place of a scalar
+            tensor. It may then be called later, which avoids splitting a CUDA graph.
+
+    Returns:
+        A function with the same arguments.
     """
 
     @functools.wraps(function)
@@ -162,9 +166,9 @@ class Tape(TorchDispatchMode):
             return self._record(func, args, kwargs or {})
 
     def _record(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if func is aten.lift_fresh.default:  # a literal, which must be as new in every replay
+        if func is aten.lift_fresh.default:  # a literal, which every replay must copy afresh
             func = aten.clone.default
-        written, depends_on_values, is_random = _facts(func)
+        written, depends_on_values, is_random = _op_properties(func)
         if depends_on_values and not _is_plain_indexing(func, args):
             raise CannotCapture(f"{_caller()} depends on the values in a tensor")
         op = Op(func, replace(Tensor, self.ref, args), replace(Tensor, self.ref, kwargs), [])
@@ -199,8 +203,8 @@ def _unwatched() -> Iterator[None]:
 
 
 @functools.cache
-def _facts(func: Any) -> tuple[list[tuple[int, str]], bool, bool]:
-    """The arguments that it writes to, whether values steer it, and whether it is random."""
+def _op_properties(func: Any) -> tuple[list[tuple[int, str]], bool, bool]:
+    """Return the arguments that an op writes, and whether it is data-dependent or random."""
     tags = set(func.tags)
     arguments = [] if torch.Tag.inplace_view in tags else func._schema.arguments
     return (
@@ -217,7 +221,8 @@ def _is_plain_indexing(func: Any, args: Any) -> bool:
 def _generator(args: Any, kwargs: dict[str, Any]) -> torch.Generator:
     """The generator that a random operation draws from."""
     values = [*args, *kwargs.values()]
-    if given := [x for x in values if isinstance(x, torch.Generator)]:
+    given = [x for x in values if isinstance(x, torch.Generator)]
+    if given:
         return given[0]
     devices = [x.device for x in values if isinstance(x, Tensor)]
     device = kwargs.get("device") or next(iter(devices), torch.device("cpu"))

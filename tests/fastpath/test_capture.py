@@ -187,7 +187,7 @@ UNSEEN = {
 
 
 @pytest.mark.parametrize("reason", UNSEEN)
-def test_what_a_tape_cannot_hold_runs_eagerly(reason):
+def test_code_that_cannot_be_recorded_runs_eagerly(reason):
     captured = capture(UNSEEN[reason])
     for x in (X, -X):
         assert torch.equal(captured(x.clone()), UNSEEN[reason](x.clone()))
@@ -202,7 +202,7 @@ def test_a_real_error_reaches_the_caller_as_it_is():
 def test_a_wrong_kernel_is_caught_before_its_first_result(monkeypatch, caplog):
     monkeypatch.setitem(KERNELS, "exp", KERNELS["expm1"])
     assert torch.equal(capture(lambda x: x.exp())(X), X.exp())
-    assert "gave other numbers" in caplog.text
+    assert "gave different results" in caplog.text
 
 
 def test_a_change_that_no_guard_sees_is_caught_by_a_later_check():
@@ -211,10 +211,10 @@ def test_a_change_that_no_guard_sees_is_caught_by_a_later_check():
     captured(X)
     scale = 2.0
     assert torch.equal([captured(X) for _ in range(17)][-1], 2 * X)
-    assert "gave other numbers" in captured.eager_reason
+    assert "gave different results" in captured.eager_reason
 
 
-def test_a_tie_that_rounding_tips_is_no_fault(monkeypatch):
+def test_a_tie_broken_by_rounding_does_not_end_the_capture(monkeypatch):
     exact = KERNELS["exp"]
     monkeypatch.setitem(
         KERNELS, "exp", lambda out, x: [*exact(out, x), lambda: out.__imul__(1 + 1e-6)]

@@ -95,7 +95,7 @@ def test_a_small_network_leaves_nothing_to_torch(monkeypatch):
     assert (captured.backend, captured.eager_reason) == ("numpy", None)
 
 
-def test_what_relu_cut_off_gets_no_gradient_even_from_a_nan():
+def test_a_negative_relu_input_gets_no_gradient_even_from_a_nan():
     def function(x, incoming):
         x = x.detach().requires_grad_()
         return torch.autograd.grad(x.relu(), x, incoming)[0]
