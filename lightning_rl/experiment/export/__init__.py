@@ -23,10 +23,22 @@ def export(
     format: str = "onnx",
     overrides: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Write the greedy policy of a checkpoint, or of an MLflow run's best, to `out`.
+    """Write a trained agent's greedy policy to a file.
 
-    Returns the fields of `export --json`. The one use of `overrides` is `tracking.uri`, to find a
-    run. A policy with a part of the user's own imports that code, so export only what you trust.
+    A policy with a user's own layer or encoder imports that code, so export only what you trust.
+
+    Args:
+        checkpoint: A checkpoint, or the id of an MLflow run, whose best checkpoint is used.
+        out: The file to write, or for `mlflow` a new or empty folder.
+        format: `"onnx"`, `"nir"` or `"mlflow"`.
+        overrides: Only `tracking.uri=...`, to find a run.
+
+    Returns:
+        The fields of `export --json`.
+
+    Raises:
+        InputError: If the format cannot express the policy, or an argument is invalid.
+        RunError: If the file cannot be written.
     """
     if format not in FORMATS:
         raise InputError(f"unknown format '{format}'{suggestion(format, FORMATS)}")
@@ -37,7 +49,8 @@ def export(
     from lightning_rl.data.checkpoint import restore_policy
     from lightning_rl.experiment.saved import open_saved
 
-    if unused := set(read_config([], overrides).layers.values) - {"tracking"}:
+    unused = set(read_config([], overrides).layers.values) - {"tracking"}
+    if unused:
         raise InputError(
             f"'{min(unused)}' cannot change a trained policy; export takes only tracking.uri"
         )

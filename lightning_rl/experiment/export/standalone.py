@@ -1,6 +1,7 @@
 """A policy together with its codecs, as one module of tensor operations."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -26,69 +27,55 @@ class Port(NamedTuple):
 
 
 class StandalonePolicy(nn.Module):
-    """Takes the tensors of `inputs` and gives those of `outputs`, acting as `Agent.act` does."""
+    """Maps the tensors of `inputs` to those of `outputs`, acting as `Agent.act` does.
+
+    A team has an observation, a mask and an action for each agent, and all agents are present.
+    """
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy = policy
-        self.inputs = list(_ports(policy.observations.space, "observation"))
+        space, parts = policy.observations.space, policy.observations.parts
+        self._agents = [("action_mask", policy.actions, slice(None))]
+        self._status_size = 0
+        if isinstance(policy, TeamPolicy):
+            assert isinstance(policy.actions, TeamActionCodec)
+            *parts, status = parts
+            space, self._status_size = policy.team.observation_space["agents"], prod(status.shape)
+            self._agents = [(f"action_mask.{x[0]}", *x[1:]) for x in policy.actions.columns()]
+        self._leaves = [part.space for part in parts]
+        self.inputs = list(_ports(space, "observation"))
         self.outputs = list(_ports(policy.actions.space, "action"))
         if len({port.name for port in self.inputs}) < len(self.inputs):
-            raise InputError(f"two fields of {policy.observations.space} have one dotted name")
-        self._leaves = [part.space for part in policy.observations.parts]
-        self._has_memory = _has_memory(policy)
-        if self._has_memory:
-            self.inputs.append(Port("state", "float32", (policy.state_size,)))
-            self.outputs.append(Port("next_state", "float32", (policy.state_size,)))
-        if policy.expects_mask:
-            self.inputs.append(Port("action_mask", "int8", (sum(policy.actions.choices or ()),)))
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        policy, count = self.policy, len(self._leaves)
-        parts = [_encode(x, leaf) for x, leaf in zip(inputs[:count], self._leaves, strict=True)]
-        observation = torch.cat(parts, 1).reshape(-1, *policy.observations.shape)
-        state = inputs[count] if self._has_memory else policy.initial_state(observation.shape[0])
-        mask = _encode_mask(inputs[-1], policy.actions) if policy.expects_mask else None
-        action, state = policy(observation, state, mask)
-        action = _decode(action, policy.actions)
-        return (action, state) if self._has_memory else (action,)
-
-
-class StandaloneTeam(nn.Module):
-    """The same for a team, with an observation, a mask and an action for each agent."""
-
-    def __init__(self, policy: TeamPolicy) -> None:
-        super().__init__()
-        self.policy = policy
-        assert isinstance(policy.actions, TeamActionCodec)
-        self._agents, self._widest = list(policy.actions.columns()), policy.actions.exists.shape[1]
-        self.inputs = list(_ports(policy.team.observation_space["agents"], "observation"))
-        self.outputs = list(_ports(policy.actions.space, "action"))
-        self._leaves = [part.space for part in policy.observations.parts[:-1]]
-        if policy.state_size:
+            raise InputError(f"two fields of {space} have the same dotted name")
+        self._has_state = _has_state(policy)
+        if self._has_state:
             self.inputs.append(Port("state", "float32", (policy.state_size,)))
             self.outputs.append(Port("next_state", "float32", (policy.state_size,)))
         for name, codec, _ in self._agents:
             if policy.expects_mask and codec.choices:
-                self.inputs.append(Port(f"action_mask.{name}", "int8", (sum(codec.choices),)))
+                self.inputs.append(Port(name, "int8", (sum(codec.choices),)))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         policy, given, batch = self.policy, iter(inputs), inputs[0].shape[0]
         parts = [_encode(next(given), leaf) for leaf in self._leaves]
-        all_playing = torch.zeros(batch, 4 * len(self._agents))
-        state = next(given) if policy.state_size else policy.initial_state(batch)
+        if self._status_size:  # zeros mean that every agent is present
+            parts.append(torch.zeros(batch, self._status_size))
+        observation = torch.cat(parts, 1).reshape(-1, *policy.observations.shape)
+        state = next(given) if self._has_state else policy.initial_state(batch)
         mask = None
         if policy.expects_mask:
+            width = policy.actions.exists.shape[1]
             masks = [
-                _encode_mask(next(given), codec, self._widest)
+                _encode_mask(next(given), codec.choices, width)
                 if codec.choices
-                else torch.ones(batch, codec.size, self._widest, dtype=torch.bool)
+                else torch.ones(batch, codec.size, width, dtype=torch.bool)
                 for _, codec, _ in self._agents
             ]
             mask = torch.cat(masks, 1)
-        action, state = policy(torch.cat([*parts, all_playing], 1), state, mask)
-        actions = tuple(_decode(action[:, own], codec) for _, codec, own in self._agents)
-        return (*actions, state) if policy.state_size else actions
+        action, state = policy(observation, state, mask)
+        actions = tuple(_decode(action[:, columns], codec) for _, codec, columns in self._agents)
+        return (*actions, state) if self._has_state else actions
 
 
 def _ports(space: spaces.Space, name: str) -> Iterator[Port]:
@@ -100,8 +87,8 @@ def _ports(space: spaces.Space, name: str) -> Iterator[Port]:
 
 
 @torch.no_grad()
-def _has_memory(policy: Policy) -> bool:
-    """A state that only exploration uses, such as an ensemble's member, is handed straight back."""
+def _has_state(policy: Policy) -> bool:
+    """Whether greedy acting uses the state. An ensemble uses its state only to explore."""
     state = policy.initial_state(1)
     _, new_state = policy(torch.zeros(1, *policy.observations.shape), state)
     return policy.state_size > 0 and new_state is not state
@@ -118,12 +105,10 @@ def _encode(x: Tensor, space: spaces.Space) -> Tensor:
     return x.float()
 
 
-def _encode_mask(mask: Tensor, codec: ActionCodec, width: int = 0) -> Tensor:
-    """`ActionCodec.encode_mask` for a batch of flat masks."""
-    choices = list(codec.choices or ())
-    rows = mask.float().split(choices, 1)
-    padded = [nn.functional.pad(row, (0, max(*choices, width) - row.shape[1])) for row in rows]
-    return torch.stack(padded, 1) != 0
+def _encode_mask(mask: Tensor, choices: tuple[int, ...], width: int) -> Tensor:
+    """`ActionCodec.encode_mask` for a batch of flat masks, padded to `width` choices."""
+    rows = mask.float().split(list(choices), 1)
+    return torch.stack([nn.functional.pad(row, (0, width - row.shape[1])) for row in rows], 1) != 0
 
 
 def _decode(action: Tensor, codec: ActionCodec) -> Tensor:

@@ -43,7 +43,7 @@ def write(policy: Policy, path: Path) -> dict[str, Any]:
 
 
 def _schema(ports: list[dict[str, Any]]) -> Schema:
-    """A lone tensor has no name, so that it is passed as a bare array."""
+    """A single tensor gets no name, so that MLflow passes it as a bare array."""
     named = len(ports) > 1
     return Schema(
         [

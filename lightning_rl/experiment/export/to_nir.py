@@ -33,7 +33,7 @@ def check_target(path: Path) -> None:
 def write(policy: Policy, path: Path) -> dict[str, Any]:
     actor = SpikingActor.of(policy, "export to nir")
     _check_expressible(actor)
-    metadata = {"dt": DT, **_about_inputs(actor), **_about_outputs(policy)}
+    metadata = {"dt": DT, **_input_metadata(actor), **_output_metadata(policy)}
     if not policy.network.spiking.memory:
         metadata["passes"] = policy.network.spiking.passes
     if policy.weight_bits:
@@ -44,11 +44,12 @@ def write(policy: Policy, path: Path) -> dict[str, Any]:
     affines = list(map(_as_affine, actor.synapses, [inputs, *widths]))
     if "mean" in metadata["output"]:  # the greedy action, so any outputs for a sigma are left out
         affines[-1] = tuple(x[: policy.actions.size] for x in affines[-1])
-    if size := policy.network.population_out:  # as are the populations that nothing reads
+    size = policy.network.population_out
+    if size:  # and so are the output populations that nothing reads
         weight, bias = affines[-1]
         widths[-1] = size * len(bias)
         affines[-2:] = tuple(x[: widths[-1]] for x in affines[-2]), (weight[:, : widths[-1]], bias)
-    nodes: list[Any] = []
+    nodes: list[nir.NIRNode] = []
     if actor.fields is None:
         scale, shift = _input_scaling(policy)
         if policy.weight_bits:  # folding it in would take the first layer's weights off their grid
@@ -90,15 +91,15 @@ def _check_expressible(actor: SpikingActor) -> None:
         )
     if actor.encoder:
         raise InputError(
-            "the encoder in front of this network's spiking layers has no form in NIR; "
+            "the encoder in front of this network's spiking layers cannot be expressed in NIR; "
             "train with network.encoder=mlp"
         )
     if isinstance(actor.policy, LexicographicPolicy):
-        raise InputError("a choice by ranked objectives has no form in NIR; export to onnx")
+        raise InputError("a choice by ranked objectives cannot be expressed in NIR; export to onnx")
 
 
 def _as_affine(layer: nn.Module, inputs: int) -> tuple[Tensor, ...]:
-    """Weight and bias, read off a layer's outputs. An ensemble's are its members' mean."""
+    """Recover a layer's weight and bias from its outputs, averaged over any ensemble."""
     probes = torch.cat([torch.zeros(1, inputs), torch.eye(inputs)]).double()
     outputs = copy.deepcopy(layer).double()(probes)
     outputs = outputs.reshape(-1, *outputs.shape[-2:]).mean(0)
@@ -107,11 +108,12 @@ def _as_affine(layer: nn.Module, inputs: int) -> tuple[Tensor, ...]:
 
 def _input_scaling(policy: Policy) -> tuple[Tensor, Tensor]:
     """`policy.prepare` as `scale * x + shift`."""
-    if (normalizer := policy.normalizer) is not None:
+    normalizer, scaler = policy.normalizer, policy.scaler
+    if normalizer is not None:
         scale = (normalizer.variance.double() + normalizer.epsilon).rsqrt()
         return scale, -scale * normalizer.mean
     ones = torch.ones(policy.observations.size, dtype=torch.float64)
-    if (scaler := policy.scaler) is not None:
+    if scaler is not None:
         scale = ones / scaler.span
         return scale, -scale * scaler.low
     return (ones if policy.byte_scale is None else ones * policy.byte_scale), 0 * ones
@@ -123,44 +125,48 @@ def _leak(neurons: LeakyIntegrator, count: int) -> dict[str, np.ndarray]:
     return {"tau": _array(DT * r), "r": _array(r), "v_leak": np.zeros(count, np.float32)}
 
 
-def _about_inputs(actor: SpikingActor) -> dict[str, Any]:
-    """What the host does first, in the observation's units: no node of NIR clips or has a field."""
+def _input_metadata(actor: SpikingActor) -> dict[str, Any]:
+    """Describe the clipping and population coding that the host must do, as NIR cannot."""
     normalizer, fields = actor.policy.normalizer, actor.fields
     scale, shift = _input_scaling(actor.policy)
-    about: dict[str, Any] = {}
+    metadata: dict[str, Any] = {}
     limit = population.INPUT_LIMIT if fields is not None else normalizer and normalizer.limit
     if limit:
-        about["input_low"] = _array((-limit - shift) / scale)
-        about["input_high"] = _array((limit - shift) / scale)
+        metadata["input_low"] = _array((-limit - shift) / scale)
+        metadata["input_high"] = _array((limit - shift) / scale)
     if fields is not None:
-        about["input_centre"] = _array((fields.centre - shift[:, None]) / scale[:, None])
-        about["input_width"] = _array(fields.log_width.exp() / scale[:, None])
-        about["input_peak"], about["input_beta"] = population.PEAK_CURRENT, population.INPUT_BETA
-    return about
+        metadata["input_centre"] = _array((fields.centre - shift[:, None]) / scale[:, None])
+        metadata["input_width"] = _array(fields.log_width.exp() / scale[:, None])
+        metadata["input_peak"], metadata["input_beta"] = (
+            population.PEAK_CURRENT,
+            population.INPUT_BETA,
+        )
+    return metadata
 
 
-def _about_outputs(policy: Policy) -> dict[str, Any]:
-    """How the graph's outputs become actions."""
+def _output_metadata(policy: Policy) -> dict[str, Any]:
+    """Describe how the graph's outputs become actions."""
     actions = policy.actions
-    about: dict[str, Any] = {"action_offset": actions.offset}
+    metadata: dict[str, Any] = {"action_offset": actions.offset}
     if actions.choices is None:
-        about["action_scale"] = actions.scale
+        metadata["action_scale"] = actions.scale
     if isinstance(policy, QPolicy):
-        about |= {"output": "values", "action_choices": np.array(policy.choices)}
-        if count := policy.options.get("quantiles"):
-            about |= {"output": "quantiles", "quantiles": count}
+        metadata |= {"output": "values", "action_choices": np.array(policy.choices)}
+        if policy.options.get("quantiles"):
+            metadata |= {"output": "quantiles", "quantiles": policy.options["quantiles"]}
         if actions.choices is None:
             bins = torch.arange(policy.choices[0])
-            about["action_bins"] = _array(policy.to_action(bins))
-            if (allowed := policy.allowed(None)) is not None:
-                about["action_allowed"] = allowed.numpy()
+            metadata["action_bins"] = _array(policy.to_action(bins))
+            allowed = policy.allowed(None)
+            if allowed is not None:
+                metadata["action_allowed"] = allowed.numpy()
     elif not isinstance(policy, ActorCriticPolicy):
-        about["output"] = "mean_before_tanh"
+        metadata["output"] = "mean_before_tanh"
     elif isinstance(policy.head, GaussianHead):
-        about["output"] = "mean_before_tanh" if policy.head.tanh_mean else "mean"
+        metadata["output"] = "mean_before_tanh" if policy.head.tanh_mean else "mean"
     else:
-        about |= {"output": "logits", "action_choices": np.array(actions.choices)}
-    return about
+        metadata |= {"output": "logits", "action_choices": np.array(actions.choices)}
+    return metadata
 
 
 def _array(tensor: Tensor) -> np.ndarray:

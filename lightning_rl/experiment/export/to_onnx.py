@@ -12,7 +12,7 @@ import torch
 
 from lightning_rl import __version__
 from lightning_rl.errors import InputError
-from lightning_rl.experiment.export.standalone import StandalonePolicy, StandaloneTeam
+from lightning_rl.experiment.export.standalone import StandalonePolicy
 from lightning_rl.files import check_output, replacing
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.team import TeamPolicy
@@ -25,11 +25,11 @@ def check_target(path: Path) -> None:
 
 
 def write(policy: Policy, path: Path) -> dict[str, Any]:
-    module = StandaloneTeam(policy) if isinstance(policy, TeamPolicy) else StandalonePolicy(policy)
+    module = StandalonePolicy(policy)
     program = _convert(module.eval())
     program.model.producer_name, program.model.producer_version = "lightning_rl", __version__
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
+        node.metadata_props.clear()  # stack traces, which contain local paths
     with replacing(path) as scratch:
         program.save(scratch, external_data=False)
     described: dict[str, Any] = {
@@ -41,11 +41,11 @@ def write(policy: Policy, path: Path) -> dict[str, Any]:
     return described
 
 
-def _convert(module: StandalonePolicy | StandaloneTeam) -> Any:
+def _convert(module: StandalonePolicy) -> torch.onnx.ONNXProgram:
     examples = tuple(port.zeros(3) for port in module.inputs)
     with _quiet_exporter():
         try:
-            # Left to itself, the ONNX exporter falls back to a fixed batch size without a word.
+            # Trace first: the ONNX exporter would silently fall back to a fixed batch size.
             traced = torch.export.export(
                 module,
                 examples,
