@@ -19,7 +19,7 @@ def test_the_clip_removes_the_incentive_to_move_further_but_not_to_come_back():
     assert ratio.grad.tolist() == [0, -2, 2, 0]
 
 
-def test_a_clipped_value_is_judged_by_its_worse_error():
+def test_the_clipped_value_loss_is_the_larger_of_the_two_errors():
     value, old, target = torch.tensor([[3.0, -3.0], [0.0, 0.0], [4.0, 4.0]])
     assert clipped_value_loss(value, old, target, clip=1.0).tolist() == [9, 49]
 

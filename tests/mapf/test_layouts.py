@@ -58,7 +58,7 @@ def test_layouts_and_maps_are_mixed_evenly_each_with_its_own_size():
         checked_instance(*instance)
 
 
-def test_a_user_hears_that_a_map_is_mixed_with_others_or_too_long_for_an_episode():
+def test_there_is_a_warning_if_a_map_is_mixed_with_others_or_too_long_for_an_episode():
     write_map("long.map", "." * 60)
     assert list(GridTask(maps=["long.map"]).warnings(steps=60)) == []
     mixed, short = GridTask(maps=["long.map"], layouts=["maze", "rooms"]).warnings(steps=10)

@@ -94,7 +94,7 @@ def test_bad_arguments_are_refused_by_name(change, message):
         solve_lifelong(**{"grid": ROW[0], "starts": ROW[1], "goals": [[(0, 1)]]} | change)
 
 
-def test_the_env_pays_for_each_goal_shows_the_next_and_ends_only_on_time():
+def test_the_env_rewards_each_goal_shows_the_next_and_ends_only_on_time():
     env = GridEnv(agents=1, lifelong=True, max_steps=3)
     env.reset(options={"instance": (*ROW, [[(0, 1), (0, 0), (0, 2)]])})
     steps = [env.step({"agent_0": action}) for action in (RIGHT, LEFT, RIGHT)]

@@ -118,7 +118,7 @@ def test_pibt_makes_any_preferences_collision_free(diagonal):
 
 
 @pytest.mark.parametrize("diagonal", [False, True])
-def test_the_experts_advice_is_collision_free(diagonal):
+def test_the_experts_actions_are_collision_free(diagonal):
     rng = np.random.default_rng(0)
     task = GridTask(agents=24, layouts=["maze", "random"], size=[9], lifelong=0.5)
     world = World.of([task.draw(rng) for _ in range(10)], diagonal)

@@ -50,7 +50,7 @@ def test_zero_weights_and_zero_inputs_cost_nothing_and_binary_inputs_only_add():
     assert results["effective_accumulates"] == (0 + 11) / 2 + 6
 
 
-def test_every_pass_is_paid_for():
+def test_the_operations_of_every_pass_are_counted():
     assert cost(three_of_eleven_fire(spiking={"passes": 3}).policy)["dense_operations"] == 154
 
 
@@ -62,7 +62,7 @@ def test_a_membrane_that_does_not_change_is_no_update():
     assert cost(actor.policy)["membrane_updates"] == 3 + 2 * 4
 
 
-def test_an_output_population_is_paid_for():
+def test_the_operations_of_an_output_population_are_counted():
     policy = random_policy(hidden=[11], spiking={"population_out": 5, "memory": False, "passes": 2})
     assert cost(policy)["dense_operations"] == 4 * 11 + 2 * 11 * 10 + 10
 

@@ -41,7 +41,7 @@ def test_an_encoder_gets_the_parts_by_name_and_trains_on_the_fast_path(case):
     assert seen[0]["sight"]["image"][0].numpy() == pytest.approx(raw["sight"]["image"] / 255)
 
 
-def test_an_encoder_that_does_not_fit_the_space_is_told_what_to_do():
+def test_an_encoder_that_does_not_fit_the_space_is_refused_with_advice():
     with pytest.raises(InputError, match="by name, set takes_dict = True"):
         PPO(Sampled, network={"encoder": Forgetful})
     flat = type("Flat", (torch.nn.Identity,), {"takes_dict": True})

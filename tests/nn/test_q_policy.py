@@ -63,7 +63,7 @@ def test_warm_up_is_uniform_over_the_allowed_actions(generator):
     assert shares(policy, generator, torch.tensor([[True, False, True]])) == [0.5, 0, 0.5]
 
 
-def test_the_optimist_explores_by_the_maximum_and_is_greedy_by_the_mean(generator):
+def test_the_optimistic_policy_explores_by_the_maximum_and_is_greedy_by_the_mean(generator):
     policy = with_values(OptimisticQPolicy(BOX, THREE, LINEAR, members=2), [[5, 3, 0], [-5, 3, 0]])
     assert shares(policy, generator) == [1, 0, 0]
     assert shares(policy, None) == [0, 1, 0]

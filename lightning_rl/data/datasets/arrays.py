@@ -1,4 +1,4 @@
-"""Between an episode as Minari holds it, an array for each leaf of a space, and encoded rows."""
+"""Converting between Minari's episodes, with an array per leaf of a space, and encoded rows."""
 
 import functools
 import math
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import DTypeLike
 
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.observations import ObservationCodec, Path
@@ -57,11 +58,12 @@ def encode_actions(codec: ActionCodec, stored: Any, count: int) -> np.ndarray:
     return finite((values - codec.offset) / np.where(codec.scale, codec.scale, 1), "action")
 
 
-def finite(values: np.ndarray, name: str, dtype: Any = np.float32) -> np.ndarray:
-    """`values` as `dtype`, in which they must be finite too."""
+def finite(values: np.ndarray, name: str, dtype: DTypeLike = np.float32) -> np.ndarray:
+    """Convert `values` to `dtype`, and raise `InputError` if any is not finite in either."""
     with np.errstate(over="ignore", invalid="ignore"):
         converted = values.astype(dtype)
-    if not (is_finite := np.isfinite(values) & np.isfinite(converted)).all():
+    is_finite = np.isfinite(values) & np.isfinite(converted)
+    if not is_finite.all():
         where = tuple(np.argwhere(~is_finite)[0])
         raise InputError(f"{name} is not finite at step {where[0]}: {values[where]}")
     return converted

@@ -1,7 +1,7 @@
 """A dataset in memory, and the batches that are drawn from it."""
 
 import zlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -16,8 +16,8 @@ class Transitions(NamedTuple):
     observation: Tensor
     action_mask: Tensor | None
     action: Tensor
-    reward: Tensor  # raw
-    terminated: Tensor  # and not merely cut by a time limit
+    reward: Tensor  # neither scaled nor normalised
+    terminated: Tensor  # False after truncation
     next_observation: Tensor
 
 
@@ -38,7 +38,7 @@ class Dataset:
         return len(self.action)
 
     def _tensors(self) -> dict[str, Tensor]:
-        return {x.name: own for x in fields(self) if (own := getattr(self, x.name)) is not None}
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
 
     @property
     def nbytes(self) -> int:
@@ -54,7 +54,7 @@ class Dataset:
         return total
 
     def transitions(self, steps: Tensor, device: torch.device | str) -> Transitions:
-        """Those with these indices, which may have any shape."""
+        """Gather the steps with the indices `steps`, which may have any shape, onto `device`."""
         steps = steps.to(self.row.device)
         rows = self.row[steps]
         return Transitions(
@@ -67,7 +67,7 @@ class Dataset:
         )
 
     def rollout(self, steps: Tensor, device: torch.device | str) -> Rollout:
-        """The steps with these indices, `[time, env]`, as if they had just been played."""
+        """Gather the steps with the indices `steps`, `[time, env]`, as a rollout on `device`."""
         taken, masks = self.transitions(steps, device), self.action_mask
         no_state = torch.zeros(*steps.shape, 0, device=device)
         return Rollout(

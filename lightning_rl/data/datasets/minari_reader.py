@@ -1,4 +1,4 @@
-"""Opening a Minari dataset that is on this machine. Nothing is ever downloaded."""
+"""Reading a local Minari dataset. Nothing is ever downloaded."""
 
 import logging
 import os
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -24,20 +24,30 @@ from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError, require_extra
 from lightning_rl.files import user_path
 
+if TYPE_CHECKING:
+    from minari import EpisodeData
+
 logger = logging.getLogger(__name__)
 
-_ROUNDING = 1e-4  # by which an action may pass its bound unremarked, as a share of the range
+_ROUNDING = 1e-4  # how far an encoded action may exceed its bound without a warning
 
 
 class StoredDataset:
-    """What a dataset says of itself. Its episodes stay on disk until they are `read`."""
+    """An opened Minari dataset. Its episodes stay on disk until `read` is called.
+
+    Args:
+        config: The `dataset` section.
+
+    Raises:
+        SettingError: If the dataset is missing, empty or damaged.
+    """
 
     def __init__(self, config: DatasetConfig) -> None:
         require_extra("minari", "minari", "a dataset")
         from minari import MinariDataset
 
         self.config, folder = config, _find(config)
-        with self._reading():
+        with self._naming_errors():
             self._minari = MinariDataset(folder)
         if not (self._minari.total_episodes and self._minari.total_steps):
             raise config.error("is empty")
@@ -49,9 +59,10 @@ class StoredDataset:
         return recorded_env(self._minari)
 
     def check_spaces(self, env: EnvInterface, advice: str = "") -> None:
+        """Raise `SettingError`, ending in `advice`, unless the dataset's spaces match the env's."""
         if env.team:
             raise self.config.error(f"holds one agent, and {env.name} is a multi-agent env")
-        with self._reading():
+        with self._naming_errors():
             ObservationCodec(self.observation_space)
         try:
             by_name = replace(env, is_batched=False)  # so the parts' order does not matter
@@ -63,20 +74,28 @@ class StoredDataset:
             ) from None
 
     def read(self, observation_space: spaces.Space, with_masks: bool) -> Dataset:
-        """Every step, for a policy whose `observation_space` may order the same parts otherwise."""
-        with self._reading():
+        """Load and encode every step.
+
+        Args:
+            observation_space: The policy's. It may have the dataset's parts in another order.
+            with_masks: Whether to load action masks, if every episode has them.
+
+        Returns:
+            The dataset, in main memory.
+        """
+        with self._naming_errors():
             codecs = ObservationCodec(observation_space), ActionCodec.of(self.action_space)
             steps, episodes = self._minari.total_steps, self._minari.total_episodes
             observation = _allocate(steps + episodes, codecs[0])
         parts, first = [], 0
         stored = self._minari.iterate_episodes()
         for number in range(episodes):
-            with self._reading(f"in episode {number}, "):
-                shown, part = _encode(next(stored), *codecs, with_masks)
-                observation[first : first + len(shown)] = shown
-            parts.append(part | {"row": first + np.arange(len(shown) - 1)})
-            first += len(shown)
-        with self._reading():
+            with self._naming_errors(f"in episode {number}, "):
+                encoded, part = _encode(next(stored), *codecs, with_masks)
+                observation[first : first + len(encoded)] = encoded
+            parts.append(part | {"row": first + np.arange(len(encoded) - 1)})
+            first += len(encoded)
+        with self._naming_errors():
             if first != len(observation):
                 raise InputError(f"it holds {first - episodes:,} of its {steps:,} steps")
             names = set.intersection(*map(set, parts))  # masks count only if every episode has them
@@ -86,18 +105,20 @@ class StoredDataset:
         return Dataset(torch.from_numpy(observation), **{"action_mask": None} | tensors)
 
     def _clip(self, action: np.ndarray, codec: ActionCodec) -> None:
-        """Data often holds a Gaussian's raw draws, where the env acted on the nearest bound."""
-        if not isinstance(space := codec.space, spaces.Box):
+        """Clip actions to their bounds in place: datasets often hold unclipped Gaussian samples."""
+        space = codec.space
+        if not isinstance(space, spaces.Box):
             return
         scale = np.where(codec.scale, codec.scale, 1)
         low, high = ((bound.ravel() - codec.offset) / scale for bound in (space.low, space.high))
-        if count := ((action < low - _ROUNDING) | (action > high + _ROUNDING)).any(1).sum():
+        count = ((action < low - _ROUNDING) | (action > high + _ROUNDING)).any(1).sum()
+        if count:
             message = "%d actions of the dataset %s lie outside %s, and are clipped to it"
             logger.warning(message, count, self.config.path, space)
         action[:] = action.clip(low, high)
 
     @contextmanager
-    def _reading(self, where: str = "") -> Iterator[None]:
+    def _naming_errors(self, where: str = "") -> Iterator[None]:
         try:
             yield
         except InputError as error:
@@ -108,7 +129,7 @@ class StoredDataset:
 
 
 def _find(config: DatasetConfig) -> Path:
-    """The folder of its metadata. Minari's own look-up would create the store."""
+    """Find the folder with the metadata. Minari's own look-up would create its store."""
     path = user_path(config.path)
     store = user_path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets")
     for folder in (path / "data", path, store / path / "data"):
@@ -131,16 +152,17 @@ def _allocate(rows: int, codec: ObservationCodec) -> np.ndarray:
     return np.empty((rows, *codec.shape), codec.dtype)
 
 
-def _stored_masks(episode: Any, actions: ActionCodec) -> Any:
-    """From wherever an env's infos or observations may have them."""
+def _stored_masks(episode: "EpisodeData", actions: ActionCodec) -> Any:
+    """Find an episode's action masks in its infos or its observations."""
     infos = episode.infos or {}
-    if source := find_mask(None, episode.observations, infos, actions.space):
+    source = find_mask(None, episode.observations, infos, actions.space)
+    if source:
         return source.read(None, episode.observations, infos)
     return infos.get("action_mask")
 
 
 def _encode(
-    episode: Any, observations: ObservationCodec, actions: ActionCodec, with_masks: bool
+    episode: "EpisodeData", observations: ObservationCodec, actions: ActionCodec, with_masks: bool
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """An episode's observations, and its other fields of a `Dataset`."""
     reward = finite(np.asarray(episode.rewards), "reward")
@@ -150,7 +172,7 @@ def _encode(
     terminated = np.asarray(episode.terminations, bool).reshape(count)
     truncated = np.array(episode.truncations, bool).reshape(count)
     truncated[-1] |= ~terminated[-1]  # the recording stopped
-    # Some recordings go on after an ending, which no return may cross.
+    # Some recordings continue after an episode ends, and no return may cross that point.
     times = np.arange(count)
     starts = np.maximum.accumulate(times * np.roll(terminated | truncated, 1))
     fields = {
@@ -160,14 +182,15 @@ def _encode(
         "truncated": truncated,
         "episode_step": times - starts,
     }
-    if with_masks and actions.choices and (stored := _stored_masks(episode, actions)) is not None:
+    stored = _stored_masks(episode, actions) if with_masks and actions.choices else None
+    if stored is not None:
         if len(stored) != count + 1:
             raise InputError(
                 f"there are {len(stored)} action masks for {count + 1} observations; "
                 "env.use_action_mask=false ignores them"
             )
         masks = np.array([actions.encode_mask(stored[t], t == count) for t in range(count + 1)])
-        # What was done must have a probability, even if the mask advised against it.
+        # The recorded action must have a nonzero probability, even if the mask forbade it.
         np.put_along_axis(masks[:-1], fields["action"][..., None], True, -1)
         fields["action_mask"] = masks
     return encode_observations(observations, episode.observations, count + 1), fields

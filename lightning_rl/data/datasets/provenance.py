@@ -15,18 +15,18 @@ from lightning_rl.schema.objects import TYPE, pack
 
 OWN_KEY = "lightning_rl_env"  # in the metadata
 _IN_A_SPEC = {"id", "kwargs", "max_episode_steps"}
-_NOT_THE_TASK = {"num_envs", "workers", "step_timeout"}
+_EXECUTION_KEYS = {"num_envs", "workers", "step_timeout"}
 
 
 def env_section(env: EnvConfig) -> dict[str, Any]:
-    """The keys that make `env` the task that it is, as plain data."""
+    """Return the keys of `env` that define the task and are not defaults, as plain data."""
     defaults = to_plain(EnvConfig(id="any"))
     own = {key: x for key, x in to_plain(env).items() if key == "id" or x != defaults[key]}
-    return {key: value for key, value in own.items() if key not in _NOT_THE_TASK}
+    return {key: value for key, value in own.items() if key not in _EXECUTION_KEYS}
 
 
 def env_spec(env: EnvConfig) -> EnvSpec | None:
-    """What lets Minari's `recover_environment` build `env`, if a spec can say all of it."""
+    """Build a spec for Minari's `recover_environment`, or None if no spec can describe `env`."""
     spec = find_env(env)
     if not (isinstance(spec, EnvSpec) and isinstance(spec.entry_point, str)):
         return None
@@ -38,11 +38,12 @@ def env_spec(env: EnvConfig) -> EnvSpec | None:
 
 
 def recorded_env(dataset: Any) -> dict[str, Any] | None:
-    """The `env` section of a `MinariDataset`: that to evaluate in, if it names one of its own."""
+    """Return the `env` section that a `MinariDataset` records, preferring its evaluation env."""
     metadata = dataset.storage.metadata
     if OWN_KEY in metadata:
         return metadata[OWN_KEY]
-    if not (text := metadata.get("eval_env_spec") or metadata.get("env_spec")):
+    text = metadata.get("eval_env_spec") or metadata.get("env_spec")
+    if not text:
         return None
     spec = json.loads(text)
     known = _registered(spec["id"])

@@ -1,4 +1,4 @@
-"""Writing played episodes as a Minari dataset, whole or not at all."""
+"""Writing episodes as a Minari dataset, atomically."""
 
 import os
 import re
@@ -21,7 +21,7 @@ from lightning_rl.nn.policy import Policy
 
 
 def check_is_new(out: Path) -> None:
-    """An empty folder will do, unless it is one that a rename cannot stand in for."""
+    """Raise `InputError` if `out` exists, unless it is an empty folder that can be replaced."""
     is_empty = out.is_dir() and not any(out.iterdir())
     is_free = is_empty and not (out.is_symlink() or out.is_mount() or out.samefile("."))
     if os.path.lexists(out) and not is_free:
@@ -83,7 +83,7 @@ class EpisodeWriter:
 def writing(
     out: Path, policy: Policy, spec: EnvSpec | None, metadata: dict[str, Any]
 ) -> Iterator[EpisodeWriter]:
-    """A writer into a scratch folder, which becomes `out` only if the block ends well."""
+    """Yield a writer into a scratch folder, which is renamed to `out` if the block succeeds."""
     import minari
     from minari.dataset.minari_storage import MinariStorage
 

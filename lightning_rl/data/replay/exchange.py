@@ -1,4 +1,4 @@
-"""Transitions on their way from one replay buffer to another."""
+"""Copying transitions from one replay buffer to another."""
 
 import math
 from typing import TypeAlias
@@ -19,19 +19,19 @@ def newest(ring: Ring, count: int) -> Steps:
 
 
 def for_envs(steps: Steps, num_envs: int) -> Steps:
-    """The envs' histories laid end to end, and cut into `num_envs` stretches of one length.
+    """Concatenate the envs' histories, and split them into `num_envs` segments of equal length.
 
-    `starts` marks every join and cut, so that no n-step window crosses one. The last stretch is
-    padded with steps that are not `valid`.
+    `starts` is set at every join and split, so that no n-step window crosses one. The last segment
+    is padded with steps that are not `valid`.
     """
     rows, width = steps["starts"].shape
     length = math.ceil(rows * width / num_envs)
-    places = np.arange(length * num_envs).reshape(num_envs, length).T
-    is_padding = places >= rows * width
-    column, row = np.divmod(places.clip(max=rows * width - 1), rows)
-    dealt = {name: array[row, column] for name, array in steps.items()}
-    dealt["starts"] |= (row == 0) | is_padding
-    dealt["starts"][0] = True
+    positions = np.arange(length * num_envs).reshape(num_envs, length).T
+    is_padding = positions >= rows * width
+    column, row = np.divmod(positions.clip(max=rows * width - 1), rows)
+    reshaped = {name: array[row, column] for name, array in steps.items()}
+    reshaped["starts"] |= (row == 0) | is_padding
+    reshaped["starts"][0] = True
     if is_padding.any():
-        dealt["valid"] = dealt.get("valid", True) & ~is_padding
-    return dealt
+        reshaped["valid"] = reshaped.get("valid", True) & ~is_padding
+    return reshaped

@@ -1,4 +1,4 @@
-"""Keeping each frame of overlapping pixel observations once."""
+"""Storing each frame of overlapping pixel observations only once."""
 
 import math
 from typing import Any
@@ -20,7 +20,7 @@ def holds_frames(observation: Any) -> bool:
 
 
 def observation_bytes(first: np.ndarray) -> float:
-    """What a transition's two observations are expected to take, from an episode's `first`."""
+    """Estimate the bytes per transition for observations, from the `first` of an episode."""
     if not holds_frames(first):
         return 2 * first.nbytes
     frames = _as_frames(first, _stack_axis(first.shape))
@@ -42,10 +42,10 @@ def _as_frames(observation: np.ndarray, axis: int | None) -> np.ndarray:
 
 
 class FramePool:
-    """A ring of frames, numbered as they arrive. An observation is a row of those numbers.
+    """A ring of frames, numbered as they arrive. An observation is stored as a row of numbers.
 
-    A frame is shared only when its bytes have been compared, so the colour planes of a picture come
-    back as exactly as a stack does. They just need more room, and the ring then grows.
+    Frames are shared only if their bytes are equal, so any observation is restored exactly.
+    If it is not a frame stack, it needs more room, and the ring then grows.
     """
 
     def __init__(self, shape: tuple[int, ...], transitions: int) -> None:
@@ -60,11 +60,11 @@ class FramePool:
     def nbytes(self) -> int:
         return self._ring.nbytes
 
-    def add(self, observations: np.ndarray, held: int) -> np.ndarray:
-        """The frame numbers of one observation from each env, with `held` transitions stored."""
+    def add(self, observations: np.ndarray, stored: int) -> np.ndarray:
+        """The frame numbers of one observation from each env, when `stored` transitions exist."""
         needed = self._count - self._oldest + len(observations) * self._depth
         if needed > len(self._ring):
-            when_full = (self._count - self._oldest) * self._transitions / max(held, 1)
+            when_full = (self._count - self._oldest) * self._transitions / max(stored, 1)
             self._grow(math.ceil(_HEADROOM * max(needed, when_full)))
         for env, observation in enumerate(observations):
             frames = _as_frames(observation, self._axis)
@@ -85,11 +85,11 @@ class FramePool:
     def _number(self, frames: np.ndarray, previous: list[int]) -> list[int]:
         numbers: list[int] = []
         for shift in range(len(previous)):  # by one frame, or by the planes of a colour picture
-            if self._holds(previous[shift:], frames[: len(frames) - shift]):
+            if self._matches(previous[shift:], frames[: len(frames) - shift]):
                 numbers = previous[shift:]
                 break
         for frame in frames[len(numbers) :]:
-            if numbers and self._holds(numbers[-1:], frame[None]):
+            if numbers and self._matches(numbers[-1:], frame[None]):
                 numbers.append(numbers[-1])
             else:
                 self._ring[self._count % len(self._ring)] = frame
@@ -97,8 +97,8 @@ class FramePool:
                 self._count += 1
         return numbers
 
-    def _holds(self, numbers: list[int], frames: np.ndarray) -> bool:
-        # An env that stands still must not pin an old frame, and with it all the later ones.
+    def _matches(self, numbers: list[int], frames: np.ndarray) -> bool:
+        # Share only recent frames: an idle env would otherwise keep old ones from being released.
         recent = max(self._oldest, self._count - 2 * self._depth**2 * (len(self._latest) + 1))
         return all(
             number >= recent and np.array_equal(self._ring[number % len(self._ring)], frame)

@@ -13,9 +13,9 @@ _FLOOR = 1e-6  # so that a transition with no error can still be drawn
 
 
 class Priorities:
-    """Draws slots in proportion to `|error| ** exponent`: in NumPy, or in torch on a `device`.
+    """Samples slots in proportion to `|error| ** exponent`, in NumPy or on a torch `device`.
 
-    A sum tree of two levels: each is searched in one call, where a binary tree needs twenty.
+    The sum tree has only two levels, so that a whole batch is sampled in a few array operations.
     """
 
     def __init__(self, capacity: int, exponent: float, device: torch.device | None = None) -> None:
@@ -25,7 +25,7 @@ class Priorities:
         self._blocks = xp.zeros(shape, dtype=xp.float64, device=device)
         self._totals = xp.zeros_like(self._blocks[:, 0])
         self.values = self._blocks.reshape(-1)
-        # What a new transition gets, so that it is soon seen.
+        # The priority of a new transition, so that it is soon sampled.
         self.largest = xp.ones((), dtype=xp.float64, device=device)
 
     def assign(self, slots: Array, priorities: Array) -> None:
@@ -41,7 +41,7 @@ class Priorities:
         self.assign(slots, priorities)
 
     def draw(self, count: int, random: np.random.Generator) -> Array:
-        # Above zero, so that empty slots are passed.
+        # In (0, 1], so that slots of zero priority are skipped.
         in_total, in_block = like(1 - random.random((2, count)), self.values)
         totals = self._totals.cumsum(0)
         blocks = namespace(totals).searchsorted(totals, in_total * totals[-1])

@@ -16,8 +16,8 @@ _OBSERVATIONS = ("observation", "next_observation")
 class Ring:
     """Named fields for the last `rows` steps of `num_envs` envs, allocated at the first write.
 
-    A transition's slot is `row * num_envs + env`, so its successor is `num_envs` slots on. The
-    fields are of the kind written: NumPy arrays, which keep frames once, or tensors on a device.
+    A transition's slot is `row * num_envs + env`, so the next step is `num_envs` slots later.
+    Fields are NumPy arrays, which store pixel frames once, or tensors if tensors are written.
     """
 
     def __init__(self, rows: int, num_envs: int) -> None:
@@ -38,9 +38,9 @@ class Ring:
 
     def write(self, steps: dict[str, Array]) -> None:
         """Append `[time, env, ...]` arrays, overwriting the oldest rows."""
-        if not self.written and holds_frames(first := steps["observation"][0, 0]):
-            self._observation_shape = first.shape
-            self._frames = FramePool(first.shape, self.capacity)
+        if not self.written and holds_frames(steps["observation"][0, 0]):
+            self._observation_shape = steps["observation"].shape[2:]
+            self._frames = FramePool(self._observation_shape, self.capacity)
         if self._frames is None:
             self._write(steps)
             return
@@ -58,7 +58,7 @@ class Ring:
         if not steps.keys() <= self.fields.keys():
             self._allocate(steps)
         count, first = rows * self.num_envs, self.written % self.capacity
-        slots: Any = slice(first, first + count)
+        slots: slice | Array = slice(first, first + count)
         if first + count > self.capacity:
             slots = self.slots(first, count)
         for name, array in steps.items():
@@ -89,14 +89,15 @@ class Ring:
         return (self.written - len(self)) % self.capacity
 
     def read(self, name: str, slots: Array, take: Take = take_in_place) -> Any:
+        """Read one field at `slots`, as `[len(slots), ...]`."""
         if self._frames and name in _OBSERVATIONS:
             return self._frames.gather(self.fields[name].take(slots, axis=0), take)
         return take(name, self.fields[name], self.written, slots)
 
     def refill(self, sources: Sequence["Ring"], part: int, parts: int) -> None:
-        """Take share number `part` of the transitions in rings of another shape.
+        """Fill this ring with share `part` of the transitions in rings of another shape.
 
-        Their envs' histories are laid end to end, and cut into one stretch for each new env.
+        Their envs' histories are concatenated, and split into one segment for each new env.
         """
         rows, width = len(sources[0]) // sources[0].num_envs, sources[0].num_envs
         length = rows * width * len(sources) // (self.num_envs * parts)

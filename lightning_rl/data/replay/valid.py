@@ -7,10 +7,10 @@ from lightning_rl.envs.arrays import Array, like, namespace
 
 
 class ValidSlots:
-    """A queue of the slots of `ring` whose field `valid` is True, the oldest first.
+    """A queue of the slots of `ring` whose field `valid` is True, oldest first.
 
-    The others hold a step that only reset its env. They keep their place, so that a transition's
-    successor is still one row on.
+    The other slots hold steps that only reset an env. They stay in the ring, so that a transition's
+    successor is always in the next row.
     """
 
     def __init__(self, ring: Ring) -> None:

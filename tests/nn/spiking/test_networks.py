@@ -87,12 +87,12 @@ def test_an_input_range_is_mapped_to_zero_and_one():
         ({"readout": "leeky"}, "leaky"),
     ],
 )
-def test_a_network_that_makes_no_sense_is_refused(network, message):
+def test_an_invalid_network_config_is_refused(network, message):
     with pytest.raises(InputError, match=message):
         random_policy(**network)
 
 
-def test_replay_refuses_a_leaky_readout():
+def test_off_policy_algorithms_refuse_a_leaky_readout():
     with pytest.raises(InputError, match=r"network\.readout gives the network a memory"):
         train(algorithm="dqn", env="CartPole-v1", network={"readout": "leaky"}, total_steps=1)
 

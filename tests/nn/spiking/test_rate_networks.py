@@ -51,7 +51,7 @@ def test_an_output_reads_only_its_own_population(members):
     assert read == [[3, 4, 5], [6, 7, 8]]
 
 
-def test_only_replay_and_only_with_spiking_brings_its_own_defaults():
+def test_the_rate_defaults_apply_only_to_off_policy_spiking_networks():
     def spiking(name, *overrides):
         config = read_config([{"algorithm": name, "env": "Pendulum-v1"}], overrides).resolve()
         return config.network.spiking.memory, config.network.spiking.passes
@@ -70,7 +70,7 @@ def test_only_replay_and_only_with_spiking_brings_its_own_defaults():
         ({"variant": "noisy"}, {"spiking": POPULATIONS}, "population_out cannot be noisy"),
     ],
 )
-def test_what_replay_cannot_train_is_refused_by_key(algorithm, network, key):
+def test_off_policy_algorithms_refuse_unsupported_networks_by_key(algorithm, network, key):
     with pytest.raises(InputError, match=key):
         DQN("CartPole-v1", network={"kind": "spiking", **network}, **algorithm)
 
@@ -85,7 +85,7 @@ def test_what_replay_cannot_train_is_refused_by_key(algorithm, network, key):
     ],
     ids=["td3", "bootstrapped", "shared", "no memory"],
 )
-def test_populations_train_and_the_penalty_quietens_them(algorithm, network):
+def test_populations_train_and_the_penalty_lowers_their_rates(algorithm, network):
     actions = "box" if algorithm["name"] == "td3" else "discrete"
     config = {
         "total_steps": 192,

@@ -1,0 +1,3 @@
+from lightning_rl.data.datasets.minari_reader import StoredDataset
+
+__all__ = ["StoredDataset"]
