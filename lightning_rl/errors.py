@@ -1,9 +1,10 @@
 """The failures that are reported as one message rather than as a traceback."""
 
+import contextlib
 import difflib
 import importlib.util
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class InputError(ValueError):
@@ -39,6 +40,17 @@ class RunError(RuntimeError):
         for note in getattr(error, "__notes__", ()):
             failure.add_note(note)
         return failure
+
+
+@contextlib.contextmanager
+def prefix_errors(prefix: str) -> Iterator[None]:
+    """Put `prefix: ` before the message of an `InputError`, unless it already names a setting."""
+    try:
+        yield
+    except SettingError:
+        raise
+    except InputError as error:
+        raise InputError(f"{prefix}: {error}") from None
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

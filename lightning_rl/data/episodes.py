@@ -15,7 +15,14 @@ _STEPS_READ_AT_ONCE = 2**17
 
 @dataclass(frozen=True)
 class Episode:
-    """`env` is a global index, and `reward` the sum of raw rewards, one for each objective."""
+    """One finished episode.
+
+    Attributes:
+        env: The index of its env, among those of all ranks.
+        reward: The sum of its unscaled rewards, for each objective.
+        length: Its number of steps.
+        metrics: The numbers that the env reported at its end.
+    """
 
     env: int
     reward: tuple[float, ...]
@@ -39,6 +46,7 @@ class Episodes(Sequence[Episode]):
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Episodes":
+        """Arrange any sequence of episodes as columns."""
         if isinstance(episodes, Episodes):
             return episodes
         names = dict.fromkeys(name for episode in episodes for name in episode.metrics)
@@ -51,6 +59,7 @@ class Episodes(Sequence[Episode]):
 
     @classmethod
     def join(cls, sequences: Iterable[Sequence[Episode]]) -> "Episodes":
+        """Concatenate several sequences of episodes."""
         parts = [cls.of(episodes) for episodes in sequences if len(episodes)]
         if len(parts) < 2:
             return parts[0] if parts else cls.of([])
@@ -100,17 +109,18 @@ class EpisodeTally:
         self._ended: list[Episodes] = []
 
     def start(self, lengths: Array, returns: Array) -> None:
-        """`returns` may be a lone zero, which takes its shape from the first rewards."""
+        """Start from these `[env]` totals. A scalar `returns` takes the first reward's shape."""
         self.lengths, self.returns = lengths, returns
-        self._ones = namespace(lengths).ones_like(lengths)  # quicker to add than a number
 
     def count(self, step: Step) -> None:
-        self.lengths = self.lengths + (self._ones if step.valid is None else step.valid)
+        """Add one step of every env."""
+        self.lengths = self.lengths + (1 if step.valid is None else step.valid)
         self.returns = self.returns + step.reward
         if step.done is not None:
             self.end(step.done, step.metrics)
 
     def end(self, done: Array, metrics: dict[str, Array]) -> None:
+        """End the episodes of the envs that are `done`."""
         self._unread.append((done, self.returns, self.lengths, metrics))
         self.returns, self.lengths = select(done, 0, self.returns), select(done, 0, self.lengths)
 
@@ -119,12 +129,13 @@ class EpisodeTally:
         return len(self._unread) * len(self._indices)
 
     def read(self) -> None:
+        """Copy the episodes that have ended to the host."""
         rows = math.ceil(_STEPS_READ_AT_ONCE / len(self._indices))
         while self._unread:
             self._read(self._unread[:rows])
             del self._unread[:rows]
 
-    def _read(self, steps: list[Any]) -> None:
+    def _read(self, steps: list[tuple[Array, Array, Array, dict[str, Array]]]) -> None:
         done, returns, lengths, metrics = zip(*steps, strict=True)
         xp = namespace(done[0])
         (ends,) = xp.where(xp.concat(done))
@@ -167,6 +178,7 @@ def training_statistics(episodes: Sequence[Episode]) -> dict[str, float]:
 
 
 def evaluation_statistics(episodes: Sequence[Episode]) -> dict[str, float]:
+    """The mean, deviation and extremes of the returns, and the mean length and metrics."""
     table = Episodes.of(episodes)
     returns = table.reward[:, 0]
     return {

@@ -49,7 +49,7 @@ def memory_limit() -> int:
 
 
 def _limit_files() -> Iterator[Path]:
-    """Those of this process's control group and of each one above it, in versions 2 and 1."""
+    """The memory limits of this process's cgroup and its parents, in cgroup v2 and v1."""
     with contextlib.suppress(OSError):
         for line in _OWN_CGROUPS.read_text().splitlines():
             _, controllers, name = line.split(":", 2)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from lightning_rl.envs.arrays import Array, convert, like, namespace
 from lightning_rl.envs.spaces import AgentSpaces
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, prefix_errors
 
 
 @dataclass(frozen=True)
@@ -19,19 +19,27 @@ class ActionCodec:
 
     A discrete action is an index from zero in each dimension, below that dimension's entry of
     `choices`. A continuous one (`choices` is None) spans [-1, 1] in each bounded dimension.
+
+    Attributes:
+        space: The env's action space.
+        choices: How many values each dimension has, or None for a `Box`.
+        scale: `[size]`.
+        offset: `[size]`.
+        is_bounded: Whether every dimension has both bounds.
     """
 
     space: spaces.Space
     choices: tuple[int, ...] | None
     scale: np.ndarray
     offset: np.ndarray
-    is_bounded: bool = True  # in every dimension
+    is_bounded: bool = True
     _by_device: dict[Any, list[Array]] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(cls, space: spaces.Space) -> "ActionCodec":
+        """Make the codec of `space`, or raise `InputError` if the space is not supported."""
         if isinstance(space, AgentSpaces):
-            parts = {name: cls.of(own) for name, own in space.items()}
+            parts = {name: cls.of(child) for name, child in space.items()}
             size = sum(part.size for part in parts.values())
             return TeamActionCodec(space, None, np.ones(size), np.zeros(size), parts=parts)
         if isinstance(space, spaces.Box):
@@ -56,10 +64,18 @@ class ActionCodec:
 
     @property
     def size(self) -> int:
+        """How many numbers one action has."""
         return len(self.scale)
 
     def decode(self, actions: Array) -> Array:
-        """A new array or tensor `[batch, *space.shape]` whose rows are members of the space."""
+        """Turn a policy's actions into members of the space, clipped to its bounds.
+
+        Args:
+            actions: An array or tensor `[batch, size]`.
+
+        Returns:
+            A new one of the same kind, `[batch, *space.shape]`, with the space's dtype.
+        """
         space: Any = self.space
         values = actions
         if not self._is_plain_index:
@@ -70,11 +86,7 @@ class ActionCodec:
                 values = values.round()
             xp = namespace(values)
             values = xp.minimum(xp.maximum(values, bounds[0]), bounds[1])
-        return convert(values.reshape(self._batch_shape), space.dtype)
-
-    @cached_property
-    def _batch_shape(self) -> tuple[int, ...]:
-        return (-1, *(self.space.shape or ()))
+        return convert(values.reshape(-1, *space.shape), space.dtype)
 
     @cached_property
     def _is_plain_index(self) -> bool:
@@ -90,20 +102,27 @@ class ActionCodec:
         return self._by_device[actions.device]
 
     def encode_mask(self, mask: Any, has_ended: bool = False) -> np.ndarray:
-        """An env's `action_mask` as booleans `[size, max(choices)]`, True where allowed.
+        """Encode one env's action mask.
 
-        The mask is one that `space.sample` would take, or one flat entry for each choice. A
-        dimension with no allowed choice is an error, unless the episode `has_ended`: targets may
-        still take a maximum there, so it then allows them all.
+        Args:
+            mask: One that `space.sample` would take, or one flat entry for each choice.
+            has_ended: Whether the episode is over. A dimension with no allowed choice then allows
+                them all, since a target may still take a maximum there.
+
+        Returns:
+            Booleans `[size, max(choices)]`, True where allowed.
+
+        Raises:
+            InputError: If the mask is malformed, or allows nothing while the episode goes on.
         """
         allowed = self.exists.copy()
         allowed[self.exists] = self._mask_entries(mask)
-        is_open = allowed.any(1)
-        if not is_open.all():
+        has_choice = allowed.any(1)
+        if not has_choice.all():
             if not has_ended:
-                where = f" in dimension {is_open.argmin()}" if self.size > 1 else ""
+                where = f" in dimension {has_choice.argmin()}" if self.size > 1 else ""
                 raise InputError(f"action_mask allows no action{where}, and the episode goes on")
-            allowed[~is_open] = self.exists[~is_open]
+            allowed[~has_choice] = self.exists[~has_choice]
         return allowed
 
     @cached_property
@@ -135,18 +154,20 @@ class ActionCodec:
 
 @dataclass(frozen=True)
 class TeamActionCodec(ActionCodec):
-    """Every agent's row, side by side as floats, be they indices or continuous."""
+    """Every agent's row, side by side. Both indices and continuous actions are floats."""
 
     parts: dict[str, ActionCodec] = field(default_factory=dict)
 
     def columns(self) -> Iterator[tuple[str, ActionCodec, slice]]:
-        stop = 0
+        """Yield each agent's name, its codec, and its columns of the team's action."""
+        start = 0
         for name, part in self.parts.items():
-            yield name, part, slice(stop, stop := stop + part.size)
+            yield name, part, slice(start, start + part.size)
+            start += part.size
 
     def decode(self, actions: Array) -> Array:
         """For arrays, a dict by agent for each row. For tensors, one dict of batches."""
-        batches = {name: part.decode(actions[:, own]) for name, part, own in self.columns()}
+        batches = {name: part.decode(actions[:, columns]) for name, part, columns in self.columns()}
         if not isinstance(actions, np.ndarray):
             return batches
         for name, part in self.parts.items():
@@ -158,13 +179,11 @@ class TeamActionCodec(ActionCodec):
     def encode_mask(self, mask: Any, has_ended: bool = False) -> np.ndarray:
         """From a dict of masks by agent. One that has none may do anything."""
         allowed = self.exists.copy()
-        for name, part, own in self.columns():
+        for name, part, columns in self.columns():
             if mask.get(name) is not None:
-                try:
+                with prefix_errors(f"agent '{name}'"):
                     encoded = part.encode_mask(mask[name], has_ended)
-                except InputError as error:
-                    raise InputError(f"agent '{name}': {error}") from None
-                allowed[own, : encoded.shape[1]] = encoded
+                allowed[columns, : encoded.shape[1]] = encoded
         return allowed
 
     @cached_property

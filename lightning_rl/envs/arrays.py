@@ -1,8 +1,8 @@
 """Code that serves NumPy arrays and torch tensors alike.
 
-Data keeps the kind that its env gave it. Tensors must stay on their device, and for a few envs on
-the host an operation costs five times as much in torch as in NumPy. The two libraries spell most
-operations alike, so the code is written once, on `xp = namespace(array)`.
+Data keeps the kind that its env gave it: tensors must stay on their device, and for a few envs on
+the host NumPy is much faster than torch. The two libraries spell most operations alike, so the code
+is written once, on `xp = namespace(array)`.
 """
 
 from typing import Any, TypeAlias
@@ -15,6 +15,7 @@ Array: TypeAlias = Any  # a `np.ndarray` or a `Tensor`
 
 
 def namespace(array: Array) -> Any:
+    """The library of `array`: the module `numpy` or `torch`."""
     return np if isinstance(array, np.ndarray) else torch
 
 
@@ -32,6 +33,7 @@ def convert(array: Array, dtype: Any) -> Array:
 
 
 def to_numpy(array: Array) -> np.ndarray:
+    """`array` on the host, as a NumPy array that may share its memory."""
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
@@ -44,6 +46,7 @@ def send(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def take(array: Array, rows: Array) -> Array:
+    """`array[rows]`, for integer `rows`."""
     return array.take(rows, axis=0) if isinstance(array, np.ndarray) else array[rows]
 
 
@@ -61,8 +64,9 @@ def may_hold_any(flags: Array) -> bool:
 
 
 def is_finite(array: Array) -> bool:
+    """Whether no value is NaN or infinite."""
     if isinstance(array, np.ndarray):
-        # On a small array `count_nonzero` takes a fraction of the time of `all`.
+        # On a small array `count_nonzero` is faster than `all`.
         return array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size
     # A NaN reaches both extremes, and finding them needs no copy of a large tensor.
     return not array.is_floating_point() or bool(torch.stack(array.aminmax()).isfinite().all())

@@ -1,16 +1,31 @@
-"""Reaching into an env: its attributes and methods, and `env.schedule`."""
+"""Reading and setting the attributes of an env through its wrappers, and `env.schedule`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
-from lightning_rl.envs.adapters.conventions import layers
 from lightning_rl.errors import InputError, SettingError, suggestion
 
-Points = Sequence[tuple[int, float]]
-_HOLDERS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)  # of single envs
+Points = Sequence[tuple[int, float]]  # (step, value), by rising step
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Yield `env`, then each wrapper and env inside it."""
+    yield env
+    while isinstance(env, gym.Wrapper | VectorWrapper):
+        env = env.env
+        yield env
+    if isinstance(env, gym.Env):
+        yield from vars(env).get("inner_envs", ())
+
+
+def attribute(env: Any, name: str) -> Any:
+    """Return the outermost value of `name` among an env and its wrappers, or None."""
+    values = (getattr(layer, name, None) for layer in layers(env))
+    return next((value for value in values if value is not None), None)
 
 
 def _owner(env: Any, name: str) -> Any:
@@ -18,49 +33,54 @@ def _owner(env: Any, name: str) -> Any:
     for layer in layers(env):
         if hasattr(layer, name):
             return layer
-    own = [x for x in layers(env) if not type(x).__module__.startswith("lightning_rl.envs.")]
-    inherited = {*dir(gym.Wrapper), *dir(gym.vector.VectorWrapper), "env"}
-    names = {x for layer in own or layers(env) for x in dir(layer) if x[0] != "_"} - inherited
+    users = [x for x in layers(env) if not type(x).__module__.startswith("lightning_rl.envs.")]
+    inherited = {*dir(gym.Wrapper), *dir(VectorWrapper), "env"}
+    public = {x for layer in users or layers(env) for x in dir(layer) if x[0] != "_"} - inherited
     raise InputError(
         f"{type(list(layers(env))[-1]).__name__} has no attribute '{name}'"
-        f"{suggestion(name, names)}; it has {', '.join(sorted(names)) or 'none of its own'}"
+        f"{suggestion(name, public)}; it has {', '.join(sorted(public)) or 'none of its own'}"
     )
 
 
-def _members(env: Any, name: str) -> Any:
-    """The vector env whose single envs are meant, if no layer of `env` has the attribute."""
+def _forwarding_env(env: Any, name: str) -> SyncVectorEnv | AsyncVectorEnv | None:
+    """Gymnasium's vector env inside `env`, if the attribute belongs to its members."""
     inner = list(layers(env))[-1]
-    if not isinstance(inner, _HOLDERS) or any(hasattr(layer, name) for layer in layers(env)):
+    if any(hasattr(layer, name) for layer in layers(env)):
         return None
-    if isinstance(inner, gym.vector.SyncVectorEnv):
-        _owner(inner.envs[0], name)
+    if isinstance(inner, SyncVectorEnv):
+        _owner(inner.envs[0], name)  # raises if they lack it
+    elif not isinstance(inner, AsyncVectorEnv):
+        return None
     elif not all(inner.call("has_wrapper_attr", name)):
         raise InputError(f"the members of {inner} have no attribute '{name}'")
     return inner
 
 
 def call(env: Any, name: str, *args: Any, **kwargs: Any) -> list[Any]:
-    """What a method returns, or an attribute's value: one item, or one for each member."""
-    if members := _members(env, name):
-        return list(members.call(name, *args, **kwargs))
+    """Call a method or read an attribute; the list has one item, or one for each member."""
+    vector = _forwarding_env(env, name)
+    if vector:
+        return list(vector.call(name, *args, **kwargs))
     found = getattr(_owner(env, name), name)
     return [found(*args, **kwargs) if callable(found) or args or kwargs else found]
 
 
-def method(env: Any, name: str) -> Any:
-    """The env's bound method, or that of its first member."""
-    if members := _members(env, name):
-        return lambda *args: members.call(name, *args)[0]
+def method(env: Any, name: str) -> Callable[..., Any]:
+    """Return the env's bound method, or that of its first member."""
+    vector = _forwarding_env(env, name)
+    if vector:
+        return lambda *args: vector.call(name, *args)[0]
     return getattr(_owner(env, name), name)
 
 
 def set_attr(env: Any, name: str, value: Any) -> None:
-    """Set an attribute that exists, since nothing would read a new one."""
+    """Set an existing attribute. A new one is refused, since nothing would read it."""
     for layer in layers(env):
         if isinstance(layer, Scheduled):
             check_unscheduled(name, layer.scheduled_names)
-    if members := _members(env, name):
-        members.set_attr(name, [value] * members.num_envs)  # a bare list would be dealt out
+    vector = _forwarding_env(env, name)
+    if vector:
+        vector.set_attr(name, [value] * vector.num_envs)  # Gymnasium splits a list over the envs
         return
     owner = _owner(env, name)
     try:
@@ -70,12 +90,13 @@ def set_attr(env: Any, name: str, value: Any) -> None:
 
 
 def check_unscheduled(name: str, scheduled: Collection[str]) -> None:
+    """Refuse to set an attribute that `env.schedule` controls."""
     if name in scheduled:
         raise InputError(f"env.schedule would overwrite '{name}'; set env.schedule.{name}=[]")
 
 
 def value_at(points: Points, step: int) -> float:
-    """Linear between the points, and level beyond them."""
+    """Interpolate a schedule: linear between its points, and constant beyond them."""
     steps, values = zip(*points, strict=True)
     return float(np.interp(step, steps, values))
 
@@ -84,37 +105,36 @@ class Schedule:
     """Moves an env's attributes along `env.schedule`. They start at their final values."""
 
     def __init__(self, env: Any, schedule: Mapping[str, Points]) -> None:
-        self._env = env
-        self._curves: dict[str, tuple[Points, bool]] = {}
+        self._env, self._schedule = env, schedule
+        self._is_integer: dict[str, bool] = {}
         for name, points in schedule.items():
             try:
-                holder = _members(env, name)
-                now = (
-                    holder.call("get_wrapper_attr", name)[0]
-                    if holder
-                    else getattr(_owner(env, name), name)
-                )
-                if callable(now):
+                vector = _forwarding_env(env, name)
+                if vector:
+                    current = vector.call("get_wrapper_attr", name)[0]
+                else:
+                    current = getattr(_owner(env, name), name)
+                if callable(current):
                     raise InputError(f"'{name}' is a method; give the env a property to set")
-                is_whole = all(
-                    isinstance(x, int | np.integer) for x in (now, *dict(points).values())
-                )
-                self._curves[name] = points, is_whole
+                values = (current, *dict(points).values())
+                self._is_integer[name] = all(isinstance(x, int | np.integer) for x in values)
                 self._set(name, points[-1][0])
             except InputError as error:
                 raise SettingError(f"env.schedule.{name}", f"env.schedule: {error}") from None
 
     def move_to(self, step: int) -> None:
-        for name in self._curves:
+        """Give every scheduled attribute its value at this step of the run."""
+        for name in self._schedule:
             self._set(name, step)
 
     def _set(self, name: str, step: int) -> None:
-        points, is_whole = self._curves[name]
-        value = value_at(points, step)
-        set_attr(self._env, name, round(value) if is_whole else value)
+        value = value_at(self._schedule[name], step)
+        set_attr(self._env, name, round(value) if self._is_integer[name] else value)
 
 
 class Scheduled(gym.Wrapper):
+    """Attaches a `Schedule` to a single env, so that it goes with the env into a worker."""
+
     def __init__(self, env: gym.Env, schedule: Mapping[str, Points]) -> None:
         super().__init__(env)
         self.move_schedule_to = Schedule(env, schedule).move_to

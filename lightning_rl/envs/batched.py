@@ -7,7 +7,13 @@ from lightning_rl.envs.arrays import Array
 
 
 class Observed(NamedTuple):
-    """What each env shows, `[env, ...]`, encoded as the networks read it."""
+    """What each env shows, encoded as the networks read it.
+
+    Attributes:
+        observation: `[env, *ObservationCodec.shape]`.
+        action_mask: Booleans `[env, ActionCodec.size, max(choices)]`, True where allowed.
+        critic_observation: `[env, ...]`, if the env has an observation for the critic alone.
+    """
 
     observation: Array
     action_mask: Array | None = None
@@ -15,60 +21,104 @@ class Observed(NamedTuple):
 
 
 class Step(NamedTuple):
-    """The result of one action in each env; every array is `[env, ...]`."""
+    """The result of one action in each env.
 
-    observed: Observed  # to act on next: where an episode ended, the start of another
-    final: Observed  # what the action really led to
+    Attributes:
+        observed: What to act on next. Where an episode ended, this is the start of another.
+        final: What the action led to. It differs from `observed` only where an episode ended.
+        reward: `[env]`, or `[env, objective]` for a vector reward.
+        terminated: Booleans `[env]`.
+        truncated: Booleans `[env]`.
+        done: `terminated | truncated`, or None if it is already known that no episode ended.
+        valid: Booleans `[env]`, False where an env only reset or sat idle. None means all True.
+        metrics: Each `[env]`, of the episodes that ended; NaN where an env gave none.
+        info: `[env, size]`, the entries of `info` that `EnvInterface.kept_info` encodes.
+    """
+
+    observed: Observed
+    final: Observed
     reward: Array
     terminated: Array
     truncated: Array
-    done: Array | None  # None if it is known, at no cost, that no episode ended
-    valid: Array | None  # False where an env only reset or sat idle, with no reward and no ending
-    metrics: dict[str, Array]  # of the episodes that ended; NaN where an env gave none
-    info: Array | None = None  # the entries that `EnvInterface.kept_info` encodes
+    done: Array | None
+    valid: Array | None
+    metrics: dict[str, Array]
+    info: Array | None = None
 
 
 class NotRestored(Exception):
-    """Says why the episodes in a checkpoint cannot go on."""
+    """The episodes in a checkpoint cannot be continued; the message says why."""
 
 
 class BatchedEnv:
     """`num_envs` environments that step together and start their own new episodes.
 
     Its arrays are all NumPy's, or all tensors on one device, and are never written to again.
+
+    Attributes:
+        num_envs: How many envs it steps.
+        can_idle: Whether an env that is not `active` waits, instead of stepping without counting.
     """
 
     num_envs: int
-    can_idle = False  # an env that is not `active` waits at the start of its next episode
+    can_idle = False
 
     def reset(self, seed: int, indices: Sequence[int]) -> Observed:
-        """Start every env afresh. `indices` number them among the envs of all ranks."""
+        """Start a new episode in every env.
+
+        Args:
+            seed: The seed from which those of the envs and their episodes are derived.
+            indices: Each env's number among the envs of all ranks.
+
+        Returns:
+            The first observations.
+        """
         raise NotImplementedError
 
     def step(self, actions: Array, active: Array | None = None) -> Step:
-        """Take a policy's actions, `[env, size]`. Only the steps of `active` envs are valid."""
+        """Take one action in each env.
+
+        Args:
+            actions: As a policy gives them, `[env, ActionCodec.size]`.
+            active: Booleans `[env]`; only the steps of these envs are valid. None means all.
+
+        Returns:
+            The observations, rewards and endings.
+        """
         raise NotImplementedError
 
     def set_step(self, env_steps: int) -> None:
-        """Say how far the run has got, for `env.schedule`; called before each rollout."""
+        """Set the run's step count for `env.schedule`; called before each rollout."""
 
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        """What the envs' method returns, or the values of their attribute."""
+        """Call a method of the envs, or read an attribute, and return the results."""
         raise NotImplementedError
 
     def set_attr(self, name: str, value: Any) -> None:
+        """Set an existing attribute of every env."""
         raise NotImplementedError
 
     def review(self) -> None:
-        """Report what `step` put off so as not to wait for the device; called after a rollout."""
+        """Make the checks that `step` put off to avoid a device sync; called after a rollout."""
 
     def state_dict(self) -> dict[str, Any]:
-        """What `restore` needs beyond the collector's own state."""
+        """Return what `restore` needs beyond the collector's own state."""
         return {}
 
     def restore(self, saved: dict[str, Any]) -> Observed:
-        """Go back to a collector's saved state, or raise `NotRestored`."""
+        """Go back to a saved state.
+
+        Args:
+            saved: The collector's state dict, which includes the entries of `state_dict`.
+
+        Returns:
+            What the envs showed when they were saved.
+
+        Raises:
+            NotRestored: If those episodes cannot be continued.
+        """
         raise NotRestored("it cannot be saved")
 
     def close(self) -> None:
+        """Close the envs, and any worker processes."""
         raise NotImplementedError

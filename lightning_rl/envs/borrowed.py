@@ -1,6 +1,7 @@
 """An env that the caller has built, in the place of a config's own."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from lightning_rl.envs.adapters.conventions import layers
 from lightning_rl.envs.adapters.pettingzoo import is_pettingzoo
+from lightning_rl.envs.attributes import layers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import InputError
 from lightning_rl.plugins import import_object
@@ -17,12 +18,12 @@ from lightning_rl.plugins import import_object
 
 class _KeptOpen(gym.Wrapper):
     def close(self) -> None:
-        """It is the caller's to close."""
+        """Do nothing, since the caller closes the env."""
 
 
 class _VectorKeptOpen(VectorWrapper):
     def close(self, **options: Any) -> None:
-        """It is the caller's to close."""
+        """Do nothing, since the caller closes the env."""
 
 
 class _AgentsKeptOpen:
@@ -33,11 +34,17 @@ class _AgentsKeptOpen:
         return getattr(self.env, name)
 
     def close(self) -> None:
-        """It is the caller's to close."""
+        """Do nothing, since the caller closes the env."""
 
 
 def with_env(config: EnvConfig, env: Any) -> EnvConfig:
-    """`config` around another id, function or instance, which keeps its own time limit."""
+    """Return `config` with another env in place of its own.
+
+    Args:
+        config: The `env` section.
+        env: An id, a function, or an instance. An instance keeps its own time limit, is not given
+            the config's wrappers that it already has, and is left open.
+    """
     if not (isinstance(env, gym.Env | VectorEnv) or is_pettingzoo(env)):
         if not (isinstance(env, str) or callable(env)):
             raise InputError(f"env must be a Gymnasium env or an id, not a {type(env).__name__}")
@@ -54,7 +61,8 @@ def with_env(config: EnvConfig, env: Any) -> EnvConfig:
     make = vector if isinstance(env, VectorEnv) else single
     make.__name__ = type(getattr(env, "unwrapped", env)).__name__
     applied = {_definition(type(layer)) for layer in layers(env)}
-    while is_pettingzoo(env) and is_pettingzoo(env := vars(env).get("env")):
+    while is_pettingzoo(env) and is_pettingzoo(vars(env).get("env")):
+        env = env.env
         applied.add(_definition(type(env)))
     has_limit = _definition(gym.wrappers.TimeLimit) in applied
     return replace(
@@ -71,7 +79,7 @@ def with_env(config: EnvConfig, env: Any) -> EnvConfig:
     )
 
 
-def _definition(wrapper: Any) -> tuple[object, str]:
+def _definition(wrapper: Callable[..., Any]) -> tuple[object, str]:
     """The same for `file.py:Name` and for `file.Name`, which are two imports of one file."""
     file = getattr(sys.modules.get(wrapper.__module__), "__file__", None)
     return Path(file).resolve() if file else wrapper.__module__, wrapper.__qualname__

@@ -8,28 +8,20 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from lightning_rl.envs import mario, minatar
+from lightning_rl.envs import atari, mario
 from lightning_rl.envs.adapters.conventions import is_vector_env
 from lightning_rl.envs.adapters.pettingzoo import ParallelTeam, as_team, is_pettingzoo
-from lightning_rl.envs.atari import (
-    PLAIN_EMULATOR,
-    QuickReseed,
-    atari_pixels,
-    is_atari,
-    is_game,
-    show_every_frame,
-)
 from lightning_rl.envs.attributes import Scheduled
 from lightning_rl.envs.config import NO_ENV, EnvConfig
-from lightning_rl.envs.goals.layout import SuccessMetric, has_goals
-from lightning_rl.envs.habits import SeededSpaces
-from lightning_rl.envs.info_keys import InfoMetrics
+from lightning_rl.envs.episode_metrics import InfoMetrics, MujocoMetrics, SuccessMetric, is_mujoco
+from lightning_rl.envs.goals.layout import has_goals
+from lightning_rl.envs.masks import MASKABLE_SPACES, MaskInInfo
 from lightning_rl.envs.pixels import add_pixel_pipeline
-from lightning_rl.envs.rewards import MujocoMetrics, WeightedReward, is_mujoco
-from lightning_rl.envs.timeouts import StepTimeout
-from lightning_rl.envs.wrappers import ObservationNoise
+from lightning_rl.envs.rewards import WeightedReward
+from lightning_rl.envs.seeding import SeededSpaces
+from lightning_rl.envs.wrappers import ObservationNoise, StepTimeout
 from lightning_rl.errors import SettingError, require_extra, suggestion
 from lightning_rl.plugins import argument_problem, import_module, import_object, unshared
 
@@ -46,18 +38,31 @@ _ROBOTICS = "PointMaze_|AntMaze_|Fetch[A-Z]|HandReach|HandManipulate|AdroitHand|
 
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
-    """The env named by `config.id`, inside its time limit, wrappers, reward, pixels and noise."""
+    """Build one env as training does.
+
+    Args:
+        config: The `env` section. Its `num_envs` and `vectorization` play no part.
+        render_mode: Passed to the env, for example `"rgb_array"`.
+
+    Returns:
+        The env named by `config.id`, inside its time limit, wrappers, reward, pixel pipeline and
+        noise. Wherever it keeps an action mask, that is also in `info["action_mask"]`.
+
+    Raises:
+        InputError: If the id is unknown, needs a missing extra, or does not take `config.kwargs`.
+    """
     kwargs = unshared(config.kwargs) | ({"render_mode": render_mode} if render_mode else {})
     source, pixels, limit = find_env(config), config.pixels, config.max_episode_steps
     if pixels and limit:
         limit *= pixels.skip  # the config counts the agent's steps, and the limit counts frames
-    if pixels and is_atari(source):
-        pixels = atari_pixels(pixels, source, kwargs)
-        env: gym.Env = QuickReseed(_create(config, source, kwargs | PLAIN_EMULATOR, limit))
+    if pixels and atari.is_atari(source):
+        pixels = atari.atari_pixels(pixels, source, kwargs)
+        env = _create(config, source, kwargs | atari.PLAIN_EMULATOR, limit)
+        env = atari.QuickReseed(env)
     else:
         env = _create(config, source, kwargs, limit)
-        if pixels and is_game(env):
-            show_every_frame(env)
+        if pixels and atari.is_atari_env(env):
+            atari.disable_frame_skip(env)
     is_goal_env = has_goals(getattr(env, "observation_space", None))  # a wrapper may flatten it
     wrappers = [] if isinstance(env, ParallelTeam) else config.wrappers  # it has them inside
     for wrapper in wrappers:
@@ -73,15 +78,24 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
     if config.reward:
         env = WeightedReward(env, config.reward)
     if pixels:
-        env = add_pixel_pipeline(env, pixels, flickers=is_game(env))
+        env = add_pixel_pipeline(env, pixels, flickers=atari.is_atari_env(env))
     if config.info_keys:
         env = InfoMetrics(env, config.info_keys)
     if config.observation_noise:
         env = ObservationNoise(env, config.observation_noise)
-    return StepTimeout(env, config.step_timeout, config.name) if config.step_timeout else env
+    if config.step_timeout:
+        env = StepTimeout(env, config.step_timeout, config.name)
+    if config.use_action_mask and isinstance(getattr(env, "action_space", None), MASKABLE_SPACES):
+        env = MaskInInfo(env)
+    return env
 
 
-def _create(config: EnvConfig, source: Any, kwargs: dict[str, Any], limit: int | None) -> gym.Env:
+def _create(
+    config: EnvConfig,
+    source: EnvSpec | Callable[..., Any],
+    kwargs: dict[str, Any],
+    limit: int | None,
+) -> gym.Env:
     if callable(source):
         check_arguments(config, source, kwargs)
         env = source(**kwargs)
@@ -103,14 +117,22 @@ def _create(config: EnvConfig, source: Any, kwargs: dict[str, Any], limit: int |
         raise SettingError("env.id", f"{config.name} is a vector env, and has no single form")
     creator = load_env_creator(entry) if isinstance(entry, str) else entry
     kwargs = {"max_episode_steps": limit, **kwargs}
-    own = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
-    check_arguments(config, creator, {**source.kwargs, **own})
+    given = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
+    check_arguments(config, creator, {**source.kwargs, **given})
     env = gym.make(source.id, **{"disable_env_checker": True, **kwargs})
-    return minatar.FreshStickyAction(env) if entry == minatar.ENTRY_POINT else env
+    return _ResetLastAction(env) if entry == "minatar.gym:BaseEnv" else env
 
 
-def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[..., Any]:
-    """The registered spec, or the user's callable, that `config.id` names."""
+class _ResetLastAction(gym.Wrapper):
+    """Keeps a MinAtar episode's last action from sticking into the next, whatever the seed."""
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self.env.get_wrapper_attr("game").last_action = 0
+        return self.env.reset(**kwargs)
+
+
+def find_env(config: EnvConfig) -> EnvSpec | Callable[..., Any]:
+    """Return the registered spec, or the user's callable, that `config.id` names."""
     if callable(config.id):
         return config.id
     if config.id == NO_ENV:
@@ -124,18 +146,8 @@ def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[...,
         defined = hasattr(import_module(module), name.partition(".")[0])
         if defined or (name.isidentifier() and name not in gym.registry):
             return import_object(config.id)
-    if name not in gym.registry and name.startswith("SuperMarioBros"):
-        mario.register_mario(name)
-    if name not in gym.registry and name.startswith(minatar.NAMESPACE):
-        minatar.register_minatar(name)
-    if name not in gym.registry and re.search(r"^ALE/|NoFrameskip-v\d$", name):
-        require_extra("atari", "ale_py", name)
-    if name not in gym.registry and re.match(_ROBOTICS, name):
-        require_extra("robotics", "gymnasium_robotics", name)
-        importlib.import_module("gymnasium_robotics")
-    for package in _REGISTERING_PACKAGES:
-        if name not in gym.registry and importlib.util.find_spec(package):
-            importlib.import_module(package)
+    if name not in gym.registry:
+        _register(name)
     spec = gym.registry.get(name)
     # Gymnasium keeps retired ids registered, to a function that only raises.
     if spec is None or getattr(spec.entry_point, "__name__", "").startswith("_raise_"):
@@ -148,6 +160,24 @@ def find_env(config: EnvConfig) -> gym.envs.registration.EnvSpec | Callable[...,
     return spec
 
 
+def _register(name: str) -> None:
+    """Import the package that may register this id, or name the extra that installs it."""
+    if name.startswith("SuperMarioBros"):
+        mario.register_mario(name)
+    elif name.startswith("MinAtar/"):
+        require_extra("minatar", "minatar", name)
+        if not any(known.startswith("MinAtar/") for known in gym.registry):
+            importlib.import_module("minatar.gym").register_envs()
+    elif re.search(r"^ALE/|NoFrameskip-v\d$", name):
+        require_extra("atari", "ale_py", name)
+    elif re.match(_ROBOTICS, name):
+        require_extra("robotics", "gymnasium_robotics", name)
+        importlib.import_module("gymnasium_robotics")
+    for package in _REGISTERING_PACKAGES:
+        if name not in gym.registry and importlib.util.find_spec(package):
+            importlib.import_module(package)
+
+
 def _nearest_id(name: str) -> str:
     """A suggestion among the newest versions of the registered envs."""
     specs = sorted(gym.registry.values(), key=lambda spec: spec.version or 0)
@@ -156,6 +186,8 @@ def _nearest_id(name: str) -> str:
     return f" (use '{same_name}')" if same_name else suggestion(name, newest.values())
 
 
-def check_arguments(config: EnvConfig, creator: Any, kwargs: dict[str, Any]) -> None:
-    if problem := argument_problem(creator, (), kwargs):
+def check_arguments(config: EnvConfig, creator: Callable[..., Any], kwargs: dict[str, Any]) -> None:
+    """Refuse `env.kwargs` that do not fit the signature of what builds the env."""
+    problem = argument_problem(creator, (), kwargs)
+    if problem:
         raise SettingError("env.kwargs", f"env.kwargs: {config.name}: {problem}")

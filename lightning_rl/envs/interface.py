@@ -1,7 +1,6 @@
-"""What an environment takes and gives, found by trying one copy before any work starts."""
+"""What an environment takes and gives, found by trying it before any work starts."""
 
 import inspect
-import re
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,43 +8,71 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode
 
+from lightning_rl.envs import atari, env_checker
 from lightning_rl.envs.actions import ActionCodec
-from lightning_rl.envs.adapters.building import NotAVectorEnv, may_be_batched
-from lightning_rl.envs.adapters.conventions import BAD_RESET
-from lightning_rl.envs.adapters.probing import probe_vector_env
-from lightning_rl.envs.atari import is_game, repeats_itself, standard_time_limit
+from lightning_rl.envs.adapters.building import (
+    BuiltEnv,
+    NotAVectorEnv,
+    build_vector_env,
+    may_be_batched,
+)
+from lightning_rl.envs.adapters.vector import VectorEnvs
+from lightning_rl.envs.arrays import like, to_numpy
+from lightning_rl.envs.attributes import attribute
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import find_env, make_env
-from lightning_rl.envs.goals.infos import InfoCodec
-from lightning_rl.envs.habits import warn_of_normalizing_wrappers
-from lightning_rl.envs.masks import MaskInInfo, MaskSource, find_mask
+from lightning_rl.envs.goals.layout import InfoCodec
+from lightning_rl.envs.masks import MASK_KEY, MaskInInfo, MaskSource
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.team import Team
-from lightning_rl.errors import InputError
+from lightning_rl.envs.wrappers import noisy_space
+from lightning_rl.errors import InputError, prefix_errors
 
 
 @dataclass(frozen=True)
 class EnvInterface:
-    """`reward_shape` is `()`, or `(objectives,)` for an env with a `reward_space`."""
+    """What an algorithm needs to know of an env to build its networks and buffers.
+
+    Attributes:
+        name: What messages call the env.
+        observation_space: That of one env; with observation groups, the actor's.
+        action_space: That of one env.
+        first_observation: An observation from a reset, encoded.
+        reward_shape: `()`, or `(objectives,)` for a vector reward.
+        has_action_mask: Whether the env gives masks, and they are to be obeyed.
+        time_limit: The most steps in an episode, if that is known.
+        refuses_late_mask: Whether it is an error for a mask to appear after the first reset.
+        needs_noop_starts: Whether it is an Atari game whose episodes would all be the same.
+        mask_source: Where a single env's mask was found, if not in `info["action_mask"]`.
+        is_batched: Whether it is a vector env.
+        critic_space: The space of the observation that only a critic may see.
+        first_critic_observation: Such an observation from a reset, encoded.
+        may_skip_steps: Whether the step after an episode's end may only reset the env.
+        is_single_instance: Whether a process can hold only one such vector env.
+        ignores_time_limit: Whether it has no way to obey `env.max_episode_steps`.
+        kept_info: Encodes the entries of a single env's `info` that rollouts keep.
+    """
 
     name: str
     observation_space: gym.Space
     action_space: gym.Space
-    first_observation: np.ndarray  # encoded
+    first_observation: np.ndarray
     reward_shape: tuple[int, ...] = ()
     has_action_mask: bool = False
     time_limit: int | None = None
-    forbids_action_mask: bool = False  # masks are wanted, so a late one must not pass unnoticed
-    needs_noop_starts: bool = False  # an Atari game whose episodes would all be the same
-    mask_source: MaskSource | None = None  # if the mask is not in `info["action_mask"]`
-    is_batched: bool = False  # it is a vector env
-    critic_space: gym.Space | None = None  # of what only a critic may see
+    refuses_late_mask: bool = False
+    needs_noop_starts: bool = False
+    mask_source: MaskSource | None = None
+    is_batched: bool = False
+    critic_space: gym.Space | None = None
     first_critic_observation: np.ndarray | None = None
-    may_skip_steps: bool = False  # the step after an ending may only reset
-    is_single_instance: bool = False  # a process can hold only one such vector env
-    ignores_time_limit: bool = False  # it has no way to obey `env.max_episode_steps`
-    kept_info: InfoCodec | None = None  # what a rollout keeps of a single env's `info`
+    may_skip_steps: bool = False
+    is_single_instance: bool = False
+    ignores_time_limit: bool = False
+    kept_info: InfoCodec | None = None
 
     @cached_property
     def team(self) -> Team | None:
@@ -54,96 +81,145 @@ class EnvInterface:
 
 
 def inspect_env(config: EnvConfig) -> EnvInterface:
-    """Build and reset one env, and refuse it if it cannot be trained on."""
+    """Build and reset the env once, to learn its interface.
+
+    Args:
+        config: The `env` section.
+
+    Returns:
+        Its spaces, reward shape, time limit and conventions.
+
+    Raises:
+        InputError: If the env cannot be trained on.
+    """
     if may_be_batched(config):
+        # With one device, try it at full size, so that training can reuse an env that allows only
+        # one instance. With several GPUs, each one's share is not known, and the whole may not fit.
+        count = config.num_envs if torch.cuda.device_count() < 2 else min(config.num_envs, 2)
         try:
-            return EnvInterface(config.name, **probe_vector_env(config))
+            built = build_vector_env(config, count, exact_size=True)
         except NotAVectorEnv:
-            if config.vectorization == "native" or not _builds_without_num_envs(config):
+            if config.vectorization == "native" or not _num_envs_is_optional(config):
                 raise
-    with closing(make_env(config)) as env:
-        try:
-            return _inspect(env, config)
-        except InputError as error:
-            raise InputError(f"{config.name}: {error}") from None
+        else:
+            keep_open = False
+            try:
+                interface = _inspect_vector_env(built, config)
+                keep_open = interface.is_single_instance
+                return interface
+            finally:
+                built.release(keep_open)
+    with closing(make_env(config)) as env, prefix_errors(config.name):
+        return _inspect_single_env(env, config)
 
 
 def inspect_state(config: EnvConfig) -> tuple[gym.Space | None, np.ndarray | None]:
-    """The space of a PettingZoo env's `state()` and the first one, encoded, if it has any."""
+    """Return the space of a PettingZoo env's `state()` and its first one, encoded, or Nones."""
     with closing(make_env(config)) as env:
         env.reset(seed=0)
         team: Any = env.unwrapped
-        try:
-            if (space := team.find_state_space()) is None:
-                return None, None
-            return space, team.critic_observation(ObservationCodec(space))
-        except InputError as error:
-            raise InputError(f"{config.name}: state(): {error}") from None
+        with prefix_errors(f"{config.name}: state()"):
+            space = team.find_state_space()
+            return space, None if space is None else team.critic_observation(
+                ObservationCodec(space)
+            )
 
 
 def as_trained_on(env: EnvInterface, observations: gym.Space, actions: gym.Space) -> EnvInterface:
-    """`env`, to be read as an agent of these spaces expects; or an `InputError` if it cannot be."""
-    own, known = ObservationCodec(env.observation_space), ObservationCodec(observations)
+    """Return `env`, to be encoded as an agent of these spaces expects, or raise `InputError`."""
+    given, expected = (ObservationCodec(x).layout for x in (env.observation_space, observations))
     # A single env's parts are picked out by name, so their order in its space does not matter.
-    arrange: Any = list if env.is_batched else lambda layout: sorted(layout, key=repr)
-    if arrange(own.layout) != arrange(known.layout) or env.action_space != actions:
+    is_reordered = not env.is_batched and sorted(given, key=repr) == sorted(expected, key=repr)
+    if not (given == expected or is_reordered) or env.action_space != actions:
         raise InputError(
             f"the agent maps {observations} to {actions}, but {env.name} has "
             f"{env.observation_space} and {env.action_space}"
         )
-    return env if own.layout == known.layout else replace(env, observation_space=observations)
+    return env if given == expected else replace(env, observation_space=observations)
 
 
-def _builds_without_num_envs(config: EnvConfig) -> bool:
-    """Whether `num_envs` may be just an optional argument of a single env."""
+def step_once(env: gym.Env, info: dict[str, Any]) -> tuple[Any, ...]:
+    """Take the middle action of a `Box`, or the first action that the last `info` allows."""
+    actions = ActionCodec.of(env.action_space)
+    action = np.zeros(actions.size, dtype=np.int64)
+    if actions.choices and MASK_KEY in info:
+        action = actions.encode_mask(info[MASK_KEY]).argmax(1)
+    return env.step(actions.decode(action[None])[0])
+
+
+def _num_envs_is_optional(config: EnvConfig) -> bool:
     parameter = inspect.signature(find_env(config)).parameters["num_envs"]  # type: ignore[arg-type]
     return parameter.default is not parameter.empty
 
 
-def step_once(env: gym.Env, info: dict[str, Any]) -> tuple[Any, ...]:
-    """Take the middle or first action, of those that the last `info` allows."""
-    actions = ActionCodec.of(env.action_space)
-    action = np.zeros(actions.size, dtype=np.int64)
-    if actions.choices and "action_mask" in info:
-        action = actions.encode_mask(info["action_mask"]).argmax(1)
-    return env.step(actions.decode(action[None])[0])
-
-
-def _inspect(env: gym.Env, config: EnvConfig) -> EnvInterface:
-    for field in ("observation_space", "action_space"):
-        if not isinstance(getattr(env, field, None), gym.Space):
-            raise InputError(f"{field} must be a Gymnasium space")
+def _inspect_single_env(env: gym.Env, config: EnvConfig) -> EnvInterface:
+    env_checker.check_spaces(env)
     observations = ObservationCodec(env.observation_space)
     actions = ActionCodec.of(env.action_space)
-    try:
-        result = env.reset(seed=0)
-    except TypeError as error:
-        if not re.search(r"reset\(\) got an unexpected keyword .*'(seed|options)'", str(error)):
-            raise
-        raise InputError("reset() must take seed=None and options=None, as in Gymnasium") from None
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise InputError(BAD_RESET)
-    observation, info = result
-    first = observations.encode(observation)
-    source = find_mask(env, observation, info, env.action_space) if config.use_action_mask else None
-    if source:
-        info = MaskInInfo(env, source).with_mask(observation, info)
-    masked = config.use_action_mask and "action_mask" in info
-    if masked:
-        actions.encode_mask(info["action_mask"])
-    reward_shape: tuple[int, ...] = ()
+    observation, info = env_checker.checked_reset(env)
+    first_observation = observations.encode(observation)
+    has_mask = config.use_action_mask and MASK_KEY in info
+    if has_mask:
+        actions.encode_mask(info[MASK_KEY])
+    objectives = 1
     if env.has_wrapper_attr("reward_space"):
         # A wrapper that scalarises leaves the space as it was. The step also tries `env.reward`.
-        count = np.size(step_once(env, info if masked else {})[1])
-        reward_shape = (count,) if count > 1 else ()
+        objectives = np.size(step_once(env, info if has_mask else {})[1])
     has_limit = env.has_wrapper_attr("_max_episode_steps")
     limit = env.get_wrapper_attr("_max_episode_steps") if has_limit else None
-    if is_game(env):
-        limit = config.max_episode_steps or limit or standard_time_limit(env, config.pixels)
-    warn_of_normalizing_wrappers(env, config.name)
-    spaces = (env.observation_space, env.action_space)
-    forbidden = config.use_action_mask and not masked
-    repeats = is_game(env) and repeats_itself(env)
+    if atari.is_atari_env(env):
+        limit = config.max_episode_steps or limit or atari.standard_time_limit(env, config.pixels)
+    env_checker.warn_of_normalizing_wrappers(env, config.name)
     return EnvInterface(
-        config.name, *spaces, first, reward_shape, masked, limit, forbidden, repeats, source
+        config.name,
+        env.observation_space,
+        env.action_space,
+        first_observation,
+        reward_shape=(objectives,) if objectives > 1 else (),
+        has_action_mask=has_mask,
+        time_limit=limit,
+        refuses_late_mask=config.use_action_mask and not has_mask,
+        needs_noop_starts=atari.is_atari_env(env) and atari.is_deterministic(env),
+        mask_source=env.mask_source if isinstance(env, MaskInInfo) else None,
+    )
+
+
+def _inspect_vector_env(built: BuiltEnv, config: EnvConfig) -> EnvInterface:
+    conventions, space = built.conventions, built.conventions.observation_space
+    with prefix_errors(config.name):
+        envs = VectorEnvs(built, config, warns=False)
+        space = noisy_space(space) if config.observation_noise else space
+    first = envs.reset(0, [0])
+    if first.action_mask is None:
+        codec = ActionCodec.of(conventions.action_space)
+        zeros = np.zeros((envs.num_envs, codec.size), np.int64 if codec.choices else np.float32)
+        step = envs.step(like(zeros, first.observation))
+    else:
+        step = envs.step((first.action_mask * 1).argmax(2))
+    envs.review()
+    we_reset_it = conventions.autoreset_mode == AutoresetMode.DISABLED
+    with prefix_errors(config.name):
+        env_checker.check_state_dict(envs)
+        if we_reset_it and envs.num_envs > 1 and not config.observation_noise:
+            env_checker.check_obeys_reset_mask(envs, step.observed)
+    env_checker.warn_of_unused_groups(conventions, config.name)
+    env_checker.warn_of_normalizing_wrappers(built.env, config.name)
+    limits = [attribute(built.env, name) for name in ("max_episode_steps", "max_episode_length")]
+    if atari.is_atari(find_env(config)):
+        limits.append(atari.FRAMES_IN_A_GAME // (config.pixels.skip if config.pixels else 4))
+    critic, can_be_limited = first.critic_observation, built.has_time_limit or we_reset_it
+    return EnvInterface(
+        config.name,
+        space,
+        conventions.action_space,
+        to_numpy(first.observation[0]).copy(),
+        reward_shape=tuple(step.reward.shape[1:]),
+        has_action_mask=first.action_mask is not None,
+        time_limit=next((x for x in (config.max_episode_steps, *limits) if type(x) is int), None),
+        is_batched=True,
+        critic_space=conventions.critic_space,
+        first_critic_observation=None if critic is None else to_numpy(critic[0]).copy(),
+        may_skip_steps=conventions.may_skip_steps,
+        is_single_instance=conventions.is_single_instance,
+        ignores_time_limit=bool(config.max_episode_steps) and not can_be_limited,
     )

@@ -1,58 +1,81 @@
-"""Action masks by other libraries' conventions, moved to `info["action_mask"]`."""
+"""Finding an env's action mask, in whichever library's convention it is given."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
-from lightning_rl.envs.actions import ActionCodec
-from lightning_rl.envs.adapters.conventions import attribute
+from lightning_rl.envs.adapters.conventions import unpack_reset
+from lightning_rl.envs.attributes import attribute
 from lightning_rl.errors import InputError
 
-KEY = "action_mask"
-_NAMES = (KEY, "action_masks", "avail_actions")
-_INDEX_NAMES = ("legal_actions", "legal_moves")  # these list the allowed actions instead
-LOST_MASK = "info had an action_mask after reset() but has none now"
+MASK_KEY = "action_mask"
+MASKABLE_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+MISSING_MASK = "info had an action_mask after reset() but has none now"
 LATE_MASK = (
     "info has an action_mask now but had none after reset(); give one there too, or set "
     "env.use_action_mask=false"
 )
+_MASK_NAMES = (MASK_KEY, "action_masks", "avail_actions")
+_LEGAL_ACTION_NAMES = ("legal_actions", "legal_moves")  # these list the allowed actions instead
 
 
 class MaskSource(NamedTuple):
-    """Where an env keeps its mask: in its `info`, its `observation`, or a `method`.
+    """Where an env keeps its action mask.
 
-    In one of Gymnasium's own vector envs, the method may be that of its `members`.
+    Attributes:
+        place: A key of `info`, a key of the `observation`, a `method` of the env, or a method of
+            the `members` of a `SyncVectorEnv` or `AsyncVectorEnv`.
+        name: The name of that key or method.
     """
 
-    place: str
+    place: Literal["info", "observation", "method", "members"]
     name: str
 
     def read(self, env: Any, observation: Any, info: Mapping[str, Any]) -> Any:
-        """The mask that goes with this observation, or None if there is none."""
-        if self.place == "method":
-            return attribute(env, self.name)()
+        """Return the mask that goes with this observation, or None if the env gave none."""
         if self.place == "members":
             return np.array([np.hstack(mask) for mask in env.unwrapped.call(self.name)])
-        return (info if self.place == "info" else observation).get(self.name)
+        if self.place == "method":
+            mask = attribute(env, self.name)()
+        else:
+            mask = (info if self.place == "info" else observation).get(self.name)
+        if mask is not None and self.name in _LEGAL_ACTION_NAMES:
+            return self._mask_of_actions(list(mask), env.action_space)
+        return mask
 
     def read_final(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        """The masks of what a same-step reset replaced. A method can no longer tell those."""
+        """Return the masks of the final observations that a same-step reset replaced.
+
+        The result is None for a method, which by then describes the next episode.
+        """
         if self.place != "observation":
             return info.get(self.name) if self.place == "info" else None
-        if isinstance(observation, np.ndarray):  # of a dict for each env that ended, or None
+        if isinstance(observation, np.ndarray):  # a dict for each env that ended, otherwise None
             return np.fromiter((x and x.get(self.name) for x in observation), object)
         return observation.get(self.name)
+
+    def _mask_of_actions(self, allowed: list[Any], space: gym.Space) -> np.ndarray:
+        if not isinstance(space, spaces.Discrete) or not all(map(space.contains, allowed)):
+            raise InputError(
+                f"{self.name} must list members of a Discrete space, and {allowed} does not for "
+                f"{space}; env.use_action_mask=false ignores it"
+            )
+        return np.isin(np.arange(space.n) + space.start, allowed)
 
 
 def find_mask(
     env: Any, observation: Any, info: Mapping[str, Any], action_space: gym.Space
 ) -> MaskSource | None:
-    """Where to look, for an env with discrete actions whose `info` has no `action_mask`."""
-    if KEY in info or ActionCodec.of(action_space).choices is None:
+    """Find where a single or vector env keeps its mask, given what its `reset` returned."""
+    if MASK_KEY in info:
+        return MaskSource("info", MASK_KEY)
+    if not isinstance(action_space, MASKABLE_SPACES):
         return None
-    for name in _NAMES + (_INDEX_NAMES if isinstance(env, gym.Env) else ()):
+    for name in _MASK_NAMES + (_LEGAL_ACTION_NAMES if isinstance(env, gym.Env) else ()):
         if name in info:
             return MaskSource("info", name)
         if callable(attribute(env, name)):
@@ -63,22 +86,23 @@ def find_mask(
 
 
 def _members_have(env: Any, method: str) -> bool:
-    if isinstance(env, gym.vector.AsyncVectorEnv):  # whose workers die of a missing attribute
+    if isinstance(env, gym.vector.AsyncVectorEnv):  # reading a missing attribute kills its workers
         return all(env.call("has_wrapper_attr", method))
     return isinstance(env, gym.vector.SyncVectorEnv) and callable(attribute(env.envs[0], method))
 
 
 def mask_in_observation(observation: Any, action_space: gym.Space) -> MaskSource | None:
-    """Tianshou's plain `mask` may mean anything, so it counts only beside `obs`."""
-    if not isinstance(observation, Mapping) or ActionCodec.of(action_space).choices is None:
+    """Find the key of a `Dict` observation that holds a mask, if there is one."""
+    if not (isinstance(observation, Mapping) and isinstance(action_space, MASKABLE_SPACES)):
         return None
-    names = _NAMES + (("mask",) if "obs" in observation else ())
+    # Tianshou's plain `mask` could mean anything, so it counts only beside `obs`.
+    names = _MASK_NAMES + (("mask",) if "obs" in observation else ())
     return next((MaskSource("observation", name) for name in names if name in observation), None)
 
 
 def agent_mask(observation: Any, info: Mapping[str, Any], action_space: gym.Space) -> Any:
-    """The mask in one agent's info or observation, or None."""
-    for name in _NAMES:
+    """Return the mask in the info or observation of one agent of a team, or None."""
+    for name in _MASK_NAMES:
         if info.get(name) is not None:
             return info[name]
     source = mask_in_observation(observation, action_space)
@@ -86,36 +110,36 @@ def agent_mask(observation: Any, info: Mapping[str, Any], action_space: gym.Spac
 
 
 class MaskInInfo(gym.Wrapper):
-    def __init__(self, env: gym.Env, source: MaskSource) -> None:
-        super().__init__(env)
-        self._source = source
+    """Copies a mask that the first `reset` shows to be elsewhere into `info["action_mask"]`."""
+
+    mask_source: MaskSource | None = None
+    _has_searched = False
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """The inner env's spec, so that Minari and `gym.make` can still rebuild the env from it."""
+        return self.env.spec
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**kwargs)
-        return observation, self.with_mask(observation, info)
+        observation, info = unpack_reset(self.env.reset(**kwargs))
+        if not self._has_searched and MASK_KEY not in info:
+            self.mask_source = find_mask(self.env, observation, info, self.action_space)
+        self._has_searched = True
+        return observation, self._with_mask(observation, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if self.mask_source is None:
+            return self.env.step(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         # A game that is over may have no moves to list, and no target needs them.
-        info = info if terminated else self.with_mask(observation, info)
+        info = info if terminated else self._with_mask(observation, info)
         return observation, reward, terminated, truncated, info
 
-    def with_mask(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
-        mask = self._source.read(self.env, observation, info)
-        if mask is not None and self._source.name in _INDEX_NAMES:
-            mask = self._from_actions(list(mask))
-        return info if mask is None else {**info, KEY: mask}
-
-    def _from_actions(self, allowed: list[Any]) -> np.ndarray:
-        space = self.action_space
-        if not isinstance(space, gym.spaces.Discrete) or not all(map(space.contains, allowed)):
-            raise InputError(
-                f"{self._source.name} must list members of a Discrete space, and {allowed} does "
-                f"not for {space}; env.use_action_mask=false ignores it"
-            )
-        return np.isin(np.arange(space.n) + space.start, allowed)
+    def _with_mask(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        mask = self.mask_source.read(self.env, observation, info) if self.mask_source else None
+        return info if mask is None else {**info, MASK_KEY: mask}
 
 
 def obeying(env: gym.Env, source: MaskSource | None) -> gym.Env:
-    """`env`, with its mask in `info["action_mask"]` if it keeps one at another `source`."""
-    return env if source is None else MaskInInfo(env, source)
+    """Return `env`, which as `make_env` built it already has its mask in `info`."""
+    return env

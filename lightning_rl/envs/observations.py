@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import getitem
 from typing import Any
@@ -10,11 +9,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from lightning_rl.envs.spaces import Path, leaves
 from lightning_rl.errors import InputError
 
 LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _SMALLEST_PLAIN_IMAGE = 32
-Path = tuple[str | int, ...]  # the keys and indices that lead to a leaf
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Part:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of its encoded numbers: one axis for a scalar, or for one-hot values."""
+        """Its shape once encoded, which is one axis for a scalar or for one-hot values."""
         keeps_shape = isinstance(self.space, spaces.Box | spaces.MultiBinary)
         return (keeps_shape and self.space.shape) or (self.columns.stop - self.columns.start,)
 
@@ -48,13 +47,13 @@ class Part:
 
     @property
     def is_frame_stack(self) -> bool:
-        """Frames with channels of their own, stacked along a first axis."""
+        """Whether it is frames with channels of their own, stacked along a first axis."""
         shape = self.shape
         return len(shape) == 4 and (self.is_bytes or sorted(shape)[-2] >= _SMALLEST_PLAIN_IMAGE)
 
     @property
     def is_image(self) -> bool:
-        """Bytes with three axes, or any array with two long axes and at most one more."""
+        """Whether it is bytes with three axes, or has two long axes and at most one more."""
         shape = self.space.shape or ()
         if not isinstance(self.space, spaces.Box) or len(shape) not in (2, 3):
             return False
@@ -66,13 +65,25 @@ class ObservationCodec:
 
     A `Box` keeps its shape, and stays `uint8` if it is. Any other space is flattened to `float32`
     in the space's own key order, with discrete values one-hot.
+
+    Attributes:
+        space: The observation space.
+        parts: Its leaves, in the order of their columns.
+        size: How many numbers an encoded observation has.
+        shape: The shape of an encoded observation.
+        dtype: Its NumPy type.
     """
 
     def __init__(self, space: spaces.Space) -> None:
         self.space = space
         self.parts: list[Part] = []
         self.size = 0
-        for path, leaf in _leaves(space):
+        for path, leaf in leaves(space):
+            if not isinstance(leaf, LEAF_SPACES):
+                raise InputError(
+                    f"{_name(path)} has the unsupported space {leaf}; use Box, Discrete, "
+                    "MultiDiscrete or MultiBinary, or a Dict or Tuple of them"
+                )
             start, self.size = self.size, self.size + spaces.flatdim(leaf)
             self.parts.append(Part(path, leaf, slice(start, self.size)))
         if not self.size:
@@ -84,8 +95,8 @@ class ObservationCodec:
 
     @property
     def layout(self) -> list[tuple[Any, ...]]:
-        """What must be the same for a network to read another space's numbers rightly."""
-        return [(part.path, *_meaning(part)) for part in self.parts]
+        """What two spaces must share for one network to read both."""
+        return [(part.path, *_layout(part)) for part in self.parts]
 
     def is_encoded(self, observation: Any) -> bool:
         """Whether `encode` would only copy it."""
@@ -93,26 +104,36 @@ class ObservationCodec:
         return is_array and observation.shape == self.shape and observation.dtype == self._dtype
 
     def encode(self, observation: Any) -> np.ndarray:
-        """A copy of `observation` with this codec's shape and dtype."""
+        """Encode one observation.
+
+        Args:
+            observation: A member of the space, as one env returned it.
+
+        Returns:
+            A new array of this codec's `shape` and `dtype`.
+
+        Raises:
+            InputError: If the observation does not fit the space.
+        """
         if self.is_encoded(observation):
             return observation.copy()
-        leaves: list[np.ndarray] = []
+        encoded: list[np.ndarray] = []
         try:
             if self._is_box:
                 return _encode_leaf(self.space, observation, self.dtype).reshape(self.shape)
             for part in self.parts:
                 leaf = functools.reduce(getitem, part.path, observation)
-                leaves.append(_encode_leaf(part.space, leaf, self.dtype))
-            return np.concatenate(leaves, axis=None)
+                encoded.append(_encode_leaf(part.space, leaf, self.dtype))
+            return np.concatenate(encoded, axis=None)
         except (ValueError, TypeError, KeyError, IndexError) as error:
-            part = self.parts[len(leaves)]
+            part = self.parts[len(encoded)]
             where = f", at {part.name}" if part.path else ""
             raise InputError(
                 f"an observation does not fit its space {part.space}{where}: {error!r}"
             ) from None
 
     def describe_non_finite(self, encoded: np.ndarray) -> str:
-        """Which field of one encoded observation is NaN or infinite, and its value."""
+        """Name the field of one encoded observation that is NaN or infinite, and its value."""
         flat = encoded.reshape(math.prod(self.shape))
         column = int(np.flatnonzero(~np.isfinite(flat))[0])
         part = next(part for part in self.parts if column < part.columns.stop)
@@ -121,14 +142,14 @@ class ObservationCodec:
         return f"{part.name}[{column - part.columns.start}] = {flat[column]}"
 
 
-def _meaning(part: Part) -> tuple[Any, ...]:
-    """A box's bounds may move, since they do not enter its encoding."""
+def _layout(part: Part) -> tuple[Any, ...]:
+    """A box's bounds are left out, since they do not enter its encoding."""
     is_box = isinstance(part.space, spaces.Box)
     return (part.space.shape, part.is_bytes) if is_box else (part.space,)
 
 
 def _encode_leaf(space: spaces.Space, value: Any, dtype: Any) -> np.ndarray:
-    """Gymnasium's `flatten`, which alone would read a stray index or shape as something else."""
+    """Gymnasium's `flatten`, after checks for a wrong shape or an index outside the space."""
     array = np.asarray(value)
     if array.shape != space.shape:
         if not array.size == max(array.shape, default=1) == math.prod(space.shape or ()):
@@ -144,20 +165,6 @@ def _encode_leaf(space: spaces.Space, value: Any, dtype: Any) -> np.ndarray:
     if dtype == np.uint8 != array.dtype and not np.array_equal(encoded, array):
         raise ValueError("values that are not whole numbers from 0 to 255")
     return encoded
-
-
-def _leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        for key, child in children:
-            yield from _leaves(child, (*path, key))
-    elif isinstance(space, LEAF_SPACES):
-        yield path, space
-    else:
-        raise InputError(
-            f"{_name(path)} has the unsupported space {space}; use Box, Discrete, MultiDiscrete or "
-            "MultiBinary, or a Dict or Tuple of them"
-        )
 
 
 def _name(path: Path) -> str:

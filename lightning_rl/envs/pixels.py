@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.envs.adapters.conventions import layers
+from lightning_rl.envs.attributes import layers
 from lightning_rl.envs.config import PixelsConfig
 from lightning_rl.errors import SettingError, require_extra
 
@@ -13,7 +13,7 @@ _SKIPPING_WRAPPERS = (gym.wrappers.AtariPreprocessing, gym.wrappers.MaxAndSkipOb
 
 
 def add_pixel_pipeline(env: gym.Env, config: PixelsConfig, flickers: bool = False) -> gym.Env:
-    """`env` seen as bytes `[stack * channels, size, size]`, the oldest frame first.
+    """Wrap `env` to show bytes `[stack * channels, size, size]`, the oldest frame first.
 
     A game that `flickers` draws some objects only every other frame.
     """
@@ -74,7 +74,7 @@ class SkipFrames(gym.Wrapper):
 class SmallFrames(gym.ObservationWrapper):
     """Frames as `[channels, size, size]`.
 
-    Gymnasium's grey-scale wrapper works in doubles, and takes longer than emulating an NES frame.
+    Gymnasium's grey-scale wrapper works in doubles, which is slower than the emulator itself.
     """
 
     def __init__(self, env: gym.Env, size: int, grey: bool) -> None:

@@ -1,17 +1,29 @@
-"""Gymnasium spaces as plain data, so that a checkpoint can describe them without pickles."""
+"""Walking Gymnasium spaces, and describing them as plain data for checkpoints."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+
+Path = tuple[str | int, ...]  # the keys and indices that lead to a leaf
 
 
 class AgentSpaces(spaces.Dict):
     """The action space of a multi-agent env: each agent's, by its name."""
 
 
+def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
+    """Yield each space inside nested `Dict` and `Tuple` spaces, with its path."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from leaves(child, (*path, key))
+    else:
+        yield path, space
+
+
 def space_to_plain(space: spaces.Space) -> dict[str, Any]:
-    """Dicts, lists, numbers and text from which `space_from_plain` rebuilds `space`."""
+    """Describe `space` by dicts, lists, numbers and text, which need no pickle."""
     dtype = str(space.dtype)
     match space:
         case spaces.Box(low=low, high=high):
@@ -34,6 +46,7 @@ def space_to_plain(space: spaces.Space) -> dict[str, Any]:
 
 
 def space_from_plain(plain: dict[str, Any]) -> spaces.Space:
+    """Rebuild the space that `space_to_plain` described."""
     match plain["type"]:
         case "Box":
             low, high = (

@@ -1,7 +1,7 @@
 """Several agents as one env, whose observation holds theirs and whose action is all of theirs.
 
 So stepping, counting, evaluating and resuming need no case for a multi-agent env. The team's
-observation is `{"agents": {name: observation}, "status": array}`, and it earns its agents' mean.
+observation is `{"agents": {name: observation}, "status": array}`, and its reward is their mean.
 """
 
 import re
@@ -17,7 +17,7 @@ from lightning_rl.envs.arrays import Array
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.observations import ObservationCodec, Part
 from lightning_rl.envs.spaces import AgentSpaces
-from lightning_rl.errors import InputError, SettingError
+from lightning_rl.errors import SettingError, prefix_errors
 
 # The rows of `status`, which has a column for each agent and which no network reads: how many steps
 # it has taken since it joined, or ABSENT, and what the last step did to it.
@@ -36,16 +36,29 @@ class Group:
 
 
 class Team:
-    """Agents in an order that depends only on their names and spaces, group after group."""
+    """Agents in an order that depends only on their names and spaces, group after group.
 
-    def __init__(self, observations: Mapping[str, Any], actions: Mapping[str, Any]) -> None:
-        members: list[list[str]] = []
+    Args:
+        observations: Each agent's observation space, by name.
+        actions: Each agent's action space, by name.
+
+    Attributes:
+        groups: The agents with equal spaces.
+        group_of: Each agent's group.
+        agents: Their names, in the order of the columns of `status`.
+        sizes: How many agents each group has.
+    """
+
+    def __init__(
+        self, observations: Mapping[str, spaces.Space], actions: Mapping[str, spaces.Space]
+    ) -> None:
+        members: list[list[str]] = []  # of each group
+        group_spaces = []
         for name in sorted(actions, key=lambda name: (len(name), name)):
-            own = observations[name], actions[name]
-            alike = next((x for x in members if (observations[x[0]], actions[x[0]]) == own), None)
-            if alike is None:
-                members.append(alike := [])
-            alike.append(name)
+            if (observations[name], actions[name]) not in group_spaces:
+                group_spaces.append((observations[name], actions[name]))
+                members.append([])
+            members[group_spaces.index((observations[name], actions[name]))].append(name)
         self.groups = [
             Group(name, tuple(agents), *_codecs(agents[0], observations, actions))
             for name, agents in zip(_group_names(members), members, strict=True)
@@ -53,9 +66,11 @@ class Team:
         self.group_of = {name: group for group in self.groups for name in group.agents}
         self.agents = tuple(self.group_of)
         self.sizes = tuple(map(len, members))
-        shown = [(name, group.observations.space) for name, group in self.group_of.items()]
+        agent_spaces = [(name, group.observations.space) for name, group in self.group_of.items()]
         status = spaces.Box(-np.inf, np.inf, (4, len(self.agents)), np.float32)
-        self.observation_space = spaces.Dict([("agents", spaces.Dict(shown)), ("status", status)])
+        self.observation_space = spaces.Dict(
+            [("agents", spaces.Dict(agent_spaces)), ("status", status)]
+        )
         self.action_space = AgentSpaces([(x, self.group_of[x].actions.space) for x in self.agents])
 
     @classmethod
@@ -81,13 +96,14 @@ class Team:
 
     def parts_seen(self, encoded: Array) -> Iterator[tuple[Part, Array]]:
         """Each part of each group's observation, and its rows from the agents that were playing."""
-        playing, first = self.status(encoded)[..., AGE, :] != ABSENT, 0
-        for group, seen in zip(self.groups, self.by_group(encoded), strict=True):
-            rows = seen[playing[..., first : (first := first + len(group.agents))]]
+        playing, start = self.status(encoded)[..., AGE, :] != ABSENT, 0
+        for group, observations in zip(self.groups, self.by_group(encoded), strict=True):
+            rows = observations[playing[..., start : start + len(group.agents)]]
+            start += len(group.agents)
             yield from ((part, rows[:, part.columns]) for part in group.observations.parts)
 
     def blanks(self) -> dict[str, Any]:
-        """An observation to stand in for each agent's until it has one."""
+        """A placeholder observation for each agent, used while it is absent."""
         return {name: _blank(group.observations.space) for name, group in self.group_of.items()}
 
     def group_returns(self, returns: Array) -> dict[str, Array]:
@@ -99,7 +115,7 @@ class Team:
         }
 
 
-def check_suits_agents(config: EnvConfig) -> None:
+def check_multi_agent_config(config: EnvConfig) -> None:
     """Refuse the keys that change one agent's observation or reward."""
     for key in ("pixels", "reward", "observation_noise"):
         if getattr(config, key):
@@ -111,17 +127,17 @@ def check_suits_agents(config: EnvConfig) -> None:
 
 
 def _codecs(
-    name: str, observations: Mapping[str, Any], actions: Mapping[str, Any]
+    name: str, observations: Mapping[str, spaces.Space], actions: Mapping[str, spaces.Space]
 ) -> tuple[ObservationCodec, ActionCodec]:
-    try:
+    with prefix_errors(f"agent '{name}'"):
         return ObservationCodec(observations[name]), ActionCodec.of(actions[name])
-    except InputError as error:
-        raise InputError(f"agent '{name}': {error}") from None
 
 
 def _group_names(members: list[list[str]]) -> list[str]:
     """`adversary` for `adversary_0` and `adversary_1`; `group_0` where that would not do."""
-    stems = ("_".join(dict.fromkeys(re.sub(r"[\W_\d]+$", "", x) for x in own)) for own in members)
+    stems = (
+        "_".join(dict.fromkeys(re.sub(r"[\W_\d]+$", "", x) for x in agents)) for agents in members
+    )
     names = [re.sub(r"\W+", "_", stem, flags=re.ASCII).strip("_") for stem in stems]
     taken = {"", "mean", "std", "min", "max"}  # `return_mean` and the like are the team's
     return [

@@ -1,30 +1,24 @@
 """Choosing the adapter through which a config's environments are stepped."""
 
-import os
 from typing import Any
 
 import torch
 
-from lightning_rl.envs.actions import ActionCodec
-from lightning_rl.envs.adapters import atari
 from lightning_rl.envs.adapters.building import build_vector_env
-from lightning_rl.envs.adapters.in_process import InProcessEnvs
-from lightning_rl.envs.adapters.probing import check_num_envs
-from lightning_rl.envs.adapters.single import EnvGroup, SingleEnvs
+from lightning_rl.envs.adapters.single import SingleEnvs
 from lightning_rl.envs.adapters.vector import VectorEnvs
-from lightning_rl.envs.adapters.workers import SubprocessEnvs
+from lightning_rl.envs.atari import can_use_vector_env
 from lightning_rl.envs.batched import BatchedEnv
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.factory import make_env
+from lightning_rl.envs.factory import find_env
 from lightning_rl.envs.interface import EnvInterface
-from lightning_rl.envs.masks import obeying
-from lightning_rl.errors import InputError, SettingError
+from lightning_rl.errors import SettingError
 
 _CPU = torch.device("cpu")
 
 
 def check_trainable(config: EnvConfig, interface: EnvInterface) -> None:
-    """Evaluation can cut any episode short, but training must then start another."""
+    """Refuse a time limit that the env cannot obey. Evaluation alone can apply one itself."""
     if interface.ignores_time_limit:
         raise SettingError(
             "env.max_episode_steps",
@@ -41,20 +35,24 @@ def make_training_envs(
     seed: int = 0,
     saved: dict[str, Any] | None = None,
 ) -> BatchedEnv:
-    """`num_envs` copies of the configured env: this process's share of `config.num_envs`.
+    """Build this process's training envs.
 
-    A resumed run whose `saved` collector has episodes to replay keeps to single envs.
+    Args:
+        config: The `env` section.
+        interface: What `inspect_env` found for that section.
+        num_envs: This process's share of `config.num_envs`.
+        device: Passed to a vector env that has a `device` parameter.
+        seed: Passed to a vector env that has a `seed` parameter.
+        saved: A resumed collector's state. With actions to replay, Atari stays on single envs.
+
+    Returns:
+        The envs, not yet reset. The caller closes them.
     """
     may_choose = config.vectorization == "auto" and "actions" not in (saved or {})
-    if not (interface.is_batched or (may_choose and atari.vector_env_suits(config))):
-        return _single_envs(config, interface, num_envs)
-    built = build_vector_env(config, num_envs, device, seed)
-    try:
-        check_num_envs(built, num_envs)
-    except InputError:
-        built.release()
-        raise
-    return VectorEnvs(built, config, with_critic=interface.critic_space is not None)
+    if interface.is_batched or (may_choose and can_use_vector_env(config, find_env(config))):
+        built = build_vector_env(config, num_envs, device, seed, exact_size=True)
+        return VectorEnvs(built, config, with_critic=interface.critic_space is not None)
+    return SingleEnvs(config, interface, num_envs)
 
 
 def make_evaluation_envs(
@@ -65,25 +63,11 @@ def make_evaluation_envs(
     seed: int,
     with_critic: bool = False,
 ) -> BatchedEnv:
-    """`num_envs` copies, or as many as a vector env of a fixed size has."""
+    """Build envs as `make_training_envs` does, but accept a vector env of any size.
+
+    A simulator that allows one instance in a process lends the instance that it already has.
+    """
     if not interface.is_batched:
-        return _single_envs(config, interface, num_envs)
+        return SingleEnvs(config, interface, num_envs)
     built = build_vector_env(config, num_envs, device, seed, borrow=True)
     return VectorEnvs(built, config, with_critic, warns=False)
-
-
-def _single_envs(config: EnvConfig, interface: EnvInterface, num_envs: int) -> SingleEnvs:
-    actions = ActionCodec.of(interface.action_space)
-    return SingleEnvs(_group(config, interface, num_envs), actions, config.num_envs)
-
-
-def _group(config: EnvConfig, interface: EnvInterface, num_envs: int) -> EnvGroup:
-    def in_process(count: int) -> EnvGroup:
-        return InProcessEnvs(
-            [obeying(make_env(config), interface.mask_source) for _ in range(count)], interface
-        )
-
-    if config.vectorization == "subprocess":
-        workers = config.workers or os.cpu_count() or 1
-        return SubprocessEnvs(in_process, num_envs, workers, config.name, config.step_timeout)
-    return in_process(num_envs)

@@ -279,7 +279,7 @@ def test_wrappers_and_schedules_reach_the_parallel_env():
 def test_pay_for_a_step_that_was_not_played_is_counted_and_warned_of(caplog):
     run = train(on("Broken", fault="tip"))
     assert run.reports[-1][1]["train/return"] == pytest.approx((17 + 2 * 3) / 3)
-    assert caplog.text.count("paid 'late' for a step that it did not play") == 1
+    assert caplog.text.count("gave a reward to 'late' for a step that it did not play") == 1
 
 
 @pytest.mark.parametrize(

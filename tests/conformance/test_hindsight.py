@@ -164,7 +164,7 @@ def test_an_env_that_cannot_be_relabelled_is_refused_by_name(env, complaint):
 
 def test_a_wrapper_that_changes_rewards_draws_a_warning(caplog):
     DQN(lambda: gym.wrappers.ClipReward(walk(compute_terminated=unwritten)(), 2, 3), her=True)
-    assert "paid 2 where its compute_reward gives 0" in caplog.text
+    assert "returned the reward 2 where its compute_reward gives 0" in caplog.text
 
 
 @pytest.mark.parametrize("is_vector", [False, True])

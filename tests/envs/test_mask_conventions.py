@@ -7,6 +7,8 @@ from gymnasium import spaces
 
 import lightning_rl
 from lightning_rl.envs.actions import ActionCodec
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.factory import make_env
 from tests.support.envs import Probe
 from tests.support.runs import train
 
@@ -106,3 +108,17 @@ def test_a_run_that_began_without_reading_the_mask_resumes(monkeypatch):
     path = train(algorithm=algorithm, env={"id": Lenient}, total_steps=64).result.last_checkpoint
     monkeypatch.setattr(Lenient, "action_masks", Lenient.offer_masks, raising=False)
     assert train(resume=path, total_steps=128).result.env_steps == 128
+
+
+@pytest.mark.parametrize(("place", "name"), [("method", "legal_actions"), ("observation", "mask")])
+def test_make_env_puts_the_mask_in_info(place, name):
+    env = make_env(EnvConfig(id=Strict, kwargs={"place": place, "name": name}))
+    _, info = env.reset(seed=0)
+    for _ in range(3):
+        (action,) = np.flatnonzero(info["action_mask"]) + env.action_space.start
+        assert action == env.unwrapped.allowed
+        info = env.step(action)[4]
+
+
+def test_looking_for_a_mask_leaves_a_spec_that_gymnasium_can_rebuild():
+    assert gym.make(make_env(EnvConfig(id="CartPole-v1")).spec).spec.id == "CartPole-v1"

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from lightning_rl.data.replay.buffer import EXTRA, ReplayBatch, ReplayBuffer
 from lightning_rl.data.replay.ring import Ring
-from lightning_rl.envs.goals import infos
+from lightning_rl.data.rollout import GOAL_INFO
 from lightning_rl.envs.goals.rules import GoalRules
 from lightning_rl.errors import InputError
 
-_INFO = EXTRA + infos.EXTRA
+_INFO = EXTRA + GOAL_INFO
 
 
 class EpisodeEnds:

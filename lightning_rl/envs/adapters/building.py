@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +13,15 @@ import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from lightning_rl.envs.adapters import atari, vmas
-from lightning_rl.envs.adapters.conventions import Conventions, attribute, is_vector_env
+from lightning_rl.envs import atari
+from lightning_rl.envs.adapters import vmas
+from lightning_rl.envs.adapters.conventions import Conventions, is_vector_env
 from lightning_rl.envs.arrays import Array
-from lightning_rl.envs.atari import is_atari
+from lightning_rl.envs.attributes import attribute
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import check_arguments, find_env
-from lightning_rl.envs.team import check_suits_agents
-from lightning_rl.errors import InputError, SettingError
+from lightning_rl.envs.team import check_multi_agent_config
+from lightning_rl.errors import InputError, SettingError, prefix_errors
 from lightning_rl.plugins import import_object, unshared
 
 
@@ -41,6 +42,7 @@ class BuiltEnv:
     users: int = 1
 
     def check_device(self, observation: Array) -> None:
+        """Refuse an env that ignored the `device` that it was given."""
         if isinstance(observation, np.ndarray):
             return
         if self.device is not None and observation.device != _resolved(self.device):
@@ -49,9 +51,10 @@ class BuiltEnv:
                 f"device='{self.device}'"
             )
 
-    def release(self) -> None:
+    def release(self, keep_open: bool = False) -> None:
+        """Stop using the env. The last user closes it, unless it is kept open for a later one."""
         self.users -= 1
-        if self.users == 0:
+        if self.users == 0 and not keep_open:
             self.close()
 
     def close(self) -> None:
@@ -61,7 +64,7 @@ class BuiltEnv:
             self.env.close()
 
 
-# The live env of a simulator that allows one in a process. With no users, it waits for the next.
+# The open env of a simulator that allows one in a process. It may have no users, and be reused.
 _only_instance: list[BuiltEnv] = []
 
 
@@ -72,7 +75,7 @@ def may_be_batched(config: EnvConfig) -> bool:
         return True
     if isinstance(source, EnvSpec):
         return source.entry_point is None
-    return "num_envs" in _parameters(source) and "num_envs" not in config.kwargs
+    return "num_envs" in inspect.signature(source).parameters and "num_envs" not in config.kwargs
 
 
 def build_vector_env(
@@ -81,46 +84,29 @@ def build_vector_env(
     device: torch.device | None = None,
     seed: int = 0,
     *,
+    exact_size: bool = False,
     borrow: bool = False,
     render_mode: str | None = None,
 ) -> BuiltEnv:
-    """`num_envs` envs on `device`, or where they choose. Call `release` on the result when done.
+    """Build the config's vector env inside its wrappers. Call `release` on the result when done.
 
-    To `borrow` is to accept, at any size, the live instance of an env that allows only one.
+    Args:
+        config: The `env` section.
+        num_envs: How many envs to ask for.
+        device: Where to put them; None lets the env choose.
+        seed: Passed to an env that has a `seed` parameter.
+        exact_size: Whether to refuse an env that ignores `num_envs`.
+        borrow: Whether to accept, at any size, the open instance of an env that allows only one.
+        render_mode: Passed to an env that has a `render_mode` parameter.
     """
-    for live in _only_instance:
-        is_same = _recipe(live.config) == _recipe(config) and not render_mode
-        place = attribute(live.env, "device") or live.device
-        is_placed = device is None or place is None or _resolved(place) == _resolved(device)
-        if is_same and (borrow or (live.num_envs == num_envs and is_placed and not live.users)):
-            live.users += 1
-            return live
-        if not live.users:
-            live.close()
-        elif live.config.id == config.id:
-            raise InputError(f"{config.name} allows one instance in a process, and that is in use")
-    built = _build(config, num_envs, device, seed, render_mode)
-    if built.conventions.is_single_instance:
-        _only_instance[:] = [built]
-    return built
-
-
-def _recipe(config: EnvConfig) -> tuple[Any, ...]:
-    return config.id, repr(config.kwargs), repr(config.wrappers)
-
-
-def _build(
-    config: EnvConfig,
-    num_envs: int,
-    device: torch.device | None,
-    seed: int,
-    render_mode: str | None,
-) -> BuiltEnv:
+    reused = _reuse_only_instance(config, num_envs, device, borrow, render_mode)
+    if reused:
+        return reused
     source = find_env(config)
     if "num_envs" in config.kwargs:
         raise SettingError("env.kwargs.num_envs", "set env.num_envs, not env.kwargs.num_envs")
     creator, kwargs = _creator(config, source)
-    parameters = _parameters(creator)
+    parameters = inspect.signature(creator).parameters
     is_required = getattr(parameters.get("device"), "default", None) is inspect.Parameter.empty
     if device is None and (
         is_required or ("device" in parameters and not torch.cuda.is_available())
@@ -141,32 +127,65 @@ def _build(
     check_arguments(config, creator, kwargs)
     # An env with no `metadata` of its own shares this dict, to which ale-py writes.
     VectorEnv.metadata.pop("autoreset_mode", None)
-    if isinstance(source, EnvSpec) and not is_atari(source):
+    if isinstance(source, EnvSpec) and not atari.is_atari(source):
         env = gym.make_vec(source.id, vectorization_mode="vector_entry_point", **kwargs)
     else:
         env = creator(**kwargs)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(getattr(env, "close", lambda: None))
         env = _wrap(config, env, render_mode)
-        try:
+        with prefix_errors(config.name):
             conventions = Conventions.of(env)
-        except InputError as error:
-            raise InputError(f"{config.name}: {error}") from None
         count = attribute(env, "num_envs")
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise InputError(f"{config.name}: num_envs is {count!r}, but {num_envs} were asked for")
+        is_count = isinstance(count, int | np.integer) and count >= 1
+        if not is_count or (exact_size and count != num_envs):
+            raise InputError(
+                f"{config.name}: num_envs is {count}, but it was built with num_envs={num_envs}, "
+                "from env.num_envs"
+            )
         on_failure.pop_all()
-    has_limit = "max_episode_steps" in given or is_atari(source)
+    has_limit = "max_episode_steps" in given or atari.is_atari(source)
     placed = device if "device" in given else None
-    return BuiltEnv(env, config, conventions, int(count), placed, has_limit)
+    built = BuiltEnv(env, config, conventions, int(count), placed, has_limit)
+    if conventions.is_single_instance:
+        _only_instance[:] = [built]
+    return built
 
 
-def _creator(config: EnvConfig, source: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
+def _reuse_only_instance(
+    config: EnvConfig,
+    num_envs: int,
+    device: torch.device | None,
+    borrow: bool,
+    render_mode: str | None,
+) -> BuiltEnv | None:
+    """The open single-instance env if it fits the request; otherwise it is closed if unused."""
+    for live in _only_instance:
+        is_same = _arguments(live.config) == _arguments(config) and not render_mode
+        place = attribute(live.env, "device") or live.device
+        is_placed = device is None or place is None or _resolved(place) == _resolved(device)
+        if is_same and (borrow or (live.num_envs == num_envs and is_placed and not live.users)):
+            live.users += 1
+            return live
+        if not live.users:
+            live.close()
+        elif live.config.id == config.id:
+            raise InputError(f"{config.name} allows one instance in a process, and that is in use")
+    return None
+
+
+def _arguments(config: EnvConfig) -> tuple[Any, str, str]:
+    return config.id, repr(config.kwargs), repr(config.wrappers)
+
+
+def _creator(
+    config: EnvConfig, source: EnvSpec | Callable[..., Any]
+) -> tuple[Callable[..., Any], dict[str, Any]]:
     """What builds the vector env, and the arguments that the config gives it."""
     kwargs = unshared(config.kwargs)
     if callable(source):
         return source, kwargs
-    if is_atari(source):
+    if atari.is_atari(source):
         return atari.vector_creator(config, source)
     entry = source.vector_entry_point
     if entry is None:
@@ -180,10 +199,11 @@ def _creator(config: EnvConfig, source: Any) -> tuple[Callable[..., Any], dict[s
 
 def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
     if vmas.is_vmas(env):
-        is_joint = config.vmas_agents == "joint"
-        env = vmas.VmasTeam(env, render_mode) if is_joint else vmas.VmasAgents(env, render_mode)
-        if not is_joint:
-            check_suits_agents(config)
+        if config.vmas_agents == "joint":
+            env = vmas.VmasTeam(env, render_mode)
+        else:
+            check_multi_agent_config(config)
+            env = vmas.VmasAgents(env, render_mode)
     if not is_vector_env(env):
         raise NotAVectorEnv(
             "env.id",
@@ -196,7 +216,7 @@ def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
             f"{config.name} is a vector env, which steps its own copies; "
             "env.vectorization=subprocess is for single envs",
         )
-    if config.pixels and not is_atari(find_env(config)):
+    if config.pixels and not atari.is_atari(find_env(config)):
         raise SettingError(
             "env.pixels",
             f"env.pixels is for single envs and Atari games, and {config.name} is a vector env; "
@@ -232,10 +252,6 @@ class _CopyFinalObservation(gym.Wrapper):
         return observation, reward, terminated, truncated, info
 
 
-def _parameters(creator: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(creator).parameters
-
-
-def _resolved(device: Any) -> torch.device:
+def _resolved(device: str | torch.device) -> torch.device:
     """`cuda` as the `cuda:0` that its tensors report."""
     return torch.empty(0, device=device).device

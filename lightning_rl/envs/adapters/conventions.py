@@ -1,40 +1,49 @@
 """Telling which conventions a vector env follows: Gymnasium's, Isaac Lab's or ManiSkill's."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorEnv
 
+from lightning_rl.envs.attributes import attribute, layers
 from lightning_rl.errors import InputError
 
 _ACTOR_GROUPS, CRITIC_GROUP = ("policy", "actor"), "critic"
-BAD_RESET = "reset() must return (observation, info), as in Gymnasium"
 BAD_STEP = "step() must return five values, the last an info dict, as in Gymnasium"
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """The spaces are those of one env. With an `actor_group`, observations come in groups."""
+    """How one vector env lays out its observations and resets its episodes.
+
+    Attributes:
+        observation_space: That of one env; with observation groups, the actor's group.
+        action_space: That of one env.
+        critic_space: The critic's observation group, if there is one.
+        actor_group: The key of the actor's group, or None if observations have no groups.
+        unused_groups: The keys of the groups that no network reads.
+        autoreset_mode: The mode that the env declares, or None.
+        has_reward_space: Whether it may return a vector reward.
+        is_single_instance: Whether a process can hold only one at a time.
+    """
 
     observation_space: gym.Space
     action_space: gym.Space
     critic_space: gym.Space | None
     actor_group: str | None
     unused_groups: tuple[str, ...]
-    declared_mode: AutoresetMode | None
+    autoreset_mode: AutoresetMode | None
     has_reward_space: bool
-    is_single_instance: bool  # a process can hold only one at a time
+    is_single_instance: bool
 
     @classmethod
     def of(cls, env: Any) -> "Conventions":
-        """To be called as soon as `env` is built, since its `metadata` may be shared."""
-        observations, actions = (
-            _space(env, f"single_{x}_space") for x in ("observation", "action")
-        )
+        """Read them right after `env` is built, since its `metadata` may be a shared dict."""
+        observations = _space(env, "single_observation_space")
         is_isaac = bool(attribute(env, "is_vector_env")) and not any(
             isinstance(layer, VectorEnv) for layer in layers(env)
         )
@@ -45,11 +54,11 @@ class Conventions:
         metadata = attribute(env, "metadata") or {}
         return cls(
             observation_space=groups[actor] if actor else observations,
-            action_space=actions,
+            action_space=_space(env, "single_action_space"),
             critic_space=groups.get(CRITIC_GROUP),
             actor_group=actor,
             unused_groups=tuple(name for name in groups if name not in (actor, CRITIC_GROUP)),
-            declared_mode=_declared_mode(env, metadata, is_isaac),
+            autoreset_mode=_autoreset_mode(env, metadata, is_isaac),
             has_reward_space=any(
                 attribute(env, name) is not None for name in ("reward_space", "single_reward_space")
             ),
@@ -58,31 +67,25 @@ class Conventions:
 
     @property
     def may_skip_steps(self) -> bool:
-        """Whether the step after an ending may only reset."""
-        return self.declared_mode in (AutoresetMode.NEXT_STEP, None)
+        """Whether the step after an episode's end may only reset the env."""
+        return self.autoreset_mode in (AutoresetMode.NEXT_STEP, None)
 
 
 def is_vector_env(env: Any) -> bool:
+    """Whether `env` is a vector env, by its class or by its attributes."""
     if isinstance(env, VectorEnv) or attribute(env, "is_vector_env"):
         return True
     return all(attribute(env, name) is not None for name in ("num_envs", "single_action_space"))
 
 
-def attribute(env: Any, name: str) -> Any:
-    """The outermost value of `name` among an env and its wrappers, or None."""
-    values = (getattr(layer, name, None) for layer in layers(env))
-    return next((value for value in values if value is not None), None)
+def unpack_reset(result: Any) -> tuple[Any, Any]:
+    """Return the observation and info that `reset` returned, or raise if it returned otherwise."""
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise InputError("reset() must return (observation, info), as in Gymnasium")
+    return result
 
 
-def layers(env: Any) -> Iterator[Any]:
-    """`env`, then each wrapper and env inside it."""
-    yield env
-    while isinstance(env, gym.Wrapper | VectorWrapper):
-        yield (env := env.env)
-    yield from vars(env).get("inner_envs", ()) if isinstance(env, gym.Env) else ()
-
-
-def _declared_mode(env: Any, metadata: dict[str, Any], is_isaac: bool) -> AutoresetMode | None:
+def _autoreset_mode(env: Any, metadata: dict[str, Any], is_isaac: bool) -> AutoresetMode | None:
     mode = attribute(env, "autoreset_mode") or metadata.get("autoreset_mode")
     if attribute(env, "auto_reset") is False:
         raise InputError("auto_reset is False, so its episodes would never restart; make it True")

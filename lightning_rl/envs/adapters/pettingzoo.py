@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.habits import leaves, seed_spaces
-from lightning_rl.envs.masks import KEY, agent_mask
+from lightning_rl.envs.masks import MASK_KEY, agent_mask
 from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.seeding import distinct_leaves, seed_spaces
 from lightning_rl.envs.team import (
     ABSENT,
     AGE,
@@ -20,9 +20,9 @@ from lightning_rl.envs.team import (
     TERMINATED,
     TRUNCATED,
     Team,
-    check_suits_agents,
+    check_multi_agent_config,
 )
-from lightning_rl.errors import InputError, SettingError
+from lightning_rl.errors import InputError, SettingError, prefix_errors
 from lightning_rl.plugins import import_object
 
 logger = logging.getLogger(__name__)
@@ -31,15 +31,15 @@ _warned: set[tuple[str, str]] = set()  # by the env's name, as a run has many co
 
 
 def is_pettingzoo(env: Any) -> bool:
-    """By name and attribute, since importing PettingZoo changes the process's SDL settings."""
+    """Recognise a PettingZoo env without importing PettingZoo, which changes SDL's settings."""
     if any(base.__name__ in ("ParallelEnv", "AECEnv") for base in type(env).__mro__):
         return True
     return not isinstance(env, gym.Env | type) and hasattr(env, "possible_agents")
 
 
 def as_team(env: Any, config: EnvConfig) -> "ParallelTeam":
-    """`env`, inside the config's wrappers, which take and give a `ParallelEnv`."""
-    check_suits_agents(config)
+    """Apply the config's wrappers, which take and give a `ParallelEnv`, and make a team of it."""
+    check_multi_agent_config(config)
     for wrapper in config.wrappers:
         kind = import_object(wrapper.class_path)
         if isinstance(kind, type) and issubclass(kind, gym.Wrapper):
@@ -56,14 +56,15 @@ def as_team(env: Any, config: EnvConfig) -> "ParallelTeam":
             "ParallelEnv can be trained on; name its parallel_env, or if all its agents move in "
             "each cycle, convert it with pettingzoo.utils.aec_to_parallel",
         )
-    try:
+    with prefix_errors(config.name):
         return ParallelTeam(env, config)
-    except InputError as error:
-        raise InputError(f"{config.name}: {error}") from None
 
 
 class ParallelTeam(gym.Env):
-    """An agent plays while it is in `env.agents` and has not ended; the episode, while any does."""
+    """A `ParallelEnv` as one env, with the observations and actions that `envs/team.py` describes.
+
+    An agent plays while it is in `env.agents` and has not ended. The episode lasts while any does.
+    """
 
     def __init__(self, env: Any, config: EnvConfig) -> None:
         self._env, self._config = env, config
@@ -74,46 +75,43 @@ class ParallelTeam(gym.Env):
         names = {str(agent): agent for agent in agents}
         if not agents or len(names) < len(agents):
             raise InputError(f"possible_agents must list each agent that may play, not {agents}")
-        shown, taken = (
+        observation_spaces, action_spaces = (
             {name: _space(env, kind, agent) for name, agent in names.items()}
             for kind in ("observation_space", "action_space")
         )
-        team = self._team = Team(shown, taken)
+        team = self._team = Team(observation_spaces, action_spaces)
         self.observation_space, self.action_space = team.observation_space, team.action_space
         self._columns = {names[name]: column for column, name in enumerate(team.agents)}
-        drawn_from = (leaf for x in (*shown.values(), *taken.values()) for leaf in leaves(x))
-        self._drawn_from = list({id(leaf): leaf for leaf in drawn_from}.values())
+        self._leaf_spaces = distinct_leaves([*observation_spaces.values(), *action_spaces.values()])
         self._blanks = team.blanks()
-        # The space tells of a mask even if only agents that join later have one.
+        # The space reveals a mask even if only agents that join later have one.
         self._has_masks = any(
-            agent_mask(getattr(shown[name], "spaces", None), {}, space) is not None
-            for name, space in taken.items()
+            agent_mask(getattr(observation_spaces[name], "spaces", None), {}, space) is not None
+            for name, space in action_spaces.items()
         )
         self._state: Any = None  # the last that was read; once none plays, it may be unreadable
         self._is_terminated = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
-            seed_spaces(self._drawn_from, seed)
+            seed_spaces(self._leaf_spaces, seed)
         result = self._env.reset(seed=seed)
         if not _are_dicts(result, 2):
             raise InputError("reset() must return (observations, infos), each a dict by agent")
-        self._seen, self._returns = dict(self._blanks), np.zeros(len(self._columns))
-        self._ages: dict[Any, int] = {}  # of those that are playing
+        self._observations, self._returns = dict(self._blanks), np.zeros(len(self._columns))
+        self._ages: dict[Any, int] = {}  # the steps of each playing agent since it joined
         self._ended: set[Any] = set()
         self._steps, self._is_terminated = 0, False
         observations, infos = result
-        shown = self._observe(observations, infos, self._new_status(), {})
+        first = self._observe(observations, infos, self._new_status(), {})
         if not self._ages:
             raise InputError("agents is empty after reset(); it must list those that are playing")
-        return shown
+        return first
 
     def step(self, action: Mapping[str, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         result = self._env.step({agent: action[str(agent)] for agent in self._ages})
-        try:
+        with prefix_errors(self._config.name):
             return self._read(result)
-        except InputError as error:
-            raise InputError(f"{self._config.name}: {error}") from None
 
     def _read(self, result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not _are_dicts(result, 5):
@@ -122,18 +120,18 @@ class ParallelTeam(gym.Env):
                 "each a dict by agent"
             )
         observations, rewards, terminations, truncations, infos = result
-        status, paid = self._new_status(), self._rewards(rewards)
-        status[REWARD] = paid
-        self._returns += paid
-        # An env may go on listing an agent that has ended, which is back only if it is told so.
+        status, by_column = self._new_status(), self._rewards(rewards)
+        status[REWARD] = by_column
+        self._returns += by_column
+        # An env may go on listing an agent that has ended, which rejoins only on a False flag.
         listed = set(self._env.agents)
         self._ended = {x for x in self._ended & listed if terminations.get(x, True)}
         self._ended |= {x for x in listed if terminations.get(x) or truncations.get(x)}
         for agent in self._ages:
             column = self._columns[agent]
             if agent in self._ended or agent not in listed:
-                is_cut = truncations.get(agent) and not terminations.get(agent)
-                status[TRUNCATED if is_cut else TERMINATED, column] = 1
+                is_truncated = truncations.get(agent) and not terminations.get(agent)
+                status[TRUNCATED if is_truncated else TERMINATED, column] = 1
         observation, info = self._observe(observations, infos, status, self._ages)
         truncated = not self._ages and bool(status[TRUNCATED].any())
         self._is_terminated = not self._ages and not truncated
@@ -142,7 +140,7 @@ class ParallelTeam(gym.Env):
         if truncated or self._is_terminated:
             returns = self._team.group_returns(self._returns)
             info["episode_metrics"] = {**returns, **info.get("episode_metrics", {})}
-        return observation, float(paid.mean()), self._is_terminated, truncated, info
+        return observation, float(by_column.mean()), self._is_terminated, truncated, info
 
     def _new_status(self) -> np.ndarray:
         status = np.zeros((4, len(self._columns)), np.float32)
@@ -155,60 +153,67 @@ class ParallelTeam(gym.Env):
         return self._columns[agent]
 
     def _rewards(self, rewards: Mapping[Any, Any]) -> np.ndarray:
-        paid = np.zeros(len(self._columns))
+        by_column = np.zeros(len(self._columns))
         for agent, reward in rewards.items():
             column = self._column(agent)
             try:
-                paid[column] = reward if isinstance(reward, float) else float(np.squeeze(reward))
+                by_column[column] = (
+                    reward if isinstance(reward, float) else float(np.squeeze(reward))
+                )
             except (TypeError, ValueError):
                 raise InputError(f"the reward of {agent!r} is {reward!r}, not a number") from None
-            if paid[column] and agent not in self._ages:
+            if by_column[column] and agent not in self._ages:
                 _warn_once(
                     self._config.name,
-                    "%s paid %r for a step that it did not play; that counts in the returns, but "
-                    "is not learned from",
+                    "%s gave a reward to %r for a step that it did not play; that counts in the "
+                    "returns, but is not learned from",
                     agent,
                 )
-        return paid
+        return by_column
 
     def _observe(
         self, observations: Any, infos: Any, status: np.ndarray, ages: dict[Any, int]
     ) -> tuple[Any, dict[str, Any]]:
-        """Note who plays next. One that was cut keeps its last observation, to bootstrap from."""
+        """Find who plays next. A truncated agent keeps its last observation for the bootstrap."""
         listed = getattr(self._env, "agents", ())
         self._ages = {x: ages.get(x, -1) + 1 for x in listed if x not in self._ended}
         for agent in ages.keys() - self._ages.keys():
-            name, is_cut = str(agent), status[TRUNCATED, self._columns[agent]]
-            last = observations.get(agent, self._seen[name]) if is_cut else self._blanks[name]
-            self._seen[name] = copy.deepcopy(last)
+            name, is_truncated = str(agent), status[TRUNCATED, self._columns[agent]]
+            last = (
+                observations.get(agent, self._observations[name])
+                if is_truncated
+                else self._blanks[name]
+            )
+            self._observations[name] = copy.deepcopy(last)
         masks: dict[str, Any] = {}
         for agent, age in self._ages.items():
             name, status[AGE, self._column(agent)] = str(agent), age
             if agent not in observations:
                 raise InputError(f"agent {agent!r} is in agents, but has no observation")
-            self._seen[name] = observations[agent]
+            self._observations[name] = observations[agent]
             space = self._team.action_space[name]
-            if (mask := agent_mask(self._seen[name], infos.get(agent) or {}, space)) is not None:
+            mask = agent_mask(self._observations[name], infos.get(agent) or {}, space)
+            if mask is not None:
                 masks[name] = mask
         given = [x for x in infos.values() if x and isinstance(x, Mapping)]
         info = self._team_info(given)
-        self._has_masks |= bool(masks) or any(x.get(KEY) is not None for x in given)
+        self._has_masks |= bool(masks) or any(x.get(MASK_KEY) is not None for x in given)
         if self._has_masks:
-            info[KEY] = masks
-        return {"agents": dict(self._seen), "status": status}, info
+            info[MASK_KEY] = masks
+        return {"agents": dict(self._observations), "status": status}, info
 
     def _team_info(self, infos: list[Any]) -> dict[str, Any]:
         """The agents' infos merged; a logged value is the mean over the agents that gave it."""
-        info = {key: x for own in infos for key, x in own.items() if key != KEY}
+        info = {key: x for agent_info in infos for key, x in agent_info.items() if key != MASK_KEY}
         for key in self._config.info_keys:
-            given = [own[key] for own in infos if own.get(key) is not None]
+            given = [agent_info[key] for agent_info in infos if agent_info.get(key) is not None]
             if given and all(np.size(x) == 1 and np.asarray(x).dtype.kind in "biuf" for x in given):
                 info[key] = np.mean([np.squeeze(x) for x in given])
         if "episode_metrics" in info:
-            given = [own.get("episode_metrics", {}) for own in infos]
+            given = [agent_info.get("episode_metrics", {}) for agent_info in infos]
             info["episode_metrics"] = {
-                key: np.mean([own[key] for own in given if key in own])
-                for key in dict.fromkeys(key for own in given for key in own)
+                key: np.mean([agent_info[key] for agent_info in given if key in agent_info])
+                for key in dict.fromkeys(key for agent_info in given for key in agent_info)
             }
         return info
 
@@ -223,8 +228,8 @@ class ParallelTeam(gym.Env):
                 raise
             _warn_once(  # it is often built from `agents`, which is now empty
                 self._config.name,
-                "%s has no usable state() once all its agents are cut (%r), so a time limit "
-                "bootstraps from the state before it",
+                "%s has no usable state() once all its agents are truncated (%r), so a time "
+                "limit bootstraps from the state before it",
                 error,
             )
         return self._state
@@ -241,8 +246,8 @@ class ParallelTeam(gym.Env):
         if state is None:
             return None
         for env in reversed(self.inner_envs):
-            if isinstance(space := getattr(env, "state_space", None), spaces.Space):
-                return space
+            if isinstance(getattr(env, "state_space", None), spaces.Space):
+                return env.state_space
         array = np.asarray(state)
         if array.dtype.kind not in "biuf":
             raise InputError("state() is not an array of numbers, so the env needs a state_space")

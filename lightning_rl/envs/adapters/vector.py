@@ -1,4 +1,4 @@
-"""Vector environments, of NumPy arrays or torch tensors, in any of the three reset modes."""
+"""Vector environments, of NumPy arrays or torch tensors, in any of the three autoreset modes."""
 
 import logging
 import math
@@ -15,27 +15,17 @@ from torch import Tensor
 from lightning_rl.envs import attributes
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.adapters.building import BuiltEnv
-from lightning_rl.envs.adapters.conventions import BAD_RESET, BAD_STEP
-from lightning_rl.envs.adapters.observing import Observer
-from lightning_rl.envs.adapters.reading import NUMBERS, BatchReader
-from lightning_rl.envs.arrays import (
-    Array,
-    convert,
-    like,
-    may_hold_any,
-    namespace,
-    select,
-    to_numpy,
-)
+from lightning_rl.envs.adapters.conventions import BAD_STEP, unpack_reset
+from lightning_rl.envs.adapters.vector_reader import NUMBERS, VectorReader
+from lightning_rl.envs.arrays import Array, convert, like, may_hold_any, namespace, select, to_numpy
 from lightning_rl.envs.batched import BatchedEnv, NotRestored, Observed, Step
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.goals.layout import SUCCESS, has_goals
-from lightning_rl.envs.info_keys import BatchedInfoMetrics
-from lightning_rl.envs.masks import MaskSource, find_mask
-from lightning_rl.envs.rewards import own_reward_weights
+from lightning_rl.envs.episode_metrics import SUCCESS, BatchedInfoMetrics
+from lightning_rl.envs.goals.layout import has_goals
+from lightning_rl.envs.rewards import reward_weights
 from lightning_rl.envs.seeding import derive_seed
-from lightning_rl.envs.timeouts import call_within
-from lightning_rl.errors import InputError, SettingError
+from lightning_rl.envs.wrappers import call_with_timeout
+from lightning_rl.errors import InputError, prefix_errors
 
 logger = logging.getLogger(__name__)
 
@@ -48,117 +38,82 @@ _NOT_NEXT_STEP = (
 
 
 class VectorEnvs(BatchedEnv):
-    """A vector env as a `BatchedEnv`. With autoreset disabled, each step waits for its device."""
+    """A vector env as a `BatchedEnv`.
+
+    A step reads nothing from the env's device, unless its autoreset is disabled.
+
+    Args:
+        built: The vector env, which `close` releases.
+        config: The `env` section, for its reward, noise, masks, schedule and limits.
+        with_critic: Whether to read the critic's observation group, if the env has one.
+        warns: Whether to warn once if the autoreset mode or a final observation must be guessed.
+    """
 
     def __init__(
         self, built: BuiltEnv, config: EnvConfig, with_critic: bool = True, warns: bool = True
     ) -> None:
         self.env, self.num_envs = built.env, built.num_envs
-        self.reward_shape: tuple[int, ...] | None = None  # the env's own, from its first step
         self._built, self._config, self._warns = built, config, warns
-        self._mode = built.conventions.declared_mode
+        self._mode = built.conventions.autoreset_mode
         self._actions = ActionCodec.of(built.conventions.action_space)
-        self._reader = BatchReader(self.num_envs)
-        self._observer = Observer(self._reader, built.conventions, config, with_critic)
-        self._call = partial(call_within, config.step_timeout, config.name)
-        self._weights: Array | None = None
+        self._reader = VectorReader(built, config, with_critic)
+        self._timed = partial(call_with_timeout, config.step_timeout, config.name)
         self._schedule = attributes.Schedule(self.env, config.schedule)
         success = [SUCCESS] if has_goals(built.conventions.observation_space) else []
-        self._info = BatchedInfoMetrics(config.info_keys, self._reader, success)
-        self._mask_source: MaskSource | None = None
-        self._faults: dict[str, Array] = {}
-        self._guessed: Array | None = None  # whether a truncated episode had no final observation
-        is_ours_to_cut = self._mode == AutoresetMode.DISABLED and not built.has_time_limit
-        self._limit = config.max_episode_steps if is_ours_to_cut else None
+        read_info = partial(self._reader.metrics, "info")
+        self._info_metrics = BatchedInfoMetrics(config.info_keys, success, read_info)
+        self._reward_shape: tuple[int, ...] | None = None  # the env's own, from its first step
+        self._reward_weights: Array | None = None
+        self._faults: dict[str, Array] = {}  # for each error message, the envs that it applies to
+        self._lacked_final: Array | None = None  # envs truncated without a final observation
+        applies_limit = self._mode == AutoresetMode.DISABLED and not built.has_time_limit
+        self._time_limit = config.max_episode_steps if applies_limit else None
 
     def reset(self, seed: int, indices: Sequence[int]) -> Observed:
-        own_seed = derive_seed(seed, "vector env", indices[0])
-        try:
-            observed = self._observer.start(*self._reset(seed=own_seed), own_seed)
+        seed = derive_seed(seed, "vector env", indices[0])
+        with prefix_errors(self._config.name):
+            result = unpack_reset(self._timed(self.env.reset, seed=seed))
+            observed = self._reader.read_first(*result, seed)
             self._built.check_device(observed.observation)
-            # The envs whose next step only resets them, and the steps of each one's episode.
-            self._resetting: Array | None = None
-            self._ages = like(np.zeros(self.num_envs, np.int64), observed.observation)
-            self._observed = self._check_mask(observed)
-        except InputError as error:
-            raise self._named(error) from None
+            self._resetting: Array | None = None  # the envs whose next step only resets them
+            self._episode_steps = like(np.zeros(self.num_envs, np.int64), observed.observation)
+            self._set_observed(observed)
         return observed
 
     def reset_members(self, **arguments: Any) -> Observed:
-        """What the env shows after its own `reset`, which may have a `reset_mask`."""
-        return self._observer.read(*self._reset(**arguments))
-
-    def _reset(self, **arguments: Any) -> tuple[Any, Mapping[str, Any]]:
-        result = self._call(self.env.reset, **arguments)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise InputError(BAD_RESET)
-        if "options" not in arguments and self._config.use_action_mask:
-            self._mask_source = find_mask(self.env, *result, self._actions.space)
-        return result[0], self._with_mask(*result)
-
-    def _with_mask(self, observation: Any, info: Mapping[str, Any]) -> Mapping[str, Any]:
-        if self._mask_source is None:
-            return info
-        return {**info, "action_mask": self._mask_source.read(self.env, observation, info)}
+        """Call the env's own `reset` with these arguments, which may hold a `reset_mask`."""
+        return self._reader.read(*unpack_reset(self._timed(self.env.reset, **arguments)))
 
     def step(self, actions: Array, active: Array | None = None) -> Step:
-        try:
-            step = self._step(self._call(self.env.step, self._actions.decode(actions)), active)
-            self._observed = self._check_mask(step.observed)
-        except InputError as error:
-            raise self._named(error) from None
+        with prefix_errors(self._config.name):
+            step = self._read_step(
+                self._timed(self.env.step, self._actions.decode(actions)), active
+            )
+            self._set_observed(step.observed)
         return step
 
-    def _step(self, result: Any, active: Array | None) -> Step:
+    def _read_step(self, result: Any, active: Array | None) -> Step:
         if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], Mapping)):
             raise InputError(BAD_STEP)
         observation, reward, terminated, truncated, info = result
-        info = self._with_mask(observation, info)
-        reward = self._reward(reward)
+        reward = self._read_reward(reward)
         terminated = self._reader.flags("terminated", terminated)
         truncated = self._reader.flags("truncated", truncated)
-        if self._limit:
-            self._ages = self._ages + 1
-            truncated |= self._ages >= self._limit
+        if self._time_limit:
+            self._episode_steps = self._episode_steps + 1
+            truncated |= self._episode_steps >= self._time_limit
         done, valid = terminated | truncated, None
         if self._built.conventions.may_skip_steps:
-            valid = self._skip_resets(reward, done)
+            valid = self._took_real_step(reward, done)
             done &= valid
 
-        final_key = next((key for key in _FINAL_KEYS if info.get(key) is not None), None)
         final_info = info.get("final_info")
         final_info = final_info if isinstance(final_info, Mapping) else {}
         given = final_info.get("episode_metrics", info.get("episode_metrics"))
-        metrics = {} if given is None else self._reader.metrics(given)
-        if self._info.keys:
-            metrics |= self._info.step(info, final_info, done)
-        if self._mode == AutoresetMode.DISABLED:
-            observed, final = self._reset_ended(observation, info, done)
-        elif final_key:
-            if self._mode == AutoresetMode.NEXT_STEP:
-                raise InputError(
-                    f"info has '{final_key}', as after a same-step reset, but its autoreset_mode "
-                    "is NEXT_STEP"
-                )
-            observed = self._observer.read(observation, info)
-            if self._mask_source:
-                mask = self._mask_source.read_final(info[final_key], final_info)
-                final_info = {**final_info, "action_mask": mask}
-            last = self._observer.read_final(final_key, info[final_key], final_info, done)
-            final, self._resetting = _select(done, last, observed), None
-        elif self._mode == AutoresetMode.SAME_STEP:
-            observed = self._observer.read(observation, info)
-            final = self._guess_final(observed, done, truncated)
-        else:
-            observed = final = self._observer.read(observation, info, ended=done)
-            self._resetting = done
-            if self._warns and self._mode is None and done.any():
-                self._warns = False
-                logger.warning(
-                    "%s declares no autoreset_mode and gave no final observation, so it is taken "
-                    "to reset on the next step; set metadata['autoreset_mode'] to be sure",
-                    self._config.name,
-                )
+        metrics = {} if given is None else self._reader.metrics("info['episode_metrics']", given)
+        if self._info_metrics.keys:
+            metrics |= self._info_metrics.step(info, final_info, done)
+        observed, final = self._read_observations(observation, info, final_info, done, truncated)
 
         if active is not None:
             valid = active if valid is None else valid & active
@@ -168,53 +123,84 @@ class VectorEnvs(BatchedEnv):
         ended = done if may_hold_any(done) else None
         return Step(observed, final, reward, terminated, truncated, ended, valid, metrics)
 
-    def _reward(self, given: Any) -> Array:
-        if self.reward_shape is None:
+    def _read_observations(
+        self,
+        observation: Any,
+        info: Mapping[str, Any],
+        final_info: Mapping[str, Any],
+        done: Array,
+        truncated: Array,
+    ) -> tuple[Observed, Observed]:
+        """What to act on next and what the step led to, by the env's autoreset mode."""
+        if self._mode == AutoresetMode.DISABLED:
+            final = self._reader.read(observation, info, ended=done)
+            if not done.any():
+                return final, final
+            self._episode_steps = select(done, 0, self._episode_steps)
+            first = self.reset_members(options={"reset_mask": convert(done, bool)})
+            return _select(done, first, final), final
+
+        final_key = next((key for key in _FINAL_KEYS if info.get(key) is not None), None)
+        if final_key:
+            if self._mode == AutoresetMode.NEXT_STEP:
+                raise InputError(
+                    f"info has '{final_key}', as after a same-step reset, but its autoreset_mode "
+                    "is NEXT_STEP"
+                )
+            self._resetting = None
+            observed = self._reader.read(observation, info)
+            final = self._reader.read_final(final_key, info[final_key], final_info, done)
+            return observed, _select(done, final, observed)
+
+        if self._mode == AutoresetMode.SAME_STEP:
+            observed = self._reader.read(observation, info)
+            if not may_hold_any(done):
+                return observed, observed
+            if self._warns:
+                before = self._lacked_final
+                self._lacked_final = truncated if before is None else before | truncated
+            # The episode's previous observation takes the place of the missing final one.
+            return observed, _select(done, self._observed, observed)
+
+        self._resetting = done
+        if self._warns and self._mode is None and done.any():
+            self._warn(
+                "%s declares no autoreset_mode and gave no final observation, so it is taken to "
+                "reset on the next step; set metadata['autoreset_mode'] to be sure"
+            )
+        observed = self._reader.read(observation, info, ended=done)
+        return observed, observed
+
+    def _read_reward(self, given: Any) -> Array:
+        if self._reward_shape is None:
             is_vector = self._built.conventions.has_reward_space and getattr(given, "ndim", 0) == 2
             objectives = math.prod(given.shape) // self.num_envs if is_vector else 1
-            self.reward_shape = (objectives,) if objectives > 1 else ()
+            self._reward_shape = (objectives,) if objectives > 1 else ()
             if self._config.reward:
-                weights = own_reward_weights(self._config.reward, self.reward_shape)
-                self._weights = like(weights, self._reader.example)
-        reward = convert(
-            self._reader.check("reward", given, self.reward_shape, NUMBERS), np.float64
-        )
-        if self._weights is None:
+                weights = reward_weights(self._config.reward, self._reward_shape)
+                self._reward_weights = like(weights, self._reader.example)
+        checked = self._reader.check("reward", given, self._reward_shape, NUMBERS)
+        reward = convert(checked, np.float64)
+        if self._reward_weights is None:
             return reward
-        return reward.reshape(self.num_envs, -1) @ self._weights
+        return reward.reshape(self.num_envs, -1) @ self._reward_weights
 
-    def _skip_resets(self, reward: Array, done: Array) -> Array:
-        """Which envs took a real step, and did not only reset after their last one."""
+    def _took_real_step(self, reward: Array, done: Array) -> Array:
+        """False for the envs whose step only reset them."""
         if self._resetting is None:
             return namespace(done).ones_like(done)
         if self._mode is None:
-            is_paid = (reward.reshape(self.num_envs, -1) != 0).any(1)
-            self._note(_NOT_NEXT_STEP, self._resetting & (done | is_paid))
+            has_reward = (reward.reshape(self.num_envs, -1) != 0).any(1)
+            self._add_fault(_NOT_NEXT_STEP, self._resetting & (done | has_reward))
         return ~self._resetting
 
-    def _reset_ended(self, observation: Any, info: Any, done: Array) -> tuple[Observed, Observed]:
-        final = self._observer.read(observation, info, ended=done)
-        if not done.any():
-            return final, final
-        self._ages = select(done, 0, self._ages)
-        fresh = self.reset_members(options={"reset_mask": convert(done, bool)})
-        return _select(done, fresh, final), final
-
-    def _guess_final(self, observed: Observed, done: Array, truncated: Array) -> Observed:
-        """With no final observation, the last one that the episode showed stands in for it."""
-        if not may_hold_any(done):
-            return observed
-        if self._warns:
-            self._guessed = truncated if self._guessed is None else self._guessed | truncated
-        return _select(done, self._observed, observed)
-
-    def _check_mask(self, observed: Observed) -> Observed:
+    def _set_observed(self, observed: Observed) -> None:
         if observed.action_mask is not None:
-            self._note(_NO_ACTION, ~observed.action_mask.any(2).all(1))
-        return observed
+            self._add_fault(_NO_ACTION, ~observed.action_mask.any(2).all(1))
+        self._observed = observed
 
-    def _note(self, fault: str, envs: Array) -> None:
-        """Report a fault of these envs: at once on the host, and otherwise after the rollout."""
+    def _add_fault(self, fault: str, envs: Array) -> None:
+        """Raise for these envs: at once for NumPy arrays, and after the rollout for tensors."""
         self._faults[fault] = self._faults[fault] | envs if fault in self._faults else envs
         if isinstance(envs, np.ndarray):
             self._raise_faults()
@@ -224,6 +210,20 @@ class VectorEnvs(BatchedEnv):
             fault, envs = self._faults.popitem()
             if envs.any():
                 raise InputError(f"in env {to_numpy(envs).argmax()}, {fault}")
+
+    def review(self) -> None:
+        with prefix_errors(self._config.name):
+            self._raise_faults()
+        lacked_final, self._lacked_final = self._lacked_final, None
+        if lacked_final is not None and lacked_final.any():
+            self._warn(
+                "%s gives no final observation, so a time limit bootstraps from the observation "
+                "before it; info['final_obs'] would make that exact"
+            )
+
+    def _warn(self, message: str) -> None:
+        self._warns = False
+        logger.warning(message, self._config.name)
 
     def set_step(self, env_steps: int) -> None:
         self._schedule.move_to(env_steps)  # its members share their attributes
@@ -235,43 +235,27 @@ class VectorEnvs(BatchedEnv):
         attributes.check_unscheduled(name, self._config.schedule)
         attributes.set_attr(self.env, name, value)
 
-    def review(self) -> None:
-        try:
-            self._raise_faults()
-        except InputError as error:
-            raise self._named(error) from None
-        guessed, self._guessed = self._guessed, None
-        if guessed is not None and guessed.any():
-            self._warns = False
-            logger.warning(
-                "%s gives no final observation, so a time limit bootstraps from the observation "
-                "before it; info['final_obs'] would make that exact",
-                self._config.name,
-            )
-
-    def _named(self, error: InputError) -> InputError:
-        if isinstance(error, SettingError):
-            return error
-        return InputError(f"{self._config.name}: {error}")
-
     @property
     def can_be_saved(self) -> bool:
+        """Whether the env defines both `state_dict` and `load_state_dict`."""
         save = getattr(type(self.env), "state_dict", None)
         # The method that a module inherits would leave out whatever is not a registered buffer.
-        has_own = save not in (None, torch.nn.Module.state_dict)
-        return has_own and hasattr(self.env, "load_state_dict")
+        is_defined = save not in (None, torch.nn.Module.state_dict)
+        return is_defined and hasattr(self.env, "load_state_dict")
 
     def state_dict(self) -> dict[str, Any]:
         if not self.can_be_saved:
             return {}
-        own = (self._observed, self._resetting, self._ages)
-        observed, resetting, ages = apply_to_collection(own, (np.ndarray, Tensor), _cpu_copy)
+        generator = self._reader.noise_generator
+        ours = {
+            "observed": list(self._observed),
+            "resetting": self._resetting,
+            "ages": self._episode_steps,
+            "noise": {} if generator is None else {"state": generator.get_state()},
+        }
         return {
             "env": apply_to_collection(self.env.state_dict(), Tensor, _cpu_copy),
-            "observed": list(observed),
-            "resetting": resetting,
-            "ages": ages,
-            "noise": self._observer.state_dict(),
+            **apply_to_collection(ours, (np.ndarray, Tensor), _cpu_copy),
         }
 
     def restore(self, saved: dict[str, Any]) -> Observed:
@@ -280,10 +264,11 @@ class VectorEnvs(BatchedEnv):
         if "env" not in saved:
             raise NotRestored("the checkpoint has no state for it")
         if [x is None for x in saved["observed"]] != [x is None for x in self._observed]:
-            raise NotRestored("it now shows other fields")
+            raise NotRestored("it has gained or lost an action mask or a critic observation")
         self.env.load_state_dict(saved["env"])
-        self._observer.load_state_dict(saved["noise"])
-        observed, self._resetting, self._ages = apply_to_collection(
+        if self._reader.noise_generator is not None and saved["noise"]:
+            self._reader.noise_generator.set_state(saved["noise"]["state"])
+        observed, self._resetting, self._episode_steps = apply_to_collection(
             (saved["observed"], saved["resetting"], saved["ages"]),
             Tensor,
             lambda tensor: like(tensor.numpy(), self._reader.example),
@@ -292,8 +277,8 @@ class VectorEnvs(BatchedEnv):
         return self._observed
 
     def set_aside(self) -> None:
-        """Leave an env that allows one instance alive for its next user, in place of `close`."""
-        self._built.users -= 1
+        """In place of `close`, leave an env that allows one instance open for its next user."""
+        self._built.release(keep_open=True)
 
     def close(self) -> None:
         self._built.release()

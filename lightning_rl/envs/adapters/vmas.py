@@ -15,12 +15,12 @@ from lightning_rl.envs.team import Team
 
 
 def is_vmas(env: Any) -> bool:
-    """By attribute, since importing the class needs VMAS."""
+    """Recognise a VMAS env by an attribute, since importing the class needs VMAS."""
     return hasattr(env, "vmas_random_state")
 
 
 class VmasTeam(VectorEnv):
-    """One policy sees every agent's observation, gives all their actions, and earns their mean."""
+    """One policy sees all the agents' observations, moves them all, and gets their mean reward."""
 
     def __init__(self, env: Any, render_mode: str | None) -> None:
         env.dict_spaces, env.terminated_truncated = False, True
@@ -29,16 +29,18 @@ class VmasTeam(VectorEnv):
         self.num_envs, self.render_mode = env.num_envs, render_mode
         self.max_episode_steps = env.max_steps
         self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
-        seen = env.observation_space.spaces
-        seen = seen.values() if isinstance(seen, dict) else seen
-        self.single_observation_space = spaces.Tuple(map(as_gymnasium_space, seen))
-        own = [env.get_agent_action_space(agent) for agent in env.agents]
+        observations = env.observation_space.spaces
+        observations = observations.values() if isinstance(observations, dict) else observations
+        self.single_observation_space = spaces.Tuple(map(as_gymnasium_space, observations))
+        action_spaces = [env.get_agent_action_space(agent) for agent in env.agents]
         self._sizes = [env.get_agent_action_size(agent) for agent in env.agents]
         if env.continuous_actions:
-            low, high = np.concatenate([[space.low, space.high] for space in own], axis=1)
+            low, high = np.concatenate([[space.low, space.high] for space in action_spaces], axis=1)
             self.single_action_space = spaces.Box(low, high)
         else:
-            counts = [space.nvec if hasattr(space, "nvec") else [space.n] for space in own]
+            counts = [
+                space.nvec if hasattr(space, "nvec") else [space.n] for space in action_spaces
+            ]
             self.single_action_space = spaces.MultiDiscrete(np.concatenate(counts))
 
     @contextmanager
@@ -62,8 +64,10 @@ class VmasTeam(VectorEnv):
             return self._env.reset_at(last), {}
 
     def step(self, actions: Tensor) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        seen, rewards, terminated, truncated = self._step(list(actions.split(self._sizes, 1)))
-        return seen, torch.stack(rewards).mean(0), terminated, truncated, {}
+        observations, rewards, terminated, truncated = self._step(
+            list(actions.split(self._sizes, 1))
+        )
+        return observations, torch.stack(rewards).mean(0), terminated, truncated, {}
 
     def _step(self, actions: list[Tensor]) -> Any:
         with self._own_random_state():
@@ -79,9 +83,13 @@ class VmasAgents(VmasTeam):
     def __init__(self, env: Any, render_mode: str | None) -> None:
         super().__init__(env, render_mode)
         self._names = [agent.name for agent in env.agents]
-        shown: Any = self.single_observation_space
-        taken = (as_gymnasium_space(env.get_agent_action_space(agent)) for agent in env.agents)
-        self._team = Team(*(dict(zip(self._names, x, strict=True)) for x in (shown, taken)))
+        observation_spaces: Any = self.single_observation_space
+        action_spaces = (
+            as_gymnasium_space(env.get_agent_action_space(agent)) for agent in env.agents
+        )
+        self._team = Team(
+            *(dict(zip(self._names, x, strict=True)) for x in (observation_spaces, action_spaces))
+        )
         self.single_observation_space = self._team.observation_space
         self.single_action_space = self._team.action_space
         self._order = [self._names.index(name) for name in self._team.agents]
@@ -91,24 +99,24 @@ class VmasAgents(VmasTeam):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        seen, info = super().reset(seed=seed, options=options)
+        observations, info = super().reset(seed=seed, options=options)
         ended = (options or {}).get("reset_mask", slice(None))
         self._ages[ended] = self._returns[ended] = 0
-        return self._observe(seen, torch.zeros_like(self._ages), 0, 0), info
+        return self._observe(observations, torch.zeros_like(self._ages), 0, 0), info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        own = [actions[name].reshape(self.num_envs, -1) for name in self._names]
-        seen, rewards, terminated, truncated = self._step(own)
+        by_agent = [actions[name].reshape(self.num_envs, -1) for name in self._names]
+        observations, rewards, terminated, truncated = self._step(by_agent)
         reward = torch.stack([rewards[index] for index in self._order], 1).float()
         self._ages += 1
         self._returns += reward
-        observation = self._observe(seen, reward, terminated[:, None], truncated[:, None])
+        observation = self._observe(observations, reward, terminated[:, None], truncated[:, None])
         info = {"episode_metrics": self._team.group_returns(self._returns)}
         return observation, reward.mean(1), terminated, truncated, info
 
-    def _observe(self, seen: list[Any], reward: Tensor, *endings: Any) -> dict[str, Any]:
+    def _observe(self, observations: list[Any], reward: Tensor, *endings: Any) -> dict[str, Any]:
         status = [self._ages, reward, *(torch.zeros_like(reward) + x for x in endings)]
         return {
-            "agents": dict(zip(self._names, seen, strict=True)),
+            "agents": dict(zip(self._names, observations, strict=True)),
             "status": torch.stack(status, 1),
         }

@@ -1,4 +1,4 @@
-"""Stepping environments in subprocesses, for those slow enough to repay the messages."""
+"""Stepping environments in subprocesses, for those whose steps cost more than the messages."""
 
 import contextlib
 import math
@@ -9,7 +9,8 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
 from typing import Any, NamedTuple
@@ -19,10 +20,12 @@ import psutil
 import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from lightning_rl.envs.adapters.single import EnvGroup, group_step
+from lightning_rl.envs.adapters.in_process import InProcessEnvs
 from lightning_rl.envs.batched import Observed, Step
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.seeding import derive_seed
-from lightning_rl.envs.timeouts import overdue
+from lightning_rl.envs.wrappers import timeout_error
 from lightning_rl.errors import InputError, RunError
 
 _SECONDS_TO_CLOSE = 2.0
@@ -32,34 +35,29 @@ _IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR
 
 
 class SubprocessEnvs:
-    """Deals `num_envs` environments to `workers` processes; `make(count)` builds one's share.
+    """`InProcessEnvs` split over `env.workers` processes, with the same methods.
 
-    The envs keep to their own `timeout`. A worker that is stuck in native code cannot, and is given
-    up on once all its envs' time is spent.
+    Each env enforces `env.step_timeout` itself. A worker that is stuck in native code cannot, and
+    is abandoned once the timeouts of all its envs have passed.
     """
 
-    def __init__(
-        self,
-        make: Callable[[int], EnvGroup],
-        num_envs: int,
-        workers: int,
-        name: str,
-        timeout: float | None = None,
-    ) -> None:
+    def __init__(self, config: EnvConfig, interface: EnvInterface, num_envs: int) -> None:
         self.num_envs = num_envs
         self.current: int | None = None
         self._workers: list[_Worker] = []
         # A process waits for its children as it exits, and not every kind runs `atexit` first.
-        self._close = Finalize(None, _close_all, (self._workers,), exitpriority=0)
-        for share in np.array_split(np.arange(num_envs), min(workers, num_envs)):
-            self._workers.append(_Worker(make, range(share[0], share[-1] + 1), name, timeout))
+        self.close = Finalize(None, _close_all, (self._workers,), exitpriority=0)
+        workers = min(config.workers or os.cpu_count() or 1, num_envs)
+        for share in np.array_split(np.arange(num_envs), workers):
+            self._workers.append(_Worker(config, interface, range(share[0], share[-1] + 1)))
+        self._shares = [worker.indices for worker in self._workers]
         self._is_built = False
 
     def _ask(self, method: str, arguments: list[Any], is_timed: bool = True) -> list[Any]:
-        """Call `method` in every worker, each with its own arguments, and give the replies."""
+        """Call `method` in every worker, each with its own arguments, and return the replies."""
         self.current, replies = None, []
-        for worker, own in zip(self._workers, arguments, strict=True):
-            worker.send(method, *own)
+        for worker, args in zip(self._workers, arguments, strict=True):
+            worker.send(method, *args)
         answers = (worker.receive(is_timed) for worker in self._workers)
         if method in ("call", "set_attr"):  # read every reply, as the caller may catch a failure
             answers = (answer for answer in list(answers))
@@ -70,16 +68,15 @@ class SubprocessEnvs:
             replies.append(reply)
         return replies
 
-    def reset(self, seeds: Mapping[int, int], steps: Sequence[int] = ()) -> Observed:
-        shares = [worker.indices for worker in self._workers]
+    def reset(self, seeds: Mapping[int, int], schedule_steps: Sequence[int] = ()) -> Observed:
         if not self._is_built:
-            self._ask("build", [[seeds[own.start]] for own in shares], is_timed=False)
+            self._ask("build", [[seeds[share.start]] for share in self._shares], is_timed=False)
             self._is_built = True
-        parts = [
-            [{i - own.start: x for i, x in seeds.items() if i in own}, steps[own.start : own.stop]]
-            for own in shares
-        ]
-        return _join(self._ask("reset", parts))
+        arguments = []
+        for share in self._shares:
+            local_seeds = {i - share.start: seed for i, seed in seeds.items() if i in share}
+            arguments.append([local_seeds, schedule_steps[share.start : share.stop]])
+        return Observed(*_concatenate_fields(self._ask("reset", arguments)))
 
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         replies = self._ask("call", [[name, args, kwargs]] * len(self._workers), is_timed=False)
@@ -89,29 +86,22 @@ class SubprocessEnvs:
         self._ask("set_attr", [[name, value]] * len(self._workers), is_timed=False)
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
-        shares = [worker.indices for worker in self._workers]
-        parts = [[actions[own], None if active is None else active[own]] for own in shares]
-        steps: list[Step] = self._ask("step", parts)
-        reward, terminated, truncated = (
-            np.concatenate([getattr(step, field) for step in steps])
-            for field in ("reward", "terminated", "truncated")
+        arguments = [[actions[x], None if active is None else active[x]] for x in self._shares]
+        steps: list[Step] = self._ask("step", arguments)
+        observed = Observed(*_concatenate_fields(step.observed for step in steps))
+        reward, terminated, truncated, info = _concatenate_fields(
+            (step.reward, step.terminated, step.truncated, step.info) for step in steps
         )
         metrics: dict[str, np.ndarray] = {}
-        for worker, step in zip(self._workers, steps, strict=True):
+        for share, step in zip(self._shares, steps, strict=True):
             for key, values in step.metrics.items():
-                metrics.setdefault(key, np.full(self.num_envs, np.nan))[worker.indices] = values
-        observed = _join([step.observed for step in steps])
-        joined = group_step(observed, reward, terminated, truncated, active, metrics)
-        infos = [step.info for step in steps if step.info is not None]
-        return joined._replace(info=np.concatenate(infos)) if infos else joined
-
-    def close(self) -> None:
-        self._close()
+                metrics.setdefault(key, np.full(self.num_envs, np.nan))[share] = values
+        done = None if all(step.done is None for step in steps) else terminated | truncated
+        return Step(observed, observed, reward, terminated, truncated, done, active, metrics, info)
 
 
-def _join(parts: Sequence[Observed]) -> Observed:
-    fields = zip(*parts, strict=True)
-    return Observed._make(None if rows[0] is None else np.concatenate(rows) for rows in fields)
+def _concatenate_fields(parts: Iterable[Sequence[np.ndarray | None]]) -> list[Any]:
+    return [None if rows[0] is None else np.concatenate(rows) for rows in zip(*parts, strict=True)]
 
 
 class _Failure(NamedTuple):
@@ -120,17 +110,15 @@ class _Failure(NamedTuple):
 
 
 class _Worker:
-    """Not a daemon, since an env may start processes of its own."""
+    """One worker process. It is not a daemon, since an env may start processes of its own."""
 
-    def __init__(
-        self, make: Callable[[int], EnvGroup], indices: range, name: str, timeout: float | None
-    ) -> None:
+    def __init__(self, config: EnvConfig, interface: EnvInterface, indices: range) -> None:
         self.indices = indices
-        self._name = f"{name}: the worker for envs {indices[0]} to {indices[-1]}"
-        self._timeout = timeout
+        self._name = f"{config.name}: the worker for envs {indices[0]} to {indices[-1]}"
+        self._timeout = config.step_timeout
         self._pipe, far_end = multiprocessing.Pipe()
-        build = CloudpickleWrapper(lambda: make(len(indices)))  # type: ignore[type-var]
-        arguments = build, self._name, far_end, self._pipe
+        build: Any = partial(InProcessEnvs, config, interface, len(indices))
+        arguments = CloudpickleWrapper(build), self._name, far_end, self._pipe
         self._process = multiprocessing.Process(target=_serve, args=arguments)
         self._process.start()
         far_end.close()
@@ -148,7 +136,7 @@ class _Worker:
                 if not self._process.is_alive():
                     raise EOFError
                 if time.monotonic() > deadline:
-                    raise overdue(self._name, timeout)
+                    raise timeout_error(self._name, timeout)
             return self._pipe.recv()
         self._process.join(_SECONDS_TO_CLOSE)
         raise RunError(f"{self._name} died with exit status {self._process.exitcode}")
@@ -179,7 +167,7 @@ def _kill_descendants(pid: int | None) -> None:
 
 
 def _serve(
-    build: Callable[[], EnvGroup], name: str, pipe: Connection, parents_end: Connection
+    build: Callable[[], InProcessEnvs], name: str, pipe: Connection, parents_end: Connection
 ) -> None:
     parents_end.close()  # or the pipe would stay open after the parent is killed
     for number in _IGNORED_SIGNALS:

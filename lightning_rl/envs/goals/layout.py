@@ -1,5 +1,7 @@
-"""Where the goals lie in an encoded observation, and whether an episode reached its own."""
+"""How goals, and the entries of `info` that their reward depends on, are stored as arrays."""
 
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -10,15 +12,15 @@ from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError
 
 GOALS = ("achieved_goal", "desired_goal")
-SUCCESS = "is_success"
 
 
 def has_goals(space: gym.Space | None) -> bool:
+    """Whether this is the observation space of a goal env."""
     return isinstance(space, spaces.Dict) and all(name in space.spaces for name in GOALS)
 
 
 class GoalLayout:
-    """The columns of the two goals, either of which must be able to stand for the other."""
+    """The columns of the two goals in an encoded observation. Both must have the same encoding."""
 
     def __init__(self, space: gym.Space) -> None:
         if not has_goals(space):
@@ -50,15 +52,66 @@ class GoalLayout:
         return goals.astype(space.dtype).reshape(len(goals), *space.shape)
 
 
-class SuccessMetric(gym.Wrapper):
-    """Reports the last step's `info["is_success"]`, which the maze envs call `success`."""
+class InfoCodec:
+    """Turns some `keys` of an `info` into one row of floats, with NaN for those that it lacks.
 
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        if len(result) != 5 or not (result[2] or result[3]):
-            return result
-        info = result[4]
-        if (success := info.get(SUCCESS, info.get("success"))) is not None:
-            metrics = {SUCCESS: np.mean(success), **info.get("episode_metrics", {})}
-            info = {**info, "episode_metrics": metrics}
-        return *result[:4], info
+    Each takes its shape and type from `examples`; one that is in none of them is a number.
+    """
+
+    def __init__(self, keys: Collection[Any], examples: Sequence[Mapping[Any, Any]]) -> None:
+        self.fields: dict[Any, tuple[slice, tuple[int, ...], np.dtype]] = {}
+        self.size = 0
+        for key in sorted(keys, key=str):
+            values = [info[key] for info in examples if info.get(key) is not None] or [0.0]
+            if not all(map(is_numeric, values)):
+                raise _not_storable(key, next(x for x in values if not is_numeric(x)))
+            shape, dtype = np.shape(values[0]), np.result_type(*map(np.asarray, values))
+            start, self.size = self.size, self.size + math.prod(shape)
+            self.fields[key] = slice(start, self.size), shape, dtype
+
+    def encode(self, info: Mapping[Any, Any]) -> np.ndarray:
+        row = np.full(self.size, np.nan)
+        for key, (columns, shape, _) in self.fields.items():
+            value = info.get(key)
+            if value is not None:
+                try:
+                    row[columns] = np.reshape(value, shape).ravel()
+                except (TypeError, ValueError):
+                    raise _not_storable(key, value) from None
+        return row
+
+    def columns(self, rows: np.ndarray) -> dict[Any, np.ndarray]:
+        """Each key's values `[batch, ...]`, with zeros where it was missing."""
+        found = {}
+        for key, (columns, shape, dtype) in self.fields.items():
+            values = np.nan_to_num(rows[:, columns], posinf=np.inf, neginf=-np.inf)
+            typed = values.astype(dtype)  # a value that began as `0` may since have become 0.5
+            is_exact = np.array_equal(typed, values)
+            found[key] = (typed if is_exact else values).reshape(len(rows), *shape)
+        return found
+
+    def lacks(self, rows: np.ndarray, key: Any) -> np.ndarray:
+        """Which rows had no `key`."""
+        return np.isnan(rows[:, self.fields[key][0]]).all(1)
+
+    def decode(self, rows: np.ndarray) -> list[dict[Any, Any]]:
+        """The `info` of each row."""
+        infos: list[dict[Any, Any]] = [{} for _ in rows]
+        for key, values in self.columns(rows).items():
+            for row in np.flatnonzero(~self.lacks(rows, key)).tolist():
+                infos[row][key] = values[row]
+        return infos
+
+
+def is_numeric(value: Any) -> bool:
+    try:
+        return np.asarray(value).dtype.kind in "biuf"
+    except ValueError:  # a ragged list
+        return False
+
+
+def _not_storable(key: Any, value: Any) -> InputError:
+    return InputError(
+        f"info[{key!r}] is needed to compute rewards again, so it must be a number or an array of "
+        f"one shape, not {value!r:.80}"
+    )

@@ -11,12 +11,18 @@ import numpy as np
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.arrays import to_numpy
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.goals.calling import Infos, find_call
-from lightning_rl.envs.goals.infos import InfoCodec, is_numeric
-from lightning_rl.envs.goals.layout import GoalLayout
-from lightning_rl.envs.goals.rules import REWARD, TERMINATED, GoalInterface, GoalRules, SpareEnv
+from lightning_rl.envs.goals.layout import GoalLayout, InfoCodec, is_numeric
+from lightning_rl.envs.goals.rules import (
+    REWARD,
+    TERMINATED,
+    GoalInterface,
+    GoalRules,
+    Infos,
+    SpareEnv,
+    find_call,
+)
 from lightning_rl.envs.interface import EnvInterface
-from lightning_rl.envs.masks import obeying
+from lightning_rl.envs.masks import MASK_KEY
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError
 
@@ -33,22 +39,22 @@ class _Steps(NamedTuple):
 
 
 def probe_goals(config: EnvConfig, interface: EnvInterface) -> GoalInterface:
-    """How to call the env's functions and what they read of `info`, or an `InputError`."""
+    """Find how to call the env's functions and what they read of `info`, or raise `InputError`."""
     layout = GoalLayout(interface.observation_space)
     with closing(SpareEnv(config, interface.is_batched)) as env:
-        if not _offers(env, REWARD):
+        if not _has_method(env, REWARD):
             raise InputError(f"it has no method {REWARD}(achieved_goal, desired_goal, info)")
         if interface.is_batched:
             first = to_numpy(env.first[:1]).repeat(_STEPS, 0)
             steps = _Steps(first[:, layout.achieved], first[:, layout.desired], [{}] * _STEPS, None)
         else:
-            steps = _play(obeying(env.env, interface.mask_source), interface, layout)
+            steps = _play(env.env, interface, layout)
         goals = _try_functions(env, layout, steps)
         _compare_rewards(GoalRules(env, goals), goals.info, steps, config.name)
     return goals
 
 
-def _offers(env: SpareEnv, name: str) -> bool:
+def _has_method(env: SpareEnv, name: str) -> bool:
     try:
         return callable(env.function(name))
     except InputError:
@@ -59,9 +65,9 @@ def _play(env: gym.Env, interface: EnvInterface, layout: GoalLayout) -> _Steps:
     codec, actions = ObservationCodec(interface.observation_space), copy.deepcopy(env.action_space)
     actions.seed(0)
     before, after, infos, rewards = [], [], [], []
-    is_over = True
+    needs_reset = True
     for step in range(_STEPS):
-        if is_over:
+        if needs_reset:
             observation, info = env.reset(seed=step)
         before.append(codec.encode(observation))
         observation, reward, terminated, truncated, info = env.step(
@@ -70,16 +76,16 @@ def _play(env: gym.Env, interface: EnvInterface, layout: GoalLayout) -> _Steps:
         after.append(codec.encode(observation))
         infos.append({key: np.array(x) if is_numeric(x) else x for key, x in info.items()})
         rewards.append(np.asarray(reward))
-        is_over = terminated or truncated
+        needs_reset = terminated or truncated
     achieved, desired = np.stack(after)[:, layout.achieved], np.stack(before)[:, layout.desired]
     return _Steps(achieved, desired, infos, np.hstack(rewards))
 
 
 def _random_action(space: gym.Space, info: dict[str, Any]) -> Any:
-    if "action_mask" not in info:
+    if MASK_KEY not in info:
         return space.sample()
     codec = ActionCodec.of(space)
-    allowed = codec.encode_mask(info["action_mask"])
+    allowed = codec.encode_mask(info[MASK_KEY])
     return codec.decode((allowed * (1 + space.np_random.random(allowed.shape))).argmax(1)[None])[0]
 
 
@@ -92,24 +98,24 @@ def _try_functions(env: SpareEnv, layout: GoalLayout, steps: _Steps) -> GoalInte
     numbers = {key for key in seen if _can_keep(key, steps.infos)}
     codec = InfoCodec(numbers, steps.infos)
     rows = np.stack([codec.encode(info) for info in steps.infos] * 3)
-    calls, asked = {}, set()
-    for name in (name for name in (REWARD, TERMINATED) if _offers(env, name)):
+    calls, keys_read = {}, set()
+    for name in (name for name in (REWARD, TERMINATED) if _has_method(env, name)):
         infos = Infos(codec, rows)
         try:
             calls[name] = find_call(env.function(name), achieved, desired, infos)
         except Exception as error:
             if name == TERMINATED and isinstance(error, NotImplementedError):  # as in `GoalEnv`
                 continue
-            _check_is_available(infos.asked, steps)
+            _check_is_available(infos.keys_read, steps)
             raise InputError(
                 f"its {name}(achieved_goal, desired_goal, info) fails on one goal and on a batch: "
                 f"{error!r}"
             ) from None
-        asked |= infos.asked
-    _check_is_available(asked, steps)
-    if asked:  # a branch that was not taken may read other keys, and numbers cost little
-        asked |= {key for key, (_, shape, _) in codec.fields.items() if not shape}
-    return GoalInterface(layout, InfoCodec(asked, steps.infos), calls)
+        keys_read |= infos.keys_read
+    _check_is_available(keys_read, steps)
+    if keys_read:  # a branch that was not taken may read other keys, and numbers cost little
+        keys_read |= {key for key, (_, shape, _) in codec.fields.items() if not shape}
+    return GoalInterface(layout, InfoCodec(keys_read, steps.infos), calls)
 
 
 def _can_keep(key: Any, infos: list[dict[Any, Any]]) -> bool:
@@ -117,8 +123,8 @@ def _can_keep(key: Any, infos: list[dict[Any, Any]]) -> bool:
     return all(map(is_numeric, values)) and len(set(map(np.shape, values))) <= 1
 
 
-def _check_is_available(asked: set[Any], steps: _Steps) -> None:
-    keys = sorted(key for key in asked if isinstance(key, str))
+def _check_is_available(keys_read: set[Any], steps: _Steps) -> None:
+    keys = sorted(key for key in keys_read if isinstance(key, str))
     if keys and steps.reward is None:
         raise InputError(
             f"its functions read info['{keys[0]}'], and a vector env's info is not stored; train "
@@ -129,17 +135,18 @@ def _check_is_available(asked: set[Any], steps: _Steps) -> None:
 
 def _compare_rewards(rules: GoalRules, codec: InfoCodec, steps: _Steps, name: str) -> None:
     info = np.stack([codec.encode(info) for info in steps.infos])
-    computed, paid = rules.reward(steps.achieved, steps.desired, info), steps.reward
+    computed, returned = rules.reward(steps.achieved, steps.desired, info), steps.reward
     if_achieved = rules.reward(steps.achieved, steps.achieved, info)
     if np.array_equal(computed, if_achieved) and not np.array_equal(steps.achieved, steps.desired):
         logger.warning(
             "%s of %s gives the same whether or not the goal is achieved, which leaves hindsight "
-            "nothing to teach; it must go by its arguments, not by the env's own goal or info",
+            "nothing to teach; it must use its arguments, not the env's own goal or info",
             *(REWARD, name),
         )
-    if paid is not None and (differs := ~np.isclose(computed, paid, rtol=1e-3, atol=1e-5)).any():
+    differs = returned is not None and ~np.isclose(computed, returned, rtol=1e-3, atol=1e-5)
+    if returned is not None and np.any(differs):
         logger.warning(
-            "a step of %s paid %.4g where its %s gives %.4g, and relabelled steps get the latter; "
-            "a wrapper that changes rewards needs a %s of its own",
-            *(name, paid[differs][0], REWARD, computed[differs][0], REWARD),
+            "a step of %s returned the reward %.4g where its %s gives %.4g, and relabelled steps "
+            "get the latter; a wrapper that changes rewards needs a %s of its own",
+            *(name, returned[differs][0], REWARD, computed[differs][0], REWARD),
         )

@@ -2,16 +2,16 @@
 
 import gymnasium as gym
 
-# Each name's class, as `module:Class` in this package. A module is imported on first use.
+# Each name's class, as `module:Class` in this package, and its time limit. Minari datasets store
+# these paths. A module is imported on first use.
 _TASKS = {
-    "BitFlipping-v0": "bit_flipping:BitFlipping",
-    "DeepSea-v0": "deep_sea:DeepSea",
-    "DroneLanding-v0": "drone:DroneLanding",
-    "NChain-v0": "n_chain:NChain",
-    "TimedCartPole-v0": "cartpole:TimedCartPole",
+    "BitFlipping-v0": ("bit_flipping:BitFlipping", None),
+    "DeepSea-v0": ("deep_sea:DeepSea", None),
+    "DroneLanding-v0": ("drone:DroneLanding", 1000),
+    "NChain-v0": ("n_chain:NChain", None),
+    "TimedCartPole-v0": ("cartpole:TimedCartPole", 500),
 }
-_TIME_LIMITS = {"DroneLanding-v0": 1000, "TimedCartPole-v0": 500}
-# Those that exist only as vector envs, and their time limits.
+# The tasks that exist only as vector envs.
 _VECTOR_TASKS = {
     "TorchCartPole-v0": ("torch_control:TorchCartPole", 500),
     "TorchPendulum-v0": ("torch_control:TorchPendulum", 200),
@@ -19,8 +19,8 @@ _VECTOR_TASKS = {
 
 
 def register_tasks() -> None:
-    for name, location in _TASKS.items():
-        limit = _TIME_LIMITS.get(name)
+    """Add the bundled tasks to Gymnasium's registry."""
+    for name, (location, limit) in _TASKS.items():
         gym.register(f"lightning_rl/{name}", f"{__name__}.{location}", max_episode_steps=limit)
     for name, (location, limit) in _VECTOR_TASKS.items():
         entry = f"{__name__}.{location}"

@@ -5,7 +5,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.envs.tasks.arguments import whole_number
+from lightning_rl.schema import PositiveInt
+from lightning_rl.schema.convert import convert
 
 Observation = dict[str, np.ndarray]
 
@@ -13,13 +14,15 @@ Observation = dict[str, np.ndarray]
 class BitFlipping(gym.Env):
     """Turn one random string of `bits` into another, in `bits` steps; action i flips bit i.
 
-    Each step costs 1, but for the one that reaches the goal and ends the episode.
+    The reward is -1 a step, and 0 for the step that reaches the goal and ends the episode.
     """
 
     def __init__(self, bits: int = 15) -> None:
-        self.bits = whole_number("bits", bits, least=1)
+        self.bits = convert(PositiveInt, bits, "env.kwargs.bits")
         names = ("observation", "achieved_goal", "desired_goal")
-        self.observation_space = gym.spaces.Dict({x: gym.spaces.MultiBinary(bits) for x in names})
+        self.observation_space = gym.spaces.Dict(
+            {x: gym.spaces.MultiBinary(self.bits) for x in names}
+        )
         self.action_space = gym.spaces.Discrete(self.bits)
 
     def reset(

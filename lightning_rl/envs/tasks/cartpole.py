@@ -2,7 +2,8 @@
 
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from lightning_rl.envs.tasks.arguments import real_number
+from lightning_rl.schema.convert import convert
+from lightning_rl.schema.ranges import PositiveFraction
 
 
 class TimedCartPole(CartPoleEnv):
@@ -10,5 +11,5 @@ class TimedCartPole(CartPoleEnv):
 
     def __init__(self, dt: float = 0.02, render_mode: str | None = None) -> None:
         super().__init__(render_mode=render_mode)
-        self.tau = real_number("dt", dt, above=0, most=1)
+        self.tau = convert(PositiveFraction, dt, "env.kwargs.dt")
         self.metadata = {**self.metadata, "render_fps": round(1 / self.tau)}

@@ -5,7 +5,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.envs.tasks.arguments import whole_number
+from lightning_rl.schema import NonNegativeInt, PositiveInt
+from lightning_rl.schema.convert import convert
 
 
 class DeepSea(gym.Env):
@@ -19,8 +20,10 @@ class DeepSea(gym.Env):
     """
 
     def __init__(self, size: int = 10, mapping_seed: int = 0) -> None:
-        self.size = whole_number("size", size, least=1)
-        coins = np.random.default_rng(whole_number("mapping_seed", mapping_seed, least=0))
+        self.size = convert(PositiveInt, size, "env.kwargs.size")
+        coins = np.random.default_rng(
+            convert(NonNegativeInt, mapping_seed, "env.kwargs.mapping_seed")
+        )
         self._right = coins.integers(2, size=(self.size, self.size)).tolist()
         self.observation_space = gym.spaces.Box(0, 1, (self.size**2,), np.float32)
         self.action_space = gym.spaces.Discrete(2)

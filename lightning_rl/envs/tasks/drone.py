@@ -1,13 +1,15 @@
 """Landing a drone that moves only up and down, after Van den Berghe's spiking A2C experiments."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.envs.tasks.arguments import flag, real_number
 from lightning_rl.errors import SettingError
+from lightning_rl.schema import Range
+from lightning_rl.schema.convert import convert
+from lightning_rl.schema.ranges import PositiveFraction
 
 TOUCHDOWN, CEILING = 0.1, 2.2  # m
 SOFT_SPEED = 0.1  # m/s
@@ -25,7 +27,7 @@ class DroneLanding(gym.Env):
 
     A step costs `(|height| + |velocity|) dt`. A soft landing ends the episode with +100; a hard
     one, or rising above 2.2 m, with -100. Learners then tend to hover, having met only hard
-    landings. With `graded_landings` those pay `50 (1 - |velocity|)` instead, and -100 at worst.
+    landings. With `graded_landings` those give `50 (1 - |velocity|)` instead, and -100 at worst.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 100}  # noqa: RUF012
@@ -39,11 +41,11 @@ class DroneLanding(gym.Env):
         graded_landings: bool = False,
         render_mode: str | None = None,
     ) -> None:
-        self.dt = real_number("dt", dt, above=0, most=1)
-        self.continuous = flag("continuous", continuous)
-        self._observed = 2 if flag("observe_velocity", observe_velocity) else 1
+        self.dt = convert(PositiveFraction, dt, "env.kwargs.dt")
+        self.continuous = convert(bool, continuous, "env.kwargs.continuous")
+        self._observed = 2 if convert(bool, observe_velocity, "env.kwargs.observe_velocity") else 1
         self._start_heights = _height_range(start_height)
-        self._graded_landings = flag("graded_landings", graded_landings)
+        self._graded_landings = convert(bool, graded_landings, "env.kwargs.graded_landings")
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": round(1 / self.dt)}
         # Generous enough for the step that overshoots the ground or the ceiling.
@@ -108,10 +110,10 @@ def _row(height: float) -> int:
     return round(_FRAME[0] - 10 - 95 * height)
 
 
-def _height_range(given: Any) -> tuple[float, float]:
+def _height_range(given: float | Sequence[float]) -> tuple[float, float]:
     ends = given if isinstance(given, list | tuple) else (given, given)
-    heights = [real_number("start_height", x, above=TOUCHDOWN, most=CEILING) for x in ends]
+    key = "env.kwargs.start_height"
+    heights = [convert(Annotated[float, Range(gt=TOUCHDOWN, le=CEILING)], x, key) for x in ends]
     if len(heights) != 2 or heights[0] > heights[1]:
-        key = "env.kwargs.start_height"
         raise SettingError(key, f"{key} must be one height or [lowest, highest], not {given!r}")
     return heights[0], heights[1]

@@ -1,23 +1,24 @@
 """N-chain, from Osband et al., "Deep Exploration via Bootstrapped DQN" (NeurIPS 2016)."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.envs.tasks.arguments import whole_number
+from lightning_rl.schema import Range
+from lightning_rl.schema.convert import convert
 
 
 class NChain(gym.Env):
     """A row of `size` states, entered at the second. Action 0 moves left and action 1 right.
 
-    Pushing against the right end pays 1 and against the left end 0.001. Episodes are truncated
-    after `size + 8` steps, so the best return is 10. The observation is a thermometer: ones up to
-    and including the current state.
+    Pushing against the right end gives a reward of 1, and against the left end 0.001. Episodes are
+    truncated after `size + 8` steps, so the best return is 10. The observation is a thermometer:
+    ones up to and including the current state.
     """
 
     def __init__(self, size: int = 25) -> None:
-        self.size = whole_number("size", size, least=3)
+        self.size = convert(Annotated[int, Range(ge=3)], size, "env.kwargs.size")
         self.observation_space = gym.spaces.Box(0, 1, (self.size,), np.float32)
         self.action_space = gym.spaces.Discrete(2)
 
