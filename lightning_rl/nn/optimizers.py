@@ -17,6 +17,8 @@ from lightning_rl.nn.internals import foreach_lerp_, has_step_hooks
 Closure = Callable[[], float] | None
 Group = dict[str, Any]
 State = dict[str, Tensor]
+foreach_add_, foreach_addcdiv_ = torch._foreach_add_, torch._foreach_addcdiv_
+foreach_sqrt = torch._foreach_sqrt
 
 
 class _LowOverheadOptimizer(torch.optim.Optimizer):
@@ -48,7 +50,7 @@ class _LowOverheadOptimizer(torch.optim.Optimizer):
         with torch.no_grad():
             for group, weights, states in updates:
                 steps = [state["step"] for state in states]
-                torch._foreach_add_(steps, torch.ones_like(steps[0]), alpha=1)
+                foreach_add_(steps, torch.ones_like(steps[0]), alpha=1)
                 self._update(group, weights, [p.grad for p in weights], states)
         return loss
 
@@ -96,7 +98,7 @@ class RMSprop(_LowOverheadOptimizer, torch.optim.RMSprop):
     ) -> None:
         mean_squares = [state["square_avg"] for state in states]
         foreach_lerp_(mean_squares, torch._foreach_mul(gradients, gradients), 1 - group["alpha"])
-        scales = torch._foreach_sqrt(mean_squares)
+        scales = foreach_sqrt(mean_squares)
         # A Python number would be converted to a tensor again for each parameter.
-        torch._foreach_add_(scales, scales[0].new_full((), group["eps"]), alpha=1)
-        torch._foreach_addcdiv_(weights, gradients, scales, -group["lr"])
+        foreach_add_(scales, scales[0].new_full((), group["eps"]), alpha=1)
+        foreach_addcdiv_(weights, gradients, scales, -group["lr"])

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from lightning_rl.nn.internals import foreach_lerp_
+from lightning_rl.nn.optimizers import foreach_add_, foreach_addcdiv_, foreach_sqrt
 
 
 class AdamSGLD(torch.optim.Optimizer):
@@ -69,13 +70,13 @@ class AdamSGLD(torch.optim.Optimizer):
         lr, g = group["lr"], [weight.grad for weight in weights]
         if group["weight_decay"]:
             g = list(torch._foreach_add(g, weights, alpha=group["weight_decay"]))
-        torch._foreach_add_(weights, g, alpha=-lr)
+        foreach_add_(weights, g, alpha=-lr)
         if group["a"]:
             m, scale = self._update_moments(weights, g, group)
-            torch._foreach_addcdiv_(weights, m, scale, -lr * group["a"])
+            foreach_addcdiv_(weights, m, scale, -lr * group["a"])
         if group["s"]:
             noise = [torch.empty_like(w).normal_(generator=self.generator) for w in weights]
-            torch._foreach_add_(weights, noise, alpha=group["s"] * math.sqrt(2 * lr))
+            foreach_add_(weights, noise, alpha=group["s"] * math.sqrt(2 * lr))
 
     def _update_moments(
         self, weights: list[Tensor], g: list[Tensor], group: dict[str, Any]
@@ -89,8 +90,8 @@ class AdamSGLD(torch.optim.Optimizer):
         foreach_lerp_(m, g, 1 - b1)
         torch._foreach_mul_(v, b2)
         torch._foreach_addcmul_(v, g, g, 1 - b2)
-        scale = torch._foreach_sqrt(v)
-        torch._foreach_add_(scale, group["eps"])
+        scale = foreach_sqrt(v)
+        foreach_add_(scale, group["eps"])
         return m, list(scale)
 
 
