@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from lightning_rl.data.section import peek_section
+from lightning_rl.migrations import upgrade_identity
 
 LAST, BEST = "last.ckpt", "best.ckpt"
 
@@ -44,8 +45,8 @@ class Identity:
 
     @classmethod
     def of(cls, section: Mapping[str, Any]) -> Self:
-        """The identity in a checkpoint's section. The first release kept no history."""
-        return cls.read({"history": {"": section.get("env_steps", 0)}, **section.get("run", {})})
+        """Read the identity in a checkpoint's section."""
+        return cls.read(upgrade_identity(section))
 
     @classmethod
     def in_file(cls, path: Path) -> Self | None:

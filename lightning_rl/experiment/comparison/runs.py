@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lightning_rl.errors import InputError, suggestion
-from lightning_rl.migrations import LATER_KEYS, OBSERVATIONS, REWARDS
+from lightning_rl.migrations import OBSERVATIONS, REWARDS, upgrade_run_params
 from lightning_rl.tracking import record, store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
-_DEFAULTS = record.flatten(LATER_KEYS)
 IS_VECTOR_ENV = "tracking.is_vector_env"  # in a section that grouping ignores
 _REQUESTS_AT_ONCE = 4
 _STORED_INFINITY = 1.79e308  # MLflow's databases keep infinity as the largest float
@@ -140,16 +139,14 @@ def _read_without_parent(client: MlflowClient, run: Run, metric: str) -> Curve:
 
 
 def _effective_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:
-    """With what `auto` came to, and in the same words whichever release recorded the run."""
-    now = record.current_params(params, tags)
+    """Return the run's current parameters, with each `auto` replaced by what it decided."""
+    params = upgrade_run_params(record.current_params(params, tags))
     for key in (OBSERVATIONS, REWARDS):
-        if now.get(key) == "auto":
+        if params.get(key) == "auto":
             decided = tags.get(f"decided.{key}", "auto")
             # `auto` gives an on-policy run's rewards a baseline, which `true` does not.
-            has_baseline = key == REWARDS and decided == "true" and "algorithm.gae_lambda" in now
-            now[key] = "auto" if has_baseline else decided
-    if "algorithm.buffer_size" in now:
-        now.setdefault(REWARDS, "false")
+            has_baseline = key == REWARDS and decided == "true" and "algorithm.gae_lambda" in params
+            params[key] = "auto" if has_baseline else decided
     if "decided.env.is_vector" in tags:
-        now[IS_VECTOR_ENV] = "true"
-    return (_DEFAULTS if "total_steps" in now else {}) | now
+        params[IS_VECTOR_ENV] = "true"
+    return params

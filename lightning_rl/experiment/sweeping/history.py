@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightning_rl.errors import RunError
-from lightning_rl.experiment.sweeping.points import Outcome
+from lightning_rl.experiment.sweeping.points import Outcome, Point
+from lightning_rl.migrations import find_point_runs
 from lightning_rl.tracking import find_checkpoint, record, store
 from lightning_rl.tracking.delivery import deliver_for
 from lightning_rl.tracking.lookup import NoCheckpointError
@@ -30,14 +31,14 @@ class SweepHistory:
 
     def __init__(self, uri: str, experiment: str, key: str, description: Mapping[str, str]) -> None:
         self._uri = uri
-        self._runs = defaultdict(list)
+        self._runs: dict[str, list[Run]] = defaultdict(list)
         with store.reading(uri) as client:
             self._client = client
             deliver_for(client)
             self._experiment = store.experiment_id(client, experiment)
             parent = None
             for run in store.search_runs(client, self._experiment):
-                self._runs[run.data.tags.get(POINT_TAG)].append(run)
+                self._runs[run.data.tags.get(POINT_TAG, "")].append(run)
                 if run.data.tags.get(_SWEEP_TAG) == key:
                     parent = run
             tags = {_SWEEP_TAG: key, record.KIND_TAG: "sweep"}
@@ -58,26 +59,23 @@ class SweepHistory:
             client.set_tag(run.info.run_id, tag, value)
         return run
 
-    def adopt(self, point: str, released_key: str) -> None:
-        """Count the first release's runs of the same config as this point's."""
-        if not self._runs[point]:
-            earlier = self._runs[released_key]
-            self._runs[point] = [run for run in earlier if "fast_path" not in run.data.params]
+    def _runs_of(self, point: Point) -> list[Run]:
+        return find_point_runs(self._runs, point.key, point.key_without_auto)
 
-    def refresh(self, point: str) -> None:
+    def refresh(self, point: Point) -> None:
         """Read the point's runs again. If the store is unreachable, keep those read before."""
         with suppress(Exception):
             deliver_for(self._client)
-            query = f"tags.`{POINT_TAG}` = '{point}'"
-            self._runs[point] = list(store.search_runs(self._client, self._experiment, query))
+            query = f"tags.`{POINT_TAG}` = '{point.key}'"
+            self._runs[point.key] = list(store.search_runs(self._client, self._experiment, query))
 
-    def tags(self, point: str) -> dict[str, str]:
+    def tags(self, point: Point) -> dict[str, str]:
         """Return the tags that put a run in this sweep."""
-        return {record.NESTING_TAG: self.parent_id, POINT_TAG: point}
+        return {record.NESTING_TAG: self.parent_id, POINT_TAG: point.key}
 
-    def outcome(self, point: str, *, accept_pruned: bool) -> Outcome | None:
+    def outcome(self, point: Point, *, accept_pruned: bool) -> Outcome | None:
         """Return the point's outcome, if an earlier sweep finished it."""
-        for run in self._runs[point]:
+        for run in self._runs_of(point):
             pruned = record.PRUNED_TAG in run.data.tags
             if accept_pruned if pruned else run.info.status == "FINISHED":
                 return Outcome(
@@ -88,9 +86,9 @@ class SweepHistory:
                 )
         return None
 
-    def checkpoint(self, point: str) -> Path | None:
+    def checkpoint(self, point: Point) -> Path | None:
         """Find a checkpoint to resume the point from. Delete runs killed before they saved."""
-        for run in self._runs[point]:
+        for run in self._runs_of(point):
             if record.PRUNED_TAG in run.data.tags:
                 continue
             if has_outbox(run.data.tags.get(record.KEY_TAG, "")):

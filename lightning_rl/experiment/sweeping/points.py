@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from lightning_rl.config import read_config
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.migrations import LATER_KEYS
+from lightning_rl.migrations import without_added_keys
 from lightning_rl.tracking import TrackingConfig
 from lightning_rl.tracking.record import check_is_text
 
@@ -27,7 +27,7 @@ class Point:
     """A checked config, as it stood when the sweep began."""
 
     key: str  # equal for equal experiments, however they were spelt
-    released_key: str  # what the first release, in which `auto` was always off, called it
+    key_without_auto: str  # the key if `auto` normalised nothing, which depends on the config alone
     name: str
     source: str
     choices: dict[str, str]
@@ -51,26 +51,16 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _identifying(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    return {
-        key: _identifying(value, f"{prefix}{key}.") if isinstance(value, dict) else value
-        for key, value in values.items()
-        if (name := f"{prefix}{key}") not in _NOT_PART_OF_A_POINT
-        and not (name in LATER_KEYS and value == LATER_KEYS[name])
-    }
-
-
 def _key(stored: dict[str, Any], observations: bool = False, rewards: bool = False) -> str:
-    """An `auto` that turns nothing on is the same experiment as `false`."""
-    values = _identifying(stored)
-    network, algorithm = values["network"], values["algorithm"]
-    if network["normalize_observations"] == "auto" and not observations:
-        network["normalize_observations"] = False
-    if algorithm.get("normalize_rewards") == "auto" and not rewards:
-        algorithm["normalize_rewards"] = False
-    if "buffer_size" in algorithm and algorithm.get("normalize_rewards") is False:
-        del algorithm["normalize_rewards"]  # which off-policy algorithms did not have
-    return digest(values)
+    """Hash a config, given what `auto` normalises. An `auto` that does nothing equals `false`."""
+    config = {key: value for key, value in stored.items() if key not in _NOT_PART_OF_A_POINT}
+    for section, key, is_on in (
+        ("network", "normalize_observations", observations),
+        ("algorithm", "normalize_rewards", rewards),
+    ):
+        if config[section].get(key) == "auto" and not is_on:
+            config[section] = config[section] | {key: False}
+    return digest(without_added_keys(config))
 
 
 def check(
@@ -120,14 +110,14 @@ def check(
             words = [source, *(text.removeprefix("algorithm.") for text in chosen)]
             name = " ".join([*words, f"seed={config.seed}"]).replace("${", "{")[-250:]
             point = Point(
-                key,
-                _key(config.stored),
-                name,
-                source,
-                dict(choices),
-                config.stored,
-                config.tracking,
-                count,
+                key=key,
+                key_without_auto=_key(config.stored),
+                name=name,
+                source=source,
+                choices=dict(choices),
+                stored=config.stored,
+                tracking=config.tracking,
+                gpus=count,
             )
             points.setdefault(key, point)
     return list(points.values())

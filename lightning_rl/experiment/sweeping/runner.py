@@ -102,12 +102,11 @@ class Runner:
         self._listeners.setdefault(point.key, []).append(listener)
         if point.key not in self.points:
             self.points[point.key], self._pruners[point.key] = point, make_pruner
-            self._history.adopt(point.key, point.released_key)
             self._enqueue(point)
 
     def _enqueue(self, point: Point) -> None:
         can_be_pruned = self._pruners[point.key] is not None
-        outcome = self._history.outcome(point.key, accept_pruned=can_be_pruned)
+        outcome = self._history.outcome(point, accept_pruned=can_be_pruned)
         if outcome is not None:
             self._end(point, outcome)
         else:
@@ -129,7 +128,7 @@ class Runner:
                 self._resubmissions[key] += 1
                 if self._resubmissions[key] <= _MAX_RESUBMISSIONS:
                     self.progress.print(f"interrupted {self.points[key].name}: {outcome}")
-                    self._history.refresh(key)
+                    self._history.refresh(self.points[key])
                     self._enqueue(self.points[key])
                     continue
             if isinstance(outcome, Exception):
@@ -142,12 +141,12 @@ class Runner:
             self.progress.print(f"already submitted {point.name}")
             return
         try:
-            resume = self._history.checkpoint(point.key)
+            resume = self._history.checkpoint(point)
         except (InputError, RunError) as error:
             self._end(point, Outcome(status="failed", error=str(error)))
             return
         self.progress.started(point, resumed=resume is not None)
-        tags, make_pruner = self._history.tags(point.key), self._pruners[point.key]
+        tags, make_pruner = self._history.tags(point), self._pruners[point.key]
         job = functools.partial(train, point, tags, resume, make_pruner)
         self._workers.start(point.key, job, self.log_path(point), point.gpus)
 
