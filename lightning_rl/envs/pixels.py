@@ -54,8 +54,8 @@ class SkipFrames(gym.Wrapper):
     def __init__(self, env: gym.Env, skip: int, pool: bool) -> None:
         super().__init__(env)
         self._skip, self._pool = skip, pool
-        if fps := env.metadata.get("render_fps"):  # keeps videos at the game's own speed
-            self.metadata = {**env.metadata, "render_fps": fps / skip}
+        if env.metadata.get("render_fps"):  # keeps videos at the game's own speed
+            self.metadata = {**env.metadata, "render_fps": env.metadata["render_fps"] / skip}
 
     def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
         total: Any = 0.0

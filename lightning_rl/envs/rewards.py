@@ -72,7 +72,7 @@ def reward_weights(objectives: Sequence[Objective], shape: tuple[int, ...]) -> n
     for term in _terms(objectives):
         if term not in terms:
             raise InputError(
-                f"env.reward: the key '{term}' is not offered; of a vector env it can weigh only "
+                f"env.reward: the key '{term}' is not offered; of a vector env it can weight only "
                 f"{', '.join(terms)}"
             )
     return _weight_matrix(objectives, terms).T.copy()

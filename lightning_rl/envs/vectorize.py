@@ -22,8 +22,8 @@ def check_trainable(config: EnvConfig, interface: EnvInterface) -> None:
     if interface.ignores_time_limit:
         raise SettingError(
             "env.max_episode_steps",
-            f"env.max_episode_steps cannot cut the episodes of {config.name}, which resets its own "
-            "envs; give it a max_episode_steps parameter, or set its own limit in env.kwargs",
+            f"env.max_episode_steps cannot truncate the episodes of {config.name}, which resets "
+            "its own envs; give it a max_episode_steps parameter, or set its limit in env.kwargs",
         )
 
 

@@ -38,14 +38,14 @@ def test_no_transition_crosses_a_reset_and_only_real_steps_count(case, kind):
     own = {"n_step": 2, "buffer_size": 90} if off_policy else {}
     run = train(config, algorithm=own, tracking={"log_every_steps": 1}, fast_path=False)
     assert {x for _, x in run.logged("train/return") + run.logged("train/length")} == {3}
-    seen, led_to, cut = (
+    seen, led_to, truncated = (
         torch.cat([x.flatten(getattr(x, field)) for x in run.rollouts]).flatten()
         for field in ("observation", "next_observation", "truncated")
     )
     last = 2 if kind == "isaac" else 3  # which has no final observation to give
     assert seen[::4].tolist() == [t % 3 for t in range(len(seen) // 4)]
     assert torch.equal(led_to, (seen + 1).clamp(max=last))
-    assert torch.equal(cut, seen == 2)
+    assert torch.equal(truncated, seen == 2)
     assert 256 <= run.result.env_steps == len(seen) < 256 + 32
     if off_policy:
         batch = run.algorithm.replay.sample(500)
@@ -103,7 +103,7 @@ def test_each_rank_has_one_instance_of_its_own_size(case):
 
 
 @every_algorithm(lambda case: case.id in ("a2c", "ppo", "sac"))
-def test_a_rollout_of_nothing_but_resets_is_passed_over(case):
+def test_a_rollout_of_nothing_but_resets_is_skipped(case):
     config = on(case, "numpy-next", OneState, length=1)
     run = train(config, algorithm={"rollout_steps": 1}, total_steps=64)
     assert [x.num_steps for x in run.rollouts] == [4, 0] * 15 + [4]

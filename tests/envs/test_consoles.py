@@ -113,7 +113,7 @@ def test_preset_trains_on_the_real_game_and_resumes_exactly(preset):
 
 
 @pytest.mark.parametrize("grey", [True, False])
-def test_ataris_vector_env_shows_and_pays_what_single_games_do(grey):
+def test_ataris_vector_env_gives_the_observations_and_rewards_of_single_games(grey):
     def experience(**keys):
         pixels = {"size": 36, "sticky": 0, "grey": grey}
         env = config("ALE/SpaceInvaders-v5", pixels, max_episode_steps=70, **keys)

@@ -17,7 +17,7 @@ RISING = {"wind": [[0, 0.0], [200, 2.0]]}
 
 
 class Glider(Probe):
-    """Pays its `wind` at each step, and reports a running total, except on the last."""
+    """Its reward is its `wind`. It reports a running total, except on the last step."""
 
     def __init__(self, wind=7.0, length=3):
         super().__init__(length=length)
@@ -51,9 +51,9 @@ def config(steps=240, **env):
 def test_each_episode_keeps_the_value_of_the_step_at_which_it_began(devices, workers):
     env = {"vectorization": "subprocess", "workers": workers} if workers else {}
     run = train_on(devices, config(schedule=RISING, **env), eval={"episodes": 2})[-1]
-    paid = torch.cat([rollout.reward for rollout in run.rollouts])[:, -1]
+    rewards = torch.cat([rollout.reward for rollout in run.rollouts])[:, -1]
     began = 4 * 3 * (np.arange(60) // 3)
-    assert paid.tolist() == pytest.approx(np.minimum(began / 100, 2))
+    assert rewards.tolist() == pytest.approx(np.minimum(began / 100, 2))
     assert run.result.eval_return_mean == 3 * 2
 
 

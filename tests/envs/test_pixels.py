@@ -9,7 +9,7 @@ from lightning_rl.schema import parse
 
 
 class Clock(gym.Env):
-    """Shows the frame's number as its colour, in one array that it reuses, and pays 1 a frame."""
+    """Shows the frame's number as its colour, in one reused array. Each frame's reward is 1."""
 
     metadata = {"render_fps": 60}  # noqa: RUF012
     observation_space = gym.spaces.Box(0, 255, (40, 60, 3), np.uint8)
@@ -53,7 +53,7 @@ def test_stack_holds_every_fourth_frame_oldest_first():
     assert env.metadata["render_fps"] == 15
 
 
-def test_episode_that_ends_inside_a_skip_shows_its_last_frame_and_pays_for_each():
+def test_episode_that_ends_inside_a_skip_shows_its_last_frame_and_sums_the_rewards():
     env = make(kwargs={"frames": 5})
     for _ in range(2):
         env.reset(seed=0)

@@ -52,7 +52,7 @@ def play(env_config, action=0):
 
 
 @pytest.mark.parametrize(
-    ("reward", "paid"),
+    ("reward", "expected"),
     [
         ({"fuel": 3, "upright": 1, "reward": 2}, [-4, -4, -4]),
         ([{"place": 2}], [22, 26, 32]),
@@ -60,9 +60,9 @@ def play(env_config, action=0):
         (["upright", {"change_in_place": 5, "fuel": 1}], [[1, 3], [1, 8], [1, 13]]),
     ],
 )
-def test_each_objective_is_its_weighted_sum(reward, paid):
-    assert play(config(reward=reward))[0] == paid
-    assert inspect_env(config(reward=reward)).reward_shape == np.shape(paid)[1:]
+def test_each_objective_is_its_weighted_sum(reward, expected):
+    assert play(config(reward=reward))[0] == expected
+    assert inspect_env(config(reward=reward)).reward_shape == np.shape(expected)[1:]
 
 
 def test_a_change_starts_at_zero_if_reset_does_not_report_the_key():
@@ -70,7 +70,7 @@ def test_a_change_starts_at_zero_if_reset_does_not_report_the_key():
     assert play(env)[0] == [0, 2, 3]
 
 
-def test_skipped_frames_are_paid_for():
+def test_skipped_frames_add_to_the_reward():
     class Filmed(Runner):
         observation_space = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
 
@@ -128,7 +128,7 @@ def test_a_scalar_algorithm_given_ranked_terms_says_to_merge_them():
         PPO(env={"id": Runner, "reward": [{"fuel": 2}, "place"]})
 
 
-def test_a_wrapper_that_scalarises_is_believed_over_the_reward_space():
+def test_a_wrapper_that_scalarises_overrides_the_reward_space():
     wrapper = {"class_path": "mo_gymnasium.wrappers.LinearReward"}
     assert inspect_env(config(TREASURE, wrappers=[wrapper])).reward_shape == ()
 

@@ -70,7 +70,7 @@ def test_an_argument_that_cannot_come_back_is_refused_before_training(value):
 
 
 class Slippery(Probe):
-    """Pays by a draw from a space that all its instances share."""
+    """Its reward is a draw from a space that all its instances share."""
 
     def pay(self, action):
         return float(self.action_space.sample() == action)

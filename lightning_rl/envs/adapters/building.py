@@ -43,9 +43,8 @@ class BuiltEnv:
 
     def check_device(self, observation: Array) -> None:
         """Refuse an env that ignored the `device` that it was given."""
-        if isinstance(observation, np.ndarray):
-            return
-        if self.device is not None and observation.device != _resolved(self.device):
+        is_tensor = isinstance(observation, torch.Tensor)
+        if is_tensor and self.device and observation.device != _resolved(self.device):
             raise InputError(
                 f"observation is on device {observation.device}, but it was built with "
                 f"device='{self.device}'"
@@ -58,6 +57,7 @@ class BuiltEnv:
             self.close()
 
     def close(self) -> None:
+        """Close the env, whether or not it has users."""
         if any(built is self for built in _only_instance):
             _only_instance.clear()
         if hasattr(self.env, "close"):
@@ -107,11 +107,9 @@ def build_vector_env(
         raise SettingError("env.kwargs.num_envs", "set env.num_envs, not env.kwargs.num_envs")
     creator, kwargs = _creator(config, source)
     parameters = inspect.signature(creator).parameters
-    is_required = getattr(parameters.get("device"), "default", None) is inspect.Parameter.empty
-    if device is None and (
-        is_required or ("device" in parameters and not torch.cuda.is_available())
-    ):
-        device = torch.device("cpu")
+    if device is None and "device" in parameters:
+        has_default = parameters["device"].default is not inspect.Parameter.empty
+        device = None if has_default and torch.cuda.is_available() else torch.device("cpu")
     offered = {
         "device": device and str(device),
         "seed": seed,
@@ -160,16 +158,16 @@ def _reuse_only_instance(
     render_mode: str | None,
 ) -> BuiltEnv | None:
     """The open single-instance env if it fits the request; otherwise it is closed if unused."""
-    for live in _only_instance:
-        is_same = _arguments(live.config) == _arguments(config) and not render_mode
-        place = attribute(live.env, "device") or live.device
+    for built in _only_instance:
+        is_same = _arguments(built.config) == _arguments(config) and not render_mode
+        place = attribute(built.env, "device") or built.device
         is_placed = device is None or place is None or _resolved(place) == _resolved(device)
-        if is_same and (borrow or (live.num_envs == num_envs and is_placed and not live.users)):
-            live.users += 1
-            return live
-        if not live.users:
-            live.close()
-        elif live.config.id == config.id:
+        if is_same and (borrow or (built.num_envs == num_envs and is_placed and not built.users)):
+            built.users += 1
+            return built
+        if not built.users:
+            built.close()
+        elif built.config.id == config.id:
             raise InputError(f"{config.name} allows one instance in a process, and that is in use")
     return None
 
@@ -198,6 +196,7 @@ def _creator(
 
 
 def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
+    """Apply the config's wrappers to a vector env, and refuse the keys that cannot apply."""
     if vmas.is_vmas(env):
         if config.vmas_agents == "joint":
             env = vmas.VmasTeam(env, render_mode)
@@ -237,7 +236,8 @@ def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
     # matched by name, as importing it needs an extra.
     if type(env).__name__ == "NumpyToTorch":
         env = env.env
-    if isinstance(inner := getattr(env, "unwrapped", env), SyncVectorEnv):
+    inner = getattr(env, "unwrapped", env)
+    if isinstance(inner, SyncVectorEnv):
         inner.envs = [_CopyFinalObservation(one) for one in inner.envs]
     return env
 

@@ -92,7 +92,9 @@ class ParallelTeam(gym.Env):
         self._state: Any = None  # the last that was read; once none plays, it may be unreadable
         self._is_terminated = False
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             seed_spaces(self._leaf_spaces, seed)
         result = self._env.reset(seed=seed)
@@ -120,10 +122,10 @@ class ParallelTeam(gym.Env):
                 "each a dict by agent"
             )
         observations, rewards, terminations, truncations, infos = result
-        status, by_column = self._new_status(), self._rewards(rewards)
-        status[REWARD] = by_column
-        self._returns += by_column
-        # An env may go on listing an agent that has ended, which rejoins only on a False flag.
+        status, agent_rewards = self._new_status(), self._rewards(rewards)
+        status[REWARD] = agent_rewards
+        self._returns += agent_rewards
+        # An env may keep an ended agent in `agents`. It rejoins once its termination is False.
         listed = set(self._env.agents)
         self._ended = {x for x in self._ended & listed if terminations.get(x, True)}
         self._ended |= {x for x in listed if terminations.get(x) or truncations.get(x)}
@@ -140,7 +142,7 @@ class ParallelTeam(gym.Env):
         if truncated or self._is_terminated:
             returns = self._team.group_returns(self._returns)
             info["episode_metrics"] = {**returns, **info.get("episode_metrics", {})}
-        return observation, float(by_column.mean()), self._is_terminated, truncated, info
+        return observation, float(agent_rewards.mean()), self._is_terminated, truncated, info
 
     def _new_status(self) -> np.ndarray:
         status = np.zeros((4, len(self._columns)), np.float32)
@@ -153,37 +155,37 @@ class ParallelTeam(gym.Env):
         return self._columns[agent]
 
     def _rewards(self, rewards: Mapping[Any, Any]) -> np.ndarray:
-        by_column = np.zeros(len(self._columns))
+        row = np.zeros(len(self._columns))
         for agent, reward in rewards.items():
             column = self._column(agent)
             try:
-                by_column[column] = (
-                    reward if isinstance(reward, float) else float(np.squeeze(reward))
-                )
+                row[column] = reward if isinstance(reward, float) else float(np.squeeze(reward))
             except (TypeError, ValueError):
                 raise InputError(f"the reward of {agent!r} is {reward!r}, not a number") from None
-            if by_column[column] and agent not in self._ages:
+            if row[column] and agent not in self._ages:
                 _warn_once(
                     self._config.name,
                     "%s gave a reward to %r for a step that it did not play; that counts in the "
                     "returns, but is not learned from",
                     agent,
                 )
-        return by_column
+        return row
 
     def _observe(
-        self, observations: Any, infos: Any, status: np.ndarray, ages: dict[Any, int]
+        self,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any],
+        status: np.ndarray,
+        ages: dict[Any, int],
     ) -> tuple[Any, dict[str, Any]]:
         """Find who plays next. A truncated agent keeps its last observation for the bootstrap."""
         listed = getattr(self._env, "agents", ())
         self._ages = {x: ages.get(x, -1) + 1 for x in listed if x not in self._ended}
         for agent in ages.keys() - self._ages.keys():
-            name, is_truncated = str(agent), status[TRUNCATED, self._columns[agent]]
-            last = (
-                observations.get(agent, self._observations[name])
-                if is_truncated
-                else self._blanks[name]
-            )
+            name = str(agent)
+            last = self._blanks[name]
+            if status[TRUNCATED, self._columns[agent]]:
+                last = observations.get(agent, self._observations[name])
             self._observations[name] = copy.deepcopy(last)
         masks: dict[str, Any] = {}
         for agent, age in self._ages.items():
@@ -263,7 +265,7 @@ class ParallelTeam(gym.Env):
             self._env.close()
 
 
-def _warn_once(name: str, message: str, detail: Any) -> None:
+def _warn_once(name: str, message: str, detail: object) -> None:
     if (name, message) not in _warned:
         _warned.add((name, message))
         logger.warning(message, name, detail)

@@ -84,7 +84,7 @@ def test_an_env_that_allows_one_instance_is_built_once_and_evaluated_at_the_end(
 
 
 def test_a_time_limit_that_the_env_cannot_take_is_refused_in_training_only():
-    with pytest.raises(InputError, match=r"env\.max_episode_steps cannot cut .* of Counter"):
+    with pytest.raises(InputError, match=r"env\.max_episode_steps cannot truncate .* of Counter"):
         train(short(Counter, max_episode_steps=2))
     run = train(short(Counter), eval={"episodes": 5, "num_envs": 2, "max_episode_steps": 2})
     assert run.result.eval_return_mean == 2
@@ -186,7 +186,7 @@ def test_defaults_that_make_no_sense_with_thousands_of_envs_are_named(name, keys
     assert keys_warned_of(caplog) == expected
 
 
-def test_many_single_envs_and_ceaseless_evaluation_are_named(caplog):
+def test_many_single_envs_and_too_frequent_evaluation_are_warned_of(caplog):
     config = {"env": {"id": "CartPole-v1", "num_envs": 2048}, "algorithm": {"name": "a2c"}}
     train(config, total_steps=10**7, eval={"episodes": 1}, stop_at=0)
     assert keys_warned_of(caplog) == {"env.num_envs", "env.vectorization", "eval.every_steps"}

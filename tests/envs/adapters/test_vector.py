@@ -79,7 +79,7 @@ def test_an_env_that_reuses_its_array_gives_what_one_that_copies_does(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_memory_is_empty_at_an_episodes_start_and_is_replayed_as_it_was(kind):
+def test_the_hidden_state_is_zero_only_at_an_episodes_start(kind):
     rollout, _ = collect(kind, "Drift", 30, {"kind": "gru", "hidden": [4]})
     assert torch.equal(rollout.state.abs().sum(-1) == 0, rollout.starts)
     assert rollout.starts[1:].any()
@@ -198,7 +198,7 @@ def test_whole_episodes_start_together_and_their_padding_is_not_counted(kind):
 
 
 @pytest.mark.parametrize("kind", ["numpy-same", "torch-next"])
-def test_a_vector_reward_can_be_weighed(kind):
+def test_a_vector_reward_can_be_weighted(kind):
     kwargs = {"kind": kind, "task": "Probe", "objectives": 2}
     for reward, total in [([], (3, 0)), ({"reward_0": 2, "reward_1": 5}, (6,))]:
         source = collector(vectorized, kwargs=kwargs, reward=reward)
@@ -378,7 +378,7 @@ def test_a_single_env_with_an_optional_num_envs_is_still_single():
     assert not inspect_env(EnvConfig(id=lambda num_envs=1: tasks.Probe())).is_batched
 
 
-def test_an_env_that_declares_no_reset_mode_is_told_by_what_it_does(caplog):
+def test_an_undeclared_reset_mode_is_inferred_from_the_steps(caplog):
     def make(num_envs, spoil=None):
         env = Counter(num_envs, spoil=spoil)
         del env.metadata
@@ -419,7 +419,7 @@ def test_a_mask_that_allows_nothing_is_named_with_its_env():
         collector(Stuck, kwargs={"spoil": spoil}).collect(4)
 
 
-def test_a_stray_discrete_observation_is_named():
+def test_a_discrete_observation_outside_its_space_is_named():
     class Strays(Counter):
         single_observation_space = gym.spaces.Discrete(2)
 

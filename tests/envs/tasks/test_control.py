@@ -99,7 +99,7 @@ def test_a_soft_landing_is_the_best_outcome(graded):
     assert hard[0] - soft[0] == pytest.approx((50 * 0.8 if graded else -100) - 100, abs=4)
 
 
-def test_an_episode_cut_short_counts_as_no_soft_landing():
+def test_a_truncated_episode_counts_as_no_soft_landing():
     assert fly(descend(0.04), max_episode_steps=5)[1:] == (5, False)
 
 

@@ -42,7 +42,7 @@ def test_task_passes_gymnasiums_checker_and_is_never_taken_for_an_image(name):
 
 
 @pytest.mark.parametrize("size", [3, 25])
-def test_chain_pays_ten_on_the_right_and_a_pittance_on_the_left(size):
+def test_chain_returns_ten_on_the_right_and_almost_nothing_on_the_left(size):
     env = gym.make(CHAIN, size=size)
     total, length, (observation, _, terminated, *_) = play(env, itertools.repeat(1))
     assert (total, length, terminated) == (10, size + 8, False)

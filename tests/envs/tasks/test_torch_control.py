@@ -28,7 +28,7 @@ def test_a_step_is_gymnasiums(name, original):
 
 
 @pytest.mark.parametrize(("name", "original"), TASKS.items())
-def test_episodes_start_and_are_cut_as_gymnasiums(name, original):
+def test_episodes_start_and_are_truncated_as_gymnasiums(name, original):
     envs, single = gym.make_vec(f"lightning_rl/{name}", 2000), gym.make(original)
     starts = np.array([single.reset(seed=seed)[0] for seed in range(2000)])
     np.testing.assert_allclose(envs.reset(seed=0)[0].std(0), starts.std(0), rtol=0.05)
