@@ -2,7 +2,26 @@
 
 import importlib
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # for editors; see `_HOMES`
+    from lightning_rl.errors import InputError as InputError
+    from lightning_rl.errors import RunError as RunError
+    from lightning_rl.experiment.agent import Agent as Agent
+    from lightning_rl.experiment.agent import load as load
+    from lightning_rl.experiment.collecting import CollectResult as CollectResult
+    from lightning_rl.experiment.collecting import collect as collect
+    from lightning_rl.experiment.evaluating import EvalResult as EvalResult
+    from lightning_rl.experiment.evaluating import evaluate as evaluate
+    from lightning_rl.experiment.export import export as export
+    from lightning_rl.experiment.fitting import FitResult as FitResult
+    from lightning_rl.experiment.fitting import Interrupted as Interrupted
+    from lightning_rl.experiment.fitting import fit as fit
+    from lightning_rl.experiment.history import curves as curves
+    from lightning_rl.experiment.pruning import PruneResult as PruneResult
+    from lightning_rl.experiment.pruning import prune as prune
+    from lightning_rl.experiment.quantizing import QuantizeResult as QuantizeResult
+    from lightning_rl.experiment.quantizing import quantize as quantize
 
 __version__ = "0.1.0"
 

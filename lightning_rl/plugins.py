@@ -21,8 +21,6 @@ from lightning_rl.schema.objects import TYPE, unpack
 from lightning_rl.schema.scalars import Reference, TypeMismatch
 
 _PACKAGE = "lightning_rl"
-# Class paths that earlier releases stored in checkpoints.
-_MOVED = {"lightning_rl.algorithms.dqn.federated:DQN": "lightning_rl.algorithms.dqn:DQN"}
 _FORMS = "package.module.Name, package.module:Name or path/to/file.py:Name"
 _allowed: ContextVar[Collection[str] | None] = ContextVar("allowed_imports", default=None)
 
@@ -146,7 +144,6 @@ def import_object(path: str) -> Any:
     """
     if isinstance(path, Reference):
         return path.target
-    path = _MOVED.get(path, path)
     location, _, name = path.rpartition(":" if ":" in path else ".")
     if "<" in name:
         raise InputError(

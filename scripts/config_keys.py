@@ -109,7 +109,7 @@ def meaning(cls: type, name: str) -> str:
     notes = []
     if rules.unused:
         notes.append("No effect " + ", or ".join(condition.text for condition in rules.unused))
-    if rules.resume != "allowed":
+    if rules.resume != "allowed" and "resume" not in text:  # or the help has the finer rule
         when = f" {rules.resume_when.text}" if rules.resume_when else ""
         notes.append(ON_RESUME[rules.resume] + when)
     notes = [re.sub(r"\b(\w+\.[\w.]*\w(=\w+)?)", r"`\1`", note) for note in notes]

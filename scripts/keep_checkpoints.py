@@ -21,9 +21,9 @@ from gymnasium.spaces import Box
 
 import lightning_rl
 from lightning_rl.algorithms import DQN
-from lightning_rl.data.checkpoint import FORMAT_VERSION
 from lightning_rl.experiment.sweeping import Plan, sweep
 from lightning_rl.mapf import solve
+from lightning_rl.migrations import FORMAT_VERSION
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "released" / f"format_{FORMAT_VERSION}"
 DATASET = "swings"  # of the offline runs, which name it by this relative path

@@ -1,18 +1,17 @@
 """Behaviour cloning (Pomerleau, 1991)."""
 
-from typing import Any, ClassVar
-
 from torch import Tensor
 
 from lightning_rl.core.offline import Offline, OfflineSettings
+from lightning_rl.core.signature import document_settings
 from lightning_rl.data.datasets.dataset import Transitions
 
 
+@document_settings
 class BC(Offline):
     """Maximises the likelihood of the dataset's actions, and never reads its rewards."""
 
-    Settings: ClassVar[type] = OfflineSettings
-    measures_rewards_when: ClassVar[tuple[Any, ...]] = ()
+    Settings: type = OfflineSettings
 
     def build(self) -> None:
         super().build()

@@ -1,23 +1,25 @@
 """DQN for continuous actions (Tavakoli et al., 2018; Seyde et al., 2023)."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.dqn.settings import QSettings
-from lightning_rl.core.idle_keys import warn_if_set
+from lightning_rl.core.signature import document_settings
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.branching import WITH_BINS, BranchingPolicy
 from lightning_rl.nn.q_policy import QPolicy
-from lightning_rl.schema import PositiveInt, Range
+from lightning_rl.schema import Condition, PositiveInt, Range, setting
 from lightning_rl.schema.ranges import PositiveFraction
+
+_DISCRETE = Condition("on discrete actions", lambda run: not run.policy.is_binned)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BranchingSettings(QSettings):
-    bins: Annotated[int, Range(2, 1024)] = 3
+    bins: Annotated[int, Range(2, 1024)] = setting(3, unused=_DISCRETE, resume="weights")
     """Evenly spaced values in each action dimension, both ends included."""
-    bin_span: PositiveFraction = 1.0
+    bin_span: PositiveFraction = setting(1.0, unused=_DISCRETE, resume="weights")
     """The part of each dimension's range that the bins cover, about its middle."""
     initial_span: PositiveFraction | None = None
     """Only the bins within this part are allowed at first. It widens evenly to `bin_span`."""
@@ -26,13 +28,14 @@ class BranchingSettings(QSettings):
     dueling: bool = True
 
 
+@document_settings
 class BranchingDQN(DQN):
     """Each action dimension values its own bins, and Q is the mean of the values chosen.
 
     The best action is then the best bin of each dimension, so the update is DQN's own.
     """
 
-    Settings: ClassVar[type] = BranchingSettings
+    Settings: type = BranchingSettings
     settings: BranchingSettings
     policy: BranchingPolicy
 
@@ -49,12 +52,7 @@ class BranchingDQN(DQN):
             raise SettingError(key, f"{key} needs algorithm.initial_span")
         return self.policy_class()(env.observation_space, env.action_space, self.network, **options)
 
-    def _warn(self) -> None:
-        super()._warn()
-        if not self.policy.is_binned:
-            warn_if_set(self.settings, ["bins", "bin_span"], "on discrete actions")
-
-    def behaviour(self) -> QPolicy:
+    def behavior_policy(self) -> QPolicy:
         """Larger actions come within reach as training goes on (Seyde et al., 2024)."""
         settings = self.settings
         if settings.initial_span:
@@ -62,4 +60,4 @@ class BranchingDQN(DQN):
             span = settings.initial_span + done * (settings.bin_span - settings.initial_span)
             self.policy.span.clamp_(min=span)  # a resume with more steps takes none away
             self.metrics.add("schedule/span", self.policy.span.clone())
-        return super().behaviour()
+        return super().behavior_policy()

@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor
 
 from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
 from lightning_rl.core.offline import Offline, OfflineSettings
+from lightning_rl.core.rewards import RewardSettings, transform_rewards
+from lightning_rl.core.signature import document_settings
 from lightning_rl.data.datasets.dataset import Transitions
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.errors import SettingError
@@ -16,14 +18,12 @@ from lightning_rl.functional.losses import expectile_loss, value_loss
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.continuous import Critics
 from lightning_rl.nn.modes import evaluating
-from lightning_rl.schema import Fraction, NonNegative, Positive, PositiveInt, Range
+from lightning_rl.schema import NonNegative, Positive, PositiveInt, Range
 from lightning_rl.schema.ranges import PositiveFraction
 
 
 @dataclass(frozen=True, kw_only=True)
-class IQLSettings(OfflineSettings):
-    gamma: Fraction = 0.99
-    """The discount."""
+class IQLSettings(OfflineSettings, RewardSettings):
     expectile: Annotated[float, Range(gt=0, lt=1)] = 0.7
     """The expectile of Q that V learns. 0.5 values the dataset's own policy, and near 1 its best
     actions."""
@@ -36,27 +36,22 @@ class IQLSettings(OfflineSettings):
     tau: PositiveFraction = 0.02
     """How far a target network moves towards its source at each of its updates."""
 
-    normalize_rewards: bool | Literal["auto"] = True
-    """Learn values as `(value - baseline) / spread`, both fixed before training. `auto` does [if
-    the units call for it](normalization.md)."""
-    reward_scale: Positive = 1.0
-    """Multiplies the rewards that are learned from, after clipping and normalising. Logged returns
-    stay raw."""
-    reward_clip: Positive | None = None
-    """Learn from rewards clipped to plus or minus this."""
+    normalize_rewards: bool | Literal["auto"] = True  # as larger rewards act as a larger `beta`
 
 
+@document_settings
 class IQL(Offline):
     """Values the best of the dataset's own actions, and clones those that have an advantage.
 
     V is the policy's critic. No network is ever asked about an action that the dataset lacks.
     """
 
-    Settings: ClassVar[type] = IQLSettings
+    Settings: type = IQLSettings
+    measures_rewards_when = ("auto", True)
     settings: IQLSettings
 
-    def inspect(self) -> EnvInterface:
-        interface = super().inspect()
+    def inspect_env(self) -> EnvInterface:
+        interface = super().inspect_env()
         if self.dataset.reward.ndim > 1:
             raise SettingError(
                 "dataset.path",
@@ -116,10 +111,14 @@ class IQL(Offline):
             state = self.policy.initial_state(len(batch.action))
             next_value = self.policy.value(batch.next_observation, state)
         discount = self.settings.gamma * (~batch.terminated).to(next_value.dtype)
-        return td_target(self.rescale_rewards(batch.reward, batch.terminated), discount, next_value)
+        reward = transform_rewards(
+            self.settings, self.normalization, batch.reward, batch.terminated
+        )
+        return td_target(reward, discount, next_value)
 
     def _for_critics(self, action: Tensor) -> Tensor:
         """Discrete actions enter one-hot."""
-        if (choices := self.policy.actions.choices) is None:
+        choices = self.policy.actions.choices
+        if choices is None:
             return action
         return (action[..., None] == torch.arange(max(choices), device=action.device)).flatten(1)

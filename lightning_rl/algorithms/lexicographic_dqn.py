@@ -1,14 +1,15 @@
 """Lexicographic DQN (Skalse et al., 2022): objectives in order of priority, with no weights."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from lightning_rl.algorithms.branching_dqn import BranchingDQN, BranchingSettings
 from lightning_rl.algorithms.dqn.variants import Double
-from lightning_rl.core.ranked import Ranked
+from lightning_rl.core.objectives import RankedObjectives, Scores
+from lightning_rl.core.signature import document_settings
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.errors import SettingError
 from lightning_rl.functional.q_learning import action_value
@@ -38,10 +39,12 @@ class LexicographicSettings(BranchingSettings):
     under this. `null` trains all from the start."""
 
 
-class LexicographicDQN(Ranked, BranchingDQN):
+@document_settings
+class LexicographicDQN(BranchingDQN):
     """Learns a Q for each objective, bootstrapping from the actions that those above it accept."""
 
-    Settings: ClassVar[type] = LexicographicSettings
+    Settings: type = LexicographicSettings
+    supports_vector_rewards = True
     measures_rewards_when = ()
     settings: LexicographicSettings
     policy: LexicographicPolicy
@@ -56,7 +59,8 @@ class LexicographicDQN(Ranked, BranchingDQN):
         if self.settings.quantiles:
             key = "algorithm.quantiles"
             raise SettingError(key, f"{key} is for dqn and branching_dqn, not lexicographic_dqn")
-        self.gammas = self.for_each("gamma")
+        self.objectives = RankedObjectives(self.interface, self.settings)
+        self.gammas = self.objectives.values_of("gamma")
         super().build()
         if len(self.policy.choices) > 1 and any(self.policy.options["relative_slack"]):
             raise SettingError(
@@ -66,29 +70,31 @@ class LexicographicDQN(Ranked, BranchingDQN):
             )
         self.gate: LossGate | None = None
         if self.settings.loss_gate is not None:
-            self.gate = LossGate(self.for_each("loss_gate", self.objectives - 1))
+            self.gate = LossGate(self.objectives.values_of("loss_gate", self.objectives.count - 1))
 
     def policy_class(self) -> type[QPolicy]:
         return LexicographicPolicy
 
     def make_policy(self, **options: Any) -> QPolicy:
-        slack = self.for_each("slack")
         return super().make_policy(
-            slack=[self.settings.reward_scale * each for each in slack],
-            relative_slack=self.for_each("relative_slack"),
+            slack=[self.settings.reward_scale * each for each in self.objectives.slack],
+            relative_slack=self.objectives.relative_slack,
             **options,
         )
 
-    def discounts(self) -> float | list[float]:
+    def is_better(self, new: Scores, best: Scores) -> bool:
+        return self.objectives.is_better(new, best, self.evaluations)
+
+    def _discounts(self) -> float | list[float]:
         return self.gammas if self.interface.reward_shape else self.gammas[0]
 
-    def train_minibatch(self, batch: ReplayBatch, is_measured: bool) -> Tensor:
+    def train_minibatch(self, batch: ReplayBatch, logs_diagnostics: bool) -> Tensor:
         errors, value, target = self.errors(batch)
-        losses = torch.stack([batch.mean(own) for own in errors])
+        losses = torch.stack([batch.mean(each) for each in errors])
         td_errors = (target - value).abs()
         for objective, loss in enumerate(losses):
             self.metrics.add(f"loss/q_{objective}", loss)
-            if is_measured:
+            if logs_diagnostics:
                 self.metrics.add(f"value/q_mean_{objective}", value[objective].mean())
 
         if self.gate is not None:

@@ -1,24 +1,23 @@
 """Lexicographic PPO (Skalse et al., 2022): ranked objectives, held by Lagrange multipliers."""
 
 import bisect
-import hashlib
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-import yaml
 from torch import Tensor
 
 from lightning_rl.algorithms.ppo import PPO, PPOSettings
+from lightning_rl.core.objectives import RankedObjectives, Scores
 from lightning_rl.core.on_policy.batch import Batch
-from lightning_rl.core.on_policy.rewards import DiscountedReturns
-from lightning_rl.core.ranked import Ranked
-from lightning_rl.data.checkpoint import SECTION
+from lightning_rl.core.rewards import DiscountedReturns
+from lightning_rl.core.signature import document_settings
+from lightning_rl.data.checkpoint import SECTION, Checkpoint
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.errors import InputError
 from lightning_rl.functional.losses import clipped_surrogate_loss
+from lightning_rl.migrations import task_digest
 from lightning_rl.nn.precision import FullPrecisionModule
 from lightning_rl.schema import NonNegative, Positive, PositiveInt
 
@@ -46,7 +45,8 @@ class LexicographicPPOSettings(PPOSettings):
     """Scale each objective for the critic. Slack stays in the environment's units."""
 
 
-class LexicographicPPO(Ranked, PPO):
+@document_settings
+class LexicographicPPO(PPO):
     """Takes up the objectives in turn, each subject to those above it staying near their best.
 
     In stage `i` it ascends `K_i + sum(multiplier_j * K_j for j < i)`, where `K_j` is PPO's clipped
@@ -55,45 +55,47 @@ class LexicographicPPO(Ranked, PPO):
 
     Settings = LexicographicPPOSettings
     settings: LexicographicPPOSettings
-    takes_teams = False
+    supports_vector_rewards = True
+    supports_teams = False
 
     def build(self) -> None:
-        if self.objectives < 2:
+        self.objectives = objectives = RankedObjectives(self.interface, self.settings)
+        if objectives.count < 2:
             raise InputError(
-                f"{self.interface.name} pays one number, and lexicographic_ppo ranks several; list "
-                "the objectives in env.reward, or use ppo"
+                f"{self.interface.name} returns a scalar reward, and lexicographic_ppo ranks "
+                "several; list the objectives in env.reward, or use ppo"
             )
         super().build()
-        shares = self.for_each("stage_shares")
+        shares = objectives.values_of("stage_shares")
         self.stage_ends = [x / sum(shares) for x in itertools.accumulate(shares[:-1])]
-        slacks = self.for_each("slack"), self.for_each("relative_slack")
-        self.priorities = Priorities(*slacks, self.settings)
+        self.priorities = Priorities(objectives.slack, objectives.relative_slack, self.settings)
 
     def start(self) -> None:
         super().start()
-        shape = (self.collectors[0].envs.num_envs, self.objectives)
+        shape = (self.collector.envs.num_envs, self.objectives.count)
         self._earned = self.local.keep("earned", DiscountedReturns(1.0, shape, self.device))
 
     def training_step(self, rollout: Rollout) -> None:
         returns = self._earned.advance(rollout, rollout.reward.float())
         ended = rollout.done.unsqueeze(-1)
         count_and_totals = torch.cat([ended, returns * ended], -1).sum((0, 1))
-        count, totals = self.ranks.sum(count_and_totals).split([1, self.objectives])
+        count, totals = self.ranks.sum(count_and_totals).split([1, self.objectives.count])
         self.priorities.update(bisect.bisect_left(self.stage_ends, self.progress), count, totals)
         for objective, weight in enumerate(self.priorities.weights.clone()):
             self.metrics.add(f"schedule/weight_{objective}", weight)
         super().training_step(rollout)
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint[SECTION]["task"] = {key: _digest(x) for key, x in self.env.task.items()}
+    def is_better(self, new: Scores, best: Scores) -> bool:
+        return self.objectives.is_better(new, best, self.evaluations)
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Forget the bests if they are another task's, since they may be out of reach."""
-        super().on_load_checkpoint(checkpoint)
-        task, saved = self.env.task, checkpoint[SECTION]["task"]
-        # Older checkpoints hold fewer keys, and the values themselves.
-        if any(x not in (_digest(task[key]), task[key]) for key, x in saved.items()):
+    def save_state(self, checkpoint: Checkpoint) -> None:
+        checkpoint[SECTION]["task"] = {key: task_digest(x) for key, x in self.env.task.items()}
+
+    def load_state(self, checkpoint: Checkpoint) -> None:
+        """Forget the best returns if they are another task's, since they may be out of reach."""
+        super().load_state(checkpoint)
+        task = self.env.task
+        if any(task_digest(task[key]) != x for key, x in checkpoint[SECTION]["task"].items()):
             checkpoint["state_dict"].update(self.priorities.state_dict(prefix="priorities."))
 
     def loss(self, batch: Batch, clip: float | Tensor) -> tuple[Tensor, Tensor]:
@@ -110,11 +112,6 @@ class LexicographicPPO(Ranked, PPO):
         return loss, log_ratio.detach()
 
 
-def _digest(plain: Any) -> str:
-    """Stands for a value in a checkpoint, as an env's arguments may be secrets."""
-    return hashlib.sha256(yaml.safe_dump(plain).encode()).hexdigest()
-
-
 class Priorities(FullPrecisionModule):
     """The `weights` of the objectives' surrogates, from the returns of recent episodes."""
 
@@ -127,7 +124,9 @@ class Priorities(FullPrecisionModule):
     slack: Tensor
     relative_slack: Tensor
 
-    def __init__(self, slack: list[float], relative_slack: list[float], settings: Any) -> None:
+    def __init__(
+        self, slack: list[float], relative_slack: list[float], settings: LexicographicPPOSettings
+    ) -> None:
         super().__init__()
         self._lr, self._window, count = settings.multiplier_lr, settings.return_window, len(slack)
         self.register_buffer("weights", torch.eye(count)[0].clone())

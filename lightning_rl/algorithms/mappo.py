@@ -4,8 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from lightning_rl.algorithms.ppo import PPO, PPOSettings
+from lightning_rl.core.signature import document_settings
 from lightning_rl.envs.interface import EnvInterface, inspect_state
 from lightning_rl.errors import SettingError
+from lightning_rl.nn.actor_critic import ActorCriticPolicy
+from lightning_rl.nn.team import TeamPolicy
 from lightning_rl.schema import NonNegative, Positive, PositiveInt
 
 
@@ -24,6 +27,7 @@ class MAPPOSettings(PPOSettings):
     max_grad_norm: Positive | None = 10.0
 
 
+@document_settings
 class MAPPO(PPO):
     """PPO's update on every agent's steps, with advantages from a centralised critic.
 
@@ -36,8 +40,8 @@ class MAPPO(PPO):
     settings: MAPPOSettings
     defaults: ClassVar[dict[str, Any]] = {"env": {"vmas_agents": "separate"}}
 
-    def inspect(self) -> EnvInterface:
-        interface, wanted = super().inspect(), self.settings.critic_input
+    def inspect_env(self) -> EnvInterface:
+        interface, wanted = super().inspect_env(), self.settings.critic_input
         if interface.team and wanted != "observations" and not interface.is_batched:
             space, first = inspect_state(self.env)
             interface = replace(interface, critic_space=space, first_critic_observation=first)
@@ -49,6 +53,6 @@ class MAPPO(PPO):
             )
         return interface
 
-    @property
-    def critic_options(self) -> dict[str, Any]:
-        return super().critic_options | ({"centralized": True} if self.interface.team else {})
+    def make_policy(self, **options: Any) -> ActorCriticPolicy | TeamPolicy:
+        centralized = {"centralized": True} if self.interface.team else {}
+        return super().make_policy(**options, **centralized)

@@ -4,18 +4,18 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from lightning_rl.core import scale
+from lightning_rl.core import lint
 from lightning_rl.core.capture import live
 from lightning_rl.core.on_policy.base import OnPolicy
 from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.on_policy.settings import OnPolicySettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.schedules import Schedule, scheduled
+from lightning_rl.core.signature import document_settings
 from lightning_rl.functional.chunks import join
 from lightning_rl.functional.losses import (
     approximate_kl,
@@ -26,7 +26,7 @@ from lightning_rl.functional.losses import (
 from lightning_rl.nn.modes import evaluating
 from lightning_rl.schema import Positive, PositiveInt
 
-_MOST_STEPS_DEALT_AT_ONCE = 2**16  # a longer rollout is not copied whole for each epoch
+_MOST_STEPS_SHUFFLED_AT_ONCE = 2**16  # a longer rollout is not copied whole for each epoch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,27 +45,16 @@ class PPOSettings(OnPolicySettings):
     """The rest of a rollout's update is skipped once the estimated KL divergence exceeds this."""
 
 
-class _MovedTooFar(Exception):
+class _KLEarlyStop(Exception):
     """The policy is further than `max_kl` from the one that acted, which ends the update."""
 
 
+@document_settings
 class PPO(OnPolicy):
     """Several epochs of minibatch steps on each rollout, with the ratio clipped."""
 
-    Settings: ClassVar[type] = PPOSettings
+    Settings: type = PPOSettings
     settings: PPOSettings
-
-    def check(self, ranks: Ranks) -> None:
-        super().check(ranks)
-        if self.settings.batch_size is not None:
-            ranks.share("algorithm.batch_size", self.settings.batch_size)
-
-    def scale_warnings(self, rollout: int) -> Iterator[str]:
-        yield from super().scale_warnings(rollout)
-        yield from scale.about_minibatches(self.settings.batch_size, rollout)
-
-    def updates_per_rollout(self, steps: int) -> int:
-        return self.settings.epochs * math.ceil(steps / (self.settings.batch_size or steps))
 
     def start(self) -> None:
         super().start()
@@ -73,25 +62,27 @@ class PPO(OnPolicy):
 
     def update(self, batch: Batch) -> None:
         settings = self.settings
-        clip: Any = scheduled(settings.clip, settings.clip_schedule, self.progress)
-        if settings.clip_schedule != "constant":
-            clip = batch.advantage.new_full((), clip)
+        clip: float | Tensor = scheduled(settings.clip, settings.clip_schedule, self.progress)
+        if (
+            settings.clip_schedule != "constant"
+        ):  # a value that changes must be a tensor to be replayed
+            clip = batch.advantage.new_full((), float(clip))
         with torch.no_grad(), evaluating(self.policy):  # cheaper than step by step while acting
             parts = (self.score(part).log_prob for part in batch.split(batch.passes))
             batch = batch._replace(log_prob=join(parts, len(batch.state), batch.axis))
 
-        train_minibatch = self.captured(self.train_minibatch, self.capture_obstacle)
-        with suppress(_MovedTooFar):
+        train_minibatch = self.captured(self.train_minibatch, self._eager_reason)
+        with suppress(_KLEarlyStop):
             for epoch, minibatch in self._minibatches(batch):
-                is_measured = bool(settings.max_kl) or (
-                    epoch == settings.epochs - 1 and self.is_reporting
+                measures_kl = bool(settings.max_kl) or (
+                    epoch == settings.epochs - 1 and self.steps.is_report_due
                 )
-                train_minibatch(minibatch, clip, is_measured)
+                train_minibatch(minibatch, clip, measures_kl)
 
-    def train_minibatch(self, batch: Batch, clip: float | Tensor, is_measured: bool) -> None:
-        """One gradient step, unless the policy has already moved too far."""
+    def train_minibatch(self, batch: Batch, clip: float | Tensor, measures_kl: bool) -> None:
+        """Take one gradient step on `loss`, unless the KL divergence has exceeded `max_kl`."""
         loss, log_ratio = self.loss(batch, clip)
-        if is_measured:
+        if measures_kl:
             kl = batch.mean(approximate_kl(log_ratio))
             clipped = (log_ratio.expm1().abs() > clip).to(log_ratio.dtype)
             self.metrics.add("policy/approx_kl", kl)
@@ -103,10 +94,18 @@ class PPO(OnPolicy):
     @live
     def _stop_above(self, max_kl: float, kl: Tensor) -> None:
         if self.ranks.sum(kl) / self.ranks.size > max_kl:
-            raise _MovedTooFar
+            raise _KLEarlyStop
 
     def loss(self, batch: Batch, clip: float | Tensor) -> tuple[Tensor, Tensor]:
-        """The loss of a minibatch, and each step's `log(new / old)` with no gradient."""
+        """Compute the clipped surrogate loss, plus the value loss, minus the entropy bonus.
+
+        Args:
+            batch: A minibatch, with `log_prob` under the policy that collected it.
+            clip: How far the probability ratio may move from 1.
+
+        Returns:
+            The scalar loss, and each step's `log(new / old)` probability ratio with no gradient.
+        """
         assert batch.log_prob is not None
         log_prob, entropy, value = self.score(batch)
         log_ratio = log_prob - batch.log_prob
@@ -118,25 +117,41 @@ class PPO(OnPolicy):
         return loss, log_ratio.detach()
 
     def value_error(self, value: Tensor, batch: Batch) -> Tensor:
-        if (value_clip := self.settings.value_clip) is None:
+        """Return each step's squared error of `value`, clipped if `value_clip` is set."""
+        if self.settings.value_clip is None:
             return value_loss(value, batch.target)
-        return clipped_value_loss(value, batch.value, batch.target, value_clip)
+        return clipped_value_loss(value, batch.value, batch.target, self.settings.value_clip)
+
+    def check_resources(self, ranks: Ranks) -> None:
+        super().check_resources(ranks)
+        if self.settings.batch_size is not None:
+            ranks.share("algorithm.batch_size", self.settings.batch_size)
+
+    def _many_envs_warnings(self, rollout_steps: int) -> Iterator[str]:
+        yield from super()._many_envs_warnings(rollout_steps)
+        yield from lint.about_minibatches(self.settings.batch_size, rollout_steps)
+
+    def _updates_per_rollout(self, rollout_steps: int) -> int:
+        batch_size = self.settings.batch_size or rollout_steps
+        return self.settings.epochs * math.ceil(rollout_steps / batch_size)
 
     def _minibatches(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         """Every epoch's minibatches; each rank makes the same number, however many steps it has."""
-        settings, steps = self.settings, self.rollout_size
-        if self.may_skip_steps and not settings.whole_episodes:  # resets stay, with no weight
-            steps = self.fewest_steps_per_rollout()
+        settings, steps = self.settings, self.steps.rollout_size
+        if (
+            self.interface.may_skip_steps and not settings.whole_episodes
+        ):  # resets stay, with no weight
+            steps = self.min_rollout_steps()
         count = math.ceil(steps / (settings.batch_size or steps))
         if self.policy.state_size:  # sequences are not cut
             count = min(count, len(batch.state))
         normalize = settings.normalize_advantages
         minibatches: Iterable[Batch] = ()
         for epoch in range(settings.epochs):
-            if count > 1 and steps > _MOST_STEPS_DEALT_AT_ONCE:
+            if count > 1 and steps > _MOST_STEPS_SHUFFLED_AT_ONCE:
                 orders = batch.random_order(self._order).tensor_split(count)
                 minibatches = (batch.take(x).balanced(1, self.ranks, normalize) for x in orders)
             elif count > 1 or epoch == 0:
-                dealt = batch.shuffled(self._order) if count > 1 else batch
-                minibatches = dealt.balanced(count, self.ranks, normalize).split(count)
+                shuffled = batch.shuffled(self._order) if count > 1 else batch
+                minibatches = shuffled.balanced(count, self.ranks, normalize).split(count)
             yield from ((epoch, minibatch) for minibatch in minibatches)

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from lightning_rl.core import scale
+from lightning_rl.core import lint
+from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.rewards import RewardSettings, transform_rewards
 from lightning_rl.core.schedules import Schedule
-from lightning_rl.core.single_steps import SingleSteps
+from lightning_rl.core.signature import document_settings
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional.chunks import in_chunks
 from lightning_rl.functional.losses import value_loss
@@ -21,16 +23,14 @@ from lightning_rl.functional.returns import lambda_returns
 from lightning_rl.nn.modes import evaluating
 from lightning_rl.nn.normalized_q import NormalizedQPolicy
 from lightning_rl.nn.optimizers import Adam
-from lightning_rl.schema import Fraction, Positive, PositiveInt
+from lightning_rl.schema import Fraction, Positive, PositiveInt, setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class PQNSettings:
-    gamma: Fraction = 0.99
-    """The discount."""
+class PQNSettings(RewardSettings):
     q_lambda: Fraction = 0.95
     """The lambda of the Q(lambda) returns. 0 is one-step Q-learning."""
-    learn_scale: bool = True
+    learn_scale: bool = setting(True, resume="weights")
     """Multiply all values by one learned factor."""
 
     rollout_steps: PositiveInt = 64
@@ -54,27 +54,21 @@ class PQNSettings:
     epsilon_fraction: Fraction = 0.2
     """The share of `total_steps` that the fall takes."""
 
-    normalize_rewards: bool | Literal["auto"] = "auto"
-    """Learn values as `(value - baseline) / spread`, both fixed before training. `auto` does [if
-    the units call for it](normalization.md)."""
-    reward_scale: Positive = 1.0
-    """Multiplies the rewards that are learned from, after clipping and normalising. Logged returns
-    stay raw."""
-    reward_clip: Positive | None = None
-    """Learn from rewards clipped to plus or minus this."""
-
     compile: bool = False
     """[Compile the update](fast-path.md#compiling) with torch."""
 
 
-class PQN(SingleSteps):
+@document_settings
+class PQN(Algorithm):
     """Fits a layer-normalised Q to the lambda-returns of each rollout, and then drops it."""
 
-    Settings: ClassVar[type] = PQNSettings
+    Settings: type = PQNSettings
     defaults: ClassVar[dict[str, Any]] = {
         "network": {"activation": "relu", "layer_norm": True},
         "env": {"num_envs": 16},
     }
+    supports_recurrent = False
+    measures_rewards_when = ("auto", True)
     settings: PQNSettings
     policy: NormalizedQPolicy
 
@@ -87,7 +81,7 @@ class PQN(SingleSteps):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         weights = [p for p in self.policy.parameters() if p.requires_grad]
-        return Adam(weights + self.added_parameters(weights), self.settings.lr)
+        return Adam(weights + self.added_parameters.besides(self, weights), self.settings.lr)
 
     def start(self) -> None:
         super().start()
@@ -105,8 +99,8 @@ class PQN(SingleSteps):
         return super().collect()
 
     def training_step(self, rollout: Rollout) -> None:
-        self.follow_lr_schedule(self.settings.lr_schedule)
-        if self.rollout_size:  # or every env only reset, and momentum would move the weights
+        self.optimization.follow_schedule(self.settings.lr_schedule)
+        if self.steps.rollout_size:  # or every env only reset, and momentum would move the weights
             self.update(self._batch(rollout, self.targets(rollout)))
         self.metrics.add("schedule/epsilon", self.policy.epsilon)
         self.metrics.add("schedule/lr", self.optimization.lr)
@@ -115,11 +109,12 @@ class PQN(SingleSteps):
     @torch.no_grad()
     def targets(self, rollout: Rollout) -> Tensor:
         """Q(lambda) returns, `[time, env]`, by the network as it was when it acted."""
-        shown = rollout.next_observation, rollout.next_action_mask
+        inputs = rollout.next_observation, rollout.next_action_mask
         with evaluating(self.policy):
-            best = in_chunks(self._best_value, *(x.flatten(0, 1) for x in shown if x is not None))
+            best = in_chunks(self._best_value, *(x.flatten(0, 1) for x in inputs if x is not None))
+        raw = rollout.reward, rollout.terminated, rollout.valid
         return lambda_returns(
-            self.training_rewards(rollout),
+            transform_rewards(self.settings, self.normalization, *raw),
             best.view_as(rollout.reward),
             rollout.terminated,
             rollout.truncated,
@@ -132,14 +127,15 @@ class PQN(SingleSteps):
 
     def update(self, batch: Batch) -> None:
         """Several epochs of minibatch steps towards those fixed targets."""
-        count = self._minibatches(self.fewest_steps_per_rollout())
+        count = self._minibatches(self.min_rollout_steps())
         train_minibatch = self.captured(self.train_minibatch)
         for _ in range(self.settings.epochs):
-            dealt = batch.shuffled(self._order).balanced(count, self.ranks, False)
-            for minibatch in dealt.split(count):
+            shuffled = batch.shuffled(self._order).balanced(count, self.ranks, False)
+            for minibatch in shuffled.split(count):
                 train_minibatch(minibatch)
 
     def train_minibatch(self, batch: Batch) -> None:
+        """Take one gradient step on `loss`."""
         self.gradient_step(self.loss(batch), max_norm=self.settings.max_grad_norm)
 
     def loss(self, batch: Batch) -> Tensor:
@@ -174,14 +170,14 @@ class PQN(SingleSteps):
         self.policy.epsilon = self.settings.epsilon_end  # as the saved policy will have it
         return super().evaluate()
 
-    def check(self, ranks: Ranks) -> None:
-        super().check(ranks)
+    def check_resources(self, ranks: Ranks) -> None:
+        super().check_resources(ranks)
         if self.settings.batch_size is not None:
             ranks.share("algorithm.batch_size", self.settings.batch_size)
 
-    def scale_warnings(self, rollout: int) -> Iterator[str]:
-        yield from super().scale_warnings(rollout)
-        key = "lower algorithm.rollout_steps"
-        updates = self.settings.epochs * self._minibatches(rollout)
-        yield from scale.about_updates(self.total_steps, rollout, updates, key)
-        yield from scale.about_minibatches(self.settings.batch_size, rollout)
+    def _many_envs_warnings(self, rollout_steps: int) -> Iterator[str]:
+        yield from super()._many_envs_warnings(rollout_steps)
+        remedy = "lower algorithm.rollout_steps"
+        updates = self.settings.epochs * self._minibatches(rollout_steps)
+        yield from lint.about_updates(self.total_steps, rollout_steps, updates, remedy)
+        yield from lint.about_minibatches(self.settings.batch_size, rollout_steps)

@@ -22,13 +22,6 @@ _CLASSES = {
 }
 
 
-def _federated(learner: type) -> type:
-    return import_object(f"{__package__}.federation.algorithm:federated")(learner)
-
-
-Algorithm.class_wrappers["federation"] = _federated
-
-
 def class_names() -> dict[str, str]:
     """Each algorithm's `algorithm.name`, by the name of its class."""
     return {path.partition(":")[2]: name for name, path in _CLASSES.items()}

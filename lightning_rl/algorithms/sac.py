@@ -2,40 +2,51 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.core.idle_keys import warn_if_set
 from lightning_rl.core.off_policy.critics import CriticSettings, QActorCritic
+from lightning_rl.core.signature import document_settings
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.nn.continuous import SquashedGaussianPolicy
+from lightning_rl.nn.policy import critic_options
 from lightning_rl.nn.precision import full_precision
-from lightning_rl.schema import Positive
+from lightning_rl.schema import Condition, Positive, setting
+
+_LEARNED = Condition("if the temperature is learned", lambda run: run.settings.learn_temperature)
+_FIXED = Condition(
+    "with algorithm.learn_temperature=false", lambda run: not run.settings.learn_temperature
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SACSettings(CriticSettings):
-    initial_temperature: Positive = 1.0
+    initial_temperature: Positive = setting(
+        1.0, resume="initial", resume_when=_LEARNED, initializes="log_temperature"
+    )
     """The weight of the policy's entropy at first."""
     learn_temperature: bool = True
     """`false` holds the temperature at that value."""
-    target_entropy: float | None = None
+    target_entropy: float | None = setting(None, unused=_FIXED)
     """The entropy that the temperature aims for. `null` is minus the number of action
     dimensions."""
 
 
+@document_settings
 class SAC(QActorCritic):
     """Maximises return plus entropy, at the temperature that keeps the entropy on target."""
 
-    Settings: ClassVar[type] = SACSettings
+    Settings: type = SACSettings
     settings: SACSettings
     policy: SquashedGaussianPolicy
 
     def build(self) -> None:
         settings = self.settings
-        self.policy = self.make_policy(critics=settings.critics, **self.critic_options)
+        self.policy = self.make_policy(
+            critics=settings.critics, **critic_options(self.interface.critic_space)
+        )
         super().build()
         start = torch.tensor(math.log(settings.initial_temperature))
         self.log_temperature = nn.Parameter(start, settings.learn_temperature)
@@ -43,13 +54,9 @@ class SAC(QActorCritic):
         self.target_entropy = -self.policy.actions.size if wanted is None else wanted
 
     def make_policy(self, **options: Any) -> SquashedGaussianPolicy:
+        """Make the actor and the critics. `options` are for the policy's constructor."""
         spaces = self.interface.observation_space, self.interface.action_space
         return SquashedGaussianPolicy(*spaces, self.network, **options)
-
-    def _warn(self) -> None:
-        super()._warn()
-        if not self.settings.learn_temperature:
-            warn_if_set(self.settings, ["target_entropy"], "with algorithm.learn_temperature=false")
 
     def start(self) -> None:
         super().start()
@@ -57,26 +64,35 @@ class SAC(QActorCritic):
             self.log_temperature.fill_(math.log(self.settings.initial_temperature))
 
     def train_minibatch(self, batch: ReplayBatch) -> Tensor:
-        draws = self.draw_noise(batch), self.draw_noise(batch)
-        loss, errors = self.loss(batch, *draws)
+        """Take one gradient step on `loss`, and return the sizes of the TD errors, `[batch]`."""
+        loss, errors = self.loss(batch, self.sample_noise(batch), self.sample_noise(batch))
         self.gradient_step(loss)
-        self.move_targets()
+        self.update_targets()
         return errors
 
-    def loss(self, batch: ReplayBatch, next_draw: Tensor, draw: Tensor) -> tuple[Tensor, Tensor]:
-        """The sum of the three losses, and the sizes of the TD errors."""
+    def loss(self, batch: ReplayBatch, next_noise: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Compute the losses of the critics, the actor and the temperature.
+
+        Args:
+            batch: The transitions.
+            next_noise: Standard normal noise for the next actions, `[batch, actions]`.
+            noise: The same for the current actions.
+
+        Returns:
+            The sum of the three losses, and the size of each TD error, `[batch]`.
+        """
         policy, temperature = self.policy, full_precision(self.log_temperature.detach()).exp()
         x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
         critic_x = policy.for_critics(x, batch.critic_observation)
         next_critic_x = policy.for_critics(next_x, batch.next_critic_observation)
 
         with torch.no_grad():
-            next_action, next_log_prob = policy.sample(next_x, next_draw)
+            next_action, next_log_prob = policy.sample(next_x, next_noise)
             next_q = self.target_value(next_critic_x, next_action)
         next_value = next_q - temperature * next_log_prob
         critic_loss, errors = self.critic_loss(critic_x, batch, next_value)
 
-        action, log_prob = policy.sample(x, draw)
+        action, log_prob = policy.sample(x, noise)
         actor_loss = batch.mean(temperature * log_prob - self.actor_value(critic_x, action))
 
         entropy = -log_prob.detach().mean()
@@ -88,9 +104,9 @@ class SAC(QActorCritic):
         return critic_loss + actor_loss + temperature_loss, errors
 
     def target_value(self, x: Tensor, action: Tensor) -> Tensor:
-        """What the critics bootstrap from: the least of their targets' values."""
+        """Return the value to bootstrap from, `[batch]`: the minimum over the target critics."""
         return self.target_critics(x, action).amin(0)
 
     def actor_value(self, x: Tensor, action: Tensor) -> Tensor:
-        """What the actor climbs: the least of the critics' values."""
+        """Return the value that the actor maximises, `[batch]`: the minimum over the critics."""
         return self.action_values(x, action).amin(0)

@@ -5,14 +5,19 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lightning_rl.core.idle_keys import warn_if_set
 from lightning_rl.core.off_policy.critics import CriticSettings, QActorCritic
 from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
+from lightning_rl.core.signature import document_settings
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.functional.squashing import smoothed_action
 from lightning_rl.nn.continuous import DeterministicPolicy
+from lightning_rl.nn.policy import critic_options
 from lightning_rl.nn.precision import full_precision
-from lightning_rl.schema import NonNegative, PositiveInt
+from lightning_rl.schema import Condition, NonNegative, PositiveInt, setting
+
+_NO_TARGET_NOISE = Condition(
+    "with algorithm.target_noise=0", lambda run: not run.settings.target_noise
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,30 +28,30 @@ class TD3Settings(CriticSettings):
     """The standard deviation of the noise on actions while collecting."""
     target_noise: NonNegative = 0.2
     """The standard deviation of the noise on the target's action."""
-    target_noise_clip: NonNegative = 0.5
+    target_noise_clip: NonNegative = setting(0.5, unused=_NO_TARGET_NOISE)
     """The limit on that noise."""
     policy_delay: PositiveInt = 2
     """Updates of the critics for each one of the actor."""
 
 
+@document_settings
 class TD3(QActorCritic):
-    """Fits the critics to the least of their smoothed targets, and moves the actor less often."""
+    """Fits the critics to the minimum of smoothed targets, and updates the actor less often."""
 
     Settings = TD3Settings
     has_partial_losses = True
     settings: TD3Settings
     policy: DeterministicPolicy
 
-    def _warn(self) -> None:
-        super()._warn()
-        if not self.settings.target_noise:
-            warn_if_set(self.settings, ["target_noise_clip"], "with algorithm.target_noise=0")
-
     def build(self) -> None:
         spaces = self.interface.observation_space, self.interface.action_space
         critics, sigma = self.settings.critics, self.settings.exploration_noise
         self.policy = DeterministicPolicy(
-            *spaces, self.network, critics, sigma=sigma, **self.critic_options
+            *spaces,
+            self.network,
+            critics,
+            sigma=sigma,
+            **critic_options(self.interface.critic_space),
         )
         super().build()
         self.target_actor = frozen_copy(self.policy.actor)
@@ -62,27 +67,37 @@ class TD3(QActorCritic):
 
     def update(self, batch: ReplayBatch) -> Tensor:
         self.updates += 1
-        moves_actor = self.updates % self.settings.policy_delay == 0
-        return self.captured(self.train_minibatch)(batch, moves_actor)
+        with_actor = self.updates % self.settings.policy_delay == 0
+        return self.captured(self.train_minibatch)(batch, with_actor)
 
-    def train_minibatch(self, batch: ReplayBatch, moves_actor: bool) -> Tensor:
-        loss, errors = self.loss(batch, self.draw_noise(batch), moves_actor)
+    def train_minibatch(self, batch: ReplayBatch, with_actor: bool) -> Tensor:
+        """Take one gradient step on `loss`, and return the sizes of the TD errors, `[batch]`."""
+        loss, errors = self.loss(batch, self.sample_noise(batch), with_actor)
         self.gradient_step(loss)
-        if moves_actor:
-            self.move_targets()
+        if with_actor:
+            self.update_targets()
         return errors
 
-    def loss(self, batch: ReplayBatch, draw: Tensor, with_actor: bool) -> tuple[Tensor, Tensor]:
-        """The critics' loss, with or without the actor's, and the sizes of the TD errors."""
+    def loss(self, batch: ReplayBatch, noise: Tensor, with_actor: bool) -> tuple[Tensor, Tensor]:
+        """Compute the critics' loss, and on some updates the actor's.
+
+        Args:
+            batch: The transitions.
+            noise: Standard normal noise for target policy smoothing, `[batch, actions]`.
+            with_actor: Whether to add the actor's loss.
+
+        Returns:
+            The scalar loss, and the size of each TD error, `[batch]`.
+        """
         settings, policy = self.settings, self.policy
         x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
         critic_x = policy.for_critics(x, batch.critic_observation)
         next_critic_x = policy.for_critics(next_x, batch.next_critic_observation)
 
         with torch.no_grad():
-            aim = full_precision(self.target_actor(next_x)).tanh()
-            noise = settings.target_noise * draw
-            next_action = smoothed_action(aim, noise, settings.target_noise_clip)
+            target_action = full_precision(self.target_actor(next_x)).tanh()
+            noise = settings.target_noise * noise
+            next_action = smoothed_action(target_action, noise, settings.target_noise_clip)
             next_q = self.target_critics(next_critic_x, next_action).amin(0)
         critic_loss, errors = self.critic_loss(critic_x, batch, next_q)
         if not with_actor:

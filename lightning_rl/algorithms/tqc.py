@@ -1,22 +1,23 @@
 """Truncated quantile critics (Kuznetsov et al., 2020)."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor
 
 from lightning_rl.algorithms.sac import SAC, SACSettings
+from lightning_rl.core.signature import document_settings
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.errors import SettingError
 from lightning_rl.functional.quantiles import quantile_huber_loss, truncated_mixture
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.continuous import QuantileCriticPolicy
-from lightning_rl.schema import NonNegativeInt, PositiveInt
+from lightning_rl.schema import NonNegativeInt, PositiveInt, setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class TQCSettings(SACSettings):
-    quantiles: PositiveInt = 25
+    quantiles: PositiveInt = setting(25, resume="weights")
     """The [quantiles](quantiles.md) that each critic gives."""
     dropped_quantiles: NonNegativeInt = 2
     """How many of the largest are left out of the target, for each critic."""
@@ -30,13 +31,14 @@ class TQCSettings(SACSettings):
             )
 
 
+@document_settings
 class TQC(SAC):
     """SAC whose critics give quantiles of the return, `[quantile, member, batch]`.
 
     Dropping the largest of them, in place of taking the least critic, keeps values from inflating.
     """
 
-    Settings: ClassVar[type] = TQCSettings
+    Settings: type = TQCSettings
     settings: TQCSettings
 
     def make_policy(self, **options: Any) -> QuantileCriticPolicy:
@@ -58,7 +60,7 @@ class TQC(SAC):
         for_each_critic = target.unsqueeze(1).expand(-1, *quantiles.shape[1:])
         loss = batch.mean(quantile_huber_loss(quantiles, for_each_critic))
         value = quantiles.detach().mean(0)
-        return loss, self.report_critics(loss, value, target.mean(0) - value)
+        return loss, self._log_critics(loss, value, target.mean(0) - value)
 
     def actor_value(self, x: Tensor, action: Tensor) -> Tensor:
         """The mean of all quantiles of all critics, with none dropped."""

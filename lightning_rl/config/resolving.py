@@ -102,8 +102,9 @@ def _resolve(layers: Layers) -> Config:
     classes = {"algorithm": algorithm_class.Settings} | classes
 
     complete = Layers({"trainer": _TRAINER_DEFAULTS}, getattr(algorithm_class, "defaults", {}))
-    can_remember = getattr(algorithm_class, "can_remember", True)
-    if spiking := spiking_defaults(layers.values.get("network", {}), can_remember):
+    supports_recurrent = getattr(algorithm_class, "supports_recurrent", True)
+    spiking = spiking_defaults(layers.values.get("network", {}), supports_recurrent)
+    if spiking:
         complete.add("", {"network": {"spiking": spiking}})
     complete.add("", layers.values)
     defaults = field_values(_TopLevel()) | {key: _defaults(cls) for key, cls in classes.items()}

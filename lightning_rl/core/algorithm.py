@@ -1,146 +1,200 @@
-"""The base of every algorithm."""
+"""The base class of every algorithm. docs/architecture.md shows when each hook is called."""
 
-import dataclasses
 import logging
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
-import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
 
-from lightning_rl.core import idle_keys, scale
-from lightning_rl.core.collecting import Collecting
+from lightning_rl.core import lint
+from lightning_rl.core.capture import Captures, check_can_compile, check_is_method, live
 from lightning_rl.core.evaluation import EvalConfig, Evaluator, evaluation_interface
-from lightning_rl.core.loading import constructor_arguments
-from lightning_rl.core.resumable import LocalState
+from lightning_rl.core.hooks import AlgorithmCallback
+from lightning_rl.core.lightning_internals import trainer_of
+from lightning_rl.core.local_state import LocalState
+from lightning_rl.core.loop import Rollouts, StepLoop
+from lightning_rl.core.metrics import MetricWindow, set_tag
+from lightning_rl.core.normalization import AutoNormalization, Normalization, RandomPlay, Sample
+from lightning_rl.core.optimization import AddedParameters, Optimization, check_trainer
+from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.run_state import RunState
+from lightning_rl.core.signature import SettingsSignature
+from lightning_rl.core.steps import StepCounter
 from lightning_rl.core.streams import seeded_globals
-from lightning_rl.data.checkpoint import FORMAT_VERSION, SECTION, read_checkpoint
+from lightning_rl.core.training_envs import EnvGuard, TrainingEnvs
+from lightning_rl.data.checkpoint import SECTION, Checkpoint, read_checkpoint, stored_arguments
 from lightning_rl.data.datasets.config import DatasetConfig
-from lightning_rl.data.episodes import evaluation_statistics
-from lightning_rl.data.memory import shared_by
+from lightning_rl.data.episodes import Episode, Episodes, evaluation_statistics, training_statistics
+from lightning_rl.data.memory import check_fits_in_memory, shared_by
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.attributes import value_at
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
 from lightning_rl.envs.rewards import summed
 from lightning_rl.envs.seeding import derive_seed
-from lightning_rl.envs.spaces import space_to_plain
 from lightning_rl.envs.vectorize import check_trainable
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.config import spiking_defaults
-from lightning_rl.nn.spiking.neurons import check_kernels
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
 
 logger = logging.getLogger(__name__)
 
+EnvArgument: TypeAlias = str | Callable[..., Any] | EnvConfig | Mapping[str, Any]
+Method = TypeVar("Method", bound=Callable[..., Any])
+Section = TypeVar("Section")
+
+_LONGEST_DEFAULT_LOG_INTERVAL = 10_000
+
 
 @dataclass(frozen=True, kw_only=True)
-class _Budget:
+class _RunArguments:
     total_steps: PositiveInt
     seed: NonNegativeInt
     log_every_steps: PositiveInt | None
     fast_path: bool
+    dataset: DatasetConfig | None
 
 
-class Algorithm(Collecting):
-    """Gives each rank its envs and random streams, evaluates the policy, and resumes exactly.
+class Algorithm(pl.LightningModule):
+    """A LightningModule whose dataloader steps envs. One batch is one whole rollout.
 
-    A subclass has a `Settings` dataclass, with `rollout_steps` unless it overrides collection.
-    It makes `self.policy` in `build`, and writes `configure_optimizers` and `training_step`.
+    A subclass declares a `Settings` dataclass, makes `self.policy` in `build`, and writes
+    `configure_optimizers` and `training_step`. Step counting, logging, evaluation, DDP and exact
+    resume come from the parts below and from callbacks, so none of Lightning's hooks needs
+    `super()`. Our own hooks, such as `start`, do.
 
-    The arguments are the sections of a config, as mappings or dataclasses. `env` may also be an
-    id or a function that returns an env, and `dataset` a path. `settings` are the keys of the
-    `algorithm` section.
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
+        **settings: The fields of `Settings`, which are the keys of the `algorithm` section.
+
+    Attributes:
+        settings: The checked `Settings`, with any `auto` resolved.
+        network: The checked `network` section, likewise.
+        interface: The env's spaces, and what else was found by trying it.
+        policy: What acts, and what is evaluated, loaded and exported.
+        steps: The run's position.
+        ranks: This process's place among those of the run, and sums over all of them.
+        local: What this rank saves in checkpoints: random streams, envs, replay. From `start` on.
+        training_envs: This rank's envs.
+        optimization: The optimisers and their learning rates. From `start` on.
+        metrics: Takes numbers to average until the next report.
+        latest: The last reported value of each metric.
+        evaluations: The returns of every evaluation so far.
     """
 
-    Settings: ClassVar[type]
-    defaults: ClassVar[dict[str, Any]] = {}  # for the other sections of the config
-    can_remember: ClassVar[bool] = True  # it can train a network that has a memory
-    takes_vector_rewards: ClassVar[bool] = False
-    takes_teams: ClassVar[bool] = False  # it can train on a multi-agent env
-    takes_dataset: ClassVar[bool] = False
-    has_partial_losses: ClassVar[bool] = False  # some backward pass skips trainable parameters
-    OwnEvaluator: ClassVar[type | None] = None  # plays and records, if the env is not Gymnasium's
-    # A section of the settings that, when given, makes another class out of the one asked for.
-    class_wrappers: ClassVar[dict[str, Callable[[type], type]]] = {}
-    is_pretrained = False  # the run began with the weights of another run
-    _keywords: dict[str, Any]
+    Settings: type
+    """A frozen dataclass. It needs `rollout_steps`, unless `collect` is overridden."""
+    defaults: ClassVar[dict[str, Any]] = {}
+    """This algorithm's defaults for the other sections of a config."""
+    has_partial_losses: ClassVar[bool] = False
+    """Whether some loss leaves out trainable parameters, which DDP must be told."""
+    supports_recurrent: ClassVar[bool] = True
+    supports_vector_rewards: ClassVar[bool] = False
+    supports_teams: ClassVar[bool] = False
+    supports_dataset: ClassVar[bool] = False
+    measures_rewards_when: ClassVar[tuple[object, ...]] = ()
+    """The values of `normalize_rewards` at which a baseline and a spread are measured."""
+    custom_evaluator: ClassVar[type | None] = None
+    """Replaces `Evaluator` for a saved agent, if the env is not one of Gymnasium's kind."""
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        self = super().__new__(cls)
-        vars(self)["_keywords"] = keywords  # a subclass's too; federation builds clients from them
-        return self
+    __signature__ = SettingsSignature()
+    policy: Policy
+    normalization: Normalization
+    evaluator: Evaluator
+    optimization: Optimization
+    local: LocalState
 
     def __init__(
         self,
-        env: Any,
+        env: EnvArgument,
         total_steps: int = 100_000,
         *,
         seed: int = 0,
         network: NetworkConfig | Mapping[str, Any] | None = None,
         eval: EvalConfig | Mapping[str, Any] | None = None,
-        dataset: Any = None,
+        dataset: str | Path | DatasetConfig | Mapping[str, Any] | None = None,
         log_every_steps: int | None = None,
         fast_path: bool = True,
         **settings: Any,
     ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
         given = {"total_steps": total_steps, "seed": seed, "log_every_steps": log_every_steps}
-        budget = parse(_Budget, given | {"fast_path": fast_path})
-        evaluation: EvalConfig = self._section(EvalConfig, "eval", eval)
-        eval_every_steps = evaluation.every_steps if evaluation.episodes else None
-        super().__init__(budget.total_steps, eval_every_steps, budget.log_every_steps)
-        self.seed = budget.seed
+        run = parse(_RunArguments, given | {"fast_path": fast_path, "dataset": dataset})
+        self.seed, self.fast_path, self.dataset_config = run.seed, run.fast_path, run.dataset
         self.settings: Any = parse(self.Settings, settings, "algorithm")
-        for key, wrap in self.class_wrappers.items():
-            if getattr(self.settings, key, None):
-                self.__class__ = wrap(type(self))
-        self.dataset_config: DatasetConfig | None = None
-        if dataset is not None:
-            if not self.takes_dataset:
-                raise SettingError(
-                    "dataset",
-                    "a dataset is for bc and iql, or for the replay buffer of a learner that is "
-                    "not federated; to start ppo from one, give a checkpoint of bc as init_from",
-                )
-            self.dataset_config = parse(DatasetConfig, dataset, "dataset")
-        self.network: NetworkConfig = self._section(NetworkConfig, "network", network)
+        self.network = self._parse_section(NetworkConfig, "network", network)
+        self.eval_config = self._parse_section(EvalConfig, "eval", eval)
         env = env if isinstance(env, EnvConfig | Mapping) else {"id": env}
-        self.env: EnvConfig = self._section(EnvConfig, "env", env)
-        self.eval_config = evaluation
-        self.collectors, self.episode_listeners = [], []
-        self._prepare_learning(budget.fast_path)
-        self._doubts_rewards = False
-        self._is_new_run = False  # after `load_from_checkpoint`: fitting starts at step 0
-        self._resumed: dict[str, Any] = {}
-        self._open_envs = ExitStack()
+        self.env = self._parse_section(EnvConfig, "env", env)
+        if run.dataset and not self.supports_dataset:
+            raise SettingError(
+                "dataset",
+                "a dataset is for bc and iql, or for the replay buffer of a learner that is "
+                "not federated; to start ppo from one, give a checkpoint of bc as init_from",
+            )
+        if self._compiles:
+            check_can_compile(self.network, self.fast_path)
         with seeded_globals(derive_seed(self.seed, "inspection")):
-            self.interface = self.inspect()
-        self._decide_and_build(is_gymnasium=not self.OwnEvaluator)
-        self.may_skip_steps |= self.interface.may_skip_steps
-        if self.interface.is_single_instance and self._eval_every_steps:
-            self._eval_every_steps = self.total_steps  # or it would cut every training episode
+            self.interface = self.inspect_env()
 
-    def _section(self, schema: type, key: str, given: Any) -> Any:
-        if given is None or isinstance(given, Mapping):
-            given = {**self.defaults.get(key, {}), **(given or {})}
-            if spiking := spiking_defaults(given, self.can_remember):
-                given["spiking"] = {**spiking, **given.get("spiking", {})}
-        return parse(schema, given, key)
+        self.steps = self._make_step_counter(run)
+        self._set_ranks(Ranks())
+        self.metrics = MetricWindow()
+        self.latest: dict[str, float] = {}
+        self.evaluations: list[dict[str, float]] = []
+        self.episode_listeners: list[Callable[[int, str, Episodes], None]] = []
+        self.training_envs = TrainingEnvs()
+        self.captures = Captures(self.fast_path)
+        self.added_parameters = AddedParameters()
+        self.run_state = RunState(self)
+        self.is_pretrained = False  # the run began with the weights of another run
+        self._fast_path_tag: str | None = None
 
-    def inspect(self) -> EnvInterface:
-        """What the env takes and gives, or an `InputError` if this algorithm cannot train on it."""
+        self._auto = AutoNormalization(self.network, self.settings, self.measures_rewards_when)
+        self._resolve_auto_and_build()
+
+    # Hooks that an algorithm overrides, in the order in which they are first called.
+
+    def inspect_env(self) -> EnvInterface:
+        """Try one copy of the env, and make `self.evaluator`.
+
+        Returns:
+            What the env takes and gives, which becomes `self.interface`.
+
+        Raises:
+            InputError: This algorithm cannot train on the env.
+        """
         interface = inspect_env(self.env)
         check_trainable(self.env, interface)
-        if interface.team and not self.takes_teams:
+        name = type(self).__name__
+        if interface.team and not self.supports_teams:
             raise InputError(
-                f"{interface.name} is a multi-agent env, which {type(self).__name__} cannot train "
-                "on; use mappo, ppo or a2c"
+                f"{interface.name} is a multi-agent env, which {name} cannot train on; use mappo, "
+                "ppo or a2c"
             )
-        if interface.reward_shape and not self.takes_vector_rewards:
+        if interface.reward_shape and not self.supports_vector_rewards:
             count = interface.reward_shape[0]
             raise InputError(
-                f"{interface.name} pays a vector of {count} rewards, and {type(self).__name__} "
-                "needs one number; scalarise it with weights, such as env.reward: "
+                f"{interface.name} returns a vector of {count} rewards, and {name} needs one "
+                "number; scalarise it with weights, such as env.reward: "
                 f"{summed(self.env.reward, count)}, or rank them with lexicographic_dqn or "
                 "lexicographic_ppo"
             )
@@ -148,150 +202,408 @@ class Algorithm(Collecting):
         self.evaluator = Evaluator(self.env, evaluated, self.eval_config)
         return interface
 
-    def reset_targets(self) -> None:
-        """Make any target networks copies of the policy's, which has just been given weights."""
+    def build(self) -> None:
+        """Make `self.policy` and any other networks, from `self.interface` and `self.network`.
 
-    @property
-    def critic_options(self) -> dict[str, Any]:
-        """For a policy's constructor: the space of the critic's own observation, if any."""
-        space = self.interface.critic_space
-        return {} if space is None else {"critic_space": space_to_plain(space)}
+        Initial weights are seeded. Loading a checkpoint may call this again.
+        """
+        raise NotImplementedError
 
-    def _derived_envs(self) -> list[EnvConfig]:
-        return [self.eval_config.env_config(self.env)]
+    def check_resources(self, ranks: Ranks) -> None:
+        """Refuse, before any work, sizes that `ranks` cannot split or memory cannot hold."""
+        num_envs = ranks.share("env.num_envs", self.env.num_envs)
+        # Two observations a step, in the rollout and again in its minibatches.
+        step_bytes = 4 * self.policy.observation_bytes + 16 * self.policy.state_size + 64
+        steps = self.settings.rollout_steps * num_envs
+        check_fits_in_memory("algorithm.rollout_steps", "one rollout", steps * step_bytes)
 
-    def _warn(self) -> None:
-        name, interface = self.env.name, self.interface
-        idle_keys.warn_about_network(self.network, self.policy, self.defaults.get("network", {}))
-        idle_keys.warn_about_workers(self.env, self._derived_envs())
-        if interface.critic_space is not None and self.policy.critic_input is None:
-            logger.warning(
-                "%s has no use for the critic's observation of %s", type(self).__name__, name
-            )
-        if interface.is_single_instance and self._eval_every_steps:
-            logger.warning(
-                "%s allows one instance, so it is evaluated only when training ends", name
-            )
-        for key, points in self.env.schedule.items():
-            if not np.array_equal(self.env.kwargs.get(key, points[0][1]), points[0][1]):
-                logger.warning(
-                    "env.schedule overwrites env.kwargs.%s; env.schedule.%s=[] would not", key, key
-                )
-        if self.collectors and self.env.num_envs >= scale.MANY_ENVS:
-            for warning in self.scale_warnings(self.fewest_steps_per_rollout()):
-                logger.warning("with env.num_envs=%d, %s", self.env.num_envs, warning)
+    def min_rollout_steps(self) -> int:
+        """A lower bound on the steps in one batch, over all ranks. It sizes the dataloader."""
+        return self.settings.rollout_steps * self.env.num_envs
+
+    def start(self) -> None:
+        """Make what training needs on this rank, once the networks are on their device.
+
+        This opens the training envs. Register further state with `self.local.keep` or
+        `self.local.generator`: on a resume, it is restored when this method has returned.
+        """
+        interface = self.interface
+        if self.policy.critic_input is None:  # then it need not be collected
+            interface = replace(interface, critic_space=None)
+        collector = self.training_envs.open(self.env, interface, self.policy, self.local)
+        collector.act = self.captures.new(Policy.act, is_update=False)
+        self.collector = collector
+
+    def config_warnings(self) -> Iterator[str]:
+        """Yield a warning for each setting that is unlikely to do what the user meant."""
+        yield from lint.unused_settings(self)
+        yield from lint.about_run(self)
+        if hasattr(self, "collector") and self.env.num_envs >= lint.MANY_ENVS:
+            for warning in self._many_envs_warnings(self.min_rollout_steps()):
+                yield f"with env.num_envs={self.env.num_envs}, {warning}"
+
+    def collect(self) -> Any:
+        """Return the next batch for `training_step`: by default a `Rollout` under the policy."""
+        return self.collector.collect(self.settings.rollout_steps)
+
+    def count_steps(self, batch: Any) -> int:
+        """Return what this rank's `batch` adds to `env_steps`."""
+        return batch.num_steps
+
+    def training_statistics(self) -> dict[str, float]:
+        """Summarise the episodes that ended since the last report, to log under `train/`."""
+        statistics = training_statistics(self._gather_episodes(self.training_envs.take_episodes()))
+        if self.ranks.index == 0:
+            self._auto.check_rewards(statistics, self.normalization)
+        return statistics
 
     def evaluate(self) -> dict[str, float]:
+        """Play `eval.episodes` episodes. Return their statistics, the same on every rank."""
         numbers = range(self.ranks.index, self.eval_config.episodes, self.ranks.size)
         seed = self.eval_config.episode_seed(self.seed, "evaluation")
-        with self.env_guard.evaluating(self):
-            own = self.evaluator.play(self.policy, seed, numbers)
+        with self.env_guard.evaluating():
+            episodes = self.evaluator.play(self.policy, seed, numbers)
             if self.interface.is_single_instance and self.trainer.state.fn == "fit":
-                self.collectors[0].restart()  # those episodes were played on its env
-        return evaluation_statistics(self.from_all_ranks(own))
+                self.collector.restart()  # those episodes were played on the training env
+        return evaluation_statistics(self._gather_episodes(episodes))
 
-    def is_better(self, new: dict[str, float], best: dict[str, float]) -> bool:
-        """Whether the `new` evaluation replaces the `best` so far; a tie goes to the newer."""
+    def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
+        """Whether the `new` evaluation replaces the `best` so far. A tie goes to the newer."""
         return new["eval/return_mean"] >= best["eval/return_mean"]
 
-    def config(self) -> dict[str, Any]:
-        """The config of this experiment, as plain data."""
-        network, settings = map(to_plain, self._as_asked())
+    def save_state(self, checkpoint: Checkpoint) -> None:
+        """Add to our section of `checkpoint` whatever is neither a weight nor in `self.local`."""
+
+    def load_state(self, checkpoint: Checkpoint) -> None:
+        """Read what `save_state` wrote. The weights in `checkpoint` are loaded afterwards."""
+        section = checkpoint[SECTION]
+        ignored_masks = self.interface.mask_source and not section["policy"]["expects_mask"]
+        if ignored_masks and section["config"]["env"]["use_action_mask"]:  # so it goes on without
+            self.interface = replace(self.interface, has_action_mask=False, mask_source=None)
+            self.policy.expects_mask = False
+
+    def reset_targets(self) -> None:
+        """Copy the policy's weights to any target networks, after `init_from` has set them."""
+
+    # What an algorithm calls.
+
+    @property
+    def env_steps(self) -> int:
+        """The environment steps so far, over all ranks, including the current rollout."""
+        return self.steps.env_steps
+
+    @property
+    def total_steps(self) -> int:
+        """The count of `env_steps` at which training ends."""
+        return self.steps.total_steps
+
+    @property
+    def train_seconds(self) -> float:
+        """The time spent training so far, without evaluation."""
+        return self.steps.train_seconds
+
+    @property
+    def progress(self) -> float:
+        """The fraction of `total_steps` taken before the current rollout. Schedules follow it."""
+        return self.steps.progress
+
+    @property
+    def env_configs(self) -> list[EnvConfig]:
+        """The `env` section of every env that the run builds, evaluation's included."""
+        return [self.env, self.eval_config.env_config(self.env)]
+
+    def crossed(self, interval: int) -> int:
+        """Count the multiples of `interval` environment steps that the current rollout reached."""
+        return self.steps.crossed(interval)
+
+    def gradient_step(
+        self,
+        loss: Tensor,
+        *optimizers: Optimizer,
+        max_norm: float | None = None,
+        max_values: Sequence[float | None] = (),
+    ) -> None:
+        """Take one gradient step: backward, average over ranks, clip, and step the optimisers.
+
+        Args:
+            loss: A scalar. The policy's auxiliary losses are added to it.
+            *optimizers: Those to step. By default, all.
+            max_norm: The limit on the norm of each optimiser's gradient.
+            max_values: For each optimiser, the limit on every element of its gradient.
+        """
+        for name, value, weight in self.policy.auxiliary_losses():
+            self.metrics.add(name, value)
+            loss = loss + weight * value if weight else loss
+        self.optimization.step(loss, optimizers, max_norm, max_values)
+
+    def update_normalizer(self, rollout: Rollout) -> None:
+        """Update the policy's observation statistics, if it has any, with every rank's rollout."""
+        for field, normalizer in self.policy.normalizers().items():
+            observations = getattr(rollout, field)
+            if observations is not None:
+                rows = observations.flatten(0, 1).flatten(1)
+                normalizer.update(rows, self.ranks.sum, rollout.valid)
+
+    def captured(self, update: Method, eager_reason: str | None = None) -> Method:
+        """Return a method of this algorithm on the fast path, which records and replays it.
+
+        Args:
+            update: A method that takes tensors, calls `gradient_step`, and returns detached tensors
+                or nothing. It must not branch on a tensor's value.
+            eager_reason: If given, the method runs as it is, and this is reported as the reason.
+        """
+        check_is_method(update, "captured")
+        if self.optimization.listener:
+            eager_reason = f"{self.optimization.listener} takes part in each gradient step"
+        return self.captures.get(update, True, eager_reason)
+
+    def compiled(self, loss: Method) -> Method:
+        """Return a method through `torch.compile` if the setting `compile` is true, else as is."""
+        return self.captures.compile(loss, self.metrics.keep_compiled) if self._compiles else loss
+
+    def report(self, metrics: dict[str, float]) -> None:
+        """Send `metrics` to the loggers now, against `env_steps`. `self.log` averages first."""
+        self.latest.update(metrics)
+        if "eval/return_mean" in metrics:
+            self.evaluations.append(
+                {k: x for k, x in metrics.items() if k.startswith("eval/return")}
+            )
+        for recorder in self.loggers:
+            recorder.log_metrics(metrics, step=self.env_steps)
+            recorder.save()  # `CSVLogger` would wait for a step that is a round number
+        if self.trainer.training and self.captures.describe() != self._fast_path_tag:
+            self._fast_path_tag = self.captures.describe()
+            set_tag(self.loggers, "fast_path", self._fast_path_tag)
+
+    # Making an algorithm from a config or a checkpoint.
+
+    @classmethod
+    def from_arguments(cls, *args: Any, **kwargs: Any) -> "Algorithm":
+        """Make the algorithm that a config describes, from the constructor's arguments."""
+        return cls(*args, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        """Return the config of this experiment as plain data, with each `auto` as it was given."""
+        network, settings = self._auto.unresolved(self.network, self.settings)
         return {
             "seed": self.seed,
             "total_steps": self.total_steps,
             "fast_path": self.fast_path,
-            "algorithm": {"class_path": to_plain(type(self)), **settings},
-            "network": network,
+            "algorithm": {"class_path": to_plain(type(self)), **to_plain(settings)},
+            "network": to_plain(network),
             "env": to_plain(self.env),
             "eval": to_plain(self.eval_config),
             "dataset": to_plain(self.dataset_config),
         }
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if stage != "fit":
-            if not self.eval_config.episodes:
-                raise InputError("eval.episodes is 0, which leaves validation nothing to play")
-            return
-        with shared_by(self.trainer.num_devices):
-            self.check(self.ranks)
-        if self._is_new_run:
-            self._is_new_run, self._resumed, self.latest = False, {}, {}
-            self.env_steps, self.train_seconds, self.evaluated_at = 0, 0.0, 0
-
-    def on_train_start(self) -> None:
-        self.start_parts(self.seed, self._resumed.get("local"), is_resumed=bool(self._resumed))
-        if self._resumed:
-            self.count_step(self._resumed_gradient_steps - self.global_step)
-        self._resumed = {}
-        if self.ranks.index == 0:
-            self._warn()
-            for key, value in self._decision_tags().items():
-                self._set_tag(key, value)
-            self._doubts_rewards = self._leaves_rewards_unmeasured()
-        super().on_train_start()
-
-    def start_parts(self, seed: int, saved: dict[str, Any] | None, is_resumed: bool) -> None:
-        """Start this rank's parts, from `saved` ones if there are any."""
-        self.collectors = []
-        self.captures = self.make_captures()
-        check_kernels(self)
-        self.optimization.learning_rates.start(is_resumed)
-        self.local = LocalState(seed, self.ranks, self.env_steps, saved)
-        self.start()
-        self.local.restore()
-
-    def teardown(self, stage: str) -> None:
-        self._open_envs.close()
-        self.captures.release()
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.check_finite(weights=True)
-        checkpoint.pop("loops", None)  # a resumed run counts its remaining batches from zero
-        checkpoint[SECTION] = {
-            "format_version": FORMAT_VERSION,
-            "config": self.config(),
-            "policy": self.policy.blueprint(),
-            "normalization": dataclasses.asdict(self.normalization),
-            "env_steps": self.env_steps,
-            "train_seconds": self.train_seconds,
-            "evaluated_at": self.evaluated_at,
-            "metrics": dict(self.latest),
-            "local": self.local.gather() if hasattr(self, "local") else None,
-        } | checkpoint.get(SECTION, {})
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.adopt_decisions(checkpoint)
-        saved = self._resumed = checkpoint[SECTION]
-        self._keep_ignoring_masks(saved)
-        self.env_steps, self.train_seconds = saved["env_steps"], saved["train_seconds"]
-        self.evaluated_at, self.latest = saved["evaluated_at"], dict(saved["metrics"])
-        self._is_new_run = False
-        self._resumed_gradient_steps = checkpoint.get("global_step", 0)
-        self.upgrade_checkpoint(checkpoint)
+    def restore_normalization(self, checkpoint: Checkpoint, is_new_run: bool = False) -> None:
+        """Resolve each `auto` as the checkpoint's run did, and rebuild the networks if need be."""
+        section, before = checkpoint[SECTION], self.normalization
+        network, self.normalization = self._auto.restored(self.network, before, section, is_new_run)
+        if network != self.network or self.normalization.rewards != before.rewards:
+            self._build_networks(network, self.normalization)
 
     @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
+    def load_from_checkpoint(
         cls,
-        checkpoint_path: Any,
-        map_location: Any = None,
+        checkpoint_path: str | Path,
+        map_location: torch.device | str | None = None,
         strict: bool | None = None,
         **changes: Any,
     ) -> Self:
-        """The saved algorithm, with any of its arguments changed, on the CPU by default.
+        """Rebuild a saved algorithm with its weights.
 
-        Fitting it starts a new run from these weights; `ckpt_path` resumes the old one.
+        Fitting it starts a new run from those weights. Pass `ckpt_path` to `fit` to resume instead.
+
+        Args:
+            checkpoint_path: The file. The env and any plug-in that it names are imported.
+            map_location: The device to put the algorithm on. By default, the CPU.
+            strict: False allows weights that are missing or left over.
+            **changes: Constructor arguments that replace the saved ones.
         """
-        changes.pop("weights_only", None)  # nothing in the file is ever run
+        changes.pop("weights_only", None)  # the file is always read that way
         checkpoint = read_checkpoint(checkpoint_path)
-        own = checkpoint.get(cls.CHECKPOINT_HYPER_PARAMS_KEY)  # from `save_hyperparameters`
+        saved = checkpoint.get(cls.CHECKPOINT_HYPER_PARAMS_KEY)  # from `save_hyperparameters`
         try:
-            algorithm = cls(**(own or constructor_arguments(checkpoint)) | changes)
+            algorithm: Any = cls.from_arguments(**(saved or stored_arguments(checkpoint)) | changes)
         except InputError as error:
             raise InputError(f"{checkpoint_path} does not make a {cls.__name__}: {error}") from None
-        checkpoint.pop("optimizer_states", None)
+        algorithm.run_state.load(checkpoint, is_resumed=False)
         algorithm.on_load_checkpoint(checkpoint)
         algorithm.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
-        algorithm._is_new_run = True
         return algorithm.to(map_location or "cpu")
+
+    # Lightning's side.
+
+    @pl.LightningModule.trainer.setter  # type: ignore[attr-defined]
+    def trainer(self, trainer: pl.Trainer | None) -> None:
+        """Attach our callbacks. Unlike `configure_callbacks`, a subclass cannot forget this."""
+        pl.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        if isinstance(trainer, pl.Trainer) and trainer.lightning_module is self:
+            for callback in self._callbacks():
+                callback.attach(trainer)
+
+    def train_dataloader(self) -> Rollouts:
+        sizes = self.min_rollout_steps(), self.interface.may_skip_steps
+        return Rollouts(self._next_batch, self.trainer, self.steps, *sizes)
+
+    def val_dataloader(self) -> range:
+        return range(1)  # one batch, which stands for a whole evaluation
+
+    def validation_step(self, batch: int, batch_idx: int = 0) -> None:
+        """Do nothing: `StepLoop` has just called `evaluate`."""
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
+        return batch  # rollouts are made there
+
+    @partial(live, can_wait=True)
+    def log(self, name: str, value: Any, *args: Any, **options: Any) -> None:
+        """Log as in Lightning. A number logged in training is averaged until the next report."""
+        is_mean = not args and options.get("reduce_fx", "mean") == "mean"
+        is_number = isinstance(value, int | float) or (
+            isinstance(value, Tensor) and value.numel() == 1
+        )
+        is_training = getattr(trainer_of(self), "training", False)
+        if is_mean and is_number and is_training and options.get("logger") is not False:
+            self.metrics.add(name, value.reshape(()) if isinstance(value, Tensor) else value)
+            options["logger"] = False
+        options["batch_size"] = options.get("batch_size") or 1  # or it is sought in the rollout
+        super().log(name, value, *args, **options)
+
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self.run_state.save(checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        trainer = trainer_of(self)
+        self.run_state.load(checkpoint, is_resumed=bool(trainer and trainer.state.fn == "fit"))
+
+    # Private steps of the above.
+
+    def _parse_section(self, schema: type[Section], key: str, given: object) -> Section:
+        if given is None or isinstance(given, Mapping):
+            values = {**self.defaults.get(key, {}), **(given or {})}
+            spiking = spiking_defaults(values, self.supports_recurrent)
+            given = values | {"spiking": spiking | values.get("spiking", {})} if spiking else values
+        return parse(schema, given, key)
+
+    @property
+    def _compiles(self) -> bool:
+        return getattr(self.settings, "compile", False)
+
+    def _make_step_counter(self, run: _RunArguments) -> StepCounter:
+        log_every = min(math.ceil(run.total_steps / 100), _LONGEST_DEFAULT_LOG_INTERVAL)
+        eval_every = self.eval_config.every_steps if self.eval_config.episodes else None
+        if eval_every and self.interface.is_single_instance:
+            eval_every = run.total_steps  # each evaluation would cut the training episodes short
+        return StepCounter(run.total_steps, run.log_every_steps or log_every, eval_every)
+
+    def _set_ranks(self, ranks: Ranks) -> None:
+        self.ranks = ranks
+        self.env_guard = EnvGuard(ranks, self.steps, f"{self.env.name}, with seed {self.seed}")
+
+    def _sample_steps(self) -> Sample:
+        """The steps from which `auto` is resolved."""
+        return RandomPlay(self.env, self.interface)
+
+    def _resolve_auto_and_build(self) -> None:
+        network, normalization, seen = self._auto.resolve(self.interface, self._sample_steps())
+        self._build_networks(network, normalization)
+        for field, normalizer in self.policy.normalizers().items():
+            if field in seen:
+                normalizer.update(seen[field])
+
+    def _build_networks(self, network: NetworkConfig, normalization: Normalization) -> None:
+        self.network, self.normalization = network, normalization
+        if self.measures_rewards_when:
+            self.settings = replace(self.settings, normalize_rewards=normalization.rewards)
+        with seeded_globals(derive_seed(self.seed, "initial weights")):
+            self.build()
+        self.policy.expects_mask = self.interface.has_action_mask
+
+    def _callbacks(self) -> list[AlgorithmCallback]:
+        return [self.run_state, Lifecycle(), StepLoop(self)]
+
+    def _make_optimization(self) -> None:
+        optimizers = self.trainer.optimizers
+        self.added_parameters.leave_to_later_optimizers(optimizers, self.run_state.resumed)
+        self.optimization = Optimization(self, self.ranks, self.metrics, self.steps, self.fast_path)
+
+    def _next_batch(self) -> Any:
+        self.training_envs.follow_schedule(self.env_steps)
+        for name, points in self.env.schedule.items():
+            self.metrics.add(f"schedule/env/{name}", value_at(points, self.env_steps))
+        with self.env_guard.stepping("collection"):
+            return self.collect()
+
+    def _many_envs_warnings(self, rollout_steps: int) -> Iterator[str]:
+        """What is amiss in the settings, with many envs and this many steps in a rollout."""
+        yield from lint.about_vector_version(self.env, self.interface)
+        yield from lint.about_evaluation(self.steps, rollout_steps)
+
+    def _gather_episodes(self, episodes: Sequence[Episode]) -> Episodes:
+        """Every rank's episodes."""
+        return self._announce(Episodes.join(self.ranks.gather(episodes)))
+
+    def _announce(self, episodes: Episodes) -> Episodes:
+        for listener in self.episode_listeners:
+            listener(self.env_steps, "train" if self.trainer.training else "eval", episodes)
+        return episodes
+
+
+class Lifecycle(AlgorithmCallback):
+    """Checks an algorithm, starts its parts, and closes them, at the right hooks of a Trainer."""
+
+    def setup(self, trainer: pl.Trainer, algorithm: Algorithm, stage: str) -> None:
+        check_trainer(trainer, algorithm)
+        device = trainer.strategy.root_device
+        algorithm._set_ranks(Ranks(trainer.global_rank, trainer.world_size, device))
+        if stage == "fit":
+            with shared_by(trainer.num_devices):
+                algorithm.check_resources(algorithm.ranks)
+        elif not algorithm.eval_config.episodes:
+            raise InputError("eval.episodes is 0, which leaves validation nothing to play")
+
+    def on_fit_start(self, trainer: pl.Trainer, algorithm: Algorithm) -> None:
+        """Lightning has made the optimisers, and has not restored them yet."""
+        algorithm._make_optimization()
+        untrained = algorithm.optimization.untrained(algorithm.policy)
+        if untrained and trainer.is_global_zero:
+            message = "%s is in no optimiser of configure_optimizers; add it, or freeze it"
+            logger.warning(message, untrained[0])
+
+    def on_train_start(self, trainer: pl.Trainer, algorithm: Algorithm) -> None:
+        is_quiet = not trainer.is_global_zero
+        algorithm.captures = Captures(algorithm.fast_path, algorithm._compiles, is_quiet)
+        algorithm.training_envs.clear()
+        algorithm.training_envs.follow_schedule(algorithm.env_steps)
+        resumed = algorithm.run_state.resumed
+        start_training(algorithm, algorithm.seed, resumed and resumed[SECTION])
+        algorithm.run_state.resumed = None
+        if trainer.is_global_zero:
+            for warning in algorithm.config_warnings():
+                logger.warning("%s", warning)
+            for key, value in algorithm._auto.tags(algorithm.normalization, algorithm.interface):
+                set_tag(trainer.loggers, key, value)
+
+    def on_train_batch_end(self, trainer: pl.Trainer, algorithm: Algorithm, *_: object) -> None:
+        algorithm.optimization.learning_rates.after_rollout()
+
+    def teardown(self, trainer: pl.Trainer, algorithm: Algorithm, stage: str) -> None:
+        super().teardown(trainer, algorithm, stage)
+        stop_training(algorithm)
+
+
+def start_training(algorithm: Algorithm, seed: int, resumed: dict[str, Any] | None) -> None:
+    """Call `algorithm.start`, and then restore its parts from the `resumed` state, if any."""
+    algorithm.policy.prepare_for_training()
+    algorithm.optimization.learning_rates.start(is_resumed=bool(resumed))
+    saved = resumed["local"] if resumed else None
+    algorithm.local = LocalState(seed, algorithm.ranks, algorithm.env_steps, saved)
+    algorithm.start()
+    algorithm.local.restore()
+
+
+def stop_training(algorithm: Algorithm) -> None:
+    """Close the envs and free what the fast path holds."""
+    algorithm.training_envs.close()
+    algorithm.captures.release()

@@ -4,15 +4,12 @@ import inspect
 import os
 import shutil
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.config import NetworkConfig
-
-if TYPE_CHECKING:
-    from lightning_rl.core.metrics import MetricWindow
 
 try:
     from lightning_rl.fastpath import FastPath, is_recording, live
@@ -31,26 +28,42 @@ _KEY = "algorithm.compile"
 
 
 class Captures:
-    """The functions of one run, each captured once. Only one rank of several should speak."""
+    """The functions of one run, each captured once. With `is_quiet`, it logs no warnings."""
 
     def __init__(self, is_on: bool, compiles: bool = False, is_quiet: bool = False) -> None:
         self._why_off = (
             "fast_path is false" if FastPath is not None else "no fast path is installed"
         )
-        self._kept: dict[Any, Any] = {}
+        self._kept: dict[Callable[..., Any], Any] = {}
+        self._compiled: dict[Callable[..., Any], Any] = {}
         self._fast_path = FastPath(compiles, is_quiet) if is_on and FastPath is not None else None
 
-    def get(self, method: F, is_update: bool, obstacle: str | None = None) -> F:
+    def get(self, method: F, is_update: bool, eager_reason: str | None = None) -> F:
         if method not in self._kept:
-            self._kept[method] = self.new(method, is_update, obstacle)
+            self._kept[method] = self.new(method, is_update, eager_reason)
         return self._kept[method]
 
-    def new(self, function: F, is_update: bool, obstacle: str | None = None) -> F:
+    def new(self, function: F, is_update: bool, eager_reason: str | None = None) -> F:
         if self._fast_path is None:
             return function
-        return cast(F, self._fast_path.capture(function, is_update, obstacle))
+        return cast(F, self._fast_path.capture(function, is_update, eager_reason))
+
+    def compile(self, method: F, after_call: Callable[[], None]) -> F:
+        """`method` through `torch.compile`, with `after_call` run outside the compiled graph."""
+        if method not in self._compiled:
+            check_is_method(method, "compiled")
+            compiled = torch.compile(method)
+
+            def call(*args: Any) -> Any:
+                result = compiled(*args)
+                after_call()
+                return result
+
+            self._compiled[method] = call
+        return self._compiled[method]
 
     def describe(self) -> str:
+        """The back end that replays the update, or why none does."""
         return self._fast_path.describe() if self._fast_path else f"eager: {self._why_off}"
 
     def release(self) -> None:
@@ -58,10 +71,10 @@ class Captures:
             self._fast_path.release()
 
 
-def check_is_method(function: Any, taker: str) -> None:
+def check_is_method(function: Any, caller: str) -> None:
     if not inspect.ismethod(function):  # a closure would be new, and be kept, at every update
         raise TypeError(
-            f"{taker}() takes a method, not {function!r}; give the method what changes as arguments"
+            f"{caller}() takes a method, not {function!r}; pass it what changes as arguments"
         )
 
 
@@ -81,15 +94,3 @@ def check_can_compile(network: NetworkConfig, fast_path: bool) -> None:
             f"{_KEY} needs a C++ compiler, and '{compiler}' was not found; install it, or name "
             "another in the environment variable CXX",
         )
-
-
-def compile_loss(loss: Callable[..., Any], metrics: "MetricWindow") -> Callable[..., Any]:
-    """`loss` through `torch.compile`. It may add tensors to `metrics`."""
-    compiled = torch.compile(loss)
-
-    def call(*args: Any) -> Any:
-        result = compiled(*args)
-        metrics.keep_compiled()
-        return result
-
-    return call

@@ -1,69 +1,43 @@
-"""Users' overrides: finding them, and keeping what the loop needs from the hooks they replace."""
+"""Lightning's hooks: finding users' overrides, and attaching an algorithm's own callbacks."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
-_OURS = (__name__.partition(".")[0], "pytorch_lightning", "lightning_fabric")
+import pytorch_lightning as pl
+from pytorch_lightning.callbacks import Checkpoint
 
-# These keep the step budget, the run's state and its evaluations.
-ESSENTIAL_HOOKS = (
-    *("configure_callbacks", "setup", "teardown", "on_fit_start", "validation_step"),
-    *("on_train_start", "on_train_batch_start", "on_train_batch_end", "on_train_end"),
-    *("on_save_checkpoint", "on_load_checkpoint"),
-)
-ALIASES = {"descend": "gradient_step", "judge": "action_values"}  # released name: usual name
+_PACKAGE = __name__.partition(".")[0]
 
 
-def is_ours(definition: Any) -> bool:
-    return (getattr(definition, "__module__", None) or "").partition(".")[0] in _OURS
-
-
-def overrides(owner: Any, name: str, base: type) -> bool:
-    """Whether `owner` has a `name` other than that of `base` or of this package."""
+def overrides(owner: object, name: str, base: type) -> bool:
+    """Whether `owner` has a method `name` that is neither `base`'s nor this package's."""
     method = getattr(owner, name)
     method = getattr(method, "__func__", method)
-    is_package = (getattr(method, "__module__", None) or "").startswith(f"{_OURS[0]}.")
-    return method is not getattr(base, name) and not is_package
+    is_ours = (getattr(method, "__module__", None) or "").startswith(f"{_PACKAGE}.")
+    return method is not getattr(base, name) and not is_ours
 
 
-def protect_hooks(cls: type) -> None:
-    """Have each essential hook of ours run after an override in `cls` that did not call it."""
-    for name in ESSENTIAL_HOOKS:
-        hook = getattr(cls, name)
-        if not hasattr(hook, "is_protected"):
-            wrapper: Any = _noting(hook, name) if is_ours(hook) else _followed_by_ours(hook, name)
-            wrapper.is_protected = True
-            setattr(cls, name, wrapper)
+def callbacks_of(trainer: Any) -> list[pl.Callback]:
+    """`trainer.callbacks`, which Lightning's type annotations leave out."""
+    return trainer.callbacks
 
 
-def _noting(hook: Callable[..., Any], name: str) -> Callable[..., Any]:
-    @functools.wraps(hook)
-    def ours(self: Any, *args: Any, **kwargs: Any) -> Any:
-        self._hooks_reached.add(name)
-        return hook(self, *args, **kwargs)
+class AlgorithmCallback(pl.Callback):
+    """A callback that an algorithm adds to its Trainer for one call of `fit` or `validate`.
 
-    return ours
+    It runs after the user's callbacks, and before those that write checkpoints.
+    """
 
+    def attach(self, trainer: Any) -> None:
+        """Join the trainer's callbacks, in place of any other of the same class."""
+        others = [x for x in trainer.callbacks if type(x) is not type(self)]
+        trainer.callbacks = sorted([*others, self], key=lambda x: isinstance(x, Checkpoint))
 
-def _followed_by_ours(override: Callable[..., Any], name: str) -> Callable[..., Any]:
-    @functools.wraps(override)
-    def theirs(self: Any, *args: Any, **kwargs: Any) -> Any:
-        self._hooks_reached.discard(name)
-        result = override(self, *args, **kwargs)
-        if name not in self._hooks_reached:
-            hooks = (vars(cls).get(name) for cls in type(self).__mro__)
-            next(hook for hook in hooks if hook and is_ours(hook))(self, *args, **kwargs)
-        return result
+    def detach(self, trainer: Any) -> None:
+        """Leave the trainer as it was before `attach`."""
+        trainer.callbacks = [x for x in trainer.callbacks if x is not self]
 
-    return theirs
+    def teardown(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
+        self.detach(trainer)
 
-
-def link_aliases(cls: type) -> None:
-    """Make an override of a method under either of its names an override of both."""
-    for names in ALIASES.items():
-        methods = {getattr(cls, name, None) for name in names}
-        if len(methods) > 1 and None not in methods:
-            nearest = next(vars(x)[name] for x in cls.__mro__ for name in names if name in vars(x))
-            for name in names:
-                setattr(cls, name, nearest)
+    def on_exception(self, trainer: pl.Trainer, *_: object) -> None:
+        self.detach(trainer)

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from lightning_rl.core.capture import live
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.errors import RunError
 
 
 class MetricWindow:
@@ -24,7 +26,8 @@ class MetricWindow:
 
     @partial(live, can_wait=True)
     def add(self, name: str, value: Tensor | float) -> None:
-        if torch.compiler.is_compiling():  # which would start again for each length of a list
+        """Add one number, or a tensor with no axes, to the mean that is logged as `name`."""
+        if torch.compiler.is_compiling():  # which would recompile for each length of a list
             self._compiled[name] = value.detach() if isinstance(value, Tensor) else value
         elif isinstance(value, Tensor):
             self._pending[name].append(value.detach())
@@ -43,6 +46,7 @@ class MetricWindow:
         return min(names, key=lambda name: not name.startswith("loss/"), default=None)
 
     def take_means(self, ranks: Ranks) -> dict[str, float]:
+        """Return each name's mean over all ranks, and start a new window."""
         self._read_pending()
         merged: dict[str, tuple[float, int]] = {}
         for sums in ranks.gather(self._sums):
@@ -64,3 +68,23 @@ def _accumulate(sums: dict[str, tuple[float, int]], name: str, total: float, cou
 
 def prefixed(prefix: str, metrics: dict[str, float]) -> dict[str, float]:
     return {f"{prefix}/{name}": value for name, value in metrics.items()}
+
+
+def check_finite(
+    metrics: MetricWindow, env_steps: int, weights: Iterable[tuple[str, Tensor]] = ()
+) -> None:
+    """Stop the run if a loss, another metric or one of the named `weights` is not finite."""
+    broken = (name for name, tensor in weights if not torch.isfinite(tensor).all())
+    name = metrics.first_non_finite() or next(broken, None)
+    if name is not None:
+        raise RunError(
+            f"{name} is not finite at step {env_steps}; the observations and rewards were, so try "
+            "a lower algorithm.lr, or normalising them"
+        )
+
+
+def set_tag(loggers: Iterable[object], key: str, value: str) -> None:
+    """Tag the run in each of the loggers that has tags."""
+    for logger in loggers:
+        if hasattr(logger, "set_tag"):
+            logger.set_tag(key, value)

@@ -1,8 +1,8 @@
-"""What `auto` normalisation comes to, decided from a little random play before training."""
+"""Resolving `auto` normalisation, from a few steps of random play before training."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
@@ -40,27 +40,7 @@ class Normalization:
     rewards: bool = False
     baseline: float = 0.0
     spread: float = 1.0
-    was_paid: bool = field(default=True, compare=False)  # random play earned something to go by
-
-    @classmethod
-    def of(cls, section: Mapping[str, Any], state_dict: Mapping[str, Any]) -> "Normalization":
-        """That of a checkpoint. The first release's have only their normalisers to show for it."""
-        if "normalization" in section:
-            return cls(**section["normalization"])
-        observations = section["policy"]["network"]["normalize_observations"]
-        return cls(observations, "reward_normalizer.mean" in state_dict)
-
-    def standardize(self, reward: Tensor, rollout: Rollout, gamma: float) -> Tensor:
-        return self.shape(reward, rollout.terminated, gamma, rollout.valid)
-
-    def shape(
-        self, reward: Tensor, terminated: Tensor, gamma: float, valid: Tensor | None = None
-    ) -> Tensor:
-        """Take `baseline` off every value and divide by `spread`; the best policy is unchanged."""
-        if self.baseline:
-            offset = torch.where(terminated, self.baseline, (1 - gamma) * self.baseline)
-            reward = reward - (offset if valid is None else offset * valid)
-        return reward if self.spread == 1 else reward / self.spread
+    saw_nonzero_reward: bool = field(default=True, compare=False)  # in the sampled steps
 
 
 class Sample(Protocol):
@@ -69,6 +49,87 @@ class Sample(Protocol):
     def take(self, name: str, steps: int) -> Tensor:
         """A field of a rollout, `[step, ...]`; about `steps` of each env are enough."""
 
+    def close(self) -> None:
+        """Release any envs."""
+
+
+class AutoNormalization:
+    """Resolves `auto` in `normalize_observations`, `encoder` and `normalize_rewards`.
+
+    Args:
+        network: The `network` section, as it was given.
+        settings: The algorithm's settings, as they were given.
+        measures_rewards_when: See `Algorithm`.
+    """
+
+    def __init__(
+        self, network: NetworkConfig, settings: Any, measures_rewards_when: tuple[object, ...]
+    ) -> None:
+        self._network, self._settings = network, settings
+        self._has_reward_setting = bool(measures_rewards_when)
+        self._rewards = self._has_reward_setting and settings.normalize_rewards
+        self._measures_rewards = self._rewards in measures_rewards_when
+        self._has_warned = False
+
+    def resolve(
+        self, interface: EnvInterface, sample: Sample
+    ) -> tuple[NetworkConfig, Normalization, dict[str, Tensor]]:
+        """The resolved section and normalisation, and observations to start the statistics from."""
+        network = self._network
+        parts = ObservationCodec(interface.observation_space).parts
+        if network.encoder == "auto" and any(part.is_frame_stack for part in parts):
+            network = replace(network, encoder="cnn")  # a policy's own `auto` flattens them
+        with closing(sample):
+            observations, seen = decide_observations(network, interface, sample)
+            found = Normalization(observations, rewards=self._rewards is True)
+            if self._measures_rewards:
+                found = decide_rewards(found, self._settings, sample)
+        if interface.team and len(interface.team.groups) > 1:
+            found = replace(found, baseline=0.0)  # each group's rewards may have their own units
+        return replace(network, normalize_observations=observations), found, seen
+
+    def restored(
+        self,
+        network: NetworkConfig,
+        own: Normalization,
+        section: Mapping[str, Any],
+        is_new_run: bool,
+    ) -> tuple[NetworkConfig, Normalization]:
+        """This run's `network` and `own` normalisation, with each `auto` as a checkpoint has it."""
+        given, saved = self._network, Normalization(**section["normalization"])
+        if given.normalize_observations != "auto" or given.input_range:
+            saved = replace(saved, observations=own.observations)
+        is_chosen = self._rewards != "auto" or (is_new_run and has_chosen_units(self._settings))
+        # Behaviour cloning learns no values, so it has no reward units to pass on.
+        has_no_units = is_new_run and "normalize_rewards" not in section["config"]["algorithm"]
+        if has_no_units or (is_chosen and saved.rewards != own.rewards):
+            saved = replace(own, observations=saved.observations)
+        if given.encoder == section["policy"]["network"]["encoder"] == "auto":
+            network = replace(network, encoder="auto")
+        return replace(network, normalize_observations=saved.observations), saved
+
+    def unresolved(self, network: NetworkConfig, settings: Any) -> tuple[NetworkConfig, Any]:
+        """`network` and `settings`, with each `auto` back in its place."""
+        keys = {x: getattr(self._network, x) for x in ("normalize_observations", "encoder")}
+        rewards = {"normalize_rewards": self._rewards} if self._has_reward_setting else {}
+        return replace(network, **keys), replace(settings, **rewards)
+
+    def tags(self, found: Normalization, interface: EnvInterface) -> list[tuple[str, str]]:
+        """The run's tags that say what was decided."""
+        decided = {"network.normalize_observations": found.observations}
+        if self._has_reward_setting:
+            decided["algorithm.normalize_rewards"] = found.rewards
+        if interface.is_batched:
+            decided["env.is_vector"] = True
+        return [(f"decided.{key}", str(value).lower()) for key, value in decided.items()]
+
+    def check_rewards(self, statistics: dict[str, float], found: Normalization) -> None:
+        """Warn once if rewards were left unscaled, and training meets far larger ones."""
+        if self._has_warned or not (statistics and self._measures_rewards):
+            return
+        if not (has_chosen_units(self._settings) or (found.rewards and found.saw_nonzero_reward)):
+            self._has_warned = warn_of_missed_rewards(statistics, found)
+
 
 class RandomPlay:
     """Steps under uniformly random actions, on envs of its own, taken only when asked for."""
@@ -76,15 +137,12 @@ class RandomPlay:
     def __init__(self, env: EnvConfig, interface: EnvInterface) -> None:
         self._env, self._interface = env, interface
         self._rollouts: list[Rollout] = []
-
-    def __enter__(self) -> "RandomPlay":
         self._source = self._play()
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._source.close()  # type: ignore[attr-defined]
+    def close(self) -> None:
+        self._source.close()
 
-    def _play(self) -> Iterator[Rollout]:
+    def _play(self) -> Generator[Rollout, None, None]:
         interface = self._interface
         policy = UniformPolicy(interface.observation_space, interface.action_space, NetworkConfig())
         options: Any = {"name": interface.name, "generator": torch.Generator().manual_seed(_SEED)}
@@ -105,11 +163,10 @@ class RandomPlay:
 
     def take(self, name: str, steps: int) -> Tensor:
         """A field of all steps so far, after playing on to `steps` unless enough has been seen."""
-        while (
-            len(self._rollouts) * _STEPS_AT_ONCE < steps
-            and not self._has_seen_enough()
-            and (rollout := next(self._source, None))
-        ):
+        while len(self._rollouts) * _STEPS_AT_ONCE < steps and not self._has_seen_enough():
+            rollout = next(self._source, None)
+            if rollout is None:
+                break
             self._rollouts.append(rollout)
         team = self._interface.team if name in ("reward", "terminated") else None
         rollouts = (by_agent(one, team) for one in self._rollouts)
@@ -187,14 +244,14 @@ def decide_rewards(found: Normalization, settings: Any, play: Sample) -> Normali
         reward = play.take("reward", _STEPS_TO_DECIDE)
         reward = reward if reward.any() else play.take("reward", _STEPS_TO_MEASURE)
         if not _are_raw(reward, may_be_offset=not is_relabelled):
-            return replace(found, was_paid=bool(reward.any()))
+            return replace(found, saw_nonzero_reward=bool(reward.any()))
     reward, terminated = (play.take(x, _STEPS_TO_MEASURE) for x in ("reward", "terminated"))
     if settings.reward_clip:
         reward = reward.clamp(-settings.reward_clip, settings.reward_clip)
     if not reward.any():
-        return replace(found, rewards=True, was_paid=False)
+        return replace(found, rewards=True, saw_nonzero_reward=False)
     if is_relabelled:
-        return replace(found, rewards=True, spread=float(_size_paid(reward)))
+        return replace(found, rewards=True, spread=float(_nonzero_rms(reward)))
     # The one value for all states at which TD errors average zero, and the size of those errors.
     lost = 1 - settings.gamma * (1 - terminated)
     baseline = float(reward.mean() / lost.mean()) if lost.any() else 0.0
@@ -211,9 +268,12 @@ def has_chosen_units(settings: Any) -> bool:
 def warn_of_missed_rewards(statistics: dict[str, float], found: Normalization) -> bool:
     """Warn if training earns far more than random play did; True if it has warned."""
     total = abs(statistics["return"])
-    if (per_step := total / statistics["length"]) >= _LARGEST_MISSED_REWARD:
+    per_step = total / statistics["length"]
+    if per_step >= _LARGEST_MISSED_REWARD:
         size, span = per_step, "a step"
-    elif total >= _LARGEST_MISSED_RETURN and not found.was_paid:  # it may all come in one step
+    elif (
+        total >= _LARGEST_MISSED_RETURN and not found.saw_nonzero_reward
+    ):  # it may all come in one step
         size, span = total, "an episode"
     else:
         return False
@@ -225,13 +285,13 @@ def warn_of_missed_rewards(statistics: dict[str, float], found: Normalization) -
     return True
 
 
-def _size_paid(reward: Tensor) -> Tensor:
+def _nonzero_rms(reward: Tensor) -> Tensor:
     return reward[reward != 0].square().mean().sqrt()
 
 
 def _are_raw(reward: Tensor, may_be_offset: bool) -> bool:
-    """Whether those that are paid are large or small, or differ by little beside their mean."""
+    """Whether the nonzero rewards are large or small, or differ by little beside their mean."""
     if not reward.any():
         return False
     is_offset = may_be_offset and 0 < reward.std(correction=0) < 0.1 * reward.mean().abs()
-    return bool(is_offset or not 0.1 <= _size_paid(reward) <= 3)
+    return bool(is_offset or not 0.1 <= _nonzero_rms(reward) <= 3)

@@ -1,22 +1,21 @@
 """Learning from a dataset, which takes the place of the training envs as the source of batches."""
 
 import logging
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from lightning_rl.core.algorithm import Algorithm, EnvArgument
 from lightning_rl.core.evaluation import Evaluator
 from lightning_rl.core.normalization import Sample
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.schedules import Schedule
-from lightning_rl.core.single_steps import SingleSteps
 from lightning_rl.data.datasets.config import KEY, DatasetConfig
 from lightning_rl.data.datasets.dataset import Dataset, Transitions
-from lightning_rl.data.datasets.reading import StoredDataset
+from lightning_rl.data.datasets.minari_reader import StoredDataset
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.data.replay.mirror import has_room
 from lightning_rl.envs.config import NO_ENV, EnvConfig, overlay
@@ -47,21 +46,23 @@ class OfflineSettings:
     """[Compile the update](fast-path.md#compiling) with torch."""
 
 
-class Offline(SingleSteps):
+class Offline(Algorithm):
     """One batch is one minibatch of the dataset, and one step is one update on a subclass's `loss`.
 
     The env is only evaluated in, and there may be none. The policy is PPO's, which can go on
     from it. Every rank holds the whole dataset, and draws its own share of each minibatch.
     """
 
-    takes_dataset: ClassVar[bool] = True
+    supports_recurrent = False
+    supports_dataset = True
     settings: OfflineSettings
     policy: ActorCriticPolicy
     dataset: Dataset
 
-    def __init__(self, env: Any = None, *arguments: Any, **keywords: Any) -> None:
-        env = self.complete_env(env, keywords.get("dataset"))
-        super().__init__(env, *arguments, **keywords)
+    def __init__(
+        self, env: EnvArgument | None = None, total_steps: int = 100_000, **arguments: Any
+    ) -> None:
+        super().__init__(self.complete_env(env, arguments.get("dataset")), total_steps, **arguments)
 
     @classmethod
     def complete_env(cls, env: Any, dataset: Any) -> Any:
@@ -71,7 +72,8 @@ class Offline(SingleSteps):
         given = {key: value for key, value in (env or {}).items() if key != "id"}
         stored = StoredDataset(cls._required(dataset))
         try:
-            if recorded := stored.env():
+            recorded = stored.env()
+            if recorded:
                 inspect_env(parse(EnvConfig, recorded, "env"))
         except Exception as error:  # it was recorded elsewhere, with other packages
             message = "the env that the dataset %s records cannot be built here: %s"
@@ -85,11 +87,11 @@ class Offline(SingleSteps):
             raise SettingError(KEY, f"{cls.__name__} learns from a dataset, so {KEY} is required")
         return parse(DatasetConfig, dataset, "dataset")
 
-    def inspect(self) -> EnvInterface:
+    def inspect_env(self) -> EnvInterface:
         stored = StoredDataset(self._required(self.dataset_config))
         space, evaluated = stored.observation_space, self.eval_config.env_config(self.env)
         if evaluated.id == NO_ENV:
-            self.eval_config, self._eval_every_steps = replace(self.eval_config, episodes=0), None
+            self.eval_config = replace(self.eval_config, episodes=0)
             env_has_mask = False
         else:
             env = inspect_env(evaluated)
@@ -106,8 +108,8 @@ class Offline(SingleSteps):
             has_action_mask=env_has_mask or self.dataset.action_mask is not None,
         )
 
-    def sample_steps(self) -> AbstractContextManager[Sample]:
-        return nullcontext(_DatasetSample(self.dataset))
+    def _sample_steps(self) -> Sample:
+        return _DatasetSample(self.dataset)
 
     def build(self) -> None:
         spaces = self.interface.observation_space, self.interface.action_space
@@ -116,29 +118,34 @@ class Offline(SingleSteps):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         weights = [p for p in self.policy.parameters() if p.requires_grad]
-        return Adam(weights + self.added_parameters(weights), self.settings.lr)
+        return Adam(weights + self.added_parameters.besides(self, weights), self.settings.lr)
 
-    def check(self, ranks: Ranks) -> None:
+    def check_resources(self, ranks: Ranks) -> None:
         count = ranks.share("algorithm.batch_size", self.settings.batch_size)
         size = count * 16 * self.policy.observations.size  # two observations, stored and prepared
         check_fits_in_memory("algorithm.batch_size", "one minibatch", size)
 
-    def start_collecting(self) -> None:
+    def start(self) -> None:
+        """Prepare the dataset, in place of training envs."""
         self._order = self.local.generator("minibatches")
         self.local.keep("dataset", self._checksum)
         if has_room(self.device, self.dataset.nbytes):
             self.dataset = self.dataset.to(self.device)
-        if (normalizer := self.policy.normalizer) is not None and not self.env_steps:
+        normalizer = self.policy.normalizer
+        if normalizer is not None and not self.env_steps:
             rows = self.dataset.observation.flatten(1)
             for part in rows.split(rows_per_pass(rows)):
                 normalizer.update(part.to(self.device))
-        if not hasattr(self, "evaluator") and self.ranks.index == 0:
-            logger.warning("there is no env, so nothing is evaluated; env.id would name one")
 
-    def fewest_steps_per_rollout(self) -> int:
+    def config_warnings(self) -> Iterator[str]:
+        yield from super().config_warnings()
+        if not hasattr(self, "evaluator"):
+            yield "there is no env, so nothing is evaluated; env.id would name one"
+
+    def min_rollout_steps(self) -> int:
         return 1
 
-    def steps_in(self, batch: Transitions) -> int:
+    def count_steps(self, batch: Transitions) -> int:
         return int(self.ranks.index == 0)  # the ranks make one update together
 
     def collect(self) -> Transitions:
@@ -147,15 +154,17 @@ class Offline(SingleSteps):
         return self.dataset.transitions(steps, self.device)
 
     def training_step(self, batch: Transitions) -> None:
-        self.follow_lr_schedule(self.settings.lr_schedule)
+        self.optimization.follow_schedule(self.settings.lr_schedule)
         self.update(batch)
-        if self.is_reporting:
+        if self.steps.is_report_due:
             self.metrics.add("schedule/lr", self.optimization.lr)
 
     def update(self, batch: Transitions) -> None:
+        """Learn from one minibatch."""
         self.captured(self.train_minibatch)(batch)
 
     def train_minibatch(self, batch: Transitions) -> None:
+        """Take one gradient step on `loss`."""
         self.gradient_step(self.loss(batch))
         head = self.policy.head
         if isinstance(head, GaussianHead) and head.log_sigma is not None:
@@ -163,6 +172,7 @@ class Offline(SingleSteps):
                 head.log_sigma.clamp_(min=_LOWEST_LOG_SIGMA)
 
     def loss(self, batch: Transitions) -> Tensor:
+        """Return the scalar to minimise on a minibatch of the dataset."""
         raise NotImplementedError
 
     def log_prob(self, batch: Transitions) -> Tensor:
@@ -176,7 +186,7 @@ class Offline(SingleSteps):
 
 
 class _DatasetSample:
-    """Stands in for random play in settling `auto`: all rewards, and evenly spaced observations."""
+    """Replaces random play in resolving `auto`: all rewards, and evenly spaced observations."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
@@ -187,6 +197,9 @@ class _DatasetSample:
             count = min(rows_per_pass(rows), len(rows))
             rows = rows[torch.arange(count) * len(rows) // count]
         return rows.cpu().double()
+
+    def close(self) -> None:
+        """There is nothing to release."""
 
 
 @dataclass(frozen=True)

@@ -4,27 +4,28 @@ import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.core.optimizer import _configure_optimizers, _configure_schedulers_manual_opt
 from pytorch_lightning.plugins import DoublePrecision, HalfPrecision, MixedPrecision, Precision
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lightning_rl.core import epoch
+from lightning_rl import migrations
+from lightning_rl.core import lightning_internals as internals
 from lightning_rl.core.capture import is_recording, live
-from lightning_rl.core.hooks import overrides
-from lightning_rl.core.schedules import LearningRates
+from lightning_rl.core.hooks import callbacks_of, overrides
+from lightning_rl.core.metrics import MetricWindow
+from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.schedules import LearningRates, Schedule
+from lightning_rl.core.steps import StepCounter
+from lightning_rl.data.checkpoint import Checkpoint
 from lightning_rl.errors import InputError
 from lightning_rl.nn.internals import foreach_copy_
 
-if TYPE_CHECKING:
-    from lightning_rl.core.loop import EnvStepModule
-
-_CALLBACK_HOOKS = (
+STEP_HOOKS = (
     *("on_before_zero_grad", "on_before_backward", "on_after_backward"),
     "on_before_optimizer_step",
 )
@@ -41,27 +42,44 @@ class Optimization:
 
     They go through Lightning if a hook, strategy or plug-in has a part in them, which `listener`
     then names. Otherwise they skip it, since its wrappers cost as much as a small network's step.
+
+    Args:
+        module: Has the hooks. Its Trainer has the optimisers.
+        ranks: Those to average over.
+        metrics: Takes the gradient's norm.
+        steps: The run's position, which schedules follow.
+        fast_path: Whether the fast path is on.
     """
 
     def __init__(
         self,
-        module: "EnvStepModule",
-        optimizers: Sequence[Optimizer],
-        schedulers: Sequence[Any],
+        module: pl.LightningModule,
+        ranks: Ranks,
+        metrics: MetricWindow,
+        steps: StepCounter,
         fast_path: bool,
     ) -> None:
-        for optimizer in optimizers:
+        trainer = module.trainer
+        self.optimizers = list(trainer.optimizers)
+        for optimizer in self.optimizers:
             closure = inspect.signature(optimizer.step).parameters.get("closure")
             if closure is not None and closure.default is closure.empty:
                 raise InputError(
                     f"{type(optimizer).__name__} needs a closure that computes the loss again, "
                     "and gradient_step has only its value; choose another optimiser"
                 )
-        self.module, self.optimizers = module, list(optimizers)
-        self.learning_rates = LearningRates(module, optimizers, schedulers)
-        self.listener = next(filter(None, module.ranks.gather(self._find_listener())), None)
+        self._module, self._ranks, self._metrics, self._steps = module, ranks, metrics, steps
+        # A federation's clients have a stand-in for a Trainer, and do not move its `global_step`.
+        self._counted_by = trainer if isinstance(trainer, pl.Trainer) else None
+        self.learning_rates = LearningRates(module, self.optimizers, trainer.lr_scheduler_configs)
+        self.listener = next(filter(None, ranks.gather(self._find_listener())), None)
         # Without the fast path, several ranks leave the averaging to DDP's own buckets.
-        self._uses_lightning = bool(self.listener) or (module.ranks.size > 1 and not fast_path)
+        self._uses_lightning = bool(self.listener) or (ranks.size > 1 and not fast_path)
+
+    def follow_schedule(self, schedule: Schedule) -> None:
+        """Set the learning rates for the current rollout, as `algorithm.lr_schedule` says."""
+        if schedule == "linear":
+            self.learning_rates.scale(1 - self._steps.progress, "algorithm.lr_schedule")
 
     @property
     def lr(self) -> float:
@@ -72,22 +90,22 @@ class Optimization:
         """The trainable parameters, beyond those of `known`, that no optimiser has."""
         held = {*_weights_of(*self.optimizers), *known.parameters()}
         return [
-            name for name, p in self.module.named_parameters() if p.requires_grad and p not in held
+            name for name, p in self._module.named_parameters() if p.requires_grad and p not in held
         ]
 
     def _find_listener(self) -> str | None:
-        module, trainer = self.module, self.module.trainer
+        module, trainer = self._module, self._module.trainer
         strategy, precision = trainer.strategy, trainer.precision_plugin
         usual = DDPStrategy if isinstance(strategy, DDPStrategy) else SingleDeviceStrategy
         for owner, base, names in (
-            (module, pl.LightningModule, _CALLBACK_HOOKS + _MODULE_HOOKS),
-            *((x, pl.Callback, _CALLBACK_HOOKS) for x in trainer.callbacks),  # type: ignore[attr-defined]
+            (module, pl.LightningModule, STEP_HOOKS + _MODULE_HOOKS),
+            *((x, pl.Callback, STEP_HOOKS) for x in callbacks_of(trainer)),
             (strategy, usual, _STRATEGY_HOOKS),
         ):
             for name in names:
                 if overrides(owner, name, base):
                     return f"{type(owner).__name__}.{name}"
-        if not isinstance(strategy, usual) or getattr(strategy, "_ddp_comm_hook", None):
+        if not isinstance(strategy, usual) or internals.has_communication_hook(trainer):
             return type(strategy).__name__
         if type(precision) not in _PLAIN_PRECISIONS or getattr(precision, "scaler", None):
             return type(precision).__name__
@@ -100,6 +118,7 @@ class Optimization:
         max_norm: float | None,
         max_values: Sequence[float | None],
     ) -> None:
+        """See `Algorithm.gradient_step`."""
         optimizers = [getattr(x, "optimizer", x) for x in optimizers] or self.optimizers
         if self._uses_lightning:
             self._backward_with_hooks(loss, optimizers)
@@ -108,7 +127,8 @@ class Optimization:
         max_values = max_values[: len(optimizers)]
         for optimizer, max_value in itertools.zip_longest(optimizers, max_values):
             gradients = [p.grad for p in _weights_of(optimizer)]
-            if is_clipped := max_norm is not None or max_value is not None:
+            is_clipped = max_norm is not None or max_value is not None
+            if is_clipped:
                 gradients = self._clipped(gradients, max_norm, max_value)
                 if is_recording():  # in which `_apply` is not called
                     _assign(optimizer, gradients)
@@ -120,13 +140,13 @@ class Optimization:
             parameter.grad = None
         # A recording must not add to gradients that no step clears.
         loss.backward(inputs=[p for p in parameters if p.requires_grad] if is_recording() else None)
-        if self.module.ranks.size > 1:
+        if self._ranks.size > 1:
             self._average(optimizers, [p.grad for p in parameters])
 
     @live
     def _average(self, optimizers: list[Optimizer], gradients: list[Tensor | None]) -> None:
         """Average over ranks in one exchange. A weight that only some ranks used counts for all."""
-        ranks = self.module.ranks
+        ranks = self._ranks
         pairs = list(zip(_weights_of(*optimizers), gradients, strict=True))
         parts = [torch.zeros_like(p) if gradient is None else gradient for p, gradient in pairs]
         used = _flags(tuple(x is not None for x in gradients), parts[0].dtype, parts[0].device)
@@ -140,9 +160,9 @@ class Optimization:
                     parameter.grad = mean
 
     def _backward_with_hooks(self, loss: Tensor, optimizers: list[Optimizer]) -> None:
-        module = self.module
+        module = self._module
         for optimizer in optimizers:
-            self.call_hook("on_before_zero_grad", optimizer)
+            self._call_hook("on_before_zero_grad", optimizer)
             module.optimizer_zero_grad(module.current_epoch, self._batch_index, optimizer)
         module.manual_backward(loss)  # in which DDP averages
 
@@ -157,44 +177,45 @@ class Optimization:
         if max_value is not None:
             flat.clamp_(-max_value, max_value)
         norm = torch.linalg.vector_norm(flat)
-        self.module.metrics.add("norm/gradient", norm)
+        self._metrics.add("norm/gradient", norm)
         if max_norm is not None:
             flat.div_((norm / max_norm).clamp_(min=1))
         parts = iter(torch._utils._unflatten_dense_tensors(flat, present))
         return [gradient if gradient is None else next(parts) for gradient in gradients]
 
     @live
-    def _apply(self, optimizer: Optimizer, gradients: list[Any], lacks_norm: bool) -> None:
+    def _apply(self, optimizer: Optimizer, gradients: list[Any], logs_norm: bool) -> None:
         """The optimiser's own `step`, which runs eagerly even in a captured update."""
-        module = self.module
+        module = self._module
         _assign(optimizer, gradients)
-        if lacks_norm and module.is_reporting:
+        if logs_norm and self._steps.is_report_due:
             dense = [x.to_dense() for x in gradients if x is not None]
-            module.metrics.add("norm/gradient", torch.nn.utils.get_total_norm(dense))
+            self._metrics.add("norm/gradient", torch.nn.utils.get_total_norm(dense))
         if self._uses_lightning:
             module.configure_gradient_clipping(optimizer, None, None)
             module.optimizer_step(module.current_epoch, self._batch_index, *self._hooked(optimizer))
         else:
             optimizer.step()
-            module.count_step()
+            if self._counted_by:
+                internals.count_optimizer_steps(self._counted_by)
         self.learning_rates.after_step(optimizer)
 
     def _hooked(self, optimizer: Optimizer) -> tuple[Any, Callable[[], None]]:
         """An optimiser and a closure whose step calls `on_before_optimizer_step`."""
-        wrappers = self.module.trainer.strategy._lightning_optimizers
-        if wrapped := [x for x in wrappers if x.optimizer is optimizer]:
-            return wrapped[0], lambda: None
-        return optimizer, lambda: self.call_hook("on_before_optimizer_step", optimizer)
+        wrapped = internals.wrapped_optimizer(self._module.trainer, optimizer)
+        if wrapped is not None:
+            return wrapped, lambda: None
+        return optimizer, lambda: self._call_hook("on_before_optimizer_step", optimizer)
 
     @property
     def _batch_index(self) -> int:
-        return epoch.batch_index(self.module.trainer)
+        return internals.batch_index(self._module.trainer)
 
-    def call_hook(self, name: str, *arguments: Any) -> None:
-        trainer = self.module.trainer
-        for callback in trainer.callbacks:  # type: ignore[attr-defined]
-            getattr(callback, name)(trainer, self.module, *arguments)
-        getattr(self.module, name)(*arguments)
+    def _call_hook(self, name: str, *arguments: Any) -> None:
+        trainer = self._module.trainer
+        for callback in callbacks_of(trainer):
+            getattr(callback, name)(trainer, self._module, *arguments)
+        getattr(self._module, name)(*arguments)
 
 
 def _weights_of(*optimizers: Optimizer) -> list[Tensor]:
@@ -211,14 +232,46 @@ def _flags(values: tuple[bool, ...], dtype: torch.dtype, device: torch.device) -
     return torch.tensor(values, dtype=dtype, device=device)  # once, as sending it waits for a GPU
 
 
-def parse_optimizers(configured: Any) -> tuple[list[Optimizer], list[Any]]:
-    """The optimisers and the schedulers' configs in any answer of `configure_optimizers`."""
-    optimizers, schedulers, _ = _configure_optimizers(configured)
-    return optimizers, _configure_schedulers_manual_opt(schedulers)
+class AddedParameters:
+    """The parameters of modules that a subclass adds in `build`.
+
+    They join the algorithm's first optimiser, unless the subclass gives them one of their own.
+    """
+
+    def __init__(self) -> None:
+        self._outside_policy: set[nn.Parameter] = set()
+
+    def besides(self, algorithm: Any, *known: Sequence[nn.Parameter]) -> list[nn.Parameter]:
+        """Return the algorithm's trainable parameters that are not among the `known`."""
+        taken = set(itertools.chain(*known))
+        added = [p for p in algorithm.parameters() if p.requires_grad and p not in taken]
+        self._outside_policy = set(added) - set(algorithm.policy.parameters())
+        return added
+
+    def leave_to_later_optimizers(
+        self, optimizers: Sequence[Optimizer], resumed: Checkpoint | None = None
+    ) -> None:
+        """Take out of the first optimiser the added parameters that another one has too."""
+        if not (optimizers and self._outside_policy):
+            return
+        others = self._outside_policy.intersection(_weights_of(*optimizers[1:]))
+        groups = optimizers[0].param_groups
+        offered = groups[0]["params"]
+        for group in groups:
+            group["params"] = [p for p in group["params"] if p not in others]
+        if resumed:
+            migrations.upgrade_optimizer(resumed, [p not in others for p in offered])
 
 
-def leave_to_later_optimizers(optimizers: Sequence[Optimizer], parameters: set[Any]) -> None:
-    """Take out of the first optimiser those of `parameters` that another one has too."""
-    others = parameters.intersection(_weights_of(*optimizers[1:]))
-    for group in itertools.chain.from_iterable(x.param_groups for x in optimizers[:1]):
-        group["params"] = [p for p in group["params"] if p not in others]
+def check_trainer(trainer: pl.Trainer, module: pl.LightningModule) -> None:
+    """Refuse Lightning options under which gradient steps would go wrong."""
+    if module.automatic_optimization:
+        raise InputError(
+            "automatic_optimization must stay off, as one batch is a whole rollout; take each "
+            "step with self.gradient_step(loss)"
+        )
+    if trainer.precision in ("16-mixed", "16-true"):
+        raise InputError(
+            f"precision={trainer.precision} is not supported, as returns and losses overflow "
+            "float16; use bf16-mixed"
+        )

@@ -1,7 +1,9 @@
-"""What the processes of one run do together. With one process, all of it is free."""
+"""What the processes of one run do together. With one process, nothing is sent."""
 
+import io
+import pickle
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -11,6 +13,8 @@ from lightning_rl.core.capture import live
 from lightning_rl.errors import SettingError
 
 T = TypeVar("T")
+
+_BYTES_PER_MESSAGE = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Ranks:
     device: torch.device | str = "cpu"
 
     def sum(self, tensor: Tensor) -> Tensor:
+        """The sum of `tensor` over the ranks, with no gradient."""
         if self.size == 1:
             return tensor
         total = tensor.detach().to(self.device, copy=True)
@@ -33,7 +38,7 @@ class Ranks:
         dist.all_reduce(tensor)
 
     def total(self, count: int) -> int:
-        """The sum of each rank's `count`; of flags, how many ranks raised theirs."""
+        """The sum of each rank's `count`. For a boolean, the number of ranks where it is true."""
         return int(count if self.size == 1 else self.sum(torch.tensor(int(count))))
 
     def largest(self, *numbers: int) -> list[int]:
@@ -60,3 +65,50 @@ class Ranks:
                 key, f"{key}={count} cannot be split over {self.size} devices; use {near}"
             )
         return each
+
+
+def gather_on_first(ranks: Ranks, state: Any) -> list[Any]:
+    """Every rank's `state` on rank 0, and nothing on the others, which copy none of theirs.
+
+    torch's `gather_object` would hold a replay buffer several times over in each rank.
+    """
+    if ranks.size == 1:
+        return [state]
+    tensors: list[Tensor] = []
+
+    class PicklerWithoutTensors(pickle.Pickler):
+        def persistent_id(self, value: Any) -> Any:
+            if not isinstance(value, Tensor):
+                return None
+            tensors.append(value)
+            return value.shape, value.dtype
+
+    skeleton = io.BytesIO()
+    PicklerWithoutTensors(skeleton).dump(state)
+    skeletons: Any = [None] * ranks.size if ranks.index == 0 else None
+    dist.gather_object(skeleton.getvalue(), skeletons, dst=0)
+    if ranks.index == 0:
+        return [state, *(_receive(ranks, x, skeletons[x]) for x in range(1, ranks.size))]
+    for tensor in tensors:
+        for piece in _pieces(tensor.detach().contiguous()):
+            dist.send(piece.to(ranks.device), dst=0)
+    return []
+
+
+def _receive(ranks: Ranks, sender: int, skeleton: bytes) -> Any:
+    class UnpicklerWithTensors(pickle.Unpickler):
+        def persistent_load(self, shape_and_type: Any) -> Tensor:
+            tensor = torch.empty(shape_and_type[0], dtype=shape_and_type[1])
+            for piece in _pieces(tensor):
+                received = piece.to(ranks.device)
+                dist.recv(received, src=sender)
+                piece.copy_(received)
+            return tensor
+
+    return UnpicklerWithTensors(io.BytesIO(skeleton)).load()
+
+
+def _pieces(tensor: Tensor) -> tuple[Tensor, ...]:
+    """Its bytes, in views small enough to pass through a GPU."""
+    flat = tensor.as_strided([tensor.numel()], [1])
+    return flat.view(torch.uint8).split(_BYTES_PER_MESSAGE) if tensor.numel() else ()

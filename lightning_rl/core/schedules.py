@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import pytorch_lightning as pl
+from pytorch_lightning.utilities.types import LRSchedulerConfig
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
@@ -36,7 +37,10 @@ class LearningRates:
     """
 
     def __init__(
-        self, module: pl.LightningModule, optimizers: Sequence[Optimizer], configs: Sequence[Any]
+        self,
+        module: pl.LightningModule,
+        optimizers: Sequence[Optimizer],
+        configs: Sequence[LRSchedulerConfig],
     ) -> None:
         for config in filter(_needs_own_code, configs):
             problem = (
@@ -58,7 +62,7 @@ class LearningRates:
         self._left_at: dict[int, Any] = {}
 
     def start(self, is_resumed: bool) -> None:
-        """A restored optimiser brings its old settings, even if the config has new ones."""
+        """Note where the schedulers stand, and undo the old settings of restored optimisers."""
         self._left_at = {
             id(x): _position(x.scheduler) for x in self.configs if not _needs_own_code(x)
         }
@@ -94,7 +98,7 @@ class LearningRates:
                 self._left_at[id(config)] = _position(scheduler)
 
 
-def _needs_own_code(config: Any) -> bool:
+def _needs_own_code(config: LRSchedulerConfig) -> bool:
     return isinstance(config.scheduler, ReduceLROnPlateau) or config.frequency != 1
 
 

@@ -6,17 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from omegaconf import OmegaConf
 
-from lightning_rl.data.section import SECTION
+from lightning_rl import migrations
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.files import replacing
+from lightning_rl.migrations import SECTION
 from lightning_rl.nn.policy import Policy
 
-FORMAT_VERSION = 1
+Checkpoint = dict[str, Any]
+
+_ARGUMENTS = ("env", "total_steps", "seed", "network", "eval", "fast_path", "dataset", "algorithm")
+_ALWAYS_THERE = ("config", "settings", "policy", "normalization")
 _POLICY_PREFIX = "policy."
 
 
-def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     """Replace `path` in one step, so that it is whole whenever the process is killed."""
     try:
         with replacing(path) as scratch, scratch.open("wb") as file:
@@ -30,8 +35,8 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
         ) from None
 
 
-def read_checkpoint(path: str | Path, *, lazily: bool = False) -> dict[str, Any]:
-    """The checkpoint at `path`, on the CPU. Nothing in the file is run.
+def read_checkpoint(path: str | Path, *, lazily: bool = False) -> Checkpoint:
+    """The checkpoint at `path`, on the CPU and in the current format. Nothing in the file is run.
 
     With `lazily`, its tensors stay in the file until they are read. See `in_memory`.
     """
@@ -49,22 +54,41 @@ def read_checkpoint(path: str | Path, *, lazily: bool = False) -> dict[str, Any]
         raise
     except Exception:
         raise InputError(f"{path} is damaged, or is not a lightning_rl checkpoint") from None
-    section = checkpoint.get(SECTION) if isinstance(checkpoint, dict) else None
-    if not (
-        isinstance(section, dict) and isinstance(version := section.get("format_version"), int)
-    ):
-        raise InputError(f"{path} is not a lightning_rl checkpoint")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this lightning_rl reads up to "
-            f"{FORMAT_VERSION}; upgrade to a newer release"
-        )
-    if not all(isinstance(x, dict) for x in (section.get("policy"), checkpoint.get("state_dict"))):
-        raise InputError(f"{path} is damaged: it holds no policy")
+    upgrade(checkpoint, str(path))
     return checkpoint
 
 
-def in_memory(checkpoint: dict[str, Any], rank: int) -> dict[str, Any]:
+def upgrade(checkpoint: Any, name: str) -> None:
+    """Bring a loaded checkpoint to the current format in place, or refuse it by this `name`."""
+    section = checkpoint.get(SECTION) if isinstance(checkpoint, dict) else None
+    version = section.get("format_version") if isinstance(section, dict) else None
+    if section is None or type(version) is not int or version < 1:
+        raise InputError(f"{name} is not a lightning_rl checkpoint")
+    if version > migrations.FORMAT_VERSION:
+        raise InputError(
+            f"{name} has format version {version}, and this lightning_rl reads up to "
+            f"{migrations.FORMAT_VERSION}; upgrade to a newer release"
+        )
+    if not all(isinstance(x, dict) for x in (section.get("policy"), checkpoint.get("state_dict"))):
+        raise InputError(f"{name} is damaged: it holds no policy")
+    try:
+        migrations.upgrade_checkpoint(checkpoint)
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(f"{name} is damaged: it is not in format {version} ({error!r})") from None
+    for key in _ALWAYS_THERE:
+        if not isinstance(section.get(key), dict):
+            raise InputError(f"{name} is damaged: it has no {key}")
+
+
+def stored_arguments(checkpoint: Checkpoint) -> Checkpoint:
+    """The keyword arguments that build the saved algorithm again."""
+    stored = {key: checkpoint[SECTION]["config"][key] for key in _ARGUMENTS}
+    arguments: Any = OmegaConf.to_object(OmegaConf.create(stored))  # for `${oc.env:...}`
+    settings = arguments.pop("algorithm")
+    return arguments | {key: x for key, x in settings.items() if key not in ("name", "class_path")}
+
+
+def in_memory(checkpoint: Checkpoint, rank: int) -> Checkpoint:
     """A lazily read checkpoint, with all but the other ranks' own state copied out of its file.
 
     Training must not depend on that file, which is soon replaced, perhaps from another machine.
@@ -74,9 +98,9 @@ def in_memory(checkpoint: dict[str, Any], rank: int) -> dict[str, Any]:
     return copy.deepcopy(checkpoint, left)
 
 
-def restore_policy(checkpoint: dict[str, Any]) -> Policy:
+def restore_policy(checkpoint: Checkpoint) -> Policy:
     """The trained policy, in evaluation mode. It may import code that the checkpoint names."""
-    policy = Policy.from_blueprint(checkpoint[SECTION]["policy"])
+    policy = Policy.from_config(checkpoint[SECTION]["policy"])
     policy.load_state_dict(
         {
             name.removeprefix(_POLICY_PREFIX): tensor
@@ -87,7 +111,13 @@ def restore_policy(checkpoint: dict[str, Any]) -> Policy:
     return policy.eval()
 
 
-def policy_checkpoint(policy: Policy, config: dict[str, Any]) -> dict[str, Any]:
+def policy_checkpoint(policy: Policy, config: dict[str, Any]) -> Checkpoint:
     """A checkpoint that can be loaded, evaluated and exported, but holds no run to resume."""
-    section = {"format_version": FORMAT_VERSION, "config": config, "policy": policy.blueprint()}
+    section = {
+        "format_version": migrations.FORMAT_VERSION,
+        "config": config,
+        "settings": {},
+        "policy": policy.get_config(),
+        "normalization": {"observations": policy.network.normalize_observations},
+    }
     return {SECTION: section, "state_dict": policy.state_dict(prefix=_POLICY_PREFIX)}

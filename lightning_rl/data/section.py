@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-SECTION = "lightning_rl"
+from lightning_rl.migrations import SECTION, upgrade_section
 
 
 class _Skipped:
@@ -31,6 +31,7 @@ def peek_section(path: Path) -> dict[str, Any] | None:
         with zipfile.ZipFile(path) as archive:
             (name,) = (x for x in archive.namelist() if x.endswith("/data.pkl"))
             section = _PlainData(archive.open(name)).load()[SECTION]
+        upgrade_section(section)
     except Exception:  # damage can raise almost anything
         return None
-    return section if isinstance(section, dict) else None
+    return section

@@ -7,7 +7,16 @@ from typing import Annotated, Any, Literal
 from lightning_rl.envs.rewards import Objective
 from lightning_rl.errors import SettingError
 from lightning_rl.plugins import Plugin, unshared
-from lightning_rl.schema import NonNegative, NonNegativeInt, PositiveInt, Range, parse, to_plain
+from lightning_rl.schema import (
+    Condition,
+    NonNegative,
+    NonNegativeInt,
+    PositiveInt,
+    Range,
+    parse,
+    setting,
+    to_plain,
+)
 from lightning_rl.schema.convert import ARGUMENTS, field_values
 
 NO_ENV = "none"  # as the id of a run that learns from a dataset alone
@@ -16,6 +25,13 @@ SAME_TASK = ("num_envs", "vectorization", "workers", "step_timeout", "info_keys"
 _OUR_METRICS = {"return", "length", "length_mean"} | {
     f"return_{x}" for x in ("mean", "std", "min", "max")
 }
+
+
+WITH_REPLAY = Condition("with a replay buffer", lambda run: hasattr(run.settings, "save_buffer"))
+_NO_WORKERS = Condition(
+    "without env.vectorization=subprocess",
+    lambda run: not any(env.has_workers for env in run.env_configs),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,14 +73,14 @@ class EnvConfig:
     """[Plug-ins](configuration.md#plug-ins) put around each copy, innermost first."""
     pixels: PixelsConfig | None = None
     """The [pixel pipeline](pixels.md). `{}` turns it on with its defaults."""
-    reward: list[Objective] = field(default_factory=list)
-    """[Weighted `info` keys](lexicographic.md) to pay in place of the environment's reward: one
+    reward: list[Objective] = setting([], resume="fixed", resume_when=WITH_REPLAY)
+    """[Weighted `info` keys](lexicographic.md) to use in place of the environment's reward: one
     objective, or a ranked list."""
     max_episode_steps: PositiveInt | None = None
     """A time limit, in place of the registered one."""
     observation_noise: NonNegative = 0.0
     """Standard deviation of Gaussian noise added to a float `Box` observation."""
-    use_action_mask: bool = True
+    use_action_mask: bool = setting(True, resume="fixed", resume_when=WITH_REPLAY)
     """Obey an [action mask](action-masks.md) where the environment gives one."""
     info_keys: list[str] = field(default_factory=list)
     """Keys of `info` to [log for each episode](curricula.md#logging-your-own-numbers)."""
@@ -76,7 +92,7 @@ class EnvConfig:
     vmas_agents: Literal["joint", "separate"] = "joint"
     """In a VMAS scenario, one policy moves the whole team, or [each agent acts on its
     own](multi-agent.md). It has no effect on other environments."""
-    workers: PositiveInt | None = None
+    workers: PositiveInt | None = setting(None, unused=_NO_WORKERS)
     """Processes for each device with `subprocess`, or Atari's threads. `null` is one for each
     core."""
     step_timeout: Annotated[float, Range(gt=0, le=1e6)] | None = None
@@ -127,6 +143,12 @@ class EnvConfig:
         """All that bears on what a return means, as plain data."""
         keys = [key for key in field_values(self) if key not in ("id", *SAME_TASK)]
         return {key: to_plain(getattr(self, key)) for key in ("name", *keys)}
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether `workers` may be read: by subprocesses, or by Atari's own vector env."""
+        may_be_atari = self.vectorization == "auto" and self.pixels is not None
+        return may_be_atari or self.vectorization in ("subprocess", "native")
 
     @property
     def name(self) -> str:

@@ -138,8 +138,3 @@ class MaskInInfo(gym.Wrapper):
     def _with_mask(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
         mask = self.mask_source.read(self.env, observation, info) if self.mask_source else None
         return info if mask is None else {**info, MASK_KEY: mask}
-
-
-def obeying(env: gym.Env, source: MaskSource | None) -> gym.Env:
-    """Return `env`, which as `make_env` built it already has its mask in `info`."""
-    return env

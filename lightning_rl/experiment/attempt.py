@@ -11,14 +11,13 @@ import pytorch_lightning as pl
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint, Timer
 
 from lightning_rl.config import Config
-from lightning_rl.core.algorithm import Algorithm
-from lightning_rl.core.env_guard import OtherRankFailed
+from lightning_rl.core.algorithm import Algorithm, stop_training
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.training_envs import OtherRankFailed
 from lightning_rl.data.checkpoint import SECTION, in_memory
 from lightning_rl.data.memory import shared_by
 from lightning_rl.errors import InputError
 from lightning_rl.experiment import resuming
-from lightning_rl.experiment.changed_settings import take_fixed_sigma, warn_of_changes
 from lightning_rl.experiment.fine_tuning import initialize
 from lightning_rl.experiment.naming import default_run_name
 from lightning_rl.experiment.saved import SavedRun
@@ -59,7 +58,7 @@ class Attempt:
         stored = public(config.stored)
         self._checkpointer = Checkpointer(config.checkpoint, stored, self.logger, signals)
         self._io = AtomicCheckpointIO()
-        callbacks = [*callbacks, self._checkpointer]
+        callbacks = [*callbacks, self._checkpointer.agreement, self._checkpointer]
         if config.trainer.get("logger"):
             callbacks.append(Hyperparameters(flatten(stored)))
         self._trainer = make_trainer(
@@ -105,7 +104,7 @@ class Attempt:
         return isinstance(self._cluster, OwnLaunch)
 
     def _check(self) -> None:
-        self._algorithm.check(Ranks(0, self._trainer.world_size))
+        self._algorithm.check_resources(Ranks(0, self._trainer.world_size))
         if self._config.tracking.enabled:
             check_is_text(self._config.stored)
         if self._is_own_launch and self._trainer.world_size > 1:
@@ -127,10 +126,9 @@ class Attempt:
         self._resumed_from = self._origin.path if self._origin else None
         description = resuming.describe(saved)
         if saved:
-            resuming.check_same_networks(self._algorithm, saved)
+            resuming.check_can_resume(self._algorithm, saved)
             checkpoint = self._io.resumed = in_memory(saved.checkpoint, self._trainer.global_rank)
-            take_fixed_sigma(self._algorithm, checkpoint)
-            warn_of_changes(self._algorithm, config, checkpoint, is_resumed=True)
+            resuming.warn_of_initial_values(self._algorithm, config, checkpoint, is_resumed=True)
             self._best = best_scores(checkpoint)
             if resuming.task_has_changed(config, saved):
                 self._best = None
@@ -181,25 +179,25 @@ class Attempt:
             stack.enter_context(torch_threads(config.threads, algorithm, trainer.num_devices))
             stack.enter_context(frozen_heap())
             stack.callback(setattr, self._signals, "is_in_env", lambda: False)
-            stack.callback(algorithm.teardown, "fit")  # which Lightning skips after an exception
+            stack.callback(stop_training, algorithm)  # Lightning skips that after an exception
             stack.enter_context(own_process_group())
             try:
                 trainer.fit(algorithm, ckpt_path=self._resumed_from, weights_only=True)
             except Overdue:
-                algorithm.interrupted = True
+                algorithm.steps.interrupted = True
             except OtherRankFailed:
-                if not algorithm.interrupted:
+                if not algorithm.steps.interrupted:
                     raise
             except SystemExit as error:
                 if not isinstance(error.__context__, KeyboardInterrupt):
                     raise
                 self._status = "KILLED"  # Lightning turned an insistent Ctrl-C into exit status 1
                 raise KeyboardInterrupt from None
-            self._status = "KILLED" if algorithm.interrupted else "FINISHED"
-        if algorithm.env_steps == first_step and not algorithm.interrupted:
+            self._status = "KILLED" if algorithm.steps.interrupted else "FINISHED"
+        if algorithm.env_steps == first_step and not algorithm.steps.interrupted:
             cause = (
                 f"the run had taken {first_step:,} steps already; raise total_steps to go on"
-                if algorithm.finished
+                if algorithm.steps.finished
                 else "a callback stopped the run at once, as trainer.max_time does when the time "
                 "before a resume has used it up"
             )

@@ -60,7 +60,7 @@ def collect(
         raise InputError(f"the random fraction must be from 0 to 1, not {random_fraction}")
     check_is_new(path := user_path(out))
     policy, config = open_policy(checkpoint_reference(checkpoint), overrides)
-    evaluator = None if config.algorithm_class.OwnEvaluator else make_evaluator(policy, config)
+    evaluator = None if config.algorithm_class.custom_evaluator else make_evaluator(policy, config)
     if evaluator is None or evaluator.interface.team:
         raise InputError(f"a Minari dataset holds one agent, and {config.env.name} has several")
 

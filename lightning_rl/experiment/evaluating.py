@@ -89,7 +89,7 @@ def evaluate(
     if env is not None:
         config = _on_env(config, env, read_config([], overrides).layers.values)
     count, seed = episodes or config.eval.episodes or _DEFAULT_EPISODES, fresh_seed(config)
-    if own_class := config.algorithm_class.OwnEvaluator:
+    if own_class := config.algorithm_class.custom_evaluator:
         if noise or raster is not None:
             raise InputError("a noise sweep or a raster needs an agent trained on a Gymnasium env")
         evaluator = own_class(config.env, config.eval)

@@ -1,37 +1,26 @@
 """`init_from`: a new run that starts from another's weights."""
 
-import re
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from lightning_rl.config import Config
 from lightning_rl.core.algorithm import Algorithm
-from lightning_rl.data.checkpoint import SECTION
+from lightning_rl.core.run_state import as_override, changed_settings
+from lightning_rl.data.checkpoint import SECTION, Checkpoint
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.experiment.changed_settings import warn_of_changes
-from lightning_rl.experiment.resuming import changed_network_settings, check_same_spaces
+from lightning_rl.experiment.resuming import check_same_spaces, warn_of_initial_values
 from lightning_rl.experiment.saved import open_saved
 from lightning_rl.nn.continuous import SquashedPolicy
 from lightning_rl.nn.policy import Policy
+from lightning_rl.schema.settings import walk
 
 Weights = dict[str, Tensor]
 
 _POLICY = "policy."
 # Kept among the weights, but not learned: schedules, and the noise of a DQN variant.
 _STARTED_AFRESH = (f"{_POLICY}span", "priorities.", "gate.", "variant.")
-# The options of a policy that shape its networks or how they act, and the settings behind each.
-_OPTIONS = {
-    **{name: (name,) for name in ("tanh_mean", "dueling", "critics", "bins", "one_hot")},
-    **{name: (name,) for name in ("learn_scale", "agent_id", "normalize_values", "quantiles")},
-    **{name: ("variant", name) for name in ("prior_scale", "members")},
-}
-# The weights whose first value is a setting, and the settings that give or fix it.
-_SET_BY = {
-    "log_temperature": ("initial_temperature",),
-    f"{_POLICY}head.log_sigma": ("initial_sigma", "sigma"),
-}
 
 
 def initialize(algorithm: Algorithm, config: Config) -> None:
@@ -40,26 +29,34 @@ def initialize(algorithm: Algorithm, config: Config) -> None:
         return
     try:
         checkpoint = open_saved(config.init_from, uri=config.tracking.uri).checkpoint
-        algorithm.adopt_decisions(checkpoint, is_new_run=True)
+        algorithm.restore_normalization(checkpoint, is_new_run=True)
         weights = _matching_weights(algorithm, checkpoint)
     except InputError as error:
         raise SettingError("init_from", f"init_from={config.init_from}: {error}") from None
-    warn_of_changes(algorithm, config, checkpoint, is_resumed=False)
-    source = checkpoint[SECTION]["config"]["algorithm"]
-    for name, weight in algorithm.named_parameters():
-        set_by = _SET_BY.get(re.sub(r"groups\.\d+\.", "", name), ())  # a team has one in each group
-        given = config.layers.values["algorithm"].keys() & set_by
-        is_changed = any(getattr(algorithm.settings, key) != source.get(key) for key in given)
-        if is_changed or (set_by and not weight.requires_grad):
-            weights.pop(name, None)
+    warn_of_initial_values(algorithm, config, checkpoint, is_resumed=False)
+    for name in _restarted_parameters(algorithm, config, checkpoint):
+        weights.pop(name, None)
     algorithm.load_state_dict(algorithm.state_dict() | weights)
     algorithm.reset_targets()
 
 
-def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weights:
+def _restarted_parameters(
+    algorithm: Algorithm, config: Config, checkpoint: Checkpoint
+) -> Iterator[str]:
+    """The parameters that start from a setting again, since it fixes them or was given anew."""
+    source, given = checkpoint[SECTION]["config"]["algorithm"], config.layers.values["algorithm"]
+    for setting in walk(algorithm.settings, "", algorithm):
+        is_changed = setting.key in given and setting.value != source.get(setting.key)
+        for name, weight in algorithm.named_parameters():
+            is_its_own = setting.rules.initializes and name.endswith(setting.rules.initializes)
+            if is_its_own and (is_changed or not weight.requires_grad):
+                yield name
+
+
+def _matching_weights(algorithm: Algorithm, checkpoint: Checkpoint) -> Weights:
     """All of the policy's, and whatever else fits, such as a temperature."""
-    policy, blueprint = algorithm.policy, checkpoint[SECTION]["policy"]
-    check_same_spaces(policy, blueprint)
+    policy, stored = algorithm.policy, checkpoint[SECTION]["policy"]
+    check_same_spaces(policy, stored)
     own, saved = (
         {name: x for name, x in weights.items() if not name.startswith(_STARTED_AFRESH)}
         for weights in (algorithm.state_dict(), checkpoint["state_dict"])
@@ -73,29 +70,15 @@ def _matching_weights(algorithm: Algorithm, checkpoint: dict[str, Any]) -> Weigh
             f"networks {', '.join(sorted(parts[0]))}, where {type(algorithm).__name__} needs "
             f"{', '.join(sorted(parts[1]))}"
         )
-    needed = [f"network.{key}={old}" for key, old in changed_network_settings(blueprint, policy)]
-    options = [blueprint["options"], policy.options]
-    keys = [
-        x for key in _OPTIONS if len({each.get(key) for each in options}) > 1 for x in _OPTIONS[key]
-    ]
-    if len({each.get("noisy_sigma") is None for each in options}) > 1:
-        keys.append("variant")
-    if policy.actions.choices is None:
-        if len({each.get("sigma") == "state" for each in options}) > 1:
-            keys.append("sigma")
-    elif "tanh_mean" in keys and not algorithm.interface.team:
-        keys.remove("tanh_mean")
-    for key in keys:
-        if section.get(key) and not hasattr(algorithm.settings, key):
+    for key, value in stored["options"].items():
+        is_ours_too = policy.options.get(key) or hasattr(algorithm.settings, key)
+        if value and section.get(key) and not is_ours_too:
             raise InputError(
                 f"its weights were learned with algorithm.{key}, which "
                 f"{type(algorithm).__name__} does not have"
             )
-    needed += [
-        f"algorithm.{key}={str(section[key]).lower().replace('none', 'null')}"
-        for key in dict.fromkeys(keys)
-        if key in section and section[key] != getattr(algorithm.settings, key, section[key])
-    ]
+    changed = changed_settings(algorithm, checkpoint[SECTION], ["weights"])
+    needed = [f"{setting.key}={as_override(old)}" for setting, old in changed]
     if needed:
         raise InputError(f"its weights were learned with {' '.join(needed)}; set the same")
     if isinstance(policy, SquashedPolicy):

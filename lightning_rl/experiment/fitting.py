@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 
-from lightning_rl.config import Config, read_config
-from lightning_rl.config.reading import Source
+from lightning_rl.config import Config, Source, read_config
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.data.memory import parameters_must_fit
 from lightning_rl.errors import RunError, SettingError
@@ -55,9 +54,22 @@ def fit(
     resume: str | Path | None = None,
     callbacks: Sequence[pl.Callback] = (),
 ) -> FitResult:
-    """Train from presets, files or mappings, or `resume` a checkpoint or an MLflow run.
+    """Train an agent, record the run and save its checkpoints.
 
-    `callbacks` run in this process only; those under `trainer.callbacks` run on every rank.
+    Args:
+        config: A preset's name, a file or a mapping, or a list of them in which the later win.
+        overrides: `key=value` texts, as on the command line. They win over `config`.
+        resume: A checkpoint, its folder or an MLflow run id, to continue that run.
+        callbacks: Lightning callbacks for this process only. Those under `trainer.callbacks` run
+            on every rank.
+
+    Returns:
+        The run's id, its last score and the paths of its checkpoints.
+
+    Raises:
+        InputError: The config or the env cannot be trained on. Nothing has been written.
+        RunError: Training failed, as on a loss that is not finite.
+        Interrupted: A signal stopped the run, which has been saved.
     """
     return run(*prepare(config, overrides, resume), callbacks=callbacks)
 
@@ -73,10 +85,11 @@ def prepare(
     saved = open_saved(resume, overrides, prefer="last", lazily=True)
     check_holds_a_run(saved)
     resumed = read_config(sources, overrides, base=saved.config).resolve()
-    if resumed.stored["seed"] != (seed := saved.config["seed"]) != resumed.seed:
+    seed = saved.config["seed"]
+    if seed not in (resumed.stored["seed"], resumed.seed):
         problem = f"a resumed run goes on with the random streams of seed {seed}"
         raise resumed.blame(SettingError("seed", f"{problem}; start a new run for another seed"))
-    if resumed.stored["init_from"] != saved.config.get("init_from"):
+    if resumed.stored["init_from"] != saved.config["init_from"]:
         problem = "init_from starts a new run, so it cannot be given to a resumed one"
         raise resumed.blame(SettingError("init_from", problem))
     return _storable(resumed), saved
@@ -95,7 +108,7 @@ def _storable(config: Config) -> Config:
 
 @parameters_must_fit("network.hidden")
 def build_algorithm(config: Config) -> Algorithm:
-    return config.algorithm_class(
+    return config.algorithm_class.from_arguments(
         config.env,
         config.total_steps,
         seed=config.seed,
@@ -103,7 +116,7 @@ def build_algorithm(config: Config) -> Algorithm:
         eval=config.eval,
         log_every_steps=config.tracking.log_every_steps,
         fast_path=config.fast_path,
-        **({"dataset": config.dataset} if config.dataset else {}),
+        dataset=config.dataset,
         **field_values(config.algorithm),
     )
 
@@ -139,5 +152,5 @@ def run(
         fast_path=algorithm.captures.describe(),
     )
     if signals.received:
-        raise Interrupted(signals.received, result, is_finished=not algorithm.interrupted)
+        raise Interrupted(signals.received, result, is_finished=not algorithm.steps.interrupted)
     return result

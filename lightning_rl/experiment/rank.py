@@ -11,7 +11,7 @@ def main() -> None:
     collect_rarely()
 
     from lightning_rl.config import read_config
-    from lightning_rl.core.env_guard import OtherRankFailed
+    from lightning_rl.core.training_envs import OtherRankFailed
     from lightning_rl.experiment.fitting import Interrupted, run
     from lightning_rl.experiment.saved import open_saved
     from lightning_rl.training.launcher import receive_job

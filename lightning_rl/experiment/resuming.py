@@ -1,22 +1,25 @@
 """What may change when a run is resumed, and which checkpoint a requeued job goes on from."""
 
 import hashlib
+import logging
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pytorch_lightning.utilities import rank_zero_only
+
 from lightning_rl.config import Config
 from lightning_rl.core.algorithm import Algorithm
-from lightning_rl.data.checkpoint import SECTION, read_checkpoint
+from lightning_rl.core.lightning_internals import parse_optimizers
+from lightning_rl.core.run_state import changed_settings, refuse_changed_settings
+from lightning_rl.data.checkpoint import SECTION, Checkpoint, read_checkpoint
 from lightning_rl.envs.config import SAME_TASK
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.spaces import space_from_plain
-from lightning_rl.errors import InputError, SettingError
+from lightning_rl.errors import InputError
 from lightning_rl.experiment.saved import SavedRun
 from lightning_rl.nn.policy import Policy
-from lightning_rl.schema import to_plain
 from lightning_rl.tracking.lineage import LAST, Identity
 from lightning_rl.tracking.lookup import NoCheckpointError, checkpoint_of_run
 from lightning_rl.tracking.record import flatten, public
@@ -25,19 +28,25 @@ from lightning_rl.training.best import evaluation_scores
 from lightning_rl.training.run_folder import Origin
 from lightning_rl.training.slurm import Bookmark
 
-_RUN_FIELDS = {"env_steps", "train_seconds", "evaluated_at", "metrics", "config", "policy"}
-# Keys of `network` that bear on learning only: the same weights give the same actions. A fixed
-# leak does not, but it is kept out of the weights so that a resumed run can follow its config.
-_LEARNING_ONLY = re.compile(
-    r"spiking\.(surrogate|slope|rate_weight|target_rate|beta)|readout\.beta"
-)
+logger = logging.getLogger(__name__)
+
+_RUN_FIELDS = {
+    "env_steps",
+    "train_seconds",
+    "evaluated_at",
+    "metrics",
+    "evaluations",
+    "local",
+    "run",
+}
 _SAME_TASK = re.compile(rf"(env|eval)\.({'|'.join(SAME_TASK)}|every_steps)")
 
 
 def check_holds_a_run(saved: SavedRun) -> None:
     if "optimizer_states" not in saved.checkpoint:
         raise InputError(f"{saved.path} holds only a policy, and no run to resume")
-    if missing := _RUN_FIELDS - saved.checkpoint[SECTION].keys():
+    missing = _RUN_FIELDS - saved.checkpoint[SECTION].keys()
+    if missing:
         raise InputError(f"{saved.path} is damaged: it has no {', '.join(sorted(missing))}")
 
 
@@ -50,7 +59,8 @@ def after_requeue(
     bookmark: Bookmark, config: Config, saved: SavedRun | None, origin: Origin | None
 ) -> tuple[SavedRun | None, Origin | None]:
     """Where this job had got to, in place of where its command says to start."""
-    if (mark := bookmark.read()) is None:
+    mark = bookmark.read()
+    if mark is None:
         return saved, origin
     identity, folder = mark
     path: Path | None = folder / LAST
@@ -86,9 +96,8 @@ def flat_sections(config: Config, stored: dict[str, Any], *names: str) -> list[d
 
 def task_has_changed(config: Config, saved: SavedRun) -> bool:
     """Whether the scores so far were earned on another env, or by another way of evaluating."""
-    before, now, given = flat_sections(config, saved.config, "env", "eval")
-    # A key that nobody gave and the checkpoint lacks is a later release's, at its default.
-    keys = before.keys() | (now.keys() & given.keys())
+    before, now, _ = flat_sections(config, saved.config, "env", "eval")
+    keys = before.keys() | now.keys()
     if "0" in (before.get("eval.episodes"), now.get("eval.episodes")):  # evaluation is off
         keys -= {"eval.episodes"}
     return any(before.get(key) != now.get(key) for key in keys if not _SAME_TASK.fullmatch(key))
@@ -97,30 +106,27 @@ def task_has_changed(config: Config, saved: SavedRun) -> bool:
 def forget_evaluations(section: dict[str, Any], total_steps: int) -> None:
     for name in evaluation_scores(section["metrics"]):
         del section["metrics"][name]
-    section.pop("evaluations", None)
+    section["evaluations"] = []
     if section["env_steps"] >= total_steps:  # so that the finished run is evaluated once more
         section["evaluated_at"] = 0
 
 
-def check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:
-    algorithm.adopt_decisions(saved.checkpoint)
+def check_can_resume(algorithm: Algorithm, saved: SavedRun) -> None:
+    """Refuse, before any work, a config that the saved networks and optimisers do not fit."""
+    algorithm.restore_normalization(saved.checkpoint)
     shapes = {name: tensor.shape for name, tensor in algorithm.state_dict().items()}
     stored = {name: tensor.shape for name, tensor in saved.checkpoint["state_dict"].items()}
-    if changed := sorted({name for name, _ in shapes.items() ^ stored.items()}):
+    changed = sorted({name for name, _ in shapes.items() ^ stored.items()})
+    if changed:
         raise InputError(
             f"these overrides change the networks in {saved.path} (first at {changed[0]}); "
             "start a new run instead"
         )
-    blueprint = saved.checkpoint[SECTION]["policy"]
-    check_same_spaces(algorithm.policy, blueprint)
-    for key, old in changed_network_settings(blueprint, algorithm.policy):
-        raise SettingError(
-            f"network.{key}",
-            f"network.{key} cannot change on resume, as the weights were learned with {old}; "
-            "start a new run instead",
-        )
-    optimizers, states = algorithm.new_optimizers()[0], saved.checkpoint["optimizer_states"]
-    algorithm.upgrade_checkpoint(saved.checkpoint)
+    check_same_spaces(algorithm.policy, saved.checkpoint[SECTION]["policy"])
+    refuse_changed_settings(algorithm, saved.checkpoint[SECTION], is_resumed=True)
+    optimizers, _ = parse_optimizers(algorithm.configure_optimizers())
+    algorithm.added_parameters.leave_to_later_optimizers(optimizers, saved.checkpoint)
+    states = saved.checkpoint["optimizer_states"]
     keys = [optimizer.defaults.keys() for optimizer in optimizers]
     groups = [state["param_groups"][0].keys() for state in states]
     if len(keys) != len(groups) or any(a - b for a, b in zip(keys, groups, strict=True)):
@@ -131,7 +137,7 @@ def check_same_networks(algorithm: Algorithm, saved: SavedRun) -> None:
 
 
 def check_same_spaces(policy: Policy, stored: dict[str, Any]) -> None:
-    """Refuse an env whose numbers the weights of this blueprint would read as something else."""
+    """Refuse an env whose numbers the `stored` policy would read as something else."""
     observations, actions = (
         space_from_plain(stored[f"{x}_space"]) for x in ("observation", "action")
     )
@@ -145,15 +151,13 @@ def check_same_spaces(policy: Policy, stored: dict[str, Any]) -> None:
         )
 
 
-def changed_network_settings(stored: dict[str, Any], policy: Policy) -> Iterator[tuple[str, str]]:
-    """The keys under which the same weights would compute something else, and their old values."""
-    before, now = (flatten(to_plain(x)) for x in (stored["network"], policy.network))
-    for key in sorted(before.keys() | {key for key in now if "init_args." in key}):
-        old, new = before.get(key, "unset"), now.get(key, "another value")
-        is_same = old == new
-        if key.endswith("class_path"):  # code may move, and keep its name
-            is_same = len({re.split("[:.]", path)[-1] for path in (old, new)}) == 1
-        if key.startswith("spiking.") and before["kind"] != "spiking":
-            continue
-        if not is_same and not _LEARNING_ONLY.fullmatch(key):
-            yield key, old
+@rank_zero_only
+def warn_of_initial_values(
+    algorithm: Algorithm, config: Config, checkpoint: Checkpoint, is_resumed: bool
+) -> None:
+    """Warn of each changed setting that is only the first value of what the weights now hold."""
+    *_, given = flat_sections(config, {}, "algorithm", "network")
+    for setting, _ in changed_settings(algorithm, checkpoint[SECTION], ["initial"]):
+        if setting.key in given and (is_resumed or not setting.rules.initializes):
+            message = "%s has no effect: it is a first value, and the weights hold a later one"
+            logger.warning(message, setting.key)

@@ -14,13 +14,12 @@ import torch
 
 from lightning_rl.data.collector import Collector
 from lightning_rl.envs.adapters.building import build_vector_env
-from lightning_rl.envs.adapters.conventions import attribute
 from lightning_rl.envs.adapters.vector import VectorEnvs
 from lightning_rl.envs.atari import is_atari
+from lightning_rl.envs.attributes import attribute
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import find_env, make_env
 from lightning_rl.envs.interface import EnvInterface
-from lightning_rl.envs.masks import obeying
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.experiment.agent import Agent
 from lightning_rl.files import VIDEO_SUFFIXES, check_output, replacing
@@ -42,7 +41,7 @@ def record_video(
         with closing(VectorEnvs(built, config, with_critic=False, warns=False)) as envs:
             _write(_vector_frames(agent, envs, config, seed, greedy), envs.env, path)
     else:
-        with obeying(_rendering_env(config), interface.mask_source) as env:
+        with _rendering_env(config) as env:
             _write(_frames(agent, env, config, seed, greedy), env, path)
 
 

@@ -1,12 +1,38 @@
 """The `network` section of a config."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.spiking.config import ReadoutConfig, SpikingConfig
 from lightning_rl.plugins import Plugin
-from lightning_rl.schema import PositiveInt
+from lightning_rl.schema import Condition, PositiveInt, setting
+
+
+def _without_module(path: object) -> object:
+    """A class path, or a plug-in that has one, by its name alone: code may move."""
+    if isinstance(path, dict):
+        return path | {"class_path": _without_module(path["class_path"])}
+    return re.split("[:.]", path)[-1] if isinstance(path, str) else path
+
+
+_OWN_BODY = "with network.class_path"
+# `kind: spiking` still brings in the penalty on firing, and Q critics keep their dense layers.
+_KIND_REPLACED = Condition(
+    _OWN_BODY, lambda run: run.network.class_path and run.network.kind != "spiking"
+)
+_LAYERS_REPLACED = Condition(
+    _OWN_BODY, lambda run: run.network.class_path and not hasattr(run.policy, "critics")
+)
+_WIDTHS_REPLACED = Condition(
+    _OWN_BODY,
+    lambda run: (
+        _LAYERS_REPLACED.holds(run)
+        or (run.network.class_path and run.network.critic_hidden is not None)
+    ),
+)
+_NOT_SPIKING = Condition("without network.kind=spiking", lambda run: run.network.kind != "spiking")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,37 +49,45 @@ class InputRange:
 class NetworkConfig:
     """A network is an encoder, a body of hidden layers and a readout."""
 
-    kind: Literal["mlp", "lstm", "gru", "spiking"] = "mlp"
+    kind: Literal["mlp", "lstm", "gru", "spiking"] = setting(
+        "mlp", unused=_KIND_REPLACED, resume="weights"
+    )
     """The type of the hidden layers: dense, [recurrent](recurrent.md) or [spiking](spiking.md)."""
-    hidden: list[PositiveInt] = field(default_factory=lambda: [64, 64])
+    hidden: list[PositiveInt] = setting([64, 64], unused=_WIDTHS_REPLACED, resume="weights")
     """The widths of the hidden layers."""
-    critic_hidden: list[PositiveInt] | None = None
+    critic_hidden: list[PositiveInt] | None = setting(
+        None, unused=_LAYERS_REPLACED, resume="weights"
+    )
     """The critic's widths, if they differ."""
-    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = "tanh"
+    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = setting(
+        "tanh", unused=_LAYERS_REPLACED, resume="weights"
+    )
     """The function after each dense hidden layer."""
-    layer_norm: bool = False
+    layer_norm: bool = setting(False, unused=_LAYERS_REPLACED, resume="weights")
     """Layer normalisation before each activation."""
-    encoder: Literal["auto", "mlp", "cnn"] | Plugin = "auto"
+    encoder: Literal["auto", "mlp", "cnn"] | Plugin = setting(
+        "auto", resume="weights", compare_by=_without_module
+    )
     """`auto` sends images through a CNN and flattens the rest, `mlp` flattens everything, and `cnn`
     treats any part of 2 to 4 axes as an image."""
-    shared: bool | None = None
+    shared: bool | None = setting(None, resume="weights")
     """Whether actor and critic share their encoder and hidden layers. `null` shares them for
     images, unless `critic_hidden` is set."""
-    dense_critic: bool | None = None
+    dense_critic: bool | None = setting(None, resume="weights")
     """Gives the critic dense layers and a linear readout of its own. `null` is `true` for a spiking
     actor that shares no layers, and for a critic with an observation of its own."""
     readout: ReadoutConfig = field(default_factory=ReadoutConfig)
     """The last layer. `readout: leaky` is short for its `kind`."""
-    spiking: SpikingConfig = field(default_factory=SpikingConfig)
+    spiking: SpikingConfig = setting(SpikingConfig(), unused=_NOT_SPIKING)
     """The neurons of `kind: spiking`."""
-    normalize_observations: bool | Literal["auto", "vectors"] = "auto"
+    normalize_observations: bool | Literal["auto", "vectors"] = setting("auto", resume="weights")
     """[Standardise](normalization.md) observations by running statistics, which are saved with the
     agent. `auto` does if the units call for it, and `vectors` does so for `Box` parts only."""
-    input_range: InputRange | None = None
+    input_range: InputRange | None = setting(None, resume="weights")
     """Observations enter as `(x - low) / (high - low)`, unclipped."""
-    class_path: str | None = None
+    class_path: str | None = setting(None, resume="weights", compare_by=_without_module)
     """Your own module in place of the hidden layers."""
-    init_args: dict[str, Any] = field(default_factory=dict)
+    init_args: dict[str, Any] = setting({}, resume="weights")
     """The arguments of that module."""
 
     def __post_init__(self) -> None:
@@ -82,7 +116,7 @@ class NetworkConfig:
 
     @property
     def has_normalizer(self) -> bool:
-        """An algorithm settles `auto` before it builds its networks; anywhere else it is off."""
+        """An algorithm resolves `auto` before it builds its networks; anywhere else it is off."""
         return self.normalize_observations not in (False, "auto")
 
 

@@ -29,6 +29,12 @@ HOOK_STORES = {
 }
 
 
+def share_parts(module: nn.Module, source: nn.Module) -> None:
+    """Give `module` the very submodules, parameters and buffers of `source`, now and later."""
+    for name in (*MODULE_PARTS, "_non_persistent_buffers_set"):
+        vars(module)[name] = vars(source)[name]
+
+
 def has_forward_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 

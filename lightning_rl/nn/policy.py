@@ -20,6 +20,8 @@ from lightning_rl.nn.normalization import (
     observation_normalizer,
 )
 from lightning_rl.nn.precision import full_precision
+from lightning_rl.nn.spiking.neurons import check_kernels
+from lightning_rl.nn.spiking.rates import AuxiliaryLoss, FiringRatePenalty
 from lightning_rl.plugins import import_object
 from lightning_rl.schema import parse, to_plain
 
@@ -37,6 +39,7 @@ class Policy(nn.Module):
     expects_mask: bool = False  # it was trained with action masks
     weight_bits: int | None = None  # its weights have been rounded to so many
     byte_scale: Tensor | None
+    _firing: FiringRatePenalty | None = None
     _like: Tensor  # empty; it follows the weights to their device and type
 
     def __init__(
@@ -60,10 +63,33 @@ class Policy(nn.Module):
         self.register_buffer("_like", torch.empty(0), persistent=False)
 
     def normalizers(self) -> dict[str, RunningNormalizer]:
-        """Those that it has, by the field of a rollout that each reads."""
+        """Its observation normalisers, by the field of a `Rollout` that each reads."""
         critic = None if self.critic_input is None else self.critic_input.normalizer
         both = {"observation": self.normalizer, "critic_observation": critic}
         return {field: normalizer for field, normalizer in both.items() if normalizer is not None}
+
+    @property
+    def observation_bytes(self) -> int:
+        """The size of all that it reads about one state, the critic's observation included."""
+        codecs = [self.observations, *([self.critic_input.codec] if self.critic_input else [])]
+        return sum(codec.size * codec.dtype().itemsize for codec in codecs)
+
+    def prepare_for_training(self) -> None:
+        """Start recording what `auxiliary_losses` needs. Called once it is on its device."""
+        check_kernels(self)
+        self._firing = FiringRatePenalty.of(self, self.critic_part(), self.network)
+
+    def weigh_steps(self, weight: Tensor) -> None:
+        """Give each step's weight in the auxiliary losses of the next pass. By default, equal."""
+        if self._firing and torch.is_grad_enabled():
+            self._firing.weigh_steps(weight)
+
+    def auxiliary_losses(self) -> list[AuxiliaryLoss]:
+        """Return the terms that the last pass with gradients adds to the loss, and forget them.
+
+        `Algorithm.gradient_step` logs and adds them, for every algorithm.
+        """
+        return self._firing.take() if self._firing else []
 
     def acting_layers(self) -> list[nn.Module]:
         """The chain from a prepared observation to the outputs that choose an action, if any."""
@@ -80,10 +106,16 @@ class Policy(nn.Module):
         mask: Tensor | None = None,
         generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Actions `[env, actions.size]` and the new state, for encoded observations `[env, ...]`.
+        """Choose an action for each env.
 
-        Explores by drawing from `generator`, and is greedy without it. `mask`, `[env, dimension,
-        choice]`, is True for the actions allowed.
+        Args:
+            observation: Encoded observations, `[env, ...]`.
+            state: The hidden state, `[env, state_size]`.
+            mask: True for the actions that are allowed, `[env, dimension, choice]`.
+            generator: The policy explores by sampling from it, and is greedy without it.
+
+        Returns:
+            The actions, `[env, actions.size]`, and the new hidden state.
         """
         raise NotImplementedError
 
@@ -102,6 +134,7 @@ class Policy(nn.Module):
         """Refuse encoded observations that are in the space, and would still be misread."""
 
     def initial_state(self, num_envs: int) -> Tensor:
+        """The hidden state at the start of an episode, `[env, state_size]`."""
         return self._like.new_zeros(num_envs, self.state_size)
 
     @property
@@ -123,8 +156,8 @@ class Policy(nn.Module):
             x = x * self.byte_scale
         return x.to(self._like.dtype)
 
-    def blueprint(self) -> dict[str, Any]:
-        """Plain data from which `from_blueprint` builds a policy that takes this one's weights."""
+    def get_config(self) -> dict[str, Any]:
+        """Plain data from which `from_config` builds a policy that takes this one's weights."""
         return {
             "class_path": to_plain(type(self)),
             "observation_space": space_to_plain(self.observations.space),
@@ -136,17 +169,23 @@ class Policy(nn.Module):
         }
 
     @staticmethod
-    def from_blueprint(blueprint: dict[str, Any]) -> "Policy":
-        policy_class = import_object(blueprint["class_path"])
+    def from_config(config: dict[str, Any]) -> "Policy":
+        """Build an untrained policy from what `get_config` returned."""
+        policy_class = import_object(config["class_path"])
         if not (isinstance(policy_class, type) and issubclass(policy_class, Policy)):
-            raise InputError(f"'{blueprint['class_path']}' is not a Policy")
+            raise InputError(f"'{config['class_path']}' is not a Policy")
         with torch.random.fork_rng(devices=[]):  # initial weights must not use the caller's stream
             policy = policy_class(
-                space_from_plain(blueprint["observation_space"]),
-                space_from_plain(blueprint["action_space"]),
-                parse(NetworkConfig, blueprint["network"], "network"),
-                **blueprint["options"],
+                space_from_plain(config["observation_space"]),
+                space_from_plain(config["action_space"]),
+                parse(NetworkConfig, config["network"], "network"),
+                **config["options"],
             )
-        policy.expects_mask = blueprint.get("expects_mask", False)
-        policy.weight_bits = blueprint.get("weight_bits")
+        policy.expects_mask = config["expects_mask"]
+        policy.weight_bits = config["weight_bits"]
         return policy
+
+
+def critic_options(critic_space: spaces.Space | None) -> dict[str, Any]:
+    """The options that give a policy's critic an observation of its own, if the env has one."""
+    return {} if critic_space is None else {"critic_space": space_to_plain(critic_space)}

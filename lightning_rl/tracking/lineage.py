@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from lightning_rl.data.section import peek_section
-from lightning_rl.migrations import upgrade_identity
 
 LAST, BEST = "last.ckpt", "best.ckpt"
 
@@ -45,8 +44,8 @@ class Identity:
 
     @classmethod
     def of(cls, section: Mapping[str, Any]) -> Self:
-        """Read the identity in a checkpoint's section."""
-        return cls.read(upgrade_identity(section))
+        """The identity in a checkpoint's section. One that holds only a policy has none."""
+        return cls.read(section.get("run"))
 
     @classmethod
     def in_file(cls, path: Path) -> Self | None:

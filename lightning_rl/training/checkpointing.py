@@ -1,6 +1,7 @@
-"""When and where a run is saved, and stopping it on a signal."""
+"""When and where a run is saved, and when it stops early."""
 
 import contextlib
+import math
 import time
 import uuid
 from dataclasses import dataclass
@@ -11,8 +12,8 @@ import pytorch_lightning as pl
 from pytorch_lightning.plugins import CheckpointIO
 
 from lightning_rl.core.algorithm import Algorithm
-from lightning_rl.core.env_guard import OtherRankFailed
-from lightning_rl.core.resumable import without_episodes
+from lightning_rl.core.local_state import without_episodes
+from lightning_rl.core.training_envs import OtherRankFailed
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint, write_checkpoint
 from lightning_rl.errors import RunError
 from lightning_rl.files import copy_whole
@@ -55,8 +56,35 @@ class AtomicCheckpointIO(CheckpointIO):
         Path(path).unlink(missing_ok=True)
 
 
+class StopAgreement(pl.Callback):
+    """Has all ranks agree after each rollout whether a signal or a callback has stopped the run.
+
+    It runs before the algorithm's own callbacks, which report and evaluate accordingly.
+    """
+
+    def __init__(self, signals: StopSignals) -> None:
+        self.save_at = math.inf  # on the monotonic clock
+        self.is_time_to_save: int = (
+            False  # agreed in the same exchange, as the ranks' clocks differ
+        )
+        self._signals = signals
+
+    def on_train_start(self, trainer: pl.Trainer, module: Algorithm) -> None:
+        # Lightning has just added a SIGTERM handler whose broadcast can deadlock the ranks.
+        self._signals.listen()
+        self._signals.is_in_env = lambda: module.env_guard.is_in_env
+
+    def on_train_batch_end(self, trainer: pl.Trainer, module: Algorithm, *args: Any) -> None:
+        own = self._signals.received or 0, trainer.should_stop, time.monotonic() > self.save_at
+        signal, should_stop, self.is_time_to_save = module.ranks.largest(*own)
+        trainer.should_stop = bool(should_stop)
+        if signal and not module.steps.finished:
+            self._signals.received = signal
+            module.steps.interrupted = trainer.should_stop = True
+
+
 class Checkpointer(pl.callbacks.Checkpoint):
-    """Keeps `last.ckpt` and `best.ckpt` in `folder`, and on a signal saves and ends the run.
+    """Keeps `last.ckpt` and `best.ckpt` in `folder`.
 
     It acts between rollouts, where a run can be resumed exactly, and on all ranks together.
     """
@@ -78,7 +106,11 @@ class Checkpointer(pl.callbacks.Checkpoint):
         self._is_best_unsent = False
         self._first_step = 0
         self._saved_at: tuple[int, int] | None = None
-        self._clock = time.monotonic()
+        self.agreement = StopAgreement(signals)  # which the Trainer needs too
+        self._restart_timer()
+
+    def _restart_timer(self) -> None:
+        self.agreement.save_at = time.monotonic() + (self._config.every_seconds or math.inf)
 
     def use(self, folder: Path, resumed_from: Path | None, best: Scores | None) -> Path | None:
         """Write in `folder`, bringing along the checkpoint that had the `best` scores.
@@ -90,28 +122,18 @@ class Checkpointer(pl.callbacks.Checkpoint):
         self._is_best_unsent = (folder / BEST).exists()
         return resumed_from
 
-    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
-        # Lightning has just added a SIGTERM handler whose broadcast can deadlock the ranks.
-        self._signals.listen()
+    def on_train_start(self, trainer: pl.Trainer, module: Algorithm) -> None:
         self._first_step = module.env_steps
-        self._signals.is_in_env = lambda: module.env_guard.is_in_env
 
-    def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *args: Any) -> None:
-        steps, seconds = self._config.every_steps, self._config.every_seconds
-        overdue = seconds is not None and time.monotonic() - self._clock > seconds
-        flags = self._signals.received or 0, overdue, trainer.should_stop
-        stop_signal, overdue, asked_to_stop = module.ranks.largest(*flags)
-        trainer.should_stop = bool(asked_to_stop)  # a callback may have asked on one rank only
-        if stop_signal and not module.finished:
-            self._signals.received = stop_signal
-            module.interrupted = trainer.should_stop = True
-        scheduled = overdue or (steps is not None and module.crossed(steps))
-        if scheduled and not module.is_evaluation_due:
+    def on_train_batch_end(self, trainer: pl.Trainer, module: Algorithm, *args: Any) -> None:
+        steps = self._config.every_steps
+        is_due = self.agreement.is_time_to_save or (steps is not None and module.crossed(steps))
+        if is_due and not module.steps.is_evaluation_due(trainer.should_stop):
             self._save(trainer, module)
 
-    def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
+    def on_validation_end(self, trainer: pl.Trainer, module: Algorithm) -> None:
         trainer.should_stop = bool(module.ranks.total(trainer.should_stop))
-        if not trainer.sanity_checking and module.evaluated_at == module.env_steps:
+        if not trainer.sanity_checking and module.steps.evaluated_at == module.env_steps:
             self._save_evaluated(trainer, module)
 
     def _save_evaluated(self, trainer: pl.Trainer, module: Algorithm) -> None:
@@ -121,23 +143,30 @@ class Checkpointer(pl.callbacks.Checkpoint):
             self._best = scores
         self._save(trainer, module, is_best)
 
-    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
-        if self._saved_at is None and module.finished and module.evaluated_at == module.env_steps:
+    def on_train_end(self, trainer: pl.Trainer, module: Algorithm) -> None:
+        if (
+            self._saved_at is None
+            and module.steps.finished
+            and module.steps.evaluated_at == module.env_steps
+        ):
             self._save_evaluated(trainer, module)  # all that this attempt had left to do
-        elif self._saved_at != (module.env_steps, module.evaluated_at):
+        elif self._saved_at != (module.env_steps, module.steps.evaluated_at):
             self._save(trainer, module)
         # A signal that came too late to stop this run must still stop the script, on every rank.
         (stop_signal,) = module.ranks.largest(self._signals.received or 0)
         self._signals.received = stop_signal or self._signals.received
 
-    def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: pl.Trainer, module: Algorithm, exception: BaseException
+    ) -> None:
         """If an env failed, or was still busy long after a signal, save the last whole update."""
-        if (phase := module.env_guard.failed_in) is None:
+        phase = module.env_guard.failed_in
+        if phase is None:
             return
         has_crashed = not isinstance(exception, Overdue | OtherRankFailed)
-        stop_signal, has_crashed = module.ranks.largest(self._signals.received or 0, has_crashed)
-        if not has_crashed:
-            self._signals.received, module.interrupted = stop_signal, True
+        stop_signal, any_crashed = module.ranks.largest(self._signals.received or 0, has_crashed)
+        if not any_crashed:
+            self._signals.received, module.steps.interrupted = stop_signal, True
         if not module.env_steps:
             return
         with without_episodes() if phase == "collection" else contextlib.nullcontext():
@@ -158,7 +187,8 @@ class Checkpointer(pl.callbacks.Checkpoint):
             if is_best or self._is_best_unsent:
                 self._run.log_file(self.folder / BEST, "checkpoints")
             self._is_best_unsent = False
-        self._saved_at, self._clock = (module.env_steps, module.evaluated_at), time.monotonic()
+        self._saved_at = (module.env_steps, module.steps.evaluated_at)
+        self._restart_timer()
 
     def _copy_to_best(self) -> None:
         try:
@@ -166,11 +196,11 @@ class Checkpointer(pl.callbacks.Checkpoint):
         except OSError as error:
             raise RunError(f"cannot write {self.folder / BEST}: {error.strerror}") from None
 
-    def on_save_checkpoint(self, trainer: pl.Trainer, module: Any, checkpoint: Any) -> None:
+    def on_save_checkpoint(self, trainer: pl.Trainer, module: Algorithm, checkpoint: Any) -> None:
         run = self._run.identity()
         if run and module.env_steps > self._first_step:
             run["history"][self._attempt] = module.env_steps
-        checkpoint[SECTION] = {"config": self._stored_config, "run": run}
+        checkpoint[SECTION] |= {"config": self._stored_config, "run": run}
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self._best}  # a resume reads it with `best_scores`, and gives it to `use`

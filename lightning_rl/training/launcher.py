@@ -16,7 +16,7 @@ from typing import Any
 
 from pytorch_lightning.plugins.environments import ClusterEnvironment
 
-from lightning_rl.core.env_guard import OtherRankFailed
+from lightning_rl.core.training_envs import OtherRankFailed
 from lightning_rl.errors import RunError
 from lightning_rl.training.cluster import OWN_RANK
 from lightning_rl.training.signals import exit_at_once, stop_signals

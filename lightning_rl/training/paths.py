@@ -11,6 +11,7 @@ import pytorch_lightning as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.core.evaluation import EvalConfig, Evaluator
 from lightning_rl.data.episodes import Episode
 from lightning_rl.envs.config import EnvConfig
@@ -46,19 +47,19 @@ class PathPlot(pl.Callback):
     def __init__(self, episodes: int = 5) -> None:
         self._episodes = convert(PositiveInt, episodes, "PathPlot's episodes")
 
-    def setup(self, trainer: pl.Trainer, module: Any, stage: str) -> None:
+    def setup(self, trainer: pl.Trainer, module: Algorithm, stage: str) -> None:
         """Raise `InputError` before training if the env does not report its position."""
         with _PositionRecorder(make_env(module.env), lambda walk: None) as env:
             step_once(env, env.reset(seed=0)[1])
 
-    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
+    def on_train_end(self, trainer: pl.Trainer, module: Algorithm) -> None:
         count = min(self._episodes, module.eval_config.episodes)
         run = trainer.logger
         if (
             count
             and trainer.is_global_zero
             and isinstance(run, RunLogger)
-            and not module.interrupted
+            and not module.steps.interrupted
         ):
             seed = module.eval_config.episode_seed(module.seed, "evaluation")
             _, walks = record_walks(module.policy, module.env, module.eval_config, seed, count)

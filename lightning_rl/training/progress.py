@@ -9,6 +9,8 @@ import pytorch_lightning as pl
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from lightning_rl.core.algorithm import Algorithm
+
 _SECONDS_BETWEEN_LINES = 10.0
 _WIDTH = 20  # of a notebook's bar
 
@@ -20,7 +22,7 @@ class EnvStepProgress(pl.Callback):
         self._bar: Progress | None = None
         self._line: str | None = None  # what a notebook's cell shows
 
-    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+    def on_train_start(self, trainer: pl.Trainer, module: Algorithm) -> None:
         self._started = self._shown = time.monotonic()
         self._first_step = self._shown_step = module.env_steps
         # Rich would need ipywidgets there, and standard error is shown as a failure.
@@ -32,24 +34,26 @@ class EnvStepProgress(pl.Callback):
             self._task = self._bar.add_task("", total=module.total_steps)
             self._bar.start()
 
-    def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *args: Any) -> None:
+    def on_train_batch_end(self, trainer: pl.Trainer, module: Algorithm, *args: Any) -> None:
         is_redrawn = self._bar or self._line is not None
         if time.monotonic() - self._shown > (0.2 if is_redrawn else _SECONDS_BETWEEN_LINES):
             self._show(trainer, module)
 
-    def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
+    def on_validation_end(self, trainer: pl.Trainer, module: Algorithm) -> None:
         if not trainer.sanity_checking:
             self._show(trainer, module)
 
-    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
+    def on_train_end(self, trainer: pl.Trainer, module: Algorithm) -> None:
         if self._shown_step != module.env_steps:
             self._show(trainer, module)
         self._close()
 
-    def on_exception(self, trainer: pl.Trainer, module: Any, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: pl.Trainer, module: Algorithm, exception: BaseException
+    ) -> None:
         self._close()
 
-    def _show(self, trainer: pl.Trainer, module: Any) -> None:
+    def _show(self, trainer: pl.Trainer, module: Algorithm) -> None:
         self._shown, self._shown_step = time.monotonic(), module.env_steps
         speed = (module.env_steps - self._first_step) / (self._shown - self._started)
         left = max(module.total_steps - module.env_steps, 0) / speed

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import os
-import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -13,6 +12,7 @@ from typing import Any
 
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.files import remove_scratch_files, user_path
+from lightning_rl.migrations import is_abandoned_branch
 from lightning_rl.tracking import RunLogger
 from lightning_rl.tracking.lineage import BEST, LAST, Identity
 from lightning_rl.tracking.lock import FOLDER_LOCK, is_locked, locked
@@ -103,9 +103,7 @@ def _go_on_or_fork(origin: Origin, chosen: Path | None) -> Identity:
     if any(map(is_locked, [_run_lock(identity.key), *(x / FOLDER_LOCK for x in lasts)])):
         raise InputError(f"run {identity.run_id or identity.key} is still going on; stop it first")
     is_furthest = all(identity.has_reached(last.position) for last in lasts.values())
-    # The first release kept a branch that was left under such a name, with no history to tell by.
-    is_left = origin.path and re.fullmatch(r"(last|best)-v\d+\.ckpt", origin.path.name)
-    was_left = is_left and identity.history.keys() == {""}
+    was_left = origin.path and is_abandoned_branch(origin.path, identity.history)
     return identity if is_furthest and not was_left else identity.fork()
 
 

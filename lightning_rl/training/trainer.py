@@ -13,6 +13,7 @@ from pytorch_lightning.plugins.environments import ClusterEnvironment, SLURMEnvi
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.lightning_internals import use_lean_loop
 from lightning_rl.errors import SettingError
 from lightning_rl.plugins import Plugin
 from lightning_rl.schema.convert import convert
@@ -76,7 +77,7 @@ def make_trainer(
     defaults: dict[str, Any] = {"enable_model_summary": False, "num_sanity_val_steps": 0}
     if SLURMEnvironment.detect():  # Lightning would resume any `hpc_ckpt_*` that it finds there
         defaults["default_root_dir"] = runs_folder()
-    return _trainer(
+    trainer = _trainer(
         **defaults | arguments,
         strategy=strategy,
         logger=[logger, *others] if logger else False,
@@ -85,6 +86,8 @@ def make_trainer(
         max_epochs=-1,
         enable_progress_bar=False,
     )
+    use_lean_loop(trainer)
+    return trainer
 
 
 def _is_worth_a_gpu(algorithm: Algorithm) -> bool:

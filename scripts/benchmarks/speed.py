@@ -95,7 +95,7 @@ def run_ours(
 
     class Stopwatch(pl.Callback):
         def on_train_epoch_start(self, trainer: pl.Trainer, algorithm: Any) -> None:
-            collector = algorithm.collectors[0]
+            collector = algorithm.collector
             collector.collect = timed(collector.collect, "collecting")
             collector.envs.step = timed(collector.envs.step, "env")
             collector.envs.reset = timed(collector.envs.reset, "env")

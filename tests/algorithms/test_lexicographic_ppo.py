@@ -113,12 +113,14 @@ def test_a_resume_keeps_the_bests_unless_the_task_has_changed(is_older, monkeypa
     if is_older:
         saved = torch.load(path)
         older = {"name": "Locked", "kwargs": {"token": "hunter2"}, "max_episode_steps": None}
-        saved[SECTION]["task"] = older | {"reward": []}
+        saved[SECTION] |= {"task": older | {"reward": []}, "format_version": 1}
         torch.save(saved, path)
 
     def resumed_best(**changes):
         checkpoint = torch.load(path)
-        algorithm = LexicographicPPO(env | {"kwargs": {"token": "hunter2"}} | changes)
+        algorithm = LexicographicPPO(
+            env | {"kwargs": {"token": "hunter2"}} | changes, network={"hidden": [8]}
+        )
         algorithm.on_load_checkpoint(checkpoint)
         return checkpoint["state_dict"]["priorities.best"][0]
 
@@ -129,7 +131,7 @@ def test_a_resume_keeps_the_bests_unless_the_task_has_changed(is_older, monkeypa
 
 
 def test_one_objective_and_a_list_of_the_wrong_length_are_refused():
-    with pytest.raises(InputError, match="pays one number"):
+    with pytest.raises(InputError, match="returns a scalar reward"):
         LexicographicPPO("CartPole-v1")
     with pytest.raises(InputError, match="slack lists 3 values, and Routes has 2"):
         LexicographicPPO(Routes, slack=[1, 1, 1])

@@ -199,7 +199,7 @@ def test_a_stock_trainer_trains_evaluates_stops_and_resumes():
 
     whole, half, resumed = algorithm(256), algorithm(128), algorithm(256)
     pl.Trainer(accelerator="cpu").fit(whole)
-    assert whole.env_steps == whole.evaluated_at == 256
+    assert whole.env_steps == whole.steps.evaluated_at == 256
     trainer = pl.Trainer(accelerator="cpu")
     trainer.fit(half)
     saved = trainer.checkpoint_callback.best_model_path

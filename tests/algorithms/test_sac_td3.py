@@ -123,8 +123,8 @@ def test_targets_follow_the_most_pessimistic_critic(case):
     readout.bias.copy_(torch.tensor([50.0, -50, 10]).view(3, 1, 1))
     fit = algorithm.critic_loss
     algorithm.critic_loss = lambda *args: next_values.append(args[-1]) or fit(*args)
-    algorithm.descend = lambda loss: None
-    algorithm.update(algorithm.sample())
+    algorithm.gradient_step = lambda loss: None
+    algorithm.update(algorithm.replay.sample(algorithm.settings.batch_size))
     assert next_values[0].tolist() == pytest.approx([-50] * 16, abs=0.5)
 
 
@@ -136,8 +136,8 @@ def test_td3_values_the_target_actors_action_under_clipped_noise(noise, expected
     readout.weight.zero_()
     readout.bias.fill_(math.atanh(0.5))
     algorithm.target_critics.register_forward_pre_hook(lambda _, given: actions.append(given[1]))
-    algorithm.descend = lambda loss: None
-    algorithm.update(algorithm.sample())
+    algorithm.gradient_step = lambda loss: None
+    algorithm.update(algorithm.replay.sample(algorithm.settings.batch_size))
     assert {round(x, 4) for x in actions[0].flatten().tolist()} == expected
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import lightning_rl
-from lightning_rl.algorithms import A2C, DQN, IQL, PICO, PPO, PQN, SAC, LexicographicDQN
+from lightning_rl.algorithms import A2C, DQN, IQL, PICO, PPO, PQN, LexicographicDQN
 from lightning_rl.algorithms.dqn.variants import Plain
 from lightning_rl.core.off_policy.critics import QActorCritic
 from lightning_rl.functional import losses, returns
@@ -222,15 +222,6 @@ def test_a_schedule_written_into_the_source_is_followed(switch, reason, monkeypa
     run = train(config)
     assert reason in run.result.fast_path
     assert distance(run, train(config, fast_path=False)) < 1e-4
-
-
-@pytest.mark.parametrize("name", ["judge", "action_values"])
-def test_a_renamed_method_is_overridden_under_either_name(name):
-    calls = []
-    mine = type("Mine", (SAC,), {name: lambda *args: calls.append(1) or getattr(SAC, name)(*args)})
-    settings = {"class_path": mine, "learning_starts": 8, "batch_size": 4}
-    run = train(algorithm=settings, env="Pendulum-v1", total_steps=8, network={"hidden": [4]})
-    assert len(calls) == run.algorithm.global_step > 0
 
 
 def test_rollout_extras_reach_each_minibatch_beside_their_own_steps():

@@ -153,7 +153,7 @@ def unwritten(*arguments):
         (walk(compute_reward=None), "Mine: it has no method compute_reward"),
         (walk(cost=lambda self, info: len(info["name"])), r"info\['name'\] .* must be a number"),
         (walk(compute_terminated=lambda self: False), "its compute_terminated.* fails"),
-        ({"id": Walk, "reward": ["fuel"]}, "env.reward pays something other"),
+        ({"id": Walk, "reward": ["fuel"]}, "env.reward replaces the reward"),
         (lambda num_envs: gym.vector.SyncVectorEnv([FuelAsInBaselines] * num_envs), "vector env"),
     ],
 )

@@ -13,8 +13,7 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 from lightning_rl import InputError
-from lightning_rl.algorithms import A2C, DQN, PICO, PPO, SAC
-from lightning_rl.core.hooks import ESSENTIAL_HOOKS
+from lightning_rl.algorithms import A2C, DQN, PICO, PPO, SAC, Federation
 from lightning_rl.training import trainer as trainers
 from tests.algorithms.test_pico import TINY
 from tests.support.cases import across, every_algorithm, every_case, every_family
@@ -26,6 +25,11 @@ from tests.support.stock_runs import EVALUATED, stock_run
 every_learner = every_case(lambda case: not case.is_variant or case.id == "dqn-double-federated")
 learners_and_offline = every_case(
     lambda case: case in every_learner.args[1] or case.id == "iql", offline=True
+)
+ESSENTIAL_HOOKS = (
+    *("configure_callbacks", "setup", "teardown", "on_fit_start", "validation_step"),
+    *("on_train_start", "on_train_batch_start", "on_train_batch_end", "on_train_end"),
+    *("on_save_checkpoint", "on_load_checkpoint"),
 )
 CONSTANT = {"lr_schedule": "constant"}
 
@@ -246,6 +250,7 @@ def test_an_added_module_with_an_optimiser_of_its_own_is_left_to_it():
 def as_first_release(run):
     checkpoint = torch.load(run.result.last_checkpoint)
     del checkpoint["lightning_rl"]["config"]["fast_path"]
+    checkpoint["lightning_rl"] |= {"format_version": 1, "evaluations": []}
     torch.save(checkpoint, run.result.last_checkpoint)
     return run.result.last_checkpoint
 
@@ -279,7 +284,8 @@ def test_overriding_every_hook_without_super_changes_nothing(case):
     stock = stock_run(case, EVALUATED)
     stopped = train(case.with_class(Careless, Drift), EVALUATED, stop_at=case.short_steps // 2)
     resumed = train(resume=stopped.result.last_checkpoint, algorithm={"class_path": Careless})
-    assert calls.keys() == set(ESSENTIAL_HOOKS)
+    unused = {"validation_step"} if "federated" in case.id else set()  # it has no work to do
+    assert calls.keys() == set(ESSENTIAL_HOOKS) - unused
     assert resumed.result.env_steps == stock.result.env_steps
     assert resumed.result.eval_return_mean == stock.result.eval_return_mean
     assert differing(resumed.weights, stock.weights) == []
@@ -287,7 +293,7 @@ def test_overriding_every_hook_without_super_changes_nothing(case):
 
 def assert_loads_and_validates(algorithm, run):
     model = algorithm.load_from_checkpoint(run.result.last_checkpoint)
-    assert isinstance(model, algorithm)
+    assert isinstance(getattr(model, "global_model", model), algorithm)
     assert (model.settings, model.network) == (run.algorithm.settings, run.algorithm.network)
     assert differing(snapshot(model), run.weights) == []
     (scores,) = trainer().validate(model, verbose=False)
@@ -356,7 +362,9 @@ def test_clients_get_a_subclasss_own_arguments_and_changes_to_the_global_model()
             self.policy.q.readout.requires_grad_(False)
             self.optimizers().param_groups[0]["lr"] = 0.5
 
-    model = Mine("CartPole-v1", 128, bonus=3, federation={"clients": 2}, eval={"episodes": 0})
+    model = Federation(
+        Mine, "CartPole-v1", 128, bonus=3, federation={"clients": 2}, eval={"episodes": 0}
+    )
     trainer().fit(model)
     for learner in (client.learner for client in model.server.clients):
         assert (learner.bonus, learner.optimizer.param_groups[0]["lr"]) == (3, 0.5)
@@ -373,6 +381,7 @@ def test_auto_keeps_a_small_network_off_the_gpu(hidden, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(trainers, "count_devices", lambda arguments: 1)
     monkeypatch.setattr(trainers, "_trainer", dict)
+    monkeypatch.setattr(trainers, "use_lean_loop", lambda trainer: None)
     model, section = (
         PPO("CartPole-v1", network={"hidden": [hidden] * 2}),
         {"accelerator": "auto", "devices": 1},
@@ -381,7 +390,7 @@ def test_auto_keeps_a_small_network_off_the_gpu(hidden, expected, monkeypatch):
 
 
 def test_a_federation_can_be_pickled_and_copied():
-    model = DQN("CartPole-v1", federation={"clients": 2})
+    model = Federation(DQN, "CartPole-v1", federation={"clients": 2})
     for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         assert type(twin) is type(model)
         assert differing(snapshot(twin), snapshot(model)) == []

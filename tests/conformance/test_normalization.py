@@ -161,7 +161,7 @@ def test_a_large_reward_that_random_play_missed_draws_one_hint(caplog):
 def test_no_preset_leaves_it_to_auto():
     for preset in list_presets():
         config = read_config([preset]).resolve()
-        if config.algorithm_class.OwnEvaluator:
+        if config.algorithm_class.custom_evaluator:
             continue
         assert config.network.normalize_observations != "auto", preset
         assert getattr(config.algorithm, "normalize_rewards", None) != "auto", preset  # bc has none

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import lightning_rl
-from lightning_rl.data.checkpoint import FORMAT_VERSION, SECTION, read_checkpoint, write_checkpoint
+from lightning_rl.data.checkpoint import SECTION, read_checkpoint, write_checkpoint
 from lightning_rl.errors import InputError, RunError
+from lightning_rl.migrations import FORMAT_VERSION
 from tests.support.processes import Child
 from tests.support.runs import differing, train
 

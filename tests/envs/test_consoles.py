@@ -138,7 +138,7 @@ def test_pong_trains_on_the_vector_env_unless_its_checkpoint_has_single_games(ca
     brief["algorithm"] |= {"rollout_steps": 16, "updates_per_rollout": 1, "batch_size": 4}
     brief["eval"] = {"episodes": 0}
     native = train("dqn/pong", brief, stop_at=32)
-    assert isinstance(native.algorithm.collectors[0].envs, VectorEnvs)
+    assert isinstance(native.algorithm.collector.envs, VectorEnvs)
     assert differing(train(resume=native.result.last_checkpoint).weights, native.weights)
     assert "fresh episodes" in caplog.text
     caplog.clear()

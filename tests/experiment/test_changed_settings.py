@@ -1,9 +1,10 @@
-"""A setting that lives in the weights is followed or warned of when it changes."""
+"""A setting that lives in the weights is followed, warned of or refused when it changes."""
 
 import math
 
 import pytest
 
+from lightning_rl import InputError
 from tests.support.envs import Drift
 from tests.support.runs import train
 
@@ -31,10 +32,8 @@ def test_a_resumed_run_takes_a_new_fixed_sigma():
     ("first", "key", "value", "warning"),
     [
         (config(PPO), "algorithm.initial_sigma", 0.1, "has no effect"),
-        (config(PPO), "algorithm.tanh_mean", True, "now give other actions"),
         (config(PPO, kind="spiking"), "network.spiking.beta", 0.9, "has no effect"),
         (config(REPLAY | {"name": "sac"}), "algorithm.initial_temperature", 0.01, "has no effect"),
-        (config(REPLAY | {"name": "branching_dqn"}), "algorithm.bin_span", 0.5, "other actions"),
     ],
 )
 def test_a_change_that_the_weights_cannot_follow_is_warned_of(first, key, value, warning, caplog):
@@ -43,6 +42,26 @@ def test_a_change_that_the_weights_cannot_follow_is_warned_of(first, key, value,
     assert key not in caplog.text
     train({key: value}, resume=path, total_steps=64)
     assert [warning in x for x in caplog.messages if key in x] == [True]
+
+
+@pytest.mark.parametrize(
+    ("first", "key", "value"),
+    [
+        (config(PPO), "algorithm.tanh_mean", True),
+        (config(REPLAY | {"name": "branching_dqn"}), "algorithm.bin_span", 0.5),
+        (
+            config(REPLAY | {"name": "dqn", "variant": "bootstrapped"}, "discrete"),
+            "algorithm.prior_scale",
+            1,
+        ),
+    ],
+)
+def test_a_change_under_which_the_weights_give_other_actions_is_refused(first, key, value):
+    path = train(first).result.last_checkpoint
+    with pytest.raises(InputError, match=f"{key} cannot change on resume"):
+        train({key: value}, resume=path, total_steps=64)
+    with pytest.raises(InputError, match=f"learned with {key}="):
+        train(first, {key: value}, init_from=path)
 
 
 def test_init_from_warns_of_a_first_value_only_if_it_is_given(caplog):

@@ -61,7 +61,7 @@ def test_another_algorithm_starts_out_acting_the_same(old, new):
             seen.update(snapshot(algorithm), actions=Agent(algorithm.policy).act_batch(rows))
 
         def on_train_batch_start(self, trainer, algorithm, *rest):
-            assert algorithm.collectors[0].policy is algorithm.policy
+            assert algorithm.collector.policy is algorithm.policy
 
     train(config(new), init_from=first.result.last_checkpoint, seed=1, callbacks=[Start()])
     np.testing.assert_allclose(seen["actions"], first.agent.act_batch(rows), atol=1e-6)
@@ -85,7 +85,7 @@ def test_a_mismatch_is_refused_naming_what_the_checkpoint_has():
     for changes, message in [
         (
             {"network": {"hidden": [4], "activation": "relu"}},
-            r"activation=tanh network.hidden=\[8\]",
+            r"hidden=\[8\] network.activation=tanh",
         ),
         ({"network.normalize_observations": False}, "normalize_observations=true"),
         ({"algorithm.tanh_mean": True}, "algorithm.tanh_mean=false"),

@@ -177,10 +177,7 @@ def test_a_run_killed_between_writing_its_last_and_its_best_gets_that_best_back(
 def test_checkpoints_of_the_first_release_fork_too():
     parent = early_and_whole(TRACKED)
     for path in (Path("early.ckpt"), Path(parent.last_checkpoint)):
-        checkpoint = read_checkpoint(path)
-        run = checkpoint[SECTION]["run"]
-        checkpoint[SECTION]["run"] = {name: run[name] for name in ("key", "run_id")}
-        write_checkpoint(checkpoint, path)
+        of_the_first_release(path, path)
     assert train(resume="early.ckpt").result.run_id != parent.run_id
     assert train(resume=parent.run_id, total_steps=240).result.run_id == parent.run_id
 
@@ -189,6 +186,7 @@ def of_the_first_release(source, target):
     checkpoint = read_checkpoint(source)
     run = checkpoint[SECTION]["run"]
     checkpoint[SECTION]["run"] = {"key": run["key"], "run_id": run["run_id"]}
+    checkpoint[SECTION] |= {"format_version": 1, "evaluations": []}
     Path(target).parent.mkdir(exist_ok=True)
     write_checkpoint(checkpoint, Path(target))
 

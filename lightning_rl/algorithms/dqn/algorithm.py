@@ -1,6 +1,5 @@
 """Deep Q-learning (Mnih et al., 2015)."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -9,37 +8,56 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.dqn import one_hot
+from lightning_rl.algorithms.dqn.federation_settings import KEY, FederationSettings
 from lightning_rl.algorithms.dqn.settings import DQNSettings, QSettings
 from lightning_rl.algorithms.dqn.variants import VARIANTS
-from lightning_rl.core import scale
-from lightning_rl.core.idle_keys import warn_if_set
+from lightning_rl.core import lint
+from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.core.off_policy.base import OffPolicy
 from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
-from lightning_rl.data.checkpoint import SECTION
+from lightning_rl.core.signature import document_settings
+from lightning_rl.data.checkpoint import SECTION, Checkpoint
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.errors import SettingError
 from lightning_rl.functional.q_learning import action_value
 from lightning_rl.functional.quantiles import quantile_huber_loss
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.q_policy import QPolicy
-
-logger = logging.getLogger(__name__)
+from lightning_rl.plugins import import_object
+from lightning_rl.schema.convert import convert
 
 _LOSSES: dict[str, Any] = {"huber": nn.functional.huber_loss, "squared": nn.functional.mse_loss}
 
 
+@document_settings
 class DQN(OffPolicy):
-    """Fits Q to bootstrapped targets. How it explores, and from what, is up to its `variant`."""
+    """Fits Q to bootstrapped targets. Its `variant` says how it explores and bootstraps."""
 
-    Settings: ClassVar[type] = DQNSettings
+    Settings: type = DQNSettings
     defaults: ClassVar[dict[str, Any]] = {"network": {"activation": "relu"}}
     settings: QSettings
     policy: QPolicy
+    noise_group: str | int | None = None  # a federation's clients in one group redraw alike
 
-    def inspect(self) -> EnvInterface:
-        interface = super().inspect()
+    @classmethod
+    def from_arguments(cls, *args: Any, **kwargs: Any) -> Algorithm:
+        """With a `federation` section, make a `Federation` of learners of this class."""
+        if not convert(FederationSettings | None, kwargs.get("federation"), KEY):
+            return cls(*args, **kwargs)
+        return import_object("lightning_rl.algorithms:Federation")(cls, *args, **kwargs)
+
+    def inspect_env(self) -> EnvInterface:
+        if getattr(self.settings, "federation", None):
+            name = type(self).__name__
+            raise SettingError(
+                KEY,
+                f"a {name} is one learner; from Python, train several with "
+                f"lightning_rl.algorithms.Federation({name}, env, federation=...)",
+            )
+        interface = super().inspect_env()
         if self.settings.one_hot:
             one_hot.check(self.network, self.env, interface)
             one_hot.check_env(self.evaluator.env, self.evaluator.interface, "the env of eval")
@@ -49,10 +67,8 @@ class DQN(OffPolicy):
     def build(self) -> None:
         settings = self.settings
         self.variant = VARIANTS[settings.variant](settings)
-        wanted = settings.epsilon_greedy
-        self.uses_epsilon = self.variant.uses_epsilon if wanted is None else wanted
         self.policy = self.make_policy(
-            epsilon=settings.epsilon_end if self.uses_epsilon else 0.0,
+            epsilon=settings.epsilon_end if settings.uses_epsilon else 0.0,
             dueling=settings.dueling,
             one_hot=settings.one_hot,
             **self.variant.policy_options(),
@@ -62,20 +78,25 @@ class DQN(OffPolicy):
         self.target.normalizer = self.policy.normalizer
         self.variant.attach(self.policy)
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self.variant.check_saved(checkpoint[SECTION]["config"]["algorithm"])
+    def load_state(self, checkpoint: Checkpoint) -> None:
+        """PHE's offsets are stored among the weights, but follow a change of `weight_noise`."""
+        super().load_state(checkpoint)
+        noise = self.settings.weight_noise
+        saved = checkpoint[SECTION]["settings"].get("algorithm.weight_noise", noise)
+        if saved != noise and not self.settings.redraw_every_steps:
+            checkpoint["state_dict"].update(self.variant.state_dict(prefix="variant."))
 
     def reset_targets(self) -> None:
         self.target.load_state_dict(self.policy.state_dict())
 
     def make_policy(self, **options: Any) -> QPolicy:
+        """Make the Q network. `options` are for the policy's constructor."""
         spaces = self.interface.observation_space, self.interface.action_space
         return self.variant.policy_class(*spaces, self.network, **options)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         weights = [p for p in self.policy.parameters() if p.requires_grad]
-        return self.variant.optimizer(weights + self.added_parameters(weights))
+        return self.variant.optimizer(weights + self.added_parameters.besides(self, weights))
 
     def start(self) -> None:
         super().start()
@@ -83,36 +104,23 @@ class DQN(OffPolicy):
         self.variant.start(self.local, self.optimizer)
         self._target_updater = TargetUpdater(self.target, self.policy)
 
-    def _warn(self) -> None:
-        super()._warn()
-        settings = self.settings
-        if settings.quantiles and settings.loss != "huber":
-            logger.warning(
-                "algorithm.quantiles are fitted by their own loss, not by algorithm.loss"
-            )
-        others = {name for each in VARIANTS.values() for name in each.own_keys}
-        others -= set(self.variant.own_keys)
-        warn_if_set(settings, others, f"with algorithm.variant={settings.variant}")
-        if not self.uses_epsilon:
-            names = ["epsilon_start", "epsilon_end", "epsilon_steps"]
-            warn_if_set(settings, names, "without algorithm.epsilon_greedy=true")
-
-    def scale_warnings(self, rollout: int) -> Iterator[str]:
-        yield from super().scale_warnings(rollout)
-        if self.uses_epsilon:
-            yield from scale.about_exploration(self.settings.epsilon_steps, rollout)
+    def _many_envs_warnings(self, rollout_steps: int) -> Iterator[str]:
+        yield from super()._many_envs_warnings(rollout_steps)
+        if self.settings.uses_epsilon:
+            yield from lint.about_exploration(self.settings.epsilon_steps, rollout_steps)
 
     def epsilon(self) -> float:
         """The chance of a random action in the next rollout."""
         settings = self.settings
-        if self.acts_at_random or not self.uses_epsilon:
+        if self.acts_at_random or not settings.uses_epsilon:
             return float(self.acts_at_random)
         done = min(self.env_steps / settings.epsilon_steps, 1) if settings.epsilon_steps else 1
         return settings.epsilon_start + done * (settings.epsilon_end - settings.epsilon_start)
 
-    def behaviour(self) -> QPolicy:
+    def behavior_policy(self) -> QPolicy:
         policy = self.policy
-        if policy.epsilon != (epsilon := self.epsilon()):
+        epsilon = self.epsilon()
+        if policy.epsilon != epsilon:
             policy.epsilon = epsilon
         return policy
 
@@ -123,8 +131,8 @@ class DQN(OffPolicy):
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
         return self.variant.extras(rollout)
 
-    def observation_bytes(self, shares_frames: bool) -> float:
-        return one_hot.BYTES if self.settings.one_hot else super().observation_bytes(shares_frames)
+    def _observation_bytes(self, shares_frames: bool) -> float:
+        return one_hot.BYTES if self.settings.one_hot else super()._observation_bytes(shares_frames)
 
     def _as_stored(self, rollout: Rollout) -> Rollout:
         rollout = super()._as_stored(rollout)
@@ -133,7 +141,9 @@ class DQN(OffPolicy):
         return rollout
 
     def redraw_seed(self) -> int:
-        return derive_seed(self.seed, "redraw", self.env_steps)
+        """The seed of PHE's next weight noise, which is the same on every rank."""
+        seed = derive_seed(self.seed, "redraw", self.env_steps)
+        return seed if self.noise_group is None else derive_seed(seed, self.noise_group)
 
     def learn(self) -> None:
         settings = self.settings
@@ -143,22 +153,23 @@ class DQN(OffPolicy):
             self.variant.redraw(self.replay, self.redraw_seed())
         if self.crossed(settings.target_every_steps):
             self._target_updater.step(settings.tau)
-        self.follow_lr_schedule(settings.lr_schedule)
+        self.optimization.follow_schedule(settings.lr_schedule)
         for _ in range(self.variant.steps_per_update):
             super().learn()
-        if self.is_reporting:
+        if self.steps.is_report_due:
             self.metrics.add("schedule/lr", self.optimization.lr)
             self.metrics.add("schedule/epsilon", self.policy.epsilon)
 
     def update(self, batch: ReplayBatch) -> Tensor:
-        return self.captured(self.train_minibatch)(batch, self.is_reporting)
+        return self.captured(self.train_minibatch)(batch, self.steps.is_report_due)
 
-    def train_minibatch(self, batch: ReplayBatch, is_measured: bool) -> Tensor:
+    def train_minibatch(self, batch: ReplayBatch, logs_diagnostics: bool) -> Tensor:
+        """Take one gradient step, and return the sizes of the TD errors, `[batch]`."""
         errors, value, target = self.errors(batch)
         loss = self.variant.loss(errors, batch, self.policy)
         sizes = (target - value).abs().mean(0)
         self.metrics.add("loss/q", loss)
-        if is_measured:
+        if logs_diagnostics:
             self.metrics.add("value/q_mean", value.mean())
             self.metrics.add("value/td_error", sizes.mean())
             if len(value) > 1:
@@ -167,7 +178,11 @@ class DQN(OffPolicy):
         return sizes
 
     def errors(self, batch: ReplayBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """The loss on each TD error; and, with no gradient, the predictions and their targets."""
+        """Compute the loss on each TD error.
+
+        Returns:
+            That loss, `[member, batch]`; and, with no gradient, the predictions and their targets.
+        """
         with torch.no_grad():
             target = self.targets(batch)
         value = self.predictions(batch)
@@ -182,7 +197,7 @@ class DQN(OffPolicy):
         return action_value(values, self.policy.to_choice(batch.action))
 
     def targets(self, batch: ReplayBatch) -> Tensor:
-        """What `predictions` are fitted to."""
+        """Return the TD targets that `predictions` are fitted to, in the same shape."""
         variant = self.variant
         bootstrap = variant.next_quantiles if self.settings.quantiles else variant.next_value
         next_value = bootstrap(self.policy, self.target, batch)

@@ -3,28 +3,60 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from lightning_rl.core.clients import FederationSettings
+from lightning_rl.algorithms.dqn.federation_settings import FederationSettings
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.core.schedules import Schedule
 from lightning_rl.errors import SettingError
-from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt
+from lightning_rl.schema import (
+    Condition,
+    Fraction,
+    NonNegative,
+    NonNegativeInt,
+    Positive,
+    PositiveInt,
+    setting,
+)
 from lightning_rl.schema.ranges import AdamBeta, PositiveFraction
+
+
+def _only_for(*variants: str) -> Condition:
+    text = f"unless algorithm.variant is {' or '.join(variants)}"
+    return Condition(text, lambda run: run.settings.variant not in variants)
+
+
+def _network_of(variant: object) -> object:
+    """These variants have the same network, so they can take each other's weights."""
+    return "plain" if variant in ("double", "langevin") else variant
+
+
+_NO_EPSILON = Condition(
+    "without algorithm.epsilon_greedy=true", lambda run: not run.settings.uses_epsilon
+)
+_QUANTILES = Condition(
+    "with algorithm.quantiles, which have their own loss", lambda run: run.settings.quantiles
+)
+_DRAWN_ONCE = Condition(
+    "without algorithm.redraw_every_steps", lambda run: not run.settings.redraw_every_steps
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class QSettings(OffPolicySettings):
     """Other variants' keys draw only a warning, so that `variant` alone switches between them."""
 
-    variant: Literal["plain", "double", "noisy", "bootstrapped", "phe", "langevin"] = "double"
-    """[The variant](dqn.md#the-variants) of DQN."""
-    dueling: bool = False
+    variant: Literal["plain", "double", "noisy", "bootstrapped", "phe", "langevin"] = setting(
+        "double", resume="weights", compare_by=_network_of
+    )
+    """[The variant](dqn.md#the-variants) of DQN. A resume or `init_from` must keep it, except among
+    `plain`, `double` and `langevin`, which have the same network."""
+    dueling: bool = setting(False, resume="weights")
     """Learn a state value plus centred advantages."""
-    quantiles: PositiveInt | None = None
+    quantiles: PositiveInt | None = setting(None, resume="weights")
     """Learn this many [quantiles](quantiles.md) of each return, in place of its mean."""
-    one_hot: bool = False
+    one_hot: bool = setting(False, resume="weights")
     """The observations are [one-hot](exploration.md#one-hot-observations), so store and look up
     their positions."""
-    loss: Literal["huber", "squared"] = "huber"
+    loss: Literal["huber", "squared"] = setting("huber", unused=_QUANTILES)
     """The loss on the TD error."""
     lr_schedule: Schedule = "constant"
     """`linear` takes the learning rates to zero at `total_steps`."""
@@ -41,46 +73,53 @@ class QSettings(OffPolicySettings):
 
     epsilon_greedy: bool | None = None
     """Explore with random actions. `null` does so for `plain` and `double` only."""
-    epsilon_start: Fraction = 1.0
+    epsilon_start: Fraction = setting(1.0, unused=_NO_EPSILON)
     """The chance of a random action at first."""
-    epsilon_end: Fraction = 0.05
+    epsilon_end: Fraction = setting(0.05, unused=_NO_EPSILON)
     """The chance of a random action at the end of its linear fall."""
-    epsilon_steps: NonNegativeInt = 10_000
+    epsilon_steps: NonNegativeInt = setting(10_000, unused=_NO_EPSILON)
     """The environment steps that the fall takes."""
 
-    noisy_sigma: Positive = 0.4
-    """For `noisy`. The noise starts at this over the square root of a layer's inputs."""
+    noisy_sigma: Positive = setting(0.4, unused=_only_for("noisy"), resume="initial")
+    """The noise starts at this over the square root of a layer's inputs."""
 
-    members: PositiveInt = 10
-    """For `bootstrapped` and `phe`. The size of the ensemble."""
-    prior_scale: NonNegative = 3.0
-    """For `bootstrapped`. The weight of each member's fixed random prior."""
-    mask_probability: PositiveFraction = 0.5
-    """For `bootstrapped`. A member's chance to learn from a transition."""
+    members: PositiveInt = setting(10, unused=_only_for("bootstrapped", "phe"), resume="weights")
+    """The size of the ensemble."""
+    prior_scale: NonNegative = setting(3.0, unused=_only_for("bootstrapped"), resume="weights")
+    """The weight of each member's fixed random prior."""
+    mask_probability: PositiveFraction = setting(0.5, unused=_only_for("bootstrapped"))
+    """A member's chance to learn from a transition."""
 
-    # phe and langevin: the penalty and the noise are set against the loss summed over the buffer.
-    summed_loss: bool = False
-    """For `phe` and `langevin`. Set the penalty and the noise against [the sum over the
-    buffer](exploration.md#sampling-a-posterior), not the mean. It cannot change on resume."""
+    summed_loss: bool = setting(False, unused=_only_for("phe", "langevin"), resume="fixed")
+    """Set the penalty and the noise against [the sum over the
+    buffer](exploration.md#sampling-a-posterior), not the mean."""
 
-    redraw_every_steps: PositiveInt | None = None
-    """For `phe`. Environment steps between fresh draws of all its noise. With `null` it is drawn
-    once, and `weight_noise` cannot change on resume."""
-    reward_noise: NonNegative = 0.01
-    """For `phe`. The standard deviation of the noise on rewards."""
-    weight_noise: NonNegative = 0.01
-    """For `phe`. The standard deviation of the noise in the weight penalty."""
-    weight_penalty: NonNegative = 1e-5
-    """For `phe`. The weight of that penalty."""
+    redraw_every_steps: PositiveInt | None = setting(None, unused=_only_for("phe"))
+    """Environment steps between fresh draws of all its noise. With `null` it is drawn
+    once."""
+    reward_noise: NonNegative = setting(0.01, unused=_only_for("phe"))
+    """The standard deviation of the noise on rewards."""
+    weight_noise: NonNegative = setting(
+        0.01, unused=_only_for("phe"), resume="fixed", resume_when=_DRAWN_ONCE
+    )
+    """The standard deviation of the noise in the weight penalty."""
+    weight_penalty: NonNegative = setting(1e-5, unused=_only_for("phe"))
+    """The weight of that penalty."""
 
-    sgld_steps: PositiveInt = 4
-    """For `langevin`. Multiplies `updates_per_rollout`; each step draws a new minibatch."""
-    sgld_a: NonNegative = 1.0
-    """For `langevin`. The weight of the Adam-like drift."""
-    sgld_s: NonNegative = 1e-4
-    """For `langevin`. The scale of the noise."""
-    sgld_decay: NonNegative = 0.0
-    """For `langevin`. The strength of a Gaussian prior on the weights."""
+    sgld_steps: PositiveInt = setting(4, unused=_only_for("langevin"))
+    """Multiplies `updates_per_rollout`; each step draws a new minibatch."""
+    sgld_a: NonNegative = setting(1.0, unused=_only_for("langevin"))
+    """The weight of the Adam-like drift."""
+    sgld_s: NonNegative = setting(1e-4, unused=_only_for("langevin"))
+    """The scale of the noise."""
+    sgld_decay: NonNegative = setting(0.0, unused=_only_for("langevin"))
+    """The strength of a Gaussian prior on the weights."""
+
+    @property
+    def uses_epsilon(self) -> bool:
+        """Whether exploration is epsilon-greedy."""
+        by_default = self.variant in ("plain", "double")
+        return by_default if self.epsilon_greedy is None else self.epsilon_greedy
 
     def __post_init__(self) -> None:
         if self.quantiles and self.variant == "phe":

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.dqn.settings import QSettings
-from lightning_rl.core.resumable import LocalState
+from lightning_rl.core.local_state import LocalState
 from lightning_rl.data.replay import ReplayBatch, ReplayBuffer
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.errors import SettingError
@@ -20,19 +20,12 @@ class Plain(nn.Module):
     """DQN (Mnih et al., 2015): epsilon-greedy, and the target network's best next value."""
 
     policy_class: ClassVar[type[QPolicy]] = QPolicy
-    uses_epsilon: ClassVar[bool] = True
-    own_keys: ClassVar[tuple[str, ...]] = ()  # the settings that some variants do not read
     generator: torch.Generator | None = None
 
     def __init__(self, settings: QSettings) -> None:
         super().__init__()
         self.settings = settings
         self.steps_per_update = 1
-
-    @property
-    def noise(self) -> torch.Generator | None:
-        """The released name of `generator`."""
-        return self.generator
 
     def policy_options(self) -> dict[str, Any]:
         return {}
@@ -46,11 +39,8 @@ class Plain(nn.Module):
     def start(self, local: LocalState, optimizer: Any) -> None:
         self.generator = local.generator("variant")
 
-    def check_saved(self, settings: dict[str, Any]) -> None:
-        """Refuse a change from a checkpoint's `settings` that would have no effect."""
-
     def count_data(self, size: int) -> None:
-        """Take in how many transitions all ranks hold, if the loss is summed over them."""
+        """Record how many transitions all ranks hold, if the loss is summed over them."""
 
     def redraw(self, replay: ReplayBuffer, seed: int) -> None:
         """Begin a new fit. Learners whose weights must agree are given one `seed`."""
@@ -103,9 +93,6 @@ class Double(Plain):
 class Noisy(Double):
     """Greedy under weight noise whose size is learned (Fortunato et al., 2018)."""
 
-    uses_epsilon = False
-    own_keys = ("noisy_sigma",)
-
     def policy_options(self) -> dict[str, Any]:
         return {"noisy_sigma": self.settings.noisy_sigma}
 
@@ -114,8 +101,6 @@ class Bootstrapped(Plain):
     """Each member has its own prior, target and share of the data (Osband et al., 2018)."""
 
     policy_class = SampledQPolicy
-    uses_epsilon = False
-    own_keys = ("members", "prior_scale", "mask_probability")
 
     def policy_options(self) -> dict[str, Any]:
         return {"members": self.settings.members, "prior_scale": self.settings.prior_scale}
@@ -129,17 +114,12 @@ class Bootstrapped(Plain):
 
 
 class PerturbedHistory(Plain):
-    """Members fit perturbed rewards, and the most hopeful one leads (Hsu et al., 2024).
+    """Members fit perturbed rewards, and the most optimistic one acts (Hsu et al., 2024).
 
     Both kinds of noise stay through a fit. Drawn for each minibatch, they would average away.
     """
 
     policy_class = OptimisticQPolicy
-    uses_epsilon = False
-    own_keys = (
-        *("members", "summed_loss", "redraw_every_steps"),
-        *("reward_noise", "weight_noise", "weight_penalty"),
-    )
     xi: Tensor
     data_size: Tensor
 
@@ -157,15 +137,6 @@ class PerturbedHistory(Plain):
             return super().optimizer(weights)
         # A weight that no data reaches has only the penalty's gradient, far below the usual eps.
         return Adam(weights, **self._optimizer_options(eps=1e-15))
-
-    def check_saved(self, settings: dict[str, Any]) -> None:
-        before, now = settings.get("weight_noise"), self.settings
-        if isinstance(before, float) and before != now.weight_noise and not now.redraw_every_steps:
-            raise SettingError(
-                "algorithm.weight_noise",
-                f"algorithm.weight_noise cannot change, as the saved offsets were drawn with "
-                f"{before}; set algorithm.redraw_every_steps too, or use init_from",
-            )
 
     def count_data(self, size: int) -> None:
         self.data_size.fill_(size)
@@ -196,9 +167,6 @@ class PerturbedHistory(Plain):
 
 class Langevin(Double):
     """Noisy gradient steps keep the weights a sample of their posterior (Ishfaq et al., 2024)."""
-
-    uses_epsilon = False
-    own_keys = ("summed_loss", "sgld_steps", "sgld_a", "sgld_s", "sgld_decay")
 
     def __init__(self, settings: QSettings) -> None:
         super().__init__(settings)

@@ -2,34 +2,38 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import pytorch_lightning as pl
 import torch
 
 from lightning_rl.algorithms.dqn import DQN, one_hot
-from lightning_rl.algorithms.dqn.settings import DQNSettings
+from lightning_rl.algorithms.dqn.federation_settings import KEY, FederationSettings
 from lightning_rl.algorithms.federation import information
 from lightning_rl.algorithms.federation.averaging import split_layers
-from lightning_rl.algorithms.federation.client import Client, ClientLearner
-from lightning_rl.algorithms.federation.mixing import Mixed, mixed
-from lightning_rl.algorithms.federation.relay import Relay
+from lightning_rl.algorithms.federation.client import Client
+from lightning_rl.algorithms.federation.global_model import EditMirror, GlobalModelHooks
 from lightning_rl.algorithms.federation.server import Server
-from lightning_rl.core.clients import KEY, FederationSettings
-from lightning_rl.core.idle_keys import warn_if_set
+from lightning_rl.core.algorithm import Algorithm, EnvArgument
+from lightning_rl.core.hooks import AlgorithmCallback, overrides
+from lightning_rl.core.lightning_internals import count_optimizer_steps
 from lightning_rl.core.metrics import prefixed
 from lightning_rl.core.ranks import Ranks
-from lightning_rl.core.training_envs import TrainingEnvs
-from lightning_rl.data.checkpoint import SECTION
+from lightning_rl.data.checkpoint import SECTION, Checkpoint
 from lightning_rl.data.episodes import Episode, Episodes, evaluation_statistics, training_statistics
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.schema import to_plain
+from lightning_rl.nn.internals import share_parts
+from lightning_rl.schema import parse, to_plain
 from lightning_rl.schema.convert import field_values
+
+# The parts of a run that the global model sees too, in a subclass's Lightning hooks.
+_SHARED_PARTS = ("steps", "metrics", "latest", "training_envs", "run_state")
 
 
 class ClientRollouts(NamedTuple):
@@ -42,196 +46,229 @@ class ClientRollouts(NamedTuple):
         return sum(rollout.num_steps for rollout in self.rollouts)
 
 
-def federated(learner: Any) -> type:
-    """What `DQN`, or a subclass of it, becomes when its settings have a `federation`."""
-    return mixed(learner, Federation) if DQN in learner.__mro__ else learner
+class Federation(Algorithm):
+    """Clients that learn on their own envs, and now and then share weights or transitions.
 
+    Each client holds a whole learner. One more learner, `global_model`, is never trained: it takes
+    the clients' average, and its networks are this module's, which are evaluated and saved.
 
-class Federation(Mixed, DQN):
-    """Drives clients, each a learner of the class that was asked for, and holds their rounds.
-
-    Its own `policy` is the global model, which is only evaluated and saved.
+    Args:
+        learner: `DQN`, or a subclass of it.
+        env: The env of each client, as for `Algorithm`.
+        total_steps: The environment steps of all clients together.
+        federation: The `algorithm.federation` section of a config.
+        **arguments: The other arguments of `learner`.
     """
 
-    takes_dataset = False
-    settings: DQNSettings
     server: Server | None = None
 
-    @property
-    def federation(self) -> FederationSettings:
-        assert self.settings.federation is not None
-        return self.settings.federation
+    def __init__(
+        self,
+        learner: type[DQN],
+        env: EnvArgument,
+        total_steps: int = 100_000,
+        *,
+        federation: FederationSettings | Mapping[str, Any] | None = None,
+        **arguments: Any,
+    ) -> None:
+        self.federation = parse(FederationSettings, federation, KEY)
+        if not self.federation:
+            raise SettingError(KEY, f"with {KEY}.enabled=false, train a {learner.__name__} instead")
+        dataset = arguments.pop("dataset", None)  # which is refused below
+        model = learner(env, total_steps, **arguments)
+        if overrides(model, "evaluate", DQN):
+            raise InputError(
+                f"{learner.__name__}.evaluate would not be called in a federation, which evaluates "
+                "the global model on every client's env; override Federation.evaluate instead"
+            )
+        self._held, self._arguments = (model,), arguments  # in a tuple, so not a submodule
+        vars(self).update(Settings=learner.Settings, defaults=learner.defaults)
+        super().__init__(
+            model.env,
+            total_steps,
+            **self._arguments_of(model, dataset=dataset, federation=self.federation),
+        )
+        self._auto = model._auto
+        vars(model).update({name: getattr(self, name) for name in _SHARED_PARTS})
+        self.added_parameters = model.added_parameters
 
-    def inspect(self) -> EnvInterface:
-        interface = super().inspect()
+    @staticmethod
+    def _arguments_of(model: DQN, **changes: Any) -> dict[str, Any]:
+        sections = {"network": model.network, "eval": model.eval_config}
+        run = {"seed": model.seed, "fast_path": model.fast_path}
+        run["log_every_steps"] = model.steps.log_every_steps
+        return sections | run | field_values(model.settings) | changes
+
+    @property
+    def global_model(self) -> DQN:
+        """The learner whose networks hold the clients' average."""
+        return self._held[0]
+
+    @property
+    def env_configs(self) -> list[EnvConfig]:
+        return [*super().env_configs, *self.client_envs]
+
+    def inspect_env(self) -> EnvInterface:
+        interface, self.evaluator = self.global_model.interface, self.global_model.evaluator
         self.client_envs = self.federation.envs(self.env)
-        masked = set()
+        found = [interface] * len(self.client_envs)
         for number, env in enumerate(self.client_envs):
-            key, found = f"{KEY}.clients.{number}", interface
+            key = f"{KEY}.clients.{number}"
             if env != self.env:
-                found = _check_client(key, env, interface)
-                self.may_skip_steps |= found.may_skip_steps
+                found[number] = _check_client(key, env, interface)
                 if self.settings.one_hot:
-                    one_hot.check_env(env, found, key)
-            masked.add(found.has_action_mask)
-        if self.federation.shares_transitions and len(masked) > 1:
+                    one_hot.check_env(env, found[number], key)
+        if self.federation.shares_transitions and len({x.has_action_mask for x in found}) > 1:
             raise SettingError(
                 f"{KEY}.share",
                 f"{KEY}.share needs action masks from every client or from none, since their "
                 "transitions go into one buffer; set env.use_action_mask=false, or share weights",
             )
-        return interface
+        return replace(interface, may_skip_steps=any(x.may_skip_steps for x in found))
 
     def build(self) -> None:
-        super().build()
+        share_parts(self, self.global_model)
+        self.normalization = self.global_model.normalization
         split_layers(self.policy, self.federation)  # refuses a layer that does not exist
         # As a buffer, so that a resumed run is refused another number of clients.
         self.register_buffer("federation_clients", torch.arange(len(self.client_envs)))
 
-    def check(self, ranks: Ranks) -> None:
+    def configure_callbacks(self) -> Sequence[pl.Callback] | pl.Callback:
+        return self.global_model.configure_callbacks()
+
+    def configure_optimizers(self) -> Any:
+        """They take no step. Changes to their settings are passed on to the clients' own."""
+        return self.global_model.configure_optimizers()
+
+    def check_resources(self, ranks: Ranks) -> None:
         count = len(self.client_envs)
-        super().check(Ranks())  # a client is never split
+        self.global_model.check_resources(Ranks())  # a client is never split
         if count < ranks.size:
             raise SettingError(
                 f"{KEY}.clients",
                 f"{KEY}.clients has {count}, too few for {ranks.size} devices: each needs one",
             )
         most = math.ceil(count / ranks.size)
-        size = most * self.buffer_bytes()
+        size = most * self.global_model.buffer_bytes()
         check_fits_in_memory("algorithm.buffer_size", "a replay buffer for each client", size)
         if self.federation.sync == "determinant":
-            information.check_fits(self.policy, most)
+            information.check_fits(self.global_model.policy, most)
 
-    def _derived_envs(self) -> list[EnvConfig]:
-        return [*super()._derived_envs(), *self.client_envs]
-
-    def _warn(self) -> None:
-        super()._warn()
-        settings = self.federation
-        if settings.sync == "never":
-            names = ["share", "every_steps", "every_episodes", "weighting", "personal"]
-            warn_if_set(settings, names, f"with {KEY}.sync=never", KEY)
-        elif settings.every_episodes:
-            warn_if_set(settings, ["every_steps"], f"with {KEY}.every_episodes", KEY)
-        if settings.shares_transitions and not settings.shares_weights:
-            warn_if_set(settings, ["personal"], f"with {KEY}.share=transitions", KEY)
-        if settings.sync != "exponential":
-            warn_if_set(settings, ["base"], f"without {KEY}.sync=exponential", KEY)
-        if settings.sync != "determinant":
-            warn_if_set(settings, ["threshold"], f"without {KEY}.sync=determinant", KEY)
+    def min_rollout_steps(self) -> int:
+        return self.settings.rollout_steps * sum(env.num_envs for env in self.client_envs)
 
     def start(self) -> None:
-        ranks, count = self.ranks, len(self.client_envs)
-        saved = self._resumed.get("clients") or [None] * count
+        ranks, count, resumed = self.ranks, len(self.client_envs), self.run_state.resumed
+        saved = resumed[SECTION].get("clients") if resumed else None  # none before training began
         clients = [
-            Client(number, self._make_learner(number), self, self.federation, saved[number])
+            Client(
+                number, self._make_learner(number), self, self.federation, saved and saved[number]
+            )
             for number in range(ranks.index, count, ranks.size)
         ]
         self.server = Server(self.federation, clients, count, ranks)
-        self._relay = Relay(self, [client.learner for client in clients])
-        if self._resumed:
-            self.server.load_state_dict(self._resumed["server"])
+        self._mirror = EditMirror(self.global_model, [client.learner for client in clients])
+        if resumed and saved:
+            self.server.load_state_dict(resumed[SECTION]["server"])
 
-    def _make_learner(self, number: int) -> ClientLearner:
-        env = self.client_envs[number]
+    def _make_learner(self, number: int) -> DQN:
+        model, env = self.global_model, self.client_envs[number]
         share = env.num_envs / sum(other.num_envs for other in self.client_envs)
-        own = {
-            "env": env,
-            "total_steps": math.ceil(share * self.total_steps),
-            "seed": self.seed,
-            "network": self.network,
-            "eval": self.eval_config,
-            "log_every_steps": math.ceil(share * self._log_every_steps),
-            "fast_path": self.fast_path,
-        }
-        keywords = self._keywords | own | field_values(self.settings) | {"federation": None}
-        keywords["normalize_rewards"] = False  # or it would measure its own
-        learner = mixed(self.user_class, ClientLearner)(
-            keywords.pop("env"), keywords.pop("total_steps"), **keywords
-        )
-        # One model is averaged, so every client learns values in the same units.
-        learner.normalization, learner.is_pretrained = self.normalization, self.is_pretrained
-        learner.settings = replace(self.settings, federation=None)
+        interval = math.ceil(share * self.steps.log_every_steps)
+        # One model is averaged, so no client measures reward units of its own.
+        changes = self._arguments_of(model, log_every_steps=interval, normalize_rewards=False)
+        learner = type(model)(env, math.ceil(share * self.total_steps), **self._arguments | changes)
+        learner.settings, learner.normalization = model.settings, model.normalization
+        learner.is_pretrained = self.is_pretrained
         learner.buffers_on_device = math.ceil(len(self.client_envs) / self.ranks.size)
-        self._open_envs.callback(learner.teardown, "fit")
         return learner
 
-    def fewest_steps_per_rollout(self) -> int:
-        return self.settings.rollout_steps * sum(env.num_envs for env in self.client_envs)
-
-    @property
-    def training_envs(self) -> TrainingEnvs:
-        clients = self.server.clients if self.server else []
-        collectors = [one for client in clients for one in client.learner.collectors]
-        spares = [one for client in clients for one in client.learner.spare_envs]
-        return TrainingEnvs(collectors, spares)
-
-    def collect(self) -> Any:
+    def collect(self) -> ClientRollouts:
         assert self.server
-        self._relay.update()
-        for client in self.server.clients:
-            if client.learner.env.schedule:
-                client.learner.follow_env_schedule()
+        self._mirror.update()
         return ClientRollouts([client.learner.collect() for client in self.server.clients])
 
-    def training_step(self, batch: Any) -> None:
+    def training_step(self, batch: ClientRollouts, batch_idx: int) -> None:
         assert self.server
-        self._relay.update()
+        self._mirror.update()
         for client, rollout in zip(self.server.clients, batch.rollouts, strict=True):
-            client.learn(rollout)
-        self.count_step()
+            client.learn(rollout, batch_idx)
+        count_optimizer_steps(self.trainer)  # one for all, since ranks may hold unequal numbers
         self.server.hold_round_if_due()
-        if self.is_reporting:
+        if self.steps.is_report_due:
             self.report(prefixed("federation", self.server.totals()))
 
-    def take_training_statistics(self) -> dict[str, float]:
+    def training_statistics(self) -> dict[str, float]:
         assert self.server
-        own = [client.take_episodes() for client in self.server.clients]
-        return self._for_all_and_each(training_statistics, self.server.gather(own))
+        episodes = [client.take_episodes() for client in self.server.clients]
+        return self._for_all_and_each(training_statistics, self.server.gather(episodes))
 
     def evaluate(self) -> dict[str, float]:
-        """The global model on every client's env, with that client's personal layers."""
+        """Play the global model on every client's env, with that client's personal layers."""
         if not self.server:  # it was loaded, and has no clients
             return super().evaluate()
         self.server.write_global_model(self)
-        policy, numbers, own = copy.deepcopy(self.policy), range(self.eval_config.episodes), []
-        with self.env_guard.evaluating(self):
+        policy, numbers, episodes = copy.deepcopy(self.policy), range(self.eval_config.episodes), []
+        with self.env_guard.evaluating():
             for client in self.server.clients:
                 policy.load_state_dict(self.server.personal_layers(client), strict=False)
                 seed = self.eval_config.episode_seed(self.seed, "evaluation", client.number)
-                own.append(client.learner.evaluator.play(policy, seed, numbers))
-        return self._for_all_and_each(evaluation_statistics, self.server.gather(own))
+                episodes.append(client.learner.evaluator.play(policy, seed, numbers))
+        return self._for_all_and_each(evaluation_statistics, self.server.gather(episodes))
 
     def _for_all_and_each(
         self,
-        summarise: Callable[[Sequence[Episode]], dict[str, float]],
+        summarize: Callable[[Sequence[Episode]], dict[str, float]],
         by_client: Sequence[Sequence[Episode]],
     ) -> dict[str, float]:
-        metrics = summarise(self.announce(Episodes.join(by_client)))
+        metrics = summarize(self._announce(Episodes.join(by_client)))
         for number, episodes in enumerate(by_client):
-            metrics |= prefixed(f"client_{number}", summarise(episodes))
+            metrics |= prefixed(f"client_{number}", summarize(episodes))
         return metrics
 
-    def config(self) -> dict[str, Any]:
-        config = super().config()
-        config["algorithm"]["class_path"] = to_plain(self.user_class)
-        return config
+    def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
+        return self.global_model.is_better(new, best)
+
+    def reset_targets(self) -> None:
+        self.global_model.reset_targets()
 
     def on_train_end(self) -> None:
-        super().on_train_end()
         if self.server:
             self.server.write_global_model(self)
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if server := self.server:
-            server.write_global_model(self)
+    def get_config(self) -> dict[str, Any]:
+        config = self.global_model.get_config()
+        config["algorithm"]["federation"] = to_plain(self.federation)
+        return config
+
+    def restore_normalization(self, checkpoint: Checkpoint, is_new_run: bool = False) -> None:
+        model = self.global_model
+        model.restore_normalization(checkpoint, is_new_run)
+        self.network, self.normalization = model.network, model.normalization
+        self.settings = replace(self.settings, normalize_rewards=model.settings.normalize_rewards)
+
+    def save_state(self, checkpoint: Checkpoint) -> None:
+        if self.server:
+            self.server.write_global_model(self)
             checkpoint["state_dict"] = self.state_dict()
-            checkpoint[SECTION] = checkpoint.get(SECTION, {}) | {
-                "clients": server.gather_states(),
-                "personal": server.personal,
-                "server": server.state_dict(),
+            checkpoint[SECTION] |= {
+                "clients": self.server.gather_states(),
+                "personal": self.server.personal,
+                "server": self.server.state_dict(),
             }
-        super().on_save_checkpoint(checkpoint)
+
+    def load_state(self, checkpoint: Checkpoint) -> None:
+        self.global_model.load_state(checkpoint)
+
+    def _callbacks(self) -> list[AlgorithmCallback]:
+        self.global_model.trainer = self.trainer
+        return [*super()._callbacks(), GlobalModelHooks(self.global_model)]
+
+    def _make_optimization(self) -> None:
+        model = self.global_model.to(self.device, self.dtype)
+        model.ranks = self.ranks
+        model._make_optimization()
+        self.optimization = model.optimization
 
 
 def _check_client(key: str, env: EnvConfig, expected: EnvInterface) -> EnvInterface:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.core.clients import KEY, FederationSettings
+from lightning_rl.algorithms.dqn.federation_settings import KEY, FederationSettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.errors import SettingError, suggestion
 

@@ -5,18 +5,21 @@ import statistics
 from collections import deque
 from typing import Any
 
+import pytorch_lightning as pl
 import torch
+from pytorch_lightning.strategies import SingleDeviceStrategy
 from pytorch_lightning.utilities import move_data_to_device
+from pytorch_lightning.utilities.signature_utils import is_param_in_hook_signature
 from torch import Tensor
 
 from lightning_rl.algorithms.dqn import DQN
+from lightning_rl.algorithms.dqn.federation_settings import FederationSettings
 from lightning_rl.algorithms.federation.averaging import added_tensors
 from lightning_rl.algorithms.federation.information import Information, information_class
-from lightning_rl.algorithms.federation.mixing import Mixed
-from lightning_rl.core.capture import Captures
-from lightning_rl.core.clients import FederationSettings
+from lightning_rl.core.algorithm import Algorithm, start_training
+from lightning_rl.core.hooks import overrides
+from lightning_rl.core.lightning_internals import call_module_hook
 from lightning_rl.core.metrics import MetricWindow
-from lightning_rl.core.optimization import Optimization
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.episodes import Episodes
 from lightning_rl.data.replay.exchange import Steps
@@ -28,56 +31,36 @@ logger = logging.getLogger(__name__)
 _EPISODES_IN_A_SCORE = 10
 
 
-class ClientLearner(Mixed, DQN):
-    """A learner that a `Client` drives; `optimizers` and `manual_backward` act on it alone."""
+class ClientTrainer:
+    """What a client's learner has as its `trainer`: the run's, but with optimisers of its own."""
 
-    host: tuple[DQN]  # the federation; in a tuple, so as not to be a submodule
-    noise_label: str | int = "all"  # learners with the same label redraw the same PHE weight noise
+    def __init__(self, trainer: pl.Trainer, learner: DQN) -> None:
+        self._trainer, self.lightning_module = trainer, learner
+        learner.trainer = self
+        device, precision = trainer.strategy.root_device, trainer.precision_plugin
+        self.strategy = SingleDeviceStrategy(device, precision_plugin=precision)
+        vars(self.strategy)["reduce"] = trainer.strategy.reduce  # `self.log` needs one for all
+        self.strategy.connect(learner)
+        self.strategy.setup_optimizers(learner.trainer)
+        self.optimizers = self.strategy.optimizers
+        self.lr_scheduler_configs = self.strategy.lr_scheduler_configs
 
-    @property
-    def run_steps(self) -> int:
-        return self.host[0].env_steps
-
-    def redraw_seed(self) -> int:
-        return derive_seed(super().redraw_seed(), self.noise_label)
-
-    def make_captures(self) -> Captures:
-        return self.host[0].captures
-
-    def optimizers(self, use_pl_optimizer: bool = True) -> Any:
-        return _one_or_all(self.optimization.optimizers)
-
-    def lr_schedulers(self) -> Any:
-        return _one_or_all([x.scheduler for x in self.optimization.learning_rates.configs])
-
-    def manual_backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
-        self.optimization.call_hook("on_before_backward", loss)
-        self.backward(loss, *args, **kwargs)
-        self.optimization.call_hook("on_after_backward")
-
-    def log(self, name: str, value: Any, *args: Any, **options: Any) -> None:
-        self.host[0].log(name, value, *args, **options)
-
-    def count_step(self, count: int = 1) -> None:
-        """The federation counts one for each round of rollouts."""
-
-
-def _one_or_all(items: list[Any]) -> Any:
-    return items[0] if len(items) == 1 else items or None
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_trainer"), name)
 
 
 class Client:
     """Drives a whole learner, with its own envs, buffer and optimiser, in place of a Trainer.
 
     Its random streams follow from its `number` and not from its rank, so it learns the same
-    wherever it is dealt. `saved` is what `state_dict` gave, if the run is being resumed.
+    on any rank. `saved` is what `state_dict` gave, if the run is being resumed.
     """
 
     def __init__(
         self,
         number: int,
-        learner: ClientLearner,
-        host: DQN,
+        learner: DQN,
+        host: Algorithm,
         settings: FederationSettings,
         saved: dict[str, Any] | None,
     ) -> None:
@@ -88,45 +71,51 @@ class Client:
         self._returns: deque[float] = deque(maxlen=_EPISODES_IN_A_SCORE)
         self._unreported: list[Episodes] = []
         learner.ranks, learner.metrics = Ranks(device=device), _ClientMetrics(host.metrics, number)
-        learner.host, learner.trainer = (host,), host.trainer
+        learner.captures = host.captures
         # All clients start from the global model, priors included.
         learner.load_state_dict(saved["weights"] if saved else host.state_dict(), strict=False)
         for name, parameter in learner.named_parameters():
             parameter.requires_grad_(host.get_parameter(name).requires_grad)
-        learner.optimization = Optimization(learner, *learner.new_optimizers(), learner.fast_path)
+        ClientTrainer(host.trainer, learner)
+        learner._make_optimization()
         if saved:
-            learner.env_steps, self.episodes = saved["env_steps"], saved["episodes"]
+            learner.steps.move_to(saved["env_steps"], 0.0, 0)
+            self.episodes = saved["episodes"]
             self._returns.extend(saved["returns"])
             self._load_optimizers(saved)
-        seed = derive_seed(learner.seed, "client", number)
-        learner.start_parts(seed, saved and saved["local"], is_resumed=bool(saved))
-        if settings.shares_transitions and (count := learner.replay.never_sent):
+        learner.training_envs.follow_schedule(host.env_steps)
+        try:
+            start_training(learner, derive_seed(learner.seed, "client", number), saved)
+        finally:  # so that they are closed
+            host.training_envs.include(learner.training_envs)
+        if settings.shares_transitions and learner.replay.never_sent:
             logger.warning(
                 "env.num_envs has changed, so client %d keeps its last %d transitions to itself",
-                *(number, count),
+                *(number, learner.replay.never_sent),
             )
-        if not settings.shares_weights:
-            learner.noise_label = number
+        learner.noise_group = "all" if settings.shares_weights else number
         # With the same data and the same offsets, PHE's clients would all play the same episode.
         if settings.share == "transitions" and not saved:
             learner.variant.redraw(learner.replay, learner.redraw_seed())
         self.information: Information | None = None
         if settings.sync == "determinant":
             self.information = information_class(learner.policy)(learner.policy)
-            if saved and saved.get("information"):
+            if saved and saved["information"]:
                 self.information.load_state_dict(saved["information"])
         self.online: dict[str, Tensor] = learner.policy.state_dict()
         self.target: dict[str, Tensor] = learner.target.state_dict()
         self.added = added_tensors(learner)
+        self._takes_index = is_param_in_hook_signature(
+            learner.training_step, "batch_idx", min_args=2
+        )
+        self._has_start_hook = overrides(learner, "on_train_batch_start", pl.LightningModule)
 
     def _load_optimizers(self, saved: dict[str, Any]) -> None:
         optimization = self.learner.optimization
-        # The first release kept the state of one optimiser, without its groups.
-        states = saved.get("optimizers") or [{"state": saved["optimizer"]}]
-        for optimizer, state in zip(optimization.optimizers, states, strict=False):
+        for optimizer, state in zip(optimization.optimizers, saved["optimizers"], strict=False):
             optimizer.load_state_dict(optimizer.state_dict() | state)
         for config, state in zip(
-            optimization.learning_rates.configs, saved.get("schedulers", ()), strict=False
+            optimization.learning_rates.configs, saved["schedulers"], strict=False
         ):
             config.scheduler.load_state_dict(state)
 
@@ -135,13 +124,17 @@ class Client:
         """The mean return of its latest episodes."""
         return statistics.fmean(self._returns) if self._returns else torch.nan
 
-    def learn(self, rollout: Rollout) -> None:
-        self.learner.on_train_batch_start(rollout, 0)
-        self.learner.training_step(rollout)
-        self.learner.optimization.learning_rates.after_rollout()
-        if information := self.information:
+    def learn(self, rollout: Rollout, index: int) -> None:
+        """Do for the learner what a Trainer does with one batch."""
+        learner, information = self.learner, self.information
+        learner.steps.advance(learner.count_steps(rollout))
+        if self._has_start_hook:
+            call_module_hook(learner, "on_train_batch_start", rollout, index)
+        call_module_hook(learner, "training_step", rollout, *([index] if self._takes_index else []))
+        learner.optimization.learning_rates.after_rollout()
+        if information:
             information.add(information.unsent, rollout.observation, rollout.action, rollout.valid)
-        ended = self.learner.collectors[0].take_episodes()
+        ended = learner.collector.take_episodes()
         self.episodes += len(ended)
         if ended:
             self._returns.extend(ended.reward[-_EPISODES_IN_A_SCORE:, 0].tolist())
@@ -154,11 +147,11 @@ class Client:
         return gain
 
     def receive(self, steps: Steps) -> None:
-        """Take in another client's transitions."""
+        """Store another client's transitions."""
         self.learner.replay.receive(steps)
-        if information := self.information:
-            shown = steps["observation"], steps["action"], steps.get("valid")
-            information.add(information.shared, *shown)
+        if self.information:
+            fields = steps["observation"], steps["action"], steps.get("valid")
+            self.information.add(self.information.shared, *fields)
 
     def take_episodes(self) -> Episodes:
         episodes, self._unreported = self._unreported, []
@@ -193,7 +186,8 @@ class _ClientMetrics(MetricWindow):
 
     def add(self, name: str, value: Tensor | float) -> None:
         self._window.add(name, value)
-        self._window.add(name.replace("/", self._tag, 1), value)
+        if "/" in name:
+            self._window.add(name.replace("/", self._tag, 1), value)
 
     def keep_compiled(self) -> None:
         self._window.keep_compiled()

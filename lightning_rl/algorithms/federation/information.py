@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rl.core.clients import KEY
+from lightning_rl.algorithms.dqn.federation_settings import KEY
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.nn.modes import evaluating
 from lightning_rl.nn.q_policy import QPolicy

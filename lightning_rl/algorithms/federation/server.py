@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from lightning_rl.algorithms.dqn.federation_settings import FederationSettings
 from lightning_rl.algorithms.federation.averaging import (
     added_tensors,
     client_weights,
@@ -13,10 +14,8 @@ from lightning_rl.algorithms.federation.averaging import (
     weighted_mean,
 )
 from lightning_rl.algorithms.federation.client import Client
-from lightning_rl.core.clients import KEY, FederationSettings
-from lightning_rl.core.gathering import gather_on_first
-from lightning_rl.core.ranks import Ranks
-from lightning_rl.errors import SettingError
+from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.ranks import Ranks, gather_on_first
 
 T = TypeVar("T")
 
@@ -110,12 +109,13 @@ class Server:
             _assign(model, average)
         self.bytes_exchanged += 2 * self._count * sum(tensor.nbytes for tensor in models[0])
 
-    def write_global_model(self, host: Any) -> None:
+    def write_global_model(self, host: Algorithm) -> None:
         """Give the global model the average, with client 0's personal layers and counts."""
         first_only = [float(client.number == 0) for client in self.clients]
         tensors = host.policy.state_dict()
         shares = self._weights() if self._settings.shares_weights else first_only
-        if added := added_tensors(host):
+        added = added_tensors(host)
+        if added:
             _assign(added, weighted_mean([x.added for x in self.clients], shares, self._ranks))
         counts = [name for name, x in tensors.items() if not x.is_floating_point()]
         for names, weights in ((self.shared, shares), (self.personal + counts, first_only)):
@@ -135,25 +135,11 @@ class Server:
         return {"rounds": self.rounds, "bytes": self.bytes_exchanged}
 
     def state_dict(self) -> dict[str, Any]:
-        settings = self._settings
-        scheme = {"share": settings.share, "has_counted": settings.sync == "determinant"}
-        return self.totals() | {"waited": self._waited, **scheme}
+        return self.totals() | {"waited": self._waited}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        if (share := saved.get("share", "weights")) != self._settings.share:
-            raise SettingError(
-                f"{KEY}.share",
-                f"{KEY}.share cannot change on resume, as the clients have shared {share}; start "
-                "a new run instead",
-            )
-        if self._settings.sync == "determinant" and not saved.get("has_counted"):
-            raise SettingError(
-                f"{KEY}.sync",
-                f"{KEY}.sync cannot become determinant on resume, as nobody has counted what was "
-                "seen so far; start a new run instead",
-            )
         self.rounds, self.bytes_exchanged = saved["rounds"], saved["bytes"]
-        self._waited = saved.get("waited", 0)
+        self._waited = saved["waited"]
 
 
 def _assign(tensors: list[Tensor], values: list[Tensor]) -> None:

@@ -1,6 +1,8 @@
 """PICO (Li et al., "Multi-Agent Path Finding with Prioritized Communication Learning", 2022)."""
 
 import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,9 +14,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from lightning_rl.algorithms.pico.collector import FleetCollector, FleetRollout
 from lightning_rl.algorithms.pico.evaluation import FleetEvaluator
 from lightning_rl.algorithms.pico.settings import ENV_ID, PicoSettings, read_task, refuse_changes
-from lightning_rl.core.algorithm import Algorithm
-from lightning_rl.core.idle_keys import warn_if_set
+from lightning_rl.core.algorithm import Algorithm, EnvArgument
+from lightning_rl.core.normalization import Normalization
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.signature import document_settings
 from lightning_rl.data.episodes import evaluation_statistics, training_statistics
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.envs.interface import EnvInterface
@@ -35,6 +38,7 @@ from lightning_rl.schema import to_plain
 _WHY_EAGER = "pico's rollouts differ in length, and it clusters its agents on the host"
 
 
+@document_settings
 class PICO(Algorithm):
     """One gradient step on each rollout: a demonstration, or the policy's own play.
 
@@ -43,7 +47,7 @@ class PICO(Algorithm):
     """
 
     Settings = PicoSettings
-    OwnEvaluator = FleetEvaluator
+    custom_evaluator = FleetEvaluator
     defaults: ClassVar[dict[str, Any]] = {
         "env": {"id": ENV_ID, "num_envs": 16},
         # Sampling is what breaks the symmetry between two agents in each other's way.
@@ -52,10 +56,12 @@ class PICO(Algorithm):
     has_partial_losses = True  # RL leaves the priority head alone
     policy: PicoPolicy
 
-    def __init__(self, env: Any = None, total_steps: int = 100_000, **options: Any) -> None:
-        super().__init__(env or {}, total_steps, **options)
+    def __init__(
+        self, env: EnvArgument | None = None, total_steps: int = 100_000, **arguments: Any
+    ) -> None:
+        super().__init__(env or {}, total_steps, **arguments)
 
-    def inspect(self) -> EnvInterface:
+    def inspect_env(self) -> EnvInterface:
         refuse_changes("network", self.network, NetworkConfig())
         self.task = read_task(self.env)
         self.fleet_evaluator = FleetEvaluator(self.env, self.eval_config)
@@ -64,6 +70,10 @@ class PICO(Algorithm):
         return EnvInterface(
             ENV_ID, space, spaces.Discrete(actions), np.zeros(spaces.flatdim(space))
         )
+
+    def _resolve_auto_and_build(self) -> None:
+        """The observations are already at unit scale, and the network is PICO's own."""
+        self._build_networks(replace(self.network, normalize_observations=False), Normalization())
 
     def build(self) -> None:
         options = self.settings.network_options(self.task.sight)
@@ -76,7 +86,7 @@ class PICO(Algorithm):
         settings = self.settings
         return torch.optim.NAdam(self.parameters(), settings.lr, settings.betas, foreach=True)
 
-    def check(self, ranks: Ranks) -> None:
+    def check_resources(self, ranks: Ranks) -> None:
         self.fleet_evaluator.check(self.policy)
         agents = ranks.share("env.num_envs", self.env.num_envs) * self.task.agents
         step_bytes = 8 * self.policy.observations.size + 16 * self.task.agents
@@ -85,11 +95,6 @@ class PICO(Algorithm):
             tables += 4 * (self.env.max_episode_steps or MAX_STEPS)
         size = agents * (self.settings.rollout_steps * step_bytes + tables)
         check_fits_in_memory("env.num_envs", "one rollout", size)
-
-    def _warn(self) -> None:
-        super()._warn()
-        for names, why in self.settings.idle_keys():
-            warn_if_set(self.settings, names, why)
 
     def start(self) -> None:
         collector = FleetCollector(
@@ -104,14 +109,14 @@ class PICO(Algorithm):
         self.fleet = self.local.keep("fleet", collector)
         self._imitation_generator = self.local.generator("imitation", same_on_all_ranks=True)
 
-    def fewest_steps_per_rollout(self) -> int:
+    def min_rollout_steps(self) -> int:
         return self.env.num_envs
 
     def collect(self) -> FleetRollout:
         generator = self._imitation_generator
-        draw = torch.rand((), generator=generator, device=generator.device).item()
+        sample = torch.rand((), generator=generator, device=generator.device).item()
         is_priming = self.env_steps < self.settings.priming_steps
-        return self.fleet.collect(is_priming or draw < self.settings.imitation_probability)
+        return self.fleet.collect(is_priming or sample < self.settings.imitation_probability)
 
     def training_step(self, rollout: FleetRollout) -> None:
         self.captured(self.train_rollout, _WHY_EAGER)(rollout)
@@ -172,7 +177,7 @@ class PICO(Algorithm):
         }
         return torch.stack([w * mean(f"loss/{name}", x) for name, (w, x) in terms.items()]).sum()
 
-    def _averager(self, rollout: FleetRollout) -> Any:
+    def _averager(self, rollout: FleetRollout) -> Callable[[str, Tensor], Tensor]:
         """A function that averages `[T, B, N]` values over the live steps, and logs the result."""
         weight = rollout.live.float() / rollout.live.sum()
 
@@ -183,21 +188,22 @@ class PICO(Algorithm):
 
         return mean
 
-    def take_training_statistics(self) -> dict[str, float]:
+    def training_statistics(self) -> dict[str, float]:
         failures = {"expert_failures": float(self.ranks.total(self.fleet.expert_failures))}
-        return training_statistics(self.from_all_ranks(self.fleet.take_episodes())) | failures
+        return training_statistics(self._gather_episodes(self.fleet.take_episodes())) | failures
 
     def evaluate(self) -> dict[str, float]:
         seed = self.eval_config.episode_seed(self.seed, "evaluation")
         numbers = range(self.ranks.index, self.eval_config.episodes, self.ranks.size)
-        with self.env_guard.evaluating(self):
+        with self.env_guard.evaluating():
             episodes = self.fleet_evaluator.play(self.policy, seed, numbers)
-        if self.ranks.index == 0 and (store := getattr(self.logger, "log_artifact_bytes", None)):
+        store = getattr(self.logger, "log_artifact_bytes", None)
+        if store and self.ranks.index == 0:
             ((instance, outcome),) = self.fleet_evaluator.run(self.policy, seed, [0])
             store(f"episodes/{self.env_steps:010}.gif", gif(instance, outcome.paths))
-        return evaluation_statistics(self.from_all_ranks(episodes))
+        return evaluation_statistics(self._gather_episodes(episodes))
 
-    def is_better(self, new: dict[str, float], best: dict[str, float]) -> bool:
+    def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
         keys = "eval/success", "eval/throughput", "eval/return_mean"
         return [new.get(key, 0) for key in keys] >= [best.get(key, 0) for key in keys]
 

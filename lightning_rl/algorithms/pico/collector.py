@@ -13,7 +13,6 @@ from lightning_rl.algorithms.pico.settings import PicoSettings
 from lightning_rl.data.episodes import Episode
 from lightning_rl.errors import RunError
 from lightning_rl.mapf.expert import expert_actions
-from lightning_rl.mapf.grid import NONE
 from lightning_rl.mapf.lacam import lacam
 from lightning_rl.mapf.network import Memory
 from lightning_rl.mapf.policy import PicoPolicy, sample
@@ -195,9 +194,6 @@ class FleetCollector:
         self._rng.bit_generator.state = saved["rng"]
         self.expert_failures = saved["expert_failures"]
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in saved["world"].items()}
-        if "queues" not in arrays:  # the first release had no lifelong worlds
-            arrays["reached"] = np.zeros_like(arrays["cells"])
-            arrays["queues"] = np.full_like(arrays["cells"], NONE)[..., None]
         if all(array.shape == getattr(self.world, name).shape for name, array in arrays.items()):
             self.world = World(**arrays)
             self._memory = Memory(*(part.to(self._policy.device) for part in saved["memory"]))

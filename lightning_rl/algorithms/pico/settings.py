@@ -1,7 +1,6 @@
 """The `algorithm` section for PICO, and what it makes of the `env` section."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from lightning_rl.envs.config import EnvConfig
@@ -10,29 +9,41 @@ from lightning_rl.mapf.network import Communication
 from lightning_rl.mapf.sight import Sight
 from lightning_rl.mapf.task import GridTask
 from lightning_rl.schema import (
+    Condition,
     Fraction,
     NonNegative,
     NonNegativeInt,
     Positive,
     PositiveInt,
     parse,
+    setting,
     to_plain,
 )
 from lightning_rl.schema.ranges import AdamBeta
 
 ENV_ID = "lightning_rl.mapf:GridEnv"
 
+_NO_DEMONSTRATIONS = Condition("with no demonstrations", lambda run: not run.settings.demonstrates)
+_NO_LABELS = Condition(
+    "with no demonstrations or relabelling",
+    lambda run: not (run.settings.demonstrates or run.settings.relabel_weight),
+)
+_NO_RL = Condition(
+    "with no learning from reward",
+    lambda run: run.settings.imitation_probability == 1 or not run.settings.rl_weight,
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class PicoSettings:
-    channels: list[PositiveInt] = field(default_factory=lambda: [16])
+    channels: list[PositiveInt] = setting([16], resume="weights")
     """The channels of each convolutional stage, which halves the window. Not for the `moves`
     observation."""
-    convolutions: PositiveInt = 1
+    convolutions: PositiveInt = setting(1, resume="weights")
     """Layers in each stage."""
-    width: PositiveInt = 96
+    width: PositiveInt = setting(96, resume="weights")
     """The width of the hidden layers."""
-    message_size: PositiveInt = 16
+    message_size: PositiveInt = setting(16, resume="weights")
     """The size of the message that an agent sends."""
     communication: Communication = "priority"
     """Agents hear [by priority](pico.md), the average of all in sight, nothing, or by priorities
@@ -46,39 +57,39 @@ class PicoSettings:
     """Environment steps at the start that are all demonstrations."""
     imitation_probability: Fraction = 0.5
     """The chance that a later rollout is a demonstration. 1 turns reinforcement learning off."""
-    expert_max_steps: PositiveInt = 64
+    expert_max_steps: PositiveInt = setting(64, unused=_NO_DEMONSTRATIONS)
     """A longer plan counts as the expert's failure."""
-    expert_search_budget: PositiveInt = 1_000
+    expert_search_budget: PositiveInt = setting(1_000, unused=_NO_DEMONSTRATIONS)
     """Joint steps that the expert tries."""
-    expert_shorten_budget: NonNegativeInt = 400
+    expert_shorten_budget: NonNegativeInt = setting(400, unused=_NO_DEMONSTRATIONS)
     """States searched for each agent to shorten a plan."""
     relabel_weight: NonNegative = 0.0
     """Weight of the [one-step expert's](pico.md#experts) labels on the policy's own play."""
-    priority_label: Literal["progress", "right_of_way"] = "progress"
+    priority_label: Literal["progress", "right_of_way"] = setting("progress", unused=_NO_LABELS)
     """What earns priority. `progress`: the move got nearer, or rested on the goal. `right_of_way`:
     it did so in a cell that another agent needed, and that one made no progress."""
 
-    gamma: Fraction = 0.95
+    gamma: Fraction = setting(0.95, unused=_NO_RL)
     """The discount."""
-    gae_lambda: Fraction = 0.8
+    gae_lambda: Fraction = setting(0.8, unused=_NO_RL)
     """The lambda of generalised advantage estimation. 0 gives one-step errors, and 1 Monte Carlo
     returns."""
-    reward_scale: Positive = 0.2
+    reward_scale: Positive = setting(0.2, unused=_NO_RL)
     """Multiplies the value head's targets."""
     rl_weight: NonNegative = 1.0
     """Weight of the reinforcement-learning loss. At 0 the policy still plays, but only the expert
     teaches."""
-    value_weight: NonNegative = 0.5
+    value_weight: NonNegative = setting(0.5, unused=_NO_RL)
     """Weight of the value loss."""
-    entropy_weight: NonNegative = 0.01
+    entropy_weight: NonNegative = setting(0.01, unused=_NO_RL)
     """Weight of the bonus for the policy's entropy."""
-    valid_weight: NonNegative = 0.5
+    valid_weight: NonNegative = setting(0.5, unused=_NO_RL)
     """Weight of the loss on moves into walls. Give it 0 with the `moves` observation."""
-    blocking_weight: NonNegative = 0.5
+    blocking_weight: NonNegative = setting(0.5, unused=_NO_RL)
     """Weight of the loss for predicting that an agent blocks another."""
-    on_goal_weight: NonNegative = 0.1
+    on_goal_weight: NonNegative = setting(0.1, unused=_NO_RL)
     """Weight of the loss for predicting that an agent is on its goal."""
-    priority_weight: NonNegative = 0.5
+    priority_weight: NonNegative = setting(0.5, unused=_NO_LABELS)
     """Weight of the loss for predicting the priority label."""
 
     lr: Positive = 3e-3
@@ -93,7 +104,7 @@ class PicoSettings:
     """The limit on the norm of each optimiser's gradient."""
 
     def __post_init__(self) -> None:
-        if not (self._demonstrates or self.relabel_weight or self.rl_weight):
+        if not (self.demonstrates or self.relabel_weight or self.rl_weight):
             raise SettingError(
                 "algorithm.rl_weight",
                 "nothing would be learned: algorithm.rl_weight, relabel_weight, priming_steps and "
@@ -101,19 +112,9 @@ class PicoSettings:
             )
 
     @property
-    def _demonstrates(self) -> bool:
+    def demonstrates(self) -> bool:
+        """Whether any rollout is played by the expert."""
         return self.priming_steps > 0 or self.imitation_probability > 0
-
-    def idle_keys(self) -> Iterator[tuple[list[str], str]]:
-        """The keys that the others leave unread, and why."""
-        if not self._demonstrates:
-            names = [each.name for each in fields(self) if each.name.startswith("expert_")]
-            if not self.relabel_weight:
-                names += ["priority_label", "priority_weight"]
-            yield names, "with no demonstrations"
-        if self.imitation_probability == 1 or not self.rl_weight:
-            terms = [f"{x}_weight" for x in ("value", "entropy", "valid", "blocking", "on_goal")]
-            yield ["gamma", "gae_lambda", "reward_scale", *terms], "with no learning from reward"
 
     def network_options(self, sight: Sight) -> dict[str, Any]:
         """The network's keys for this kind of observation; those of the other kind are refused."""

@@ -1,4 +1,4 @@
-"""What SAC, TQC and TD3 share: an actor that climbs an ensemble of critics."""
+"""What SAC, TQC and TD3 share: an actor that maximises the values of an ensemble of critics."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -14,7 +14,7 @@ from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.continuous import SquashedPolicy
 from lightning_rl.nn.optimizers import Adam
-from lightning_rl.schema import Positive, PositiveInt
+from lightning_rl.schema import Positive, PositiveInt, setting
 from lightning_rl.schema.ranges import PositiveFraction
 
 
@@ -22,7 +22,7 @@ from lightning_rl.schema.ranges import PositiveFraction
 class CriticSettings(OffPolicySettings):
     batch_size: PositiveInt = 256
     updates_per_rollout: PositiveInt = 16
-    critics: PositiveInt = 2
+    critics: PositiveInt = setting(2, resume="weights")
     """The size of the ensemble of critics."""
     tau: PositiveFraction = 0.005
     """How far a target network moves towards its source at each of its updates."""
@@ -52,7 +52,7 @@ class QActorCritic(OffPolicy):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         settings = self.settings
         critics = [p for p in self.policy.critics.parameters() if p.requires_grad]
-        others = self.added_parameters(critics)
+        others = self.added_parameters.besides(self, critics)
         rates = (others, settings.lr), (critics, settings.critic_lr or settings.lr)
         groups = [{"params": weights, "lr": lr} for weights, lr in rates]
         return Adam(groups)
@@ -65,25 +65,34 @@ class QActorCritic(OffPolicy):
         ]
 
     def learn(self) -> None:
-        self.follow_lr_schedule(self.settings.lr_schedule)
+        self.optimization.follow_schedule(self.settings.lr_schedule)
         super().learn()
-        if self.is_reporting:
+        if self.steps.is_report_due:
             self.metrics.add("schedule/lr", self.optimization.lr)
 
-    def draw_noise(self, batch: ReplayBatch) -> Tensor:
-        """A standard normal number for each dimension of each action."""
+    def sample_noise(self, batch: ReplayBatch) -> Tensor:
+        """Sample standard normal noise, `[batch, actions]`."""
         return torch.empty_like(batch.action).normal_(generator=self.generator)
 
     def critic_loss(
         self, x: Tensor, batch: ReplayBatch, next_value: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The critics' mean squared TD error, and the size of each transition's, `[batch]`."""
+        """Compute the critics' loss.
+
+        Args:
+            x: What the critics read of each observation, `[batch, features]`.
+            batch: The transitions.
+            next_value: The value to bootstrap from, `[batch]`, with no gradient.
+
+        Returns:
+            The mean squared TD error, and the size of each transition's, `[batch]`.
+        """
         value = self.policy.critics(x, batch.action)
         error = td_target(batch.reward, batch.discount, next_value) - value
         loss = batch.mean(error.square())
-        return loss, self.report_critics(loss, value, error)
+        return loss, self._log_critics(loss, value, error)
 
-    def report_critics(self, loss: Tensor, value: Tensor, error: Tensor) -> Tensor:
+    def _log_critics(self, loss: Tensor, value: Tensor, error: Tensor) -> Tensor:
         """Log values and TD errors `[member, batch]`, and give the errors' sizes, `[batch]`."""
         size = error.detach().abs().mean(0)
         self.metrics.add("loss/q", loss)
@@ -97,8 +106,7 @@ class QActorCritic(OffPolicy):
         weights = {name: weight.detach() for name, weight in critics.named_parameters()}
         return torch.func.functional_call(critics, weights, (x, action), tie_weights=False)
 
-    judge = action_values  # its released name
-
-    def move_targets(self) -> None:
+    def update_targets(self) -> None:
+        """Move each target network a fraction `tau` towards its source."""
         for updater in self.target_updaters:
             updater.step(self.settings.tau)

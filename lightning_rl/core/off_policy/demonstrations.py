@@ -8,7 +8,7 @@ import torch
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.data.datasets.dataset import Dataset
-from lightning_rl.data.datasets.reading import StoredDataset
+from lightning_rl.data.datasets.minari_reader import StoredDataset
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.interface import EnvInterface
 
@@ -27,14 +27,16 @@ def read_demonstrations(config: DatasetConfig, env: EnvInterface, buffer_size: i
         )
     if dataset.reward.shape[1:] != env.reward_shape:
         counts = dataset.reward[0].numel(), math.prod(env.reward_shape)
-        raise config.error(f"has {counts[0]} rewards a step, and {env.name} pays {counts[1]}")
+        raise config.error(f"has {counts[0]} rewards a step, and {env.name} returns {counts[1]}")
     if env.has_action_mask and dataset.action_mask is None:
         raise config.error(
             f"has no action masks, which {env.name} gives and the targets need; "
             "env.use_action_mask=false does without"
         )
     if env.kept_info is not None:
-        raise config.error(f"lacks the info by which algorithm.her has {env.name} pay new goals")
+        raise config.error(
+            f"lacks the info that {env.name} needs to compute rewards for algorithm.her"
+        )
     if env.critic_space is not None:
         raise config.error(f"lacks the observation that {env.name} gives to the critic")
     return dataset

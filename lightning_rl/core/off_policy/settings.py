@@ -1,15 +1,16 @@
 """The keys of the `algorithm` section that every off-policy algorithm has."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-from lightning_rl.schema import Fraction, NonNegativeInt, Positive, PositiveInt
+from lightning_rl.core.rewards import RewardSettings
+from lightning_rl.schema import Condition, Fraction, NonNegativeInt, Positive, PositiveInt, setting
+
+_UNIFORM = Condition("without algorithm.prioritized=true", lambda run: not run.settings.prioritized)
+_NO_HINDSIGHT = Condition("without algorithm.her=true", lambda run: not run.settings.her)
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicySettings:
-    gamma: Fraction = 0.99
-    """The discount."""
+class OffPolicySettings(RewardSettings):
     lr: Positive = 1e-3
     """The learning rate."""
     batch_size: PositiveInt = 128
@@ -32,23 +33,14 @@ class OffPolicySettings:
     newest step."""
     prioritized: bool = False
     """Draw transitions in proportion to their TD error's size, to the power `priority_exponent`."""
-    priority_exponent: Fraction = 0.6
+    priority_exponent: Fraction = setting(0.6, unused=_UNIFORM)
     """That power. 0 is uniform."""
-    priority_correction: Fraction = 0.4
+    priority_correction: Fraction = setting(0.4, unused=_UNIFORM)
     """The power of the importance weights, which rises to 1 over the run."""
-    her: bool = False
+    her: bool = setting(False, resume="fixed")
     """[Hindsight replay](hindsight.md), for a goal environment."""
-    her_ratio: Fraction = 0.8
-    """With `her`, the share of replayed transitions that get a new goal; unused without it."""
-
-    normalize_rewards: bool | Literal["auto"] = "auto"
-    """Learn values as `(value - baseline) / spread`, both fixed before training. `auto` does [if
-    the units call for it](normalization.md)."""
-    reward_scale: Positive = 1.0
-    """Multiplies the rewards that are learned from, after clipping and normalising. Logged returns
-    stay raw."""
-    reward_clip: Positive | None = None
-    """Learn from rewards clipped to plus or minus this."""
+    her_ratio: Fraction = setting(0.8, unused=_NO_HINDSIGHT)
+    """The share of replayed transitions that get a new goal."""
 
     compile: bool = False
     """[Compile the update](fast-path.md#compiling) with torch."""

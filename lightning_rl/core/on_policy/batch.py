@@ -9,28 +9,47 @@ from torch import Tensor
 
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.rollout import Rollout
-from lightning_rl.functional.chunks import rows_per_pass
+from lightning_rl.functional.chunks import in_chunks, rows_per_pass
+from lightning_rl.nn.actor_critic import ActorCriticPolicy
+from lightning_rl.nn.modes import evaluating
+from lightning_rl.nn.team import TeamPolicy
 
 
 class Batch(NamedTuple):
-    """Single steps `[step, ...]`, or for a policy with a memory, sequences `[time, env, ...]`.
+    """Transitions `[step, ...]`, or for a recurrent policy, sequences `[time, env, ...]`.
 
-    A team's step holds all its agents': from `value` to `log_prob`, there is a last axis of them.
+    For a team, the fields from `value` to `log_prob` have a last axis of agents.
+
+    Attributes:
+        observation: As the env gave it, before normalisation.
+        action: As the policy gave it.
+        action_mask: True for the actions that were allowed, if the env has masks.
+        state: The hidden state before each sequence, with no time axis.
+        starts: True at the first step of an episode.
+        value: The critic's estimate when the rollout was collected. This and the next two have a
+            last axis of objectives, if there are several.
+        advantage: The generalised advantage estimate.
+        target: The return that the critic is fitted to.
+        weight: Each step's weight in `mean`. It is zero on padding.
+        log_prob: The log-probability of the action under the policy that took it, for PPO.
+        extras: What the algorithm's `extras` returned, and the rollout's own.
+        critic_observation: What only the critic sees, if the env has such an observation.
+        groups: For a team, how many agents each group has.
     """
 
     observation: Tensor
     action: Tensor
     action_mask: Tensor | None
-    state: Tensor  # the state before each sequence, with no time axis
+    state: Tensor
     starts: Tensor
-    value: Tensor  # this and the next two have a last axis of objectives, if there are several
+    value: Tensor
     advantage: Tensor
     target: Tensor
     weight: Tensor
     log_prob: Tensor | None = None
-    extras: dict[str, Tensor] = {}  # the rollout's; never changed in place  # noqa: RUF012
+    extras: dict[str, Tensor] = {}  # never changed in place  # noqa: RUF012
     critic_observation: Tensor | None = None
-    groups: tuple[int, ...] | None = None  # of a team: how many agents each has
+    groups: tuple[int, ...] | None = None
 
     @classmethod
     def from_rollout(cls, rollout: Rollout, **fields: Any) -> "Batch":
@@ -41,12 +60,13 @@ class Batch(NamedTuple):
             action_mask=rollout.action_mask,
             state=rollout.state,
             starts=rollout.starts,
+            critic_observation=rollout.critic_observation,
             **fields,
         )
 
     @property
     def axis(self) -> int:
-        """That of its steps, or of its sequences."""
+        """The batch dimension: 0 for transitions, 1 for sequences."""
         return self.weight.ndim - (2 if self.groups else 1)
 
     def mean(self, per_step: Tensor) -> Tensor:
@@ -55,14 +75,14 @@ class Batch(NamedTuple):
 
     @property
     def passes(self) -> int:
-        """Into how many parts to `split` it, so that a network's activations stay small."""
+        """The number of parts to `split` it into, so that a network's activations stay small."""
         rows = rows_per_pass(self.observation.flatten(0, self.axis))
         if self.axis:  # each step of a sequence is a pass, which should not be narrow
             rows *= 16
         return min(math.ceil(self.weight.numel() / rows), len(self.state))
 
     def map(self, change: Callable[[Tensor, int], Any]) -> "Batch":
-        """Each tensor changed by a function of it and of its axis of steps or sequences."""
+        """Apply `change(tensor, batch_dimension)` to every tensor."""
         axis = self.axis
         fields: dict[str, Any] = {
             name: change(x, 0 if name == "state" else axis) if isinstance(x, Tensor) else x
@@ -72,6 +92,7 @@ class Batch(NamedTuple):
         return Batch(**fields)
 
     def shuffled(self, generator: torch.Generator) -> "Batch":
+        """A copy with the transitions or sequences in a random order."""
         return self.take(self.random_order(generator))
 
     def random_order(self, generator: torch.Generator) -> Tensor:
@@ -129,6 +150,34 @@ class Batch(NamedTuple):
             weight=torch.cat([x.weight.movedim(0, -1) for x in parts], -1) / len(parts),
             advantage=torch.cat([x.advantage.movedim(0, -1) for x in parts], -1),
         )
+
+
+class ValueInput(NamedTuple):
+    """All that a critic may read about some states. The tensors share their leading axes."""
+
+    observation: Tensor
+    state: Tensor
+    critic_observation: Tensor | None
+
+    @classmethod
+    def before(cls, rollout: Rollout) -> "ValueInput":
+        """At the start of each step, `[time, env, ...]`."""
+        return cls(rollout.observation, rollout.state, rollout.critic_observation)
+
+    @classmethod
+    def after(cls, rollout: Rollout) -> "ValueInput":
+        """What each step led to, even where the next row starts another episode."""
+        return cls(rollout.next_observation, rollout.next_state, rollout.next_critic_observation)
+
+    def map(self, change: Callable[..., Tensor], *others: "ValueInput") -> "ValueInput":
+        """Apply `change` to each tensor, together with the same field of `others`."""
+        fields = zip(self, *others, strict=True)
+        return ValueInput._make(None if x[0] is None else change(*x) for x in fields)
+
+    def values(self, policy: ActorCriticPolicy | TeamPolicy) -> Tensor:
+        """The critic's estimates for inputs `[batch, ...]`, in evaluation mode."""
+        with evaluating(policy):
+            return in_chunks(policy.value, *(x for x in self if x is not None))
 
 
 def _sums(x: Tensor, count: int) -> Tensor:

@@ -1,11 +1,14 @@
 """Numbers that show whether an actor-critic is healthy; computed only when they are reported."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import ExplainedVariance
 
-from lightning_rl.core.on_policy.batch import Batch
+from lightning_rl.core.on_policy.batch import Batch, ValueInput
+from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.distributions import GaussianHead
 from lightning_rl.nn.team import TeamPolicy
@@ -14,11 +17,20 @@ _Policy = ActorCriticPolicy | TeamPolicy
 _PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
 
 
-class Health:
-    """Every rank must call this, as the explained variance is taken over all their steps."""
+class CriticDiagnostics:
+    """The critic's explained variance, and its value of the env's first observation.
 
-    def __init__(self, policy: _Policy, probe: Tensor, *critic_probe: Tensor) -> None:
-        self._policy, self._probe, self._critic_probe = policy, probe, critic_probe
+    Every rank must call this, as the explained variance is taken over all their steps.
+    """
+
+    def __init__(self, policy: _Policy, interface: EnvInterface) -> None:
+        def as_batch(array: np.ndarray | None) -> Any:
+            return None if array is None else torch.as_tensor(array, device=policy.device)[None]
+
+        observations = interface.first_observation, interface.first_critic_observation
+        observation, critic_observation = map(as_batch, observations)
+        self._policy = policy
+        self._probe = ValueInput(observation, policy.initial_state(1), critic_observation)
         self._explained = ExplainedVariance().to(policy.device).set_dtype(torch.float64)
 
     @torch.no_grad()
@@ -28,7 +40,7 @@ class Health:
         for part in batch.split(batch.passes):
             counted = part.weight > 0
             explained.update(part.value[counted].double(), part.target[counted].double())
-        probed = policy.value(self._probe, policy.initial_state(1), *self._critic_probe)
+        probed = self._probe.values(policy)
         return {
             "value/explained_variance": float(torch.as_tensor(explained.compute()).nan_to_num()),
             "value/probe": float(probed.flatten()[0]),

@@ -1,18 +1,43 @@
 """The keys of the `algorithm` section that A2C and PPO have in common."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from lightning_rl.core.rewards import RewardSettings
 from lightning_rl.core.schedules import Schedule
 from lightning_rl.errors import SettingError
-from lightning_rl.schema import Fraction, NonNegative, NonNegativeInt, Positive, PositiveInt
+from lightning_rl.nn.distributions import GaussianHead
+from lightning_rl.schema import (
+    Condition,
+    Fraction,
+    NonNegative,
+    NonNegativeInt,
+    Positive,
+    PositiveInt,
+    setting,
+)
 from lightning_rl.schema.ranges import AdamBeta
 
 
+def _has_only_discrete_actions(run: Any) -> bool:
+    return not any(isinstance(module, GaussianHead) for module in run.policy.modules())
+
+
+_DISCRETE = Condition("on discrete actions", _has_only_discrete_actions)
+_ONE_AGENT = Condition("on an env of one agent", lambda run: not run.interface.team)
+_WHOLE_EPISODES = Condition(
+    "with algorithm.whole_episodes=true", lambda run: run.settings.whole_episodes
+)
+_NOT_ADAM = Condition(
+    "without algorithm.optimizer=adam", lambda run: run.settings.optimizer != "adam"
+)
+_SIGMA_NOT_LEARNED = Condition(
+    "without algorithm.sigma=learned", lambda run: run.settings.sigma != "learned"
+)
+
+
 @dataclass(frozen=True, kw_only=True)
-class OnPolicySettings:
-    gamma: Fraction = 0.99
-    """The discount."""
+class OnPolicySettings(RewardSettings):
     gae_lambda: Fraction = 0.95
     """The lambda of generalised advantage estimation. 0 gives one-step errors, and 1 Monte Carlo
     returns."""
@@ -22,13 +47,13 @@ class OnPolicySettings:
     """Weight of the value loss."""
     normalize_advantages: bool = True
     """Standardise the advantages over each batch."""
-    normalize_values: bool = False
+    normalize_values: bool = setting(False, resume="weights")
     """The critic learns returns standardised by their running mean and deviation."""
-    agent_id: bool = True
+    agent_id: bool = setting(True, unused=_ONE_AGENT, resume="weights")
     """In a [multi-agent environment](multi-agent.md), show each agent a one-hot id, so that agents
     with shared weights can take different roles."""
 
-    rollout_steps: PositiveInt = 128
+    rollout_steps: PositiveInt = setting(128, unused=_WHOLE_EPISODES)
     """Steps of each environment in a rollout."""
     whole_episodes: bool = False
     """Each environment plays [one episode a rollout](a2c.md#whole-episodes) instead."""
@@ -41,11 +66,6 @@ class OnPolicySettings:
     normalize_rewards: bool | Literal["auto"] = "auto"
     """Divide rewards by the running deviation of the discounted return. `auto` does [if the units
     call for it](normalization.md)."""
-    reward_scale: Positive = 1.0
-    """Multiplies the rewards that are learned from, after clipping and normalising. Logged returns
-    stay raw."""
-    reward_clip: Positive | None = None
-    """Learn from rewards clipped to plus or minus this."""
 
     optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
     """The optimiser of actor and critic."""
@@ -56,7 +76,7 @@ class OnPolicySettings:
     actor's."""
     lr_schedule: Schedule = "constant"
     """`linear` takes the learning rates to zero at `total_steps`."""
-    betas: tuple[AdamBeta, AdamBeta] = (0.9, 0.999)
+    betas: tuple[AdamBeta, AdamBeta] = setting((0.9, 0.999), unused=_NOT_ADAM)
     """The decay rates of Adam's two moments."""
     max_grad_norm: Positive | None = 0.5
     """The limit on the norm of each optimiser's gradient."""
@@ -65,12 +85,21 @@ class OnPolicySettings:
     critic_max_grad_value: Positive | None = None
     """The same for the critic's optimiser. It needs `critic_lr`."""
 
-    sigma: Positive | Literal["learned", "state"] = "learned"
+    sigma: Positive | Literal["learned", "state"] = setting(
+        "learned",
+        unused=_DISCRETE,
+        resume="weights",
+        compare_by=lambda sigma: sigma == "state",
+        initializes="head.log_sigma",
+    )
     """Of a Gaussian policy: `learned` (one for each dimension), `state` (a network output in (0,
-    1)) or a fixed number."""
-    initial_sigma: Positive = 1.0
+    1)) or a fixed number. Neither a resume nor `init_from` can change it to or from
+    `state`."""
+    initial_sigma: Positive = setting(
+        1.0, unused=(_DISCRETE, _SIGMA_NOT_LEARNED), resume="initial", initializes="head.log_sigma"
+    )
     """Where a learned sigma starts."""
-    tanh_mean: bool = False
+    tanh_mean: bool = setting(False, unused=_DISCRETE, resume="weights")
     """Keep the Gaussian's mean within the action bounds."""
 
     histograms: bool = False

@@ -263,14 +263,14 @@ class ReplayBuffer:
         shape = (self._ring.rows, self._ring.num_envs)
         if "ring" not in saved or tuple(saved["ring"]["shape"]) != shape:
             self._deal([saved], 0, 1)
-            unsent, self._is_cut = saved.get("exchange", (0, False))
+            unsent, self._is_cut = saved["exchange"] if "ring" in saved else (0, False)
             if unsent and saved["ring"]["shape"][1] == shape[1]:  # the newest rows are the same
                 self._unsent = unsent
             else:
                 self.never_sent = unsent
             return
         self._adopt(Ring.from_state_dict(saved["ring"]))
-        self._unsent, self._is_cut = saved.get("exchange", (self.filled, False))
+        self._unsent, self._is_cut = saved["exchange"]
         if self._priorities and "priorities" in saved:
             values, largest = saved["priorities"]
             self._priorities.largest = self._kept(np.array(largest))

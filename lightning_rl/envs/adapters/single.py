@@ -138,7 +138,7 @@ class SingleEnvs(BatchedEnv):
         if lengths.max() > len(actions):
             raise NotRestored(f"an episode has run for more than {LONGEST_EPISODE} steps")
         self._seed = saved["seed"]
-        observed = self._start(saved["episode_numbers"], saved.get("scheduled_at", ()))
+        observed = self._start(saved["episode_numbers"], saved["scheduled_at"])
         run_step, returns = self._run_step, np.float64(0)
         for steps_ago, action in zip(itertools.count(len(actions), -1), actions):
             step = self.step(action, lengths >= steps_ago)

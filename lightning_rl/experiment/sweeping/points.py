@@ -99,7 +99,7 @@ def check(
                         initialize(algorithm, config)
                         trainer = make_trainer(config.trainer | stand_ins, algorithm, False, [], [])
                     with shared_by(trainer.num_devices if runs_here else 0):
-                        algorithm.check(Ranks(0, trainer.world_size))
+                        algorithm.check_resources(Ranks(0, trainer.world_size))
                 except SettingError as error:
                     raise config.blame(error) from None
                 except InputError as error:

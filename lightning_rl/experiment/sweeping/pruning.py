@@ -1,11 +1,11 @@
 """Stop a search's run early when its evaluations lag behind the other trials'."""
 
 import signal
-from typing import Any
 
 import pytorch_lightning as pl
 from optuna.trial import Trial
 
+from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.tracking import RunLogger, record
 
 _WARMUP_FRACTION = 0.25  # of total_steps: the earliest returns say little about the last
@@ -18,8 +18,8 @@ class Pruner(pl.Callback):
         self.pruned = False
         self._trial = trial
 
-    def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
-        if trainer.sanity_checking or module.evaluated_at != module.env_steps or self.pruned:
+    def on_validation_end(self, trainer: pl.Trainer, module: Algorithm) -> None:
+        if trainer.sanity_checking or module.steps.evaluated_at != module.env_steps or self.pruned:
             return
         # Trials are matched by the evaluation's number, as their rollouts may differ in size.
         evaluation = module.env_steps // module.eval_config.every_steps

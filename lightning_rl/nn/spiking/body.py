@@ -64,15 +64,3 @@ class RateBody(nn.Module):
             else:
                 x = layer(x)
         return x.mean(0).view(*shape, x.shape[-1])
-
-
-def firing_rates(spikes: Sequence[Tensor], weight: Tensor) -> Tensor:
-    """Every neuron's spikes per update, with the steps weighted by `weight`, `[time, env]`.
-
-    `spikes` has one entry for each layer, `[time * passes, env, neuron]`. To a `RateBody`, every
-    step is another env.
-    """
-    weight = weight.reshape(-1, spikes[0].shape[1])
-    per_update = weight.repeat_interleave(len(spikes[0]) // len(weight), 0).flatten()
-    per_update = per_update / per_update.sum().clamp(min=1e-12)
-    return torch.cat([per_update @ layer.flatten(0, 1).to(weight.dtype) for layer in spikes])

@@ -3,8 +3,6 @@
 import copy
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -80,9 +78,8 @@ class LIF(LeakyIntegrator):
         super().__init__(size, config.beta, config.leak)
         slope = float(config.slope or _DEFAULT_SLOPES[config.surrogate])
         self.firing = Firing(THRESHOLD, config.reset == "zero", config.surrogate == "arctan", slope)
-        self.unrolled: list[Tensor] | None = None  # for on-policy rates, which weight each step
-        self.keeps_rates = False  # for learners from single steps, which take the plain mean
-        self.rates: Tensor | None = None  # of the last `unroll` with gradients, until taken
+        self.keeps_spikes = False
+        self.spikes: Tensor | None = None  # of the last `unroll` with gradients, until taken
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         fired = state > THRESHOLD
@@ -103,10 +100,8 @@ class LIF(LeakyIntegrator):
 
     def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         spikes = super().unroll(x, state, starts)
-        if self.unrolled is not None:
-            self.unrolled.append(spikes)
-        if self.keeps_rates and spikes.requires_grad:
-            self.rates = spikes.mean((0, 1))
+        if self.keeps_spikes and spikes.requires_grad:
+            self.spikes = spikes
         return spikes
 
 
@@ -124,17 +119,3 @@ def check_kernels(network: nn.Module) -> None:
 
 def spiking_layers(*networks: nn.Module) -> list[LIF]:
     return [layer for network in networks for layer in network.modules() if isinstance(layer, LIF)]
-
-
-@contextmanager
-def unrolled_spikes(*networks: nn.Module) -> Iterator[list[Tensor]]:
-    """A list that gains each spiking layer's output, `[time * passes, env, neuron]`, as it runs."""
-    spikes: list[Tensor] = []
-    layers = spiking_layers(*networks)
-    for layer in layers:
-        layer.unrolled = spikes
-    try:
-        yield spikes
-    finally:
-        for layer in layers:
-            layer.unrolled = None

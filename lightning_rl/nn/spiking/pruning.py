@@ -130,7 +130,7 @@ def without(
     if has_own_critic and network.critic_hidden is None:
         network = dataclasses.replace(network, critic_hidden=policy.network.hidden)
     changes = {"network": to_plain(network), "weight_bits": None}  # refitting undoes quantising
-    pruned = Policy.from_blueprint(policy.blueprint() | changes)
+    pruned = Policy.from_config(policy.get_config() | changes)
     pruned.load_state_dict(weights)
     return pruned.eval()
 

@@ -7,9 +7,9 @@ import torch
 
 import lightning_rl
 from lightning_rl import InputError
-from lightning_rl.algorithms import DQN
+from lightning_rl.algorithms import DQN, Federation
+from lightning_rl.algorithms.dqn.federation_settings import FederationSettings
 from lightning_rl.algorithms.federation.averaging import client_weights
-from lightning_rl.core.clients import FederationSettings
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
 from tests.conformance.cases.dqn import case
 from tests.support.envs import Drift, Probe
@@ -103,7 +103,9 @@ def test_one_key_turns_federation_off():
 
 
 def test_a_stock_trainer_runs_a_federation():
-    dqn = DQN("CartPole-v1", 256, learning_starts=0, federation={"clients": 2, "every_steps": 64})
+    dqn = Federation(
+        DQN, "CartPole-v1", 256, learning_starts=0, federation={"clients": 2, "every_steps": 64}
+    )
     trainer = pl.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
     trainer.fit(dqn)
     assert lightning_rl.load(trainer.checkpoint_callback.best_model_path).act([0] * 4) in (0, 1)
@@ -180,4 +182,4 @@ def test_buffers_are_mirrored_only_if_the_device_has_room_for_every_clients(monk
     target = "lightning_rl.core.off_policy.base.has_room"
     monkeypatch.setattr(target, lambda device, size: asked.append(size))
     run = train(federated(steps=16))
-    assert asked == [3 * run.algorithm.buffer_bytes()] * 3
+    assert asked == [3 * run.algorithm.global_model.buffer_bytes()] * 3

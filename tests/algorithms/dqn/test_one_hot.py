@@ -8,7 +8,7 @@ import torch
 
 import lightning_rl
 from lightning_rl import InputError, RunError
-from lightning_rl.algorithms import DQN
+from lightning_rl.algorithms import DQN, Federation
 from lightning_rl.nn.cost import CostMeter
 from tests.conformance.cases.dqn import VARIANTS, case
 from tests.support.envs import Probe, Sampled
@@ -112,7 +112,7 @@ def test_noise_is_refused_wherever_the_look_up_would_hide_it():
     with pytest.raises(InputError, match="the env of eval gave another"):
         DQN(sea, one_hot=True, eval=noise)
     with pytest.raises(InputError, match=r"clients\.1 gave another"):
-        DQN(sea, one_hot=True, federation={"clients": [{}, noise]})
+        Federation(DQN, sea, one_hot=True, federation={"clients": [{}, noise]})
     run = train(env=sea, total_steps=8, algorithm={"name": "dqn", "one_hot": True})
     with pytest.raises(InputError, match=r"trained with algorithm\.one_hot"):
         lightning_rl.evaluate(run.result.last_checkpoint, ["env.observation_noise=0.05"])

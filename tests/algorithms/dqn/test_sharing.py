@@ -9,7 +9,7 @@ import torch
 
 import lightning_rl
 from lightning_rl import InputError
-from lightning_rl.algorithms import DQN
+from lightning_rl.algorithms import DQN, Federation
 from lightning_rl.algorithms.federation.information import Information, VisitCounts
 from tests.algorithms.dqn.test_federation import clients_of, federated
 from tests.support.envs import Drift, Probe
@@ -173,4 +173,4 @@ def test_a_client_learns_of_a_treasure_that_only_another_can_reach():
 )
 def test_sharing_that_cannot_work_is_refused_by_key(env, federation, message):
     with pytest.raises(InputError, match=message):
-        DQN(env, federation={"share": "transitions", **federation})
+        Federation(DQN, env, federation={"share": "transitions", **federation})

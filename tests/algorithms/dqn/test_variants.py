@@ -107,7 +107,7 @@ def test_every_member_moves_while_priors_and_perturbations_stay(variant, field, 
 def test_only_plain_and_double_follow_epsilon_after_a_random_warm_up(variant):
     dqn = linear_dqn(variant, learning_starts=10, epsilon_steps=100, epsilon_end=0.2)
     schedule = []
-    for dqn.env_steps in (9, 50, 500):
+    for dqn.steps.env_steps in (9, 50, 500):
         schedule.append(dqn.epsilon())
     uses_epsilon = variant in ("plain", "double")
     assert schedule == pytest.approx([1, 0.6, 0.2] if uses_epsilon else [1, 0, 0])

@@ -198,7 +198,7 @@ def test_a_rollout_too_long_for_one_pass_is_learned_from_alike(monkeypatch):
     config["network"] = {"hidden": [8], "normalize_observations": True}
     whole = train(config)
     monkeypatch.setattr("lightning_rl.functional.chunks._MOST_ROWS_ON_CPU", 7)
-    monkeypatch.setattr("lightning_rl.algorithms.ppo._MOST_STEPS_DEALT_AT_ONCE", 100)
+    monkeypatch.setattr("lightning_rl.algorithms.ppo._MOST_STEPS_SHUFFLED_AT_ONCE", 100)
     torch.testing.assert_close(train(config).weights, whole.weights)
 
 

@@ -10,8 +10,8 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import inspect_env
 from lightning_rl.envs.vectorize import make_training_envs
 from lightning_rl.nn.spiking.actor import SpikingActor
-from lightning_rl.nn.spiking.body import firing_rates
 from lightning_rl.nn.spiking.neurons import LIF
+from lightning_rl.nn.spiking.rates import firing_rates
 from tests.support.runs import train
 from tests.support.spiking import ORDER_ONE, outputs_on, random_policy
 

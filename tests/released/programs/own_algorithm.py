@@ -54,7 +54,7 @@ class Reinforce(Algorithm):
         baseline = (1 - self.progress) * torch.rand((), generator=self.noise)
         loss = self.compiled(self.loss)(rollout, returns - baseline)
         self.metrics.add("loss/policy", loss)
-        self.descend(loss)
+        self.gradient_step(loss)
         self.update_normalizer(rollout)
         self.tally.hundreds += self.crossed(100)
         self.metrics.add("hundreds", self.tally.hundreds)

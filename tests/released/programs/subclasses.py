@@ -41,15 +41,11 @@ ON_POLICY, Q = ("loss", "score", "total_loss"), ("update", "errors", "prediction
 
 fit(counted(PPO, *ON_POLICY, "step"), "CartPole-v1", rollout_steps=8, epochs=3)
 assert calls["PPO", "loss"] == calls["PPO", "total_loss"] == calls["PPO", "step"] == 6
-fit(counted(A2C, *ON_POLICY, "descend"), "CartPole-v1", rollout_steps=8)
-assert [calls["A2C", name] for name in (*ON_POLICY, "descend")] == [2] * 4
+fit(counted(A2C, *ON_POLICY, "gradient_step"), "CartPole-v1", rollout_steps=8)
+assert [calls["A2C", name] for name in (*ON_POLICY, "gradient_step")] == [2] * 4
 fit(counted(DQN, *Q), "CartPole-v1", **REPLAY)
 assert [calls["DQN", name] for name in Q] == [4] * 4
 
-federated = fit(counted(DQN, "targets"), "CartPole-v1", federation={"clients": 2}, **REPLAY)
-assert calls["DQN", "targets"] == 4 + 2 * 2
-assert isinstance(federated, DQN)
-assert federated.settings.federation.clients == 2
 assert fit(Langevin, "CartPole-v1", **REPLAY).settings.federation is None
 for algorithm in (SAC, TD3, BranchingDQN):
     assert fit(algorithm, "Pendulum-v1", **REPLAY).global_step == 4

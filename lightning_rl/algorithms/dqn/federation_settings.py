@@ -1,14 +1,33 @@
-"""The `algorithm.federation` section of a config: the clients, and when they meet."""
+"""The `algorithm.federation` section of a config: the clients, and when they exchange."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import SettingError
-from lightning_rl.schema import NonNegative, PositiveInt, Range
+from lightning_rl.schema import Condition, NonNegative, PositiveInt, Range, setting
 
 KEY = "algorithm.federation"
+
+
+def _when(text: str, test: Callable[["FederationSettings"], object]) -> Condition:
+    return Condition(text, lambda run: test(run.settings.federation))
+
+
+def _stored_meaning(clients: Any) -> object:
+    """The clients' overrides of `env` that change what their replay buffers store."""
+    listed = clients if isinstance(clients, list) else [{}] * clients
+    return [(env.get("reward"), env.get("use_action_mask")) for env in listed]
+
+
+_NEVER = _when(f"with {KEY}.sync=never", lambda x: x.sync == "never")
+_BY_EPISODES = _when(f"with {KEY}.every_episodes", lambda x: x.every_episodes)
+_NOT_AVERAGED = _when(f"with {KEY}.share=transitions", lambda x: x.share == "transitions")
+_NOT_EXPONENTIAL = _when(f"without {KEY}.sync=exponential", lambda x: x.sync != "exponential")
+_NOT_DETERMINANT = _when(f"without {KEY}.sync=determinant", lambda x: x.sync != "determinant")
+_DETERMINANT = _when("if it becomes determinant", lambda x: x.sync == "determinant")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,25 +36,32 @@ class FederationSettings:
 
     enabled: bool = True
     """`false` trains one ordinary learner, and ignores the other keys."""
-    clients: Annotated[int, Range(1, 10_000)] | list[dict[str, Any]] = 4
-    """A number of clients on `env`, or a list with each one's overrides of `env`."""
-    share: Literal["weights", "transitions", "both"] = "weights"
+    clients: Annotated[int, Range(1, 10_000)] | list[dict[str, Any]] = setting(
+        4, resume="fixed", compare_by=_stored_meaning
+    )
+    """A number of clients on `env`, or a list with each one's overrides of `env`. A resume
+    needs their number, and their `reward` and `use_action_mask`."""
+    share: Literal["weights", "transitions", "both"] = setting(
+        "weights", unused=_NEVER, resume="fixed"
+    )
     """What a [round](federation.md#a-round) exchanges."""
-    sync: Literal["periodic", "exponential", "determinant", "never"] = "periodic"
+    sync: Literal["periodic", "exponential", "determinant", "never"] = setting(
+        "periodic", resume="fixed", resume_when=_DETERMINANT
+    )
     """When a round is held: after each interval, after intervals that grow by `base`, when [the
     determinant rule](federation.md#the-determinant-rule) calls one, or never."""
-    every_steps: PositiveInt = 1_000
+    every_steps: PositiveInt = setting(1_000, unused=(_NEVER, _BY_EPISODES))
     """The interval, in steps for each client on average."""
-    every_episodes: PositiveInt | None = None
+    every_episodes: PositiveInt | None = setting(None, unused=_NEVER)
     """If set, the interval in finished episodes for each client on average."""
-    base: Annotated[float, Range(gt=1)] = 1.6
+    base: Annotated[float, Range(gt=1)] = setting(1.6, unused=_NOT_EXPONENTIAL)
     """The growth factor of `exponential`."""
-    threshold: NonNegative = 100.0
+    threshold: NonNegative = setting(100.0, unused=_NOT_DETERMINANT)
     """Of the determinant rule. A higher one calls fewer rounds."""
-    weighting: Literal["uniform", "samples", "score"] = "uniform"
+    weighting: Literal["uniform", "samples", "score"] = setting("uniform", unused=_NEVER)
     """The clients' weights in the average: equal, by steps taken, or by the softmax of their
     standardised recent returns."""
-    personal: list[str] = field(default_factory=list)
+    personal: list[str] = setting([], unused=(_NEVER, _NOT_AVERAGED))
     """Layers that are never averaged. An entry is any run of a parameter's dotted name, such as
     `readout` or `body.0`."""
 

@@ -1,15 +1,14 @@
-"""What a checkpoint holds beyond Lightning's weights and optimisers, and going on from it."""
+"""The state that differs between ranks, such as random streams, envs and replay buffers."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 import torch
 
-from lightning_rl.core.gathering import gather_on_first
-from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.ranks import Ranks, gather_on_first
 from lightning_rl.core.streams import GlobalStreams, Stream
 from lightning_rl.envs.seeding import derive_seed
 
@@ -51,7 +50,8 @@ class LocalState:
     def __init__(
         self, seed: int, ranks: Ranks, env_steps: int, saved: dict[str, Any] | None
     ) -> None:
-        self._ranks = ranks
+        self.ranks = ranks
+        self._after_restore: list[Callable[[], None]] = []
         self._device = torch.device(ranks.device)
         self._parts: dict[str, Stateful] = {}
         self._saved: list[dict[str, Any]] = saved["ranks"] if saved else []
@@ -62,22 +62,35 @@ class LocalState:
             logger.warning(
                 "the devices have changed from %s to %s; going on from fresh episodes", before, now
             )
-        if saved and saved.get("lacks_episodes"):
+        if saved and saved["lacks_episodes"]:
             logger.warning("the run had stopped in mid-rollout; going on from fresh episodes")
-        self._failures: int = saved.get("failures", 0) if saved else 0
+        self._failures: int = saved["failures"] if saved else 0
         self.seed = derive_seed(seed, "resumed", env_steps) if env_steps else seed
         if self._failures:  # or an episode that failed just after a resume would be played again
             self.seed = derive_seed(self.seed, "failures", self._failures)
         GlobalStreams.seed(derive_seed(self.seed, "globals", ranks.index))
 
     def keep(self, name: str, part: S) -> S:
-        """Save `part` with every checkpoint, and restore it when a run is resumed."""
+        """Save `part` with every checkpoint, and restore it when a run is resumed.
+
+        Args:
+            name: Its key in the checkpoint.
+            part: Anything with a `state_dict` and a `load_state_dict`.
+
+        Returns:
+            `part`.
+        """
         self._parts[name] = part
         return part
 
     def generator(self, purpose: str, same_on_all_ranks: bool = False) -> torch.Generator:
-        """A new random stream on the training device, which is saved like any part."""
-        rank = "all" if same_on_all_ranks else self._ranks.index
+        """Make a random generator on the training device, which is saved like any part.
+
+        Args:
+            purpose: Its name. The seed derives from this and from the run's seed.
+            same_on_all_ranks: Whether every rank gets the same numbers.
+        """
+        rank = "all" if same_on_all_ranks else self.ranks.index
         stream = Stream(derive_seed(self.seed, purpose, rank), self._device)
         return self.keep(f"stream/{purpose}", stream).generator
 
@@ -85,19 +98,25 @@ class LocalState:
         """A saved state of the part `name`, for a choice that must be made before it is built."""
         return next((parts[name] for parts in self._saved if name in parts), None)
 
+    def after_restore(self, function: Callable[[], None]) -> None:
+        """Call `function` once all parts have their saved state, or at that point of a new run."""
+        self._after_restore.append(function)
+
     def restore(self) -> None:
         """Load every part that has been kept. Called once, when all have been."""
         self.keep("globals", GlobalStreams())  # last, as replaying episodes may draw from them
         for name, part in self._parts.items():
             states = [parts[name] for parts in self._saved if name in parts]
-            if self._is_exact and name in self._saved[self._ranks.index]:
-                part.load_state_dict(self._saved[self._ranks.index][name])
+            if self._is_exact and name in self._saved[self.ranks.index]:
+                part.load_state_dict(self._saved[self.ranks.index][name])
             elif states and hasattr(part, "load_from_ranks"):
-                part.load_from_ranks(states, self._ranks)
+                part.load_from_ranks(states, self.ranks)
         self._saved = []
+        while self._after_restore:
+            self._after_restore.pop(0)()
 
     def gather(self) -> dict[str, Any]:
-        """Whole on rank 0 alone, which writes the checkpoint."""
+        """Collect all ranks' states on rank 0, which writes the checkpoint."""
         has_failed = _is_mid_rollout.get()
         own = {
             name: part.state_dict()
@@ -106,7 +125,7 @@ class LocalState:
         }
         return {
             "device": self._device.type,
-            "ranks": gather_on_first(self._ranks, own),
+            "ranks": gather_on_first(self.ranks, own),
             "lacks_episodes": has_failed,
             "failures": self._failures + has_failed,
         }

@@ -1,3 +1,0 @@
-from lightning_rl.config.sources import Source
-
-__all__ = ["Source"]

@@ -1,0 +1,190 @@
+"""Our section of a checkpoint: writing it, checking it against the settings, and loading it."""
+
+import dataclasses
+import json
+from collections.abc import Collection, Iterator
+from functools import reduce
+from typing import Any, Protocol
+
+import pytorch_lightning as pl
+from torch import nn
+
+from lightning_rl import migrations
+from lightning_rl.core.hooks import AlgorithmCallback
+from lightning_rl.core.lightning_internals import count_optimizer_steps
+from lightning_rl.core.local_state import LocalState
+from lightning_rl.core.metrics import MetricWindow, check_finite
+from lightning_rl.core.normalization import Normalization
+from lightning_rl.core.steps import StepCounter
+from lightning_rl.data.checkpoint import SECTION, Checkpoint, upgrade
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.errors import SettingError
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.policy import Policy
+from lightning_rl.schema import to_plain
+from lightning_rl.schema.settings import Resume, Setting, walk
+
+_ABSENT = object()
+
+
+class Saved(Protocol):
+    """What a checkpoint needs from an `Algorithm`."""
+
+    settings: Any
+    env: EnvConfig
+    network: NetworkConfig
+    normalization: Normalization
+    steps: StepCounter
+    metrics: MetricWindow
+    latest: dict[str, float]
+    evaluations: list[dict[str, float]]
+    local: LocalState
+
+    @property
+    def policy(self) -> Policy: ...
+    def named_parameters(self) -> Iterator[tuple[str, nn.Parameter]]: ...
+    def get_config(self) -> dict[str, Any]: ...
+    def restore_normalization(self, checkpoint: Checkpoint, is_new_run: bool = False) -> None: ...
+    def save_state(self, checkpoint: Checkpoint) -> None: ...
+    def load_state(self, checkpoint: Checkpoint) -> None: ...
+
+
+class RunState(AlgorithmCallback):
+    """Saves what Lightning does not know about a run, and brings it back.
+
+    Lightning calls only the module's hooks for a weights-only checkpoint and before it loads the
+    weights, and a subclass may override those. So both the module and this callback call `save`
+    and `load`, and the second call does nothing.
+
+    Attributes:
+        resumed: The checkpoint that is being resumed, until training has started.
+    """
+
+    def __init__(self, algorithm: Saved) -> None:
+        self.resumed: Checkpoint | None = None
+        self._algorithm = algorithm
+        self._holds_other_run = False  # its counts are a checkpoint's, which is not being resumed
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Add our section to `checkpoint`. Every rank must call this."""
+        if "format_version" in checkpoint.get(SECTION, ()):
+            return
+        algorithm, steps = self._algorithm, self._algorithm.steps
+        check_finite(algorithm.metrics, steps.env_steps, algorithm.named_parameters())
+        checkpoint.pop("loops", None)  # a resumed run counts its remaining batches from zero
+        checkpoint[SECTION] = {
+            "format_version": migrations.FORMAT_VERSION,
+            "config": algorithm.get_config(),
+            "settings": _restricted_values(algorithm),
+            "policy": algorithm.policy.get_config(),
+            "normalization": dataclasses.asdict(algorithm.normalization),
+            "env_steps": steps.env_steps,
+            "train_seconds": steps.train_seconds,
+            "evaluated_at": steps.evaluated_at,
+            "metrics": dict(algorithm.latest),
+            "evaluations": list(algorithm.evaluations),
+            "local": algorithm.local.gather() if hasattr(algorithm, "local") else None,
+            "run": {"history": {"": steps.env_steps}},  # `fit` adds the run's identity
+        }
+        algorithm.save_state(checkpoint)
+
+    def load(self, checkpoint: Checkpoint, is_resumed: bool) -> None:
+        """Take the run's position from `checkpoint`, and prepare for its weights."""
+        if checkpoint is self.resumed:
+            return
+        upgrade(checkpoint, "the checkpoint")
+        algorithm, section = self._algorithm, checkpoint[SECTION]
+        algorithm.restore_normalization(checkpoint)
+        refuse_changed_settings(algorithm, section, is_resumed)
+        algorithm.steps.move_to(
+            *(section[x] for x in ("env_steps", "train_seconds", "evaluated_at"))
+        )
+        algorithm.latest.clear()
+        algorithm.latest.update(section["metrics"])
+        algorithm.evaluations[:] = section["evaluations"]
+        self.resumed, self._holds_other_run = checkpoint if is_resumed else None, not is_resumed
+        algorithm.load_state(checkpoint)
+
+    def detach(self, trainer: pl.Trainer) -> None:
+        """Stay, since `trainer.save_checkpoint` may be called after `fit`."""
+        self.resumed = None
+
+    def setup(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
+        if stage == "fit" and self._holds_other_run and module is self._algorithm:
+            self._holds_other_run = False
+            self._algorithm.steps.move_to(0, 0.0, 0)
+            self._algorithm.latest.clear()
+            self._algorithm.evaluations.clear()
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        if self.resumed:
+            count_optimizer_steps(trainer, self.resumed["global_step"] - trainer.global_step)
+
+    def on_save_checkpoint(
+        self, trainer: pl.Trainer, module: object, checkpoint: Checkpoint
+    ) -> None:
+        if module is self._algorithm:
+            self.save(checkpoint)
+
+    def on_load_checkpoint(
+        self, trainer: pl.Trainer, module: object, checkpoint: Checkpoint
+    ) -> None:
+        if module is self._algorithm:
+            self.load(checkpoint, is_resumed=trainer.state.fn == "fit")
+
+
+def changed_settings(
+    algorithm: Saved, section: dict[str, Any], kinds: Collection[Resume]
+) -> Iterator[tuple[Setting, Any]]:
+    """The settings of these `kinds` that differ from a checkpoint's, each with its old value.
+
+    A setting that the run does not use, or that the checkpoint's algorithm lacks, is left out.
+    """
+    config = section["config"] | {"network": section["policy"]["network"]}
+    for setting in _restricted(algorithm, "algorithm", "network", "env"):
+        if setting.rules.resume not in kinds or setting.why_unused(algorithm):
+            continue
+        if setting.rules.resume_when and not setting.rules.resume_when.holds(algorithm):
+            continue
+        stored = reduce(_child, setting.key.split("."), config)
+        old, new = section["settings"].get(setting.key, stored), to_plain(setting.value)
+        if old is _ABSENT or (isinstance(old, str) and "${" in old):
+            continue
+        compare_by = setting.rules.compare_by or (lambda value: value)
+        if compare_by(old) != compare_by(new):
+            yield setting, old
+
+
+def refuse_changed_settings(algorithm: Saved, section: dict[str, Any], is_resumed: bool) -> None:
+    """Raise if a setting has changed that a resumed run, or at least the weights, depend on."""
+    kinds: list[Resume] = ["weights", "fixed"] if is_resumed else ["weights"]
+    for setting, old in changed_settings(algorithm, section, kinds):
+        raise SettingError(
+            setting.key,
+            f"{setting.key} cannot change{' on resume' * is_resumed}, as the checkpoint was "
+            f"trained with {as_override(old)}; start a new run instead",
+        )
+
+
+def as_override(value: object) -> str:
+    """A plain value as it would be written after `key=`."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _restricted(algorithm: Saved, *keys: str) -> Iterator[Setting]:
+    sections = {"algorithm": algorithm.settings, "network": algorithm.network, "env": algorithm.env}
+    settings = (setting for key in keys for setting in walk(sections[key], key, algorithm))
+    return (setting for setting in settings if setting.rules.resume != "allowed")
+
+
+def _restricted_values(algorithm: Saved) -> dict[str, Any]:
+    """Their values in this run, where the stored config may say `auto` or `${oc.env:...}`.
+
+    One with a `compare_by` is left to the config, since the rest of it may be a secret.
+    """
+    settings = _restricted(algorithm, "algorithm", "env")
+    return {x.key: to_plain(x.value) for x in settings if x.rules.compare_by is None}
+
+
+def _child(values: object, key: str) -> object:
+    return values.get(key, _ABSENT) if isinstance(values, dict) else _ABSENT

@@ -1,0 +1,62 @@
+"""Showing an algorithm's settings in its signature and its docstring, for `help` and editors."""
+
+import dataclasses
+import inspect
+import re
+import textwrap
+from typing import Any, TypeVar, get_type_hints
+
+from lightning_rl.schema.convert import field_types
+from lightning_rl.schema.settings import default_of, help_of
+
+C = TypeVar("C", bound=type)
+
+
+class SettingsSignature:
+    """An algorithm class's `__signature__`: its constructor's, with `**settings` spelled out."""
+
+    def __get__(self, instance: object, cls: Any) -> inspect.Signature | None:
+        if instance is not None or not hasattr(cls, "Settings"):
+            return None
+        named: dict[str, inspect.Parameter] = {}
+        for owner in (x for x in cls.__mro__ if "__init__" in vars(x)):
+            # Follow `**arguments` up the constructors, to the one that takes the settings.
+            _, *parameters = inspect.signature(owner.__init__).parameters.values()
+            if not parameters or parameters[-1].kind is not inspect.Parameter.VAR_KEYWORD:
+                return None
+            if any(x.kind is inspect.Parameter.VAR_POSITIONAL for x in parameters):
+                return None
+            for parameter in parameters[:-1]:
+                is_nearest = owner.__init__ is cls.__init__
+                kind = parameter.kind if is_nearest else inspect.Parameter.KEYWORD_ONLY
+                named.setdefault(parameter.name, parameter.replace(kind=kind))
+            if "__signature__" in vars(owner):
+                break
+        for field in dataclasses.fields(cls.Settings):
+            default = default_of(field)
+            parameter = inspect.Parameter(
+                field.name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=inspect.Parameter.empty if default is dataclasses.MISSING else default,
+                annotation=_without_limits(field_types(cls.Settings)[field.name]),
+            )
+            named.setdefault(field.name, parameter)
+        return inspect.Signature(list(named.values()))
+
+
+def _without_limits(hint: Any) -> Any:
+    """`Annotated[float, Range(...)] | None` as `float | None`."""
+    holder = type("Holder", (), {"__annotations__": {"value": hint}})
+    return get_type_hints(holder)["value"]
+
+
+def document_settings(cls: C) -> C:
+    """Class decorator that adds the help of each of an algorithm's settings to its docstring."""
+    settings = cls.Settings  # type: ignore[attr-defined]
+    lines = [inspect.cleandoc(cls.__doc__ or ""), "", "Keyword Args:"]
+    for field in dataclasses.fields(settings):
+        text = re.sub(r"\[([^]]+)\]\([^)]+\)", r"\1", help_of(settings, field.name))  # links
+        entry = f"{field.name}: {text}"
+        lines += textwrap.wrap(entry, 92, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    cls.__doc__ = "\n".join(lines)
+    return cls

@@ -1,0 +1,75 @@
+"""Stored data of an earlier format is upgraded as it is read, and other files are refused."""
+
+import copy
+import shutil
+from pathlib import Path
+
+import pytest
+import pytorch_lightning as pl
+import torch
+
+import lightning_rl
+from lightning_rl import InputError, migrations
+from lightning_rl.algorithms import DQN
+from lightning_rl.data.checkpoint import SECTION, read_checkpoint
+from tests.support.runs import train
+
+pytestmark = pytest.mark.quick
+
+FORMAT_1 = Path(__file__).parent / "released" / "format_1"
+
+
+@pytest.mark.parametrize("name", ["a2c", "dqn", "federated", "pico", "branching_dqn", "mappo"])
+def test_an_upgraded_checkpoint_has_the_fields_and_config_keys_of_a_new_one(name):
+    def keys(value, prefix=""):
+        if not isinstance(value, dict):
+            return {prefix}
+        return {prefix}.union(*(keys(x, f"{prefix}.{key}") for key, x in value.items()))
+
+    old = read_checkpoint(FORMAT_1 / f"{name}.ckpt")[SECTION]
+    resumed = train(resume=shutil.copy(FORMAT_1 / f"{name}.ckpt", "."))
+    new = torch.load(resumed.result.last_checkpoint)[SECTION]
+    assert old["format_version"] == new["format_version"] == 2
+    assert old.keys() - {"unmatched_optimizer"} == new.keys()
+    for section in ("algorithm", "network", "env", "eval"):
+        assert keys(old["config"][section]) == keys(new["config"][section])
+
+
+def test_a_users_own_algorithm_gains_no_keys_of_ours():
+    settings = {"class_path": "mine.py:Mine", "buffer_size": 10, "variant": "a", "gae_lambda": 1}
+    config = {"seed": 0, "algorithm": copy.deepcopy(settings)}
+    migrations.upgrade_config(config)
+    assert config["algorithm"] == settings
+
+
+def test_an_old_checkpoint_resumes_under_the_users_own_trainer():
+    path = FORMAT_1 / "own_trainer.ckpt"
+    loaded = DQN.load_from_checkpoint(path)
+    assert 0 < loaded.env_steps < 256
+    config = loaded.get_config()
+    del config["algorithm"]["class_path"]
+    model = DQN(**config.pop("algorithm"), **config)
+    options = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    pl.Trainer(accelerator="cpu", **options).fit(model, ckpt_path=path)
+    assert model.env_steps == 256
+    assert model.global_step > torch.load(path)["global_step"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "problem"),
+    [
+        (lambda section: section.update(format_version=3), "has format version 3.*upgrade"),
+        (lambda section: section.update(format_version="1"), "is not a lightning_rl checkpoint"),
+        (lambda section: section.pop("config"), "is damaged"),
+        (lambda section: section["policy"].pop("network"), "is damaged"),
+        (lambda section: section.update(local={"ranks": 1}), "is damaged"),
+        (lambda section: section.update(format_version=2), "is damaged: it has no settings"),
+    ],
+)
+def test_a_newer_or_damaged_checkpoint_gets_one_error(damage, problem):
+    checkpoint = torch.load(FORMAT_1 / "dqn.ckpt")
+    damage(checkpoint[SECTION])
+    torch.save(checkpoint, "bad.ckpt")
+    for read in (lightning_rl.load, DQN.load_from_checkpoint, lambda x: train(resume=x)):
+        with pytest.raises(InputError, match=rf"bad\.ckpt {problem}"):
+            read("bad.ckpt")
