@@ -25,7 +25,7 @@ def decode(data: bytes, errors: str = "strict") -> str:
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
+def atomic_write(target: Path) -> Iterator[Path]:
     """Yield a temporary path to write to, then flush it and rename it to `target`."""
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f"{_SCRATCH}{uuid.uuid4().hex}{target.suffix}")
@@ -38,14 +38,14 @@ def replacing(target: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def copy_whole(source: Path, target: Path) -> None:
+def atomic_copy(source: Path, target: Path) -> None:
     """Copy a file atomically."""
-    with replacing(target) as scratch:
+    with atomic_write(target) as scratch:
         shutil.copyfile(source, scratch)
 
 
 def remove_scratch_files(folder: Path) -> None:
-    """Delete what `replacing` left in `folder` when its process was killed."""
+    """Delete what `atomic_write` left in `folder` when its process was killed."""
     for scratch in folder.glob(f"{_SCRATCH}*"):
         scratch.unlink(missing_ok=True)
 

@@ -64,14 +64,14 @@ class Plugin:
         target = import_object(self.class_path)
         if not callable(target):
             raise InputError(f"'{self.class_path}' is not a class or a function")
-        kwargs |= _lists_to_tuples(target, unshared(self.init_args))
-        problem = argument_problem(target, args, kwargs)
+        kwargs |= _lists_to_tuples(target, copy_arguments(self.init_args))
+        problem = signature_mismatch(target, args, kwargs)
         if problem:
             raise InputError(f"init_args do not fit '{self.class_path}': {problem}")
         return target(*args, **kwargs)
 
 
-def argument_problem(
+def signature_mismatch(
     target: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, Any]
 ) -> str:
     """Why the arguments do not fit, or "". A `TypeError` from the call itself is the user's bug."""
@@ -102,17 +102,17 @@ def _lists_to_tuples(target: Callable[..., Any], kwargs: dict[str, Any]) -> dict
     return {k: tuple(x) if type(x) is list and wants_tuple(k) else x for k, x in kwargs.items()}
 
 
-def unshared(value: Any) -> Any:
+def copy_arguments(value: Any) -> Any:
     """`value` with its lists and dicts copied, for a callee that may change them.
 
     Any other object was given from Python, and may be too large to copy, or shared on purpose.
     One that a stored config holds as plain data is made again.
     """
     if type(value) is dict:
-        copy = {key: unshared(item) for key, item in value.items()}
+        copy = {key: copy_arguments(item) for key, item in value.items()}
         return unpack(copy, import_object) if TYPE in copy else copy
     if type(value) in (list, tuple):
-        return type(value)(map(unshared, value))
+        return type(value)(map(copy_arguments, value))
     return value
 
 

@@ -7,7 +7,7 @@ from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.dqn.settings import QSettings
 from lightning_rl.core.signature import document_settings
 from lightning_rl.errors import SettingError
-from lightning_rl.nn.branching import WITH_BINS, BranchingPolicy
+from lightning_rl.nn.branching import BRANCHING_POLICIES, BranchingPolicy
 from lightning_rl.nn.q_policy import QPolicy
 from lightning_rl.schema import Condition, PositiveInt, Range, setting
 from lightning_rl.schema.ranges import PositiveFraction
@@ -40,7 +40,7 @@ class BranchingDQN(DQN):
     policy: BranchingPolicy
 
     def policy_class(self) -> type[QPolicy]:
-        return WITH_BINS[self.variant.policy_class]
+        return BRANCHING_POLICIES[self.variant.policy_class]
 
     def make_policy(self, **options: Any) -> QPolicy:
         env, settings = self.interface, self.settings

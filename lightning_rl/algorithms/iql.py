@@ -82,7 +82,7 @@ class IQL(Offline):
     def loss(self, batch: Transitions) -> Tensor:
         """The sum of the three losses, of V, Q and the policy; each takes the others as given."""
         settings, policy = self.settings, self.policy
-        x, action = policy.prepare(batch.observation), self._for_critics(batch.action)
+        x, action = policy.prepare(batch.observation), self._encode_action(batch.action)
         state = policy.initial_state(len(x))
 
         with torch.no_grad():
@@ -116,7 +116,7 @@ class IQL(Offline):
         )
         return td_target(reward, discount, next_value)
 
-    def _for_critics(self, action: Tensor) -> Tensor:
+    def _encode_action(self, action: Tensor) -> Tensor:
         """Discrete actions enter one-hot."""
         choices = self.policy.actions.choices
         if choices is None:

@@ -139,7 +139,7 @@ class PPO(OnPolicy):
         """Every epoch's minibatches; each rank makes the same number, however many steps it has."""
         settings, steps = self.settings, self.steps.rollout_size
         if (
-            self.interface.may_skip_steps and not settings.whole_episodes
+            self.interface.has_reset_steps and not settings.whole_episodes
         ):  # resets stay, with no weight
             steps = self.min_rollout_steps()
         count = math.ceil(steps / (settings.batch_size or steps))

@@ -83,8 +83,8 @@ class SAC(QActorCritic):
         """
         policy, temperature = self.policy, full_precision(self.log_temperature.detach()).exp()
         x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
-        critic_x = policy.for_critics(x, batch.critic_observation)
-        next_critic_x = policy.for_critics(next_x, batch.next_critic_observation)
+        critic_x = policy.critic_features(x, batch.critic_observation)
+        next_critic_x = policy.critic_features(next_x, batch.next_critic_observation)
 
         with torch.no_grad():
             next_action, next_log_prob = policy.sample(next_x, next_noise)

@@ -91,8 +91,8 @@ class TD3(QActorCritic):
         """
         settings, policy = self.settings, self.policy
         x, next_x = policy.prepare(batch.observation), policy.prepare(batch.next_observation)
-        critic_x = policy.for_critics(x, batch.critic_observation)
-        next_critic_x = policy.for_critics(next_x, batch.next_critic_observation)
+        critic_x = policy.critic_features(x, batch.critic_observation)
+        next_critic_x = policy.critic_features(next_x, batch.next_critic_observation)
 
         with torch.no_grad():
             target_action = full_precision(self.target_actor(next_x)).tanh()

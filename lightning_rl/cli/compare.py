@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import check_output, replacing, user_path
+from lightning_rl.files import atomic_write, check_output, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
 
 def _write(path: Path, data: bytes) -> None:
     try:
-        with replacing(path.resolve()) as scratch:
+        with atomic_write(path.resolve()) as scratch:
             scratch.write_bytes(data)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.files import VIDEO_SUFFIXES, check_output, replacing, user_path
+from lightning_rl.files import VIDEO_SUFFIXES, atomic_write, check_output, user_path
 
 if TYPE_CHECKING:
     from lightning_rl.mapf.instance import Instance
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
     result = {"solver": args.solver, "agents": args.agents, **measures}
     try:
         if args.out:
-            with replacing(args.out) as scratch:
+            with atomic_write(args.out) as scratch:
                 scratch.write_text(json.dumps(result | details) + "\n")
         if args.video:
             from lightning_rl.mapf.render import write_video

@@ -94,7 +94,7 @@ class Layers:
         index = self._last_source_index(key)
         return "" if index < 0 else self.sources[index]
 
-    def written_for(self, key: str) -> str | None:
+    def inherited_from_algorithm(self, key: str) -> str | None:
         """The algorithm that `algorithm.<key>` was set for, if another has since replaced it."""
         is_inherited = self._last_source_index(f"algorithm.{key}") < self._replaced_by
         return self._replaced_algorithm if is_inherited else None

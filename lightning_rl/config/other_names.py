@@ -65,7 +65,7 @@ _NAMES = {
 _NESTED = ("eval.env.kwargs", "env.pixels.stack")
 
 
-def our_key(key: str, known: Collection[str]) -> str | None:
+def equivalent_key(key: str, known: Collection[str]) -> str | None:
     """The one of the `known` keys that another library calls `key`, or `None`."""
     section, _, name = key.rpartition(".")
     if section == "trainer":  # whose names are Lightning's

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from lightning_rl.config.interpolation import Interpolation
 from lightning_rl.config.merging import SECTIONS, Layers, transform
-from lightning_rl.config.other_names import our_key
+from lightning_rl.config.other_names import equivalent_key
 from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.plugins import import_object
@@ -68,7 +68,7 @@ class Config(_TopLevel):
     stored: dict[str, Any] = field(repr=False)
     layers: Layers = field(default_factory=Layers, repr=False, compare=False)
 
-    def blame(self, error: SettingError) -> InputError:
+    def with_source(self, error: SettingError) -> InputError:
         """`error`, beginning with the file or override that set its key."""
         return _blame(self.layers, error)
 
@@ -201,7 +201,8 @@ def _explain(
 ) -> SettingError:
     """An unknown key of a section, seen beside the other sections and the earlier sources."""
     section, _, name = error.key.partition(".")
-    if section == "algorithm" and (previous := layers.written_for(name)):
+    previous = section == "algorithm" and layers.inherited_from_algorithm(name)
+    if previous:
         return SettingError(
             error.key,
             f"{error.key} is inherited from a config for {previous}, and {algorithm} has no such "
@@ -211,7 +212,8 @@ def _explain(
 
 
 def _unknown(key: str, known: list[str]) -> UnknownKeyError:
-    if meant := our_key(key, known):
+    meant = equivalent_key(key, known)
+    if meant:
         return UnknownKeyError(key, f"unknown key '{key}' (did you mean '{meant}'?)")
     return unknown_key(key, known)
 

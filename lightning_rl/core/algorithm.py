@@ -32,12 +32,12 @@ from lightning_rl.core.training_envs import EnvGuard, TrainingEnvs
 from lightning_rl.data.checkpoint import SECTION, Checkpoint, read_checkpoint, stored_arguments
 from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.data.episodes import Episode, Episodes, evaluation_statistics, training_statistics
-from lightning_rl.data.memory import check_fits_in_memory, shared_by
+from lightning_rl.data.memory import check_fits_in_memory, ranks_on_this_machine
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.attributes import value_at
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
-from lightning_rl.envs.rewards import summed
+from lightning_rl.envs.rewards import scalarization_example
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vectorize import check_trainable
 from lightning_rl.errors import InputError, SettingError
@@ -192,11 +192,11 @@ class Algorithm(pl.LightningModule):
             )
         if interface.reward_shape and not self.supports_vector_rewards:
             count = interface.reward_shape[0]
+            example = scalarization_example(self.env.reward, count)
             raise InputError(
                 f"{interface.name} returns a vector of {count} rewards, and {name} needs one "
-                "number; scalarise it with weights, such as env.reward: "
-                f"{summed(self.env.reward, count)}, or rank them with lexicographic_dqn or "
-                "lexicographic_ppo"
+                f"number; scalarise it with weights, such as env.reward: {example}, or rank them "
+                "with lexicographic_dqn or lexicographic_ppo"
             )
         evaluated = evaluation_interface(self.env, interface, self.eval_config)
         self.evaluator = Evaluator(self.env, evaluated, self.eval_config)
@@ -444,7 +444,7 @@ class Algorithm(pl.LightningModule):
                 callback.attach(trainer)
 
     def train_dataloader(self) -> Rollouts:
-        sizes = self.min_rollout_steps(), self.interface.may_skip_steps
+        sizes = self.min_rollout_steps(), self.interface.has_reset_steps
         return Rollouts(self._next_batch, self.trainer, self.steps, *sizes)
 
     def val_dataloader(self) -> range:
@@ -558,7 +558,7 @@ class Lifecycle(AlgorithmCallback):
         device = trainer.strategy.root_device
         algorithm._set_ranks(Ranks(trainer.global_rank, trainer.world_size, device))
         if stage == "fit":
-            with shared_by(trainer.num_devices):
+            with ranks_on_this_machine(trainer.num_devices):
                 algorithm.check_resources(algorithm.ranks)
         elif not algorithm.eval_config.episodes:
             raise InputError("eval.episodes is 0, which leaves validation nothing to play")

@@ -15,7 +15,7 @@ from lightning_rl.data.collector import Collector, Transition
 from lightning_rl.data.episodes import Episode
 from lightning_rl.envs.atari import NoopStarts
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.interface import EnvInterface, as_trained_on, inspect_env
+from lightning_rl.envs.interface import EnvInterface, inspect_env, match_agent_spaces
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vectorize import make_evaluation_envs
 from lightning_rl.errors import InputError, SettingError
@@ -71,7 +71,8 @@ class EvalConfig:
         if self.env:
             if self.env.get("id", training.id) != training.id:  # they were meant for another env
                 training = dataclasses.replace(training, kwargs={}, schedule={})
-            if isinstance(arguments := self.env.get("kwargs"), dict):
+            arguments = self.env.get("kwargs")
+            if isinstance(arguments, dict):
                 training = training.unscheduled(arguments)
             training = training.overlaid(self.env, "eval.env")
         return dataclasses.replace(training, **{k: v for k, v in own.items() if v is not None})
@@ -91,7 +92,7 @@ def evaluation_interface(env: EnvConfig, trained: EnvInterface, config: EvalConf
     try:
         interface = inspect_env(own)
         check_arguments_outlast_schedule(env, own)
-        return as_trained_on(interface, trained.observation_space, trained.action_space)
+        return match_agent_spaces(interface, trained.observation_space, trained.action_space)
     except InputError as error:
         raise SettingError("eval.env", f"eval.env: {error}") from None
 
@@ -170,7 +171,7 @@ class Evaluator:
                     limit = self._limit or _LIMIT_OF_UNLIMITED_ENVS
                     for transition in collector.play_episodes(limit, len(wave)):
                         watch(transition)
-                    envs.review()
+                    envs.run_deferred_checks()
                     episodes += collector.take_episodes()
         self._warn_if_cut(episodes)
         return sorted(episodes, key=lambda episode: episode.env)

@@ -110,7 +110,8 @@ def about_minibatches(batch_size: int | None, rollout: int) -> Iterator[str]:
 
 def about_replay(buffer_size: int, num_envs: int, rollout: int, samples: int) -> Iterator[str]:
     """`samples` is how many transitions are sampled after each rollout."""
-    if buffer_size < (least := max(_FEWEST_STORED_ROWS * num_envs, rollout)):
+    least = max(_FEWEST_STORED_ROWS * num_envs, rollout)
+    if buffer_size < least:
         yield (
             f"the replay buffer holds only {math.ceil(buffer_size / num_envs)} steps of each env; "
             f"raise algorithm.buffer_size to at least {least:,}"

@@ -149,7 +149,9 @@ class RandomPlay:
         try:
             with seeded_globals(_SEED), ExitStack() as stack:
                 envs: Any = make_evaluation_envs(self._env, interface, _ENVS, None, _SEED, True)
-                stack.callback(envs.set_aside if interface.is_single_instance else envs.close)
+                stack.callback(
+                    envs.release_without_closing if interface.is_single_instance else envs.close
+                )
                 indices = range(envs.num_envs)
                 collector = Collector(envs, policy, seed=_SEED, indices=indices, **options)
                 while True:
@@ -217,7 +219,7 @@ def _by_part(
     for name, codec in codecs.items():
         seen = rows.get(name, torch.zeros(0, codec.size))
         if interface.team and name == "observation":
-            yield from interface.team.parts_seen(seen)
+            yield from interface.team.observed_parts(seen)
         else:
             yield from ((part, seen[:, part.columns]) for part in codec.parts)
 

@@ -17,13 +17,13 @@ from lightning_rl.data.datasets.config import KEY, DatasetConfig
 from lightning_rl.data.datasets.dataset import Dataset, Transitions
 from lightning_rl.data.datasets.minari_reader import StoredDataset
 from lightning_rl.data.memory import check_fits_in_memory
-from lightning_rl.data.replay.mirror import has_room
+from lightning_rl.data.replay.mirror import fits_on_device
 from lightning_rl.envs.config import NO_ENV, EnvConfig, overlay
 from lightning_rl.envs.interface import EnvInterface, inspect_env
 from lightning_rl.errors import SettingError
 from lightning_rl.functional.chunks import rows_per_pass
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
-from lightning_rl.nn.bodies import check_has_no_memory
+from lightning_rl.nn.bodies import check_is_stateless
 from lightning_rl.nn.distributions import GaussianHead
 from lightning_rl.nn.optimizers import Adam
 from lightning_rl.schema import Positive, PositiveInt, parse
@@ -114,7 +114,7 @@ class Offline(Algorithm):
     def build(self) -> None:
         spaces = self.interface.observation_space, self.interface.action_space
         self.policy = ActorCriticPolicy(*spaces, self.network)
-        check_has_no_memory(self.policy.acting_layers(), self.network)
+        check_is_stateless(self.policy.acting_layers(), self.network)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         weights = [p for p in self.policy.parameters() if p.requires_grad]
@@ -129,7 +129,7 @@ class Offline(Algorithm):
         """Prepare the dataset, in place of training envs."""
         self._order = self.local.generator("minibatches")
         self.local.keep("dataset", self._checksum)
-        if has_room(self.device, self.dataset.nbytes):
+        if fits_on_device(self.device, self.dataset.nbytes):
             self.dataset = self.dataset.to(self.device)
         normalizer = self.policy.normalizer
         if normalizer is not None and not self.env_steps:

@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 
 from lightning_rl import migrations
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.files import replacing
+from lightning_rl.files import atomic_write
 from lightning_rl.migrations import SECTION
 from lightning_rl.nn.policy import Policy
 
@@ -24,7 +24,7 @@ _POLICY_PREFIX = "policy."
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     """Replace `path` in one step, so that it is whole whenever the process is killed."""
     try:
-        with replacing(path) as scratch, scratch.open("wb") as file:
+        with atomic_write(path) as scratch, scratch.open("wb") as file:
             torch.save(checkpoint, file)
     except (OSError, RuntimeError) as error:  # torch turns a failed write into a RuntimeError
         cause = error if isinstance(error, OSError) else error.__context__

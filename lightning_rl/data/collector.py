@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.data.episodes import Episodes, EpisodeTally
-from lightning_rl.data.recording import Recording, Transition
+from lightning_rl.data.episodes import Episodes, EpisodeTracker
+from lightning_rl.data.recording import RolloutWriter, Transition
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.adapters import single
 from lightning_rl.envs.arrays import Array, is_finite, like, to_numpy
@@ -57,7 +57,7 @@ class Collector:
         self._generator = generator
         self._device = policy.device
         self._is_wide = self._device.type == "cpu" and envs.num_envs > _MOST_ENVS_A_PASS
-        self._tally = EpisodeTally(indices)
+        self._episodes = EpisodeTracker(indices)
         self._steps = 0
         self._start_episodes()
 
@@ -68,30 +68,30 @@ class Collector:
 
     def collect(self, steps: int) -> Rollout:
         """The next `steps` steps of every env."""
-        recording = None
+        writer = None
         try:
             with torch.no_grad():
                 choose = self._chooser()
                 for _ in range(steps):
                     transition = self._step(choose)
-                    recording = recording or Recording(steps, transition)
-                    recording.add(transition)
+                    writer = writer or RolloutWriter(steps, transition)
+                    writer.add(transition)
         except Exception:
-            if recording:  # a value that is not finite is the cause of whatever failed after it
-                self._check(recording)
+            if writer:  # a value that is not finite is the cause of whatever failed after it
+                self._check(writer)
             raise
-        assert recording is not None
-        if not recording.is_finite():
-            self._check(recording)
-        return self._finish(recording)
+        assert writer is not None
+        if not writer.is_finite():
+            self._check(writer)
+        return self._finish(writer)
 
     def collect_episodes(self) -> Rollout:
         """One whole episode from each env, padded to the longest."""
         transitions = list(self.play_episodes(single.LONGEST_EPISODE))
-        recording = Recording(len(transitions), transitions[0])
+        writer = RolloutWriter(len(transitions), transitions[0])
         for transition in transitions:
-            recording.add(transition)
-        rollout = self._finish(recording)
+            writer.add(transition)
+        rollout = self._finish(writer)
         if not rollout.done.any(0).all():
             raise RunError(
                 f"an episode of {self._name} has not ended after {len(transitions)} steps; "
@@ -111,19 +111,19 @@ class Collector:
             step = transition.step
             shown = (step.reward, step.final.observation, step.observed.observation)
             if not all(map(is_finite, (transition.action, *shown))):
-                recording = Recording(1, transition)
-                recording.add(transition)
-                self._check(recording)
+                writer = RolloutWriter(1, transition)
+                writer.add(transition)
+                self._check(writer)
             yield transition
             if step.done is not None:
                 active = active & ~step.done
                 if not active.any():
                     return
-        self._tally.end(active, {})
+        self._episodes.end(active, {})
 
     def take_episodes(self) -> Episodes:
         """The episodes that have ended since the last call."""
-        return self._tally.take()
+        return self._episodes.take()
 
     def restart(self) -> None:
         """Drop the episodes in progress, and start others from seeds not used before."""
@@ -138,7 +138,7 @@ class Collector:
             self._tensor = torch.from_numpy
         self._state = self.policy.initial_state(self.envs.num_envs)
         lengths = np.zeros(self.envs.num_envs, np.int64)
-        self._tally.start(self._array(lengths), self._array(np.zeros(())))
+        self._episodes.start(self._array(lengths), self._array(np.zeros(())))
         if not is_finite(self._observed.observation):
             rows = to_numpy(self._observed.observation)
             env = int(np.argwhere(~np.isfinite(rows))[0, 0])
@@ -192,24 +192,25 @@ class Collector:
             raise self._non_finite(self._steps + 1, 0, None)
         step = self.envs.step(action, active)
         self._steps += 1
-        episode_step = self._tally.lengths
-        self._tally.count(step)
+        episode_step = self._episodes.lengths
+        self._episodes.count(step)
         self._observed, self._state = step.observed, next_state
         if self.policy.state_size:  # a memory is empty until its episode's first step
-            starts = self._tensor(self._tally.lengths == 0)
+            starts = self._tensor(self._episodes.lengths == 0)
             self._state = next_state.masked_fill(starts[:, None], 0)
         return Transition(observed, state, action, step, next_state, episode_step)
 
-    def _finish(self, recording: Recording) -> Rollout:
-        self.envs.review()
-        if self._tally.unread_steps > _MOST_UNREAD_STEPS:
-            self._tally.read()
-        return recording.rollout(self._tensor)
+    def _finish(self, writer: RolloutWriter) -> Rollout:
+        self.envs.run_deferred_checks()
+        if self._episodes.unread_steps > _MOST_UNREAD_STEPS:
+            self._episodes.read()
+        return writer.rollout(self._tensor)
 
-    def _check(self, recording: Recording) -> None:
-        if fault := recording.first_non_finite(self.policy.observations):
+    def _check(self, writer: RolloutWriter) -> None:
+        fault = writer.first_non_finite(self.policy.observations)
+        if fault:
             steps, env, field = fault
-            raise self._non_finite(self._steps - recording.length + steps, env, field) from None
+            raise self._non_finite(self._steps - writer.length + steps, env, field) from None
 
     def _non_finite(self, step: int, env: int, field: str | None) -> RunError:
         if field is None:
@@ -229,8 +230,8 @@ class Collector:
         return self.envs.state_dict() | {
             "seed": self._seed,
             "steps": self._steps,
-            "lengths": self._tally.lengths.tolist(),
-            "returns": self._tally.returns.tolist(),
+            "lengths": self._episodes.lengths.tolist(),
+            "returns": self._episodes.returns.tolist(),
             "policy_state": self._state.cpu(),
         }
 
@@ -247,5 +248,5 @@ class Collector:
             )
             self.restart()
             return
-        self._tally.start(*(self._array(np.array(saved[x])) for x in ("lengths", "returns")))
+        self._episodes.start(*(self._array(np.array(saved[x])) for x in ("lengths", "returns")))
         self._state = saved["policy_state"].to(self._device)

@@ -96,7 +96,7 @@ def _join_metrics(parts: list[tuple[dict[str, Array], Array]]) -> dict[str, Arra
     return {name: xp.concat([column(name, *part) for part in parts]) for name in names}
 
 
-class EpisodeTally:
+class EpisodeTracker:
     """The return and length of each env's episode so far, kept where the env's arrays are.
 
     Counting a step reads nothing from the device. The steps on which episodes may have ended are

@@ -18,7 +18,7 @@ _ranks_here = ContextVar("ranks on this machine", default=1)
 
 
 @contextlib.contextmanager
-def shared_by(ranks: int) -> Iterator[None]:
+def ranks_on_this_machine(ranks: int) -> Iterator[None]:
     """In this block, whatever is checked will be allocated by `ranks` processes on this machine."""
     token = _ranks_here.set(ranks)
     try:

@@ -33,7 +33,7 @@ class Transition(NamedTuple):
         return torch.as_tensor(self.step.valid, device=self.state.device)
 
 
-class Recording:
+class RolloutWriter:
     """The arrays of one rollout, allocated whole where the env's are, and filled step by step."""
 
     def __init__(self, steps: int, first: Transition) -> None:

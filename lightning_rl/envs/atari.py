@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space
 from lightning_rl.envs.attributes import layers
 from lightning_rl.envs.config import EnvConfig, PixelsConfig
 from lightning_rl.errors import SettingError
-from lightning_rl.plugins import unshared
+from lightning_rl.plugins import copy_arguments
 
 # The pipeline skips frames and makes actions stick, so the emulator must do neither.
 PLAIN_EMULATOR = {"frameskip": 1, "repeat_action_probability": 0.0}
@@ -118,7 +118,7 @@ def vector_creator(config: EnvConfig, spec: EnvSpec) -> tuple[Callable[..., Any]
         kwargs["frameskip"] = spec.kwargs["frameskip"]
     if config.pixels:
         kwargs |= {"noop_max": 0, "use_fire_reset": False}
-    kwargs |= unshared(config.kwargs)
+    kwargs |= copy_arguments(config.kwargs)
     if config.pixels:
         pixels = atari_pixels(config.pixels, spec, config.kwargs)
         pipeline = {

@@ -32,7 +32,7 @@ class Step(NamedTuple):
         done: `terminated | truncated`, or None if it is already known that no episode ended.
         valid: Booleans `[env]`, False where an env only reset or sat idle. None means all True.
         metrics: Each `[env]`, of the episodes that ended; NaN where an env gave none.
-        info: `[env, size]`, the entries of `info` that `EnvInterface.kept_info` encodes.
+        info: `[env, size]`, the entries of `info` that `EnvInterface.info_codec` encodes.
     """
 
     observed: Observed
@@ -98,7 +98,7 @@ class BatchedEnv:
         """Set an existing attribute of every env."""
         raise NotImplementedError
 
-    def review(self) -> None:
+    def run_deferred_checks(self) -> None:
         """Make the checks that `step` put off to avoid a device sync; called after a rollout."""
 
     def state_dict(self) -> dict[str, Any]:

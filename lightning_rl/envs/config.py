@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from lightning_rl.envs.rewards import Objective
 from lightning_rl.errors import SettingError
-from lightning_rl.plugins import Plugin, unshared
+from lightning_rl.plugins import Plugin, copy_arguments
 from lightning_rl.schema import (
     Condition,
     NonNegative,
@@ -136,7 +136,7 @@ class EnvConfig:
     def overlaid(self, changes: Mapping[str, Any], key: str) -> "EnvConfig":
         """This section with `changes` laid over it. They stand at `key` in the config."""
         base = field_values(self) | {"pixels": to_plain(self.pixels)}
-        return parse(EnvConfig, overlay(base, unshared(dict(changes))), key)
+        return parse(EnvConfig, overlay(base, copy_arguments(dict(changes))), key)
 
     @property
     def task(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from lightning_rl.envs.rewards import WeightedReward
 from lightning_rl.envs.seeding import SeededSpaces
 from lightning_rl.envs.wrappers import ObservationNoise, StepTimeout
 from lightning_rl.errors import SettingError, require_extra, suggestion
-from lightning_rl.plugins import argument_problem, import_module, import_object, unshared
+from lightning_rl.plugins import copy_arguments, import_module, import_object, signature_mismatch
 
 # Families of envs with optional dependencies: (start of the id or entry point, module, extra).
 _FAMILIES = (
@@ -51,7 +51,7 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
     Raises:
         InputError: If the id is unknown, needs a missing extra, or does not take `config.kwargs`.
     """
-    kwargs = unshared(config.kwargs) | ({"render_mode": render_mode} if render_mode else {})
+    kwargs = copy_arguments(config.kwargs) | ({"render_mode": render_mode} if render_mode else {})
     source, pixels, limit = find_env(config), config.pixels, config.max_episode_steps
     if pixels and limit:
         limit *= pixels.skip  # the config counts the agent's steps, and the limit counts frames
@@ -188,6 +188,6 @@ def _nearest_id(name: str) -> str:
 
 def check_arguments(config: EnvConfig, creator: Callable[..., Any], kwargs: dict[str, Any]) -> None:
     """Refuse `env.kwargs` that do not fit the signature of what builds the env."""
-    problem = argument_problem(creator, (), kwargs)
+    problem = signature_mismatch(creator, (), kwargs)
     if problem:
         raise SettingError("env.kwargs", f"env.kwargs: {config.name}: {problem}")

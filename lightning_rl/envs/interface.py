@@ -50,10 +50,10 @@ class EnvInterface:
         is_batched: Whether it is a vector env.
         critic_space: The space of the observation that only a critic may see.
         first_critic_observation: Such an observation from a reset, encoded.
-        may_skip_steps: Whether the step after an episode's end may only reset the env.
+        has_reset_steps: Whether the step after an episode's end may only reset the env.
         is_single_instance: Whether a process can hold only one such vector env.
         ignores_time_limit: Whether it has no way to obey `env.max_episode_steps`.
-        kept_info: Encodes the entries of a single env's `info` that rollouts keep.
+        info_codec: Encodes the entries of a single env's `info` that rollouts keep.
     """
 
     name: str
@@ -69,10 +69,10 @@ class EnvInterface:
     is_batched: bool = False
     critic_space: gym.Space | None = None
     first_critic_observation: np.ndarray | None = None
-    may_skip_steps: bool = False
+    has_reset_steps: bool = False
     is_single_instance: bool = False
     ignores_time_limit: bool = False
-    kept_info: InfoCodec | None = None
+    info_codec: InfoCodec | None = None
 
     @cached_property
     def team(self) -> Team | None:
@@ -125,7 +125,9 @@ def inspect_state(config: EnvConfig) -> tuple[gym.Space | None, np.ndarray | Non
             )
 
 
-def as_trained_on(env: EnvInterface, observations: gym.Space, actions: gym.Space) -> EnvInterface:
+def match_agent_spaces(
+    env: EnvInterface, observations: gym.Space, actions: gym.Space
+) -> EnvInterface:
     """Return `env`, to be encoded as an agent of these spaces expects, or raise `InputError`."""
     given, expected = (ObservationCodec(x).layout for x in (env.observation_space, observations))
     # A single env's parts are picked out by name, so their order in its space does not matter.
@@ -196,7 +198,7 @@ def _inspect_vector_env(built: BuiltEnv, config: EnvConfig) -> EnvInterface:
         step = envs.step(like(zeros, first.observation))
     else:
         step = envs.step((first.action_mask * 1).argmax(2))
-    envs.review()
+    envs.run_deferred_checks()
     we_reset_it = conventions.autoreset_mode == AutoresetMode.DISABLED
     with prefix_errors(config.name):
         env_checker.check_state_dict(envs)
@@ -219,7 +221,7 @@ def _inspect_vector_env(built: BuiltEnv, config: EnvConfig) -> EnvInterface:
         is_batched=True,
         critic_space=conventions.critic_space,
         first_critic_observation=None if critic is None else to_numpy(critic[0]).copy(),
-        may_skip_steps=conventions.may_skip_steps,
+        has_reset_steps=conventions.has_reset_steps,
         is_single_instance=conventions.is_single_instance,
         ignores_time_limit=bool(config.max_episode_steps) and not can_be_limited,
     )

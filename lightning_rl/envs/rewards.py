@@ -57,7 +57,7 @@ class WeightedReward(gym.Wrapper):
         return value if key == term else value - float(self._before.get(key, value))
 
 
-def summed(objectives: Sequence[Objective], count: int) -> str:
+def scalarization_example(objectives: Sequence[Objective], count: int) -> str:
     """Write, in YAML, the `env.reward` that sums these objectives, or the env's `count` rewards."""
     total: dict[str, float] = defaultdict(float)
     for objective in objectives or _reward_terms(np.zeros(count)):

@@ -94,7 +94,7 @@ class Team:
             yield encoded[..., start:stop].reshape(*encoded.shape[:-1], *shape)
             start = stop
 
-    def parts_seen(self, encoded: Array) -> Iterator[tuple[Part, Array]]:
+    def observed_parts(self, encoded: Array) -> Iterator[tuple[Part, Array]]:
         """Each part of each group's observation, and its rows from the agents that were playing."""
         playing, start = self.status(encoded)[..., AGE, :] != ABSENT, 0
         for group, observations in zip(self.groups, self.by_group(encoded), strict=True):

@@ -33,13 +33,22 @@ class Agent:
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
-        """Clear the policy's memory for a new episode; `seed` makes sampled actions repeatable."""
+        """Clear the hidden state for a new episode. `seed` makes sampled actions repeatable."""
         self._state: Tensor | None = None
         if seed is not None:
             self._generator.manual_seed(seed)
 
     def act(self, observation: Any, *, action_mask: Any = None, greedy: bool = True) -> Any:
-        """A member of the action space. Pass `info["action_mask"]` if the env offers one."""
+        """Choose an action.
+
+        Args:
+            observation: As the env's `reset` or `step` returned it.
+            action_mask: `info["action_mask"]`, if the env offers one.
+            greedy: Take the policy's best action. False samples.
+
+        Returns:
+            A member of the action space.
+        """
         masks = None if action_mask is None else [action_mask]
         return self.act_batch([observation], action_masks=masks, greedy=greedy)[0]
 
@@ -52,9 +61,16 @@ class Agent:
         starts: Sequence[bool] | None = None,
         greedy: bool = True,
     ) -> np.ndarray:
-        """One action for each observation, in one pass through the network.
+        """Choose an action for each of several envs, in one pass through the network.
 
-        A policy with memory keeps one for each row, which it clears where `starts` is true.
+        Args:
+            observations: One for each env. A recurrent policy keeps a hidden state for each.
+            action_masks: Each env's `info["action_mask"]`, if it offers one.
+            starts: True where an episode begins, which clears that env's hidden state.
+            greedy: Take the policy's best actions. False samples.
+
+        Returns:
+            The actions, `[env, ...]`.
         """
         policy, count = self.policy, len(observations)
         _check_batch(observations, action_masks, starts)
@@ -65,11 +81,11 @@ class Agent:
         if action_masks is None and policy.expects_mask:
             source = mask_in_observation(observations[0], policy.actions.space)
             action_masks = source and [one[source.name] for one in observations]
-        state, generator = self._memory(count, starts), None if greedy else self._generator
+        state, generator = self._hidden_state(count, starts), None if greedy else self._generator
         action, self._state = policy(encoded, state, self._masks(action_masks), generator)
         return policy.actions.decode(action.cpu().numpy())
 
-    def _memory(self, count: int, starts: Sequence[bool] | None) -> Tensor:
+    def _hidden_state(self, count: int, starts: Sequence[bool] | None) -> Tensor:
         if self._state is None or not self._state.numel():  # PICO's has no fixed size
             return self.policy.initial_state(count)
         if len(self._state) != count:
@@ -137,7 +153,7 @@ class TeamAgent(Agent):
                 named, [None] * count if action_masks is None else action_masks, strict=True
             )
             masks = self._stack([self._mask(*pair) for pair in pairs])
-        state, generator = self._memory(count, starts), None if greedy else self._generator
+        state, generator = self._hidden_state(count, starts), None if greedy else self._generator
         action, new_state = policy(encoded, state, masks, generator)
         self._state = torch.where(self._owned_by(named), new_state, state)
         rows = zip(observations, policy.actions.decode(action.cpu().numpy()), strict=True)
@@ -190,15 +206,18 @@ def _check_batch(observations: Sequence[Any], masks: Any, starts: Any) -> None:
     if isinstance(observations, Mapping):
         raise InputError("act_batch takes a list of observations, not a dict of batches")
     for name, given in (("action_masks", masks), ("starts", starts)):
-        if given is not None and len(given) != (count := len(observations)):
+        count = len(observations)
+        if given is not None and len(given) != count:
             raise InputError(f"{name} has {len(given)} entries, for {count} observations")
 
 
 def load(checkpoint: str | Path, *, allow_imports: bool | Collection[str] = False) -> Agent:
-    """The agent in a checkpoint file (or an MLflow run's best), on the CPU.
+    """Load a trained agent onto the CPU. It needs no env.
 
-    A policy with a part of the user's own needs that code imported, which runs it. That is refused
-    unless `allow_imports` is True or lists the part's module or file.
+    Args:
+        checkpoint: A checkpoint, or an MLflow run id for its best.
+        allow_imports: A policy with a part of your own needs that code imported, which runs it.
+            That is refused unless this is True, or lists the part's module or file.
     """
     saved = open_saved(checkpoint)
     if allow_imports is True:

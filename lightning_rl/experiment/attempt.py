@@ -15,26 +15,26 @@ from lightning_rl.core.algorithm import Algorithm, stop_training
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.training_envs import OtherRankFailed
 from lightning_rl.data.checkpoint import SECTION, in_memory
-from lightning_rl.data.memory import shared_by
+from lightning_rl.data.memory import ranks_on_this_machine
 from lightning_rl.errors import InputError
 from lightning_rl.experiment import resuming
 from lightning_rl.experiment.fine_tuning import initialize
 from lightning_rl.experiment.naming import default_run_name
 from lightning_rl.experiment.saved import SavedRun
 from lightning_rl.tracking import RunLogger
-from lightning_rl.tracking.lineage import LAST, Identity
-from lightning_rl.tracking.record import check_is_text, flatten, public
+from lightning_rl.tracking.lineage import LAST, RunIdentity
+from lightning_rl.tracking.record import check_is_text, flatten, redacted
 from lightning_rl.training import slurm
 from lightning_rl.training.best import Scores
 from lightning_rl.training.checkpointing import AtomicCheckpointIO, Checkpointer, best_scores
-from lightning_rl.training.cluster import OwnLaunch
-from lightning_rl.training.ddp import RolloutDDP, own_process_group
+from lightning_rl.training.cluster import SelfLaunchedEnvironment
+from lightning_rl.training.ddp import RolloutDDP, temporary_process_group
 from lightning_rl.training.heap import frozen_heap
 from lightning_rl.training.launcher import other_ranks
 from lightning_rl.training.loggers import EpisodeTable, Hyperparameters
 from lightning_rl.training.peers import Peers
 from lightning_rl.training.run_folder import Origin, own_folder
-from lightning_rl.training.signals import Overdue, StopSignals
+from lightning_rl.training.signals import StopSignals, StopTimeout
 from lightning_rl.training.trainer import make_trainer, torch_threads
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Attempt:
         self._config, self._algorithm, self._signals = config, algorithm, signals
         self._callbacks = callbacks
         self.logger = RunLogger(config.tracking, default_run_name(config))
-        stored = public(config.stored)
+        stored = redacted(config.stored)
         self._checkpointer = Checkpointer(config.checkpoint, stored, self.logger, signals)
         self._io = AtomicCheckpointIO()
         callbacks = [*callbacks, self._checkpointer.agreement, self._checkpointer]
@@ -64,9 +64,12 @@ class Attempt:
         self._trainer = make_trainer(
             config.trainer, algorithm, self.logger, callbacks, [self._io], was_on_gpu
         )
-        self._cluster = getattr(self._trainer.strategy, "cluster_environment", None) or OwnLaunch()
+        self._cluster = (
+            getattr(self._trainer.strategy, "cluster_environment", None)
+            or SelfLaunchedEnvironment()
+        )
         self._status: Literal["FINISHED", "FAILED", "KILLED"] = "FAILED"
-        self._bookmark: slurm.Bookmark | None = None
+        self._requeue_record: slurm.RequeueRecord | None = None
         self._origin: Origin | None = None
         self._resumed_from: Path | None = None
         self._best: Scores | None = None
@@ -81,12 +84,12 @@ class Attempt:
     def run(self, saved: SavedRun | None) -> None:
         trainer, signals = self._trainer, self._signals
         peers = Peers.of(self._cluster, trainer.num_nodes)
-        with shared_by(trainer.num_devices), ExitStack() as opened:
-            with peers.agreeing() as facts:
+        with ranks_on_this_machine(trainer.num_devices), ExitStack() as opened:
+            with peers.synchronized() as facts:
                 self._check()
                 facts["checkpoint"] = self._load(saved)
                 facts |= _settings(self._config.stored)
-            with peers.agreeing():
+            with peers.synchronized():
                 if trainer.is_global_zero:
                     self._open(opened)
             store_name = ""
@@ -94,14 +97,14 @@ class Attempt:
                 trainer.strategy.store, store_name = peers.fresh_store()
             self._train(store_name)
             # A launcher may end every rank once one has exited, so they wait for rank 0 here.
-            with peers.agreeing():
+            with peers.synchronized():
                 opened.close()
                 if signals.received in slurm.requeue_signals() and trainer.is_global_zero:
                     slurm.requeue()
 
     @property
     def _is_own_launch(self) -> bool:
-        return isinstance(self._cluster, OwnLaunch)
+        return isinstance(self._cluster, SelfLaunchedEnvironment)
 
     def _check(self) -> None:
         self._algorithm.check_resources(Ranks(0, self._trainer.world_size))
@@ -116,12 +119,12 @@ class Attempt:
         config, given = self._config, saved
         self._origin = resuming.origin_of(saved) if saved else None
         if not (self._is_own_launch and self._trainer.local_rank):  # else rank 0 names the file
-            self._bookmark = slurm.Bookmark.of_this_job(
+            self._requeue_record = slurm.RequeueRecord.of_this_job(
                 config.stored, saved.reference if saved else ""
             )
-        if self._bookmark:
+        if self._requeue_record:
             saved, self._origin = resuming.after_requeue(
-                self._bookmark, config, saved, self._origin
+                self._requeue_record, config, saved, self._origin
             )
         self._resumed_from = self._origin.path if self._origin else None
         description = resuming.describe(saved)
@@ -145,11 +148,11 @@ class Attempt:
         # The folder stays locked until its checkpoints have been delivered.
         locks = opened.enter_context(ExitStack())
         opened.callback(lambda: logger.finish(self._status))
-        self._signals.before_giving_up = lambda: logger.finish("KILLED")
+        self._signals.on_forced_exit = lambda: logger.finish("KILLED")
         owning = own_folder(config.checkpoint.dir, logger, config.stored, self._origin)
         folder = locks.enter_context(owning)
-        if self._bookmark:
-            self._bookmark.write(Identity.read(logger.identity()), folder)
+        if self._requeue_record:
+            self._requeue_record.write(RunIdentity.read(logger.identity()), folder)
             logger.set_tag("slurm.job_id", slurm.job_id())
         self._resumed_from = self._checkpointer.use(folder, self._resumed_from, self._best)
         if config.tracking.episodes_csv:
@@ -175,15 +178,15 @@ class Attempt:
                     {"config": config.stored, "resume": resume},
                     lambda: self.logger.finish("FAILED"),
                 )
-                self._signals.pass_on = stack.enter_context(ranks)
+                self._signals.forward_signal = stack.enter_context(ranks)
             stack.enter_context(torch_threads(config.threads, algorithm, trainer.num_devices))
             stack.enter_context(frozen_heap())
             stack.callback(setattr, self._signals, "is_in_env", lambda: False)
             stack.callback(stop_training, algorithm)  # Lightning skips that after an exception
-            stack.enter_context(own_process_group())
+            stack.enter_context(temporary_process_group())
             try:
                 trainer.fit(algorithm, ckpt_path=self._resumed_from, weights_only=True)
-            except Overdue:
+            except StopTimeout:
                 algorithm.steps.interrupted = True
             except OtherRankFailed:
                 if not algorithm.steps.interrupted:
@@ -206,7 +209,7 @@ class Attempt:
 
 
 def _settings(stored: dict[str, Any]) -> dict[str, str]:
-    settings = flatten(public({key: stored[key] for key in _SAME_ON_ALL_RANKS}))
+    settings = flatten(redacted({key: stored[key] for key in _SAME_ON_ALL_RANKS}))
     # Each rank has its own addresses for objects, and may have its own paths for files.
     return {k: v for k, v in settings.items() if " at 0x" not in v and "class_path" not in k}
 

@@ -23,7 +23,7 @@ from lightning_rl.experiment.evaluating import (
 from lightning_rl.files import user_path
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.uniform import UniformPolicy
-from lightning_rl.tracking.record import public
+from lightning_rl.tracking.record import redacted
 
 if TYPE_CHECKING:
     from lightning_rl.experiment.fitting import FitResult
@@ -50,15 +50,24 @@ def collect(
     out: str | Path,
     random_fraction: float = 0.0,
 ) -> CollectResult:
-    """Play `episodes` as `evaluate` would, from other starts, and write them to a new folder.
+    """Record an agent's episodes as a Minari dataset.
 
-    The last `random_fraction` of them are played with uniformly random actions.
+    Args:
+        checkpoint: A checkpoint, or an MLflow run id or `FitResult` for its best.
+        overrides: `key=value` texts that change the stored `env`, `eval` or `seed`.
+        episodes: How many to play. They are played as by `evaluate`, from other starts.
+        out: A new folder for the dataset.
+        random_fraction: The share of the episodes, at the end, that take uniformly random actions.
+
+    Returns:
+        The dataset's path and size, and the statistics of its returns.
     """
     require_extra("minari", "minari", "collect")
     check_episodes(episodes)
     if not 0 <= random_fraction <= 1:
         raise InputError(f"the random fraction must be from 0 to 1, not {random_fraction}")
-    check_is_new(path := user_path(out))
+    path = user_path(out)
+    check_is_new(path)
     policy, config = open_policy(checkpoint_reference(checkpoint), overrides)
     evaluator = None if config.algorithm_class.custom_evaluator else make_evaluator(policy, config)
     if evaluator is None or evaluator.interface.team:
@@ -83,7 +92,7 @@ def _origin(config: Config, env: EnvConfig) -> tuple[Any, dict[str, Any]]:
     section = json.loads(json.dumps(provenance.env_section(env)))
     if (
         "${oc.env" in str([config.stored["env"], config.stored["eval"]])
-        or public(section) != section
+        or redacted(section) != section
     ):
         logger.warning("the dataset records no env, as its settings hold a variable or a password")
         return None, metadata

@@ -20,7 +20,7 @@ from lightning_rl.data.collector import Transition
 from lightning_rl.data.episodes import evaluation_statistics
 from lightning_rl.envs.adapters.pettingzoo import is_pettingzoo
 from lightning_rl.envs.borrowed import with_env
-from lightning_rl.envs.interface import as_trained_on, inspect_env
+from lightning_rl.envs.interface import inspect_env, match_agent_spaces
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
 from lightning_rl.experiment import plots
@@ -65,15 +65,22 @@ def evaluate(
     plot: str | Path | None = None,
     raster: str | Path | None = None,
 ) -> EvalResult:
-    """Score an agent, a checkpoint, or a run's or a `fit`'s best, in the env of its config.
+    """Score an agent on fresh episodes, other than those by which training chose the best.
 
-    `env` is an instance, id or function to play instead, inside the config's wrappers and limit.
+    The stored config may name code to import, so evaluate only checkpoints that you trust.
 
-    It plays the same episodes again at each level of observation `noise`, and `plot` draws their
-    returns. `raster` draws the spikes of the first episode.
+    Args:
+        checkpoint: A loaded agent, a checkpoint, or an MLflow run id or `FitResult` for its best.
+        overrides: `key=value` texts that change the stored `env`, `eval` or `seed`.
+        env: An env, an id or a function to play instead, inside the config's wrappers and limit.
+        episodes: How many to play. By default, `eval.episodes`.
+        video: A GIF or MP4 file for the first episode.
+        noise: Levels of observation noise, at each of which the same episodes are played again.
+        plot: An image file for the return against `noise`.
+        raster: An image file for a spiking network's spikes in the first episode.
 
-    The episodes are not those by which training chose the best checkpoint. Like a config file, the
-    stored config may name code to import, so evaluate only checkpoints that you trust.
+    Returns:
+        The statistics of the episodes.
     """
     check_episodes(episodes)
     video, plot, raster = (None if x is None else user_path(x) for x in (video, plot, raster))
@@ -89,7 +96,8 @@ def evaluate(
     if env is not None:
         config = _on_env(config, env, read_config([], overrides).layers.values)
     count, seed = episodes or config.eval.episodes or _DEFAULT_EPISODES, fresh_seed(config)
-    if own_class := config.algorithm_class.custom_evaluator:
+    own_class = config.algorithm_class.custom_evaluator
+    if own_class:
         if noise or raster is not None:
             raise InputError("a noise sweep or a raster needs an agent trained on a Gymnasium env")
         evaluator = own_class(config.env, config.eval)
@@ -164,7 +172,8 @@ def _config(saved: dict[str, Any], overrides: Sequence[str]) -> Config:
     config = replace(config, env=config.env.unscheduled(fixed))
     if overrides and (new := config.eval.env_config(config.env)).schedule:
         before = _config(saved, ())
-        if (old := before.eval.env_config(before.env)).id == new.id:
+        old = before.eval.env_config(before.env)
+        if old.id == new.id:
             check_arguments_outlast_schedule(old, new)
     return config
 
@@ -192,7 +201,7 @@ def _on_env(config: Config, env: Any, given: dict[str, Any]) -> Config:
 
 def make_evaluator(policy: Policy, config: Config) -> Evaluator:
     interface = inspect_env(config.eval.env_config(config.env))
-    interface = as_trained_on(interface, policy.observations.space, policy.actions.space)
+    interface = match_agent_spaces(interface, policy.observations.space, policy.actions.space)
     return Evaluator(config.env, interface, config.eval)
 
 

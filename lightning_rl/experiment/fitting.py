@@ -18,8 +18,8 @@ from lightning_rl.schema.convert import field_values
 from lightning_rl.schema.objects import lost_arguments
 from lightning_rl.tracking.lineage import BEST, LAST
 from lightning_rl.training.cluster import restored_environment
-from lightning_rl.training.peers import failure_shared
-from lightning_rl.training.signals import Overdue, StopSignals
+from lightning_rl.training.peers import report_failure_to_peers
+from lightning_rl.training.signals import StopSignals, StopTimeout
 from lightning_rl.training.trainer import quiet_lightning
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ def fit(
     return run(*prepare(config, overrides, resume), callbacks=callbacks)
 
 
-@failure_shared()
+@report_failure_to_peers()
 def prepare(
     config: Source | Sequence[Source] | None, overrides: Sequence[str], resume: str | Path | None
 ) -> tuple[Config, SavedRun | None]:
@@ -88,10 +88,12 @@ def prepare(
     seed = saved.config["seed"]
     if seed not in (resumed.stored["seed"], resumed.seed):
         problem = f"a resumed run goes on with the random streams of seed {seed}"
-        raise resumed.blame(SettingError("seed", f"{problem}; start a new run for another seed"))
+        raise resumed.with_source(
+            SettingError("seed", f"{problem}; start a new run for another seed")
+        )
     if resumed.stored["init_from"] != saved.config["init_from"]:
         problem = "init_from starts a new run, so it cannot be given to a resumed one"
-        raise resumed.blame(SettingError("init_from", problem))
+        raise resumed.with_source(SettingError("init_from", problem))
     return _storable(resumed), saved
 
 
@@ -102,7 +104,7 @@ def _storable(config: Config) -> Config:
             "an array, or a function defined at the top of a module, or have a function given as "
             "env.id supply it"
         )
-        raise config.blame(SettingError(key, problem))
+        raise config.with_source(SettingError(key, problem))
     return config
 
 
@@ -127,16 +129,16 @@ def run(
     """Train as this process's rank, starting the machine's other ranks if nothing else has."""
     with quiet_lightning(), StopSignals(config.checkpoint.stop_seconds) as signals:
         try:
-            with failure_shared():
+            with report_failure_to_peers():
                 algorithm = build_algorithm(config)
             with restored_environment():
-                with failure_shared():
+                with report_failure_to_peers():
                     was_on_gpu = saved is not None and saved.device == "cuda"
                     attempt = Attempt(config, algorithm, list(callbacks), signals, was_on_gpu)
                 attempt.run(saved)
         except SettingError as error:
-            raise config.blame(error) from None
-        except Overdue:
+            raise config.with_source(error) from None
+        except StopTimeout:
             log.warning("stopped before training had begun")
             nothing = FitResult(None, 0, 0.0, None, None, None)
             raise Interrupted(signals.received or 0, nothing) from None

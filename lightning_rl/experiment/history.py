@@ -1,6 +1,6 @@
 """What a run logged, as a table."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.comparison.runs import read_curve
@@ -10,11 +10,18 @@ from lightning_rl.tracking.uri import address, tracking_uri
 if TYPE_CHECKING:
     import pandas as pd
 
+    from lightning_rl.experiment.fitting import FitResult
 
-def curves(run: Any, *, uri: str | None = None) -> "pd.DataFrame":
-    """A column for each metric of a run id or a `FitResult`, indexed by `env_steps`.
 
-    A cell is NaN where that metric was not logged at that step.
+def curves(run: "str | FitResult", *, uri: str | None = None) -> "pd.DataFrame":
+    """Read everything that a run logged.
+
+    Args:
+        run: An MLflow run id, or a `FitResult`.
+        uri: The MLflow store, if it is not the default one.
+
+    Returns:
+        A column for each metric, indexed by `env_steps`. It is NaN where nothing was logged.
     """
     import pandas as pd
 

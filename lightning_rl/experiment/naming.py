@@ -5,7 +5,7 @@ import secrets
 from pathlib import PurePath
 
 from lightning_rl.config import Config
-from lightning_rl.tracking.record import flatten, public
+from lightning_rl.tracking.record import flatten, redacted
 
 _NOT_SHOWN = re.compile(
     r"(seed|threads|algorithm\.(name|class_path)|env\.id)$|(tracking|checkpoint|trainer)\."
@@ -22,10 +22,10 @@ def default_run_name(config: Config) -> str:
     layers = config.layers
     files = [x for x in layers.sources if x and not _is_override(x) and x != "the stored config"]
     words += [PurePath(name).stem for name in files[-1:]]
-    named = flatten(public(layers.values))
+    named = flatten(redacted(layers.values))
     settings = {
         key: value
-        for key, value in flatten(public(config.stored)).items()
+        for key, value in flatten(redacted(config.stored)).items()
         if key in named and not _NOT_SHOWN.match(key)
     }
     given = [key for key in settings if layers.source_of(key) not in files]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.files import replacing
+from lightning_rl.files import atomic_write
 
 SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -52,5 +52,5 @@ def _figure(width: float, height: float) -> Any:
 
 
 def _save(figure: Any, path: Path) -> None:
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         figure.savefig(scratch, dpi=130)

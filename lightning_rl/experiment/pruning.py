@@ -48,10 +48,15 @@ def prune(
     episodes: int = 100,
     max_loss: float | None = None,
 ) -> PruneResult:
-    """Write the agent without the neurons that never or always fire over `episodes` episodes.
+    """Remove the neurons of a spiking agent that never or always fire.
 
-    With `max_loss`, near-silent and redundant neurons go too, as long as the mean return on those
-    episodes falls by no more than that.
+    Args:
+        checkpoint: A checkpoint or an MLflow run id.
+        out: The `.ckpt` file to write. It holds the policy, and no run to resume.
+        overrides: `key=value` texts that change the stored `env`, `eval` or `seed`.
+        episodes: How many to record the firing on, and how many others to score both agents on.
+        max_loss: If given, near-silent and redundant neurons go too, as long as the mean return on
+            the recorded episodes falls by no more than this.
     """
     out = user_path(out)
     check_episodes(episodes)

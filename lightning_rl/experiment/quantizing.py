@@ -33,7 +33,15 @@ def quantize(
     bits: int = 8,
     episodes: int = 20,
 ) -> QuantizeResult:
-    """Write the agent with the weights that act rounded to `bits` bits, and score both."""
+    """Round the weights that act to fewer bits, and score the agent before and after.
+
+    Args:
+        checkpoint: A checkpoint or an MLflow run id.
+        out: The `.ckpt` file to write. It holds the policy, and no run to resume.
+        overrides: `key=value` texts that change the stored `env`, `eval` or `seed`.
+        bits: The bits of each weight, from 2 to 16.
+        episodes: How many to score each agent on.
+    """
     check_episodes(episodes)
     if bits not in _BITS:
         raise InputError(f"weights may have {_BITS[0]} to {_BITS[-1]} bits, not {bits}")

@@ -20,13 +20,13 @@ from lightning_rl.envs.spaces import space_from_plain
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.saved import SavedRun
 from lightning_rl.nn.policy import Policy
-from lightning_rl.tracking.lineage import LAST, Identity
+from lightning_rl.tracking.lineage import LAST, RunIdentity
 from lightning_rl.tracking.lookup import NoCheckpointError, checkpoint_of_run
-from lightning_rl.tracking.record import flatten, public
+from lightning_rl.tracking.record import flatten, redacted
 from lightning_rl.tracking.uri import tracking_uri
 from lightning_rl.training.best import evaluation_scores
 from lightning_rl.training.run_folder import Origin
-from lightning_rl.training.slurm import Bookmark
+from lightning_rl.training.slurm import RequeueRecord
 
 logger = logging.getLogger(__name__)
 
@@ -52,19 +52,19 @@ def check_holds_a_run(saved: SavedRun) -> None:
 
 def origin_of(saved: SavedRun) -> Origin:
     configured = saved.config.get("checkpoint", {}).get("dir")
-    return Origin(Identity.of(saved.checkpoint[SECTION]), saved.path, configured)
+    return Origin(RunIdentity.of(saved.checkpoint[SECTION]), saved.path, configured)
 
 
 def after_requeue(
-    bookmark: Bookmark, config: Config, saved: SavedRun | None, origin: Origin | None
+    requeue_record: RequeueRecord, config: Config, saved: SavedRun | None, origin: Origin | None
 ) -> tuple[SavedRun | None, Origin | None]:
     """Where this job had got to, in place of where its command says to start."""
-    mark = bookmark.read()
+    mark = requeue_record.read()
     if mark is None:
         return saved, origin
     identity, folder = mark
     path: Path | None = folder / LAST
-    last = Identity.in_file(folder / LAST)
+    last = RunIdentity.in_file(folder / LAST)
     if last is None or last.root != identity.root:  # perhaps it was on the last node's own disk
         path = None
         if identity.run_id:
@@ -89,7 +89,7 @@ def describe(saved: SavedRun | None) -> str:
 def flat_sections(config: Config, stored: dict[str, Any], *names: str) -> list[dict[str, str]]:
     """These sections by dotted key: as a checkpoint `stored` them, as they are, and as given."""
     return [
-        flatten({name: public(values.get(name, {})) for name in names})
+        flatten({name: redacted(values.get(name, {})) for name in names})
         for values in (stored, config.stored, config.layers.values)
     ]
 

@@ -22,7 +22,7 @@ from lightning_rl.envs.factory import find_env, make_env
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.experiment.agent import Agent
-from lightning_rl.files import VIDEO_SUFFIXES, check_output, replacing
+from lightning_rl.files import VIDEO_SUFFIXES, atomic_write, check_output
 
 _MOST_FRAMES = 10_000
 _FASTEST_GIF = 50  # frames a second; viewers slow down anything faster
@@ -48,7 +48,7 @@ def record_video(
 def _write(frames: Iterator[np.ndarray], env: Any, path: Path) -> None:
     fps = (attribute(env, "metadata") or {}).get("render_fps") or 30
     frames = itertools.islice(frames, _MOST_FRAMES)
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         if path.suffix.lower() == ".gif":
             timing = {"duration": 1000 / min(fps, _FASTEST_GIF), "loop": 0}
             imageio.mimsave(scratch, list(frames), format="GIF", **timing)

@@ -9,7 +9,7 @@ import imageio.v2 as imageio
 import numpy as np
 from PIL import Image, ImageDraw
 
-from lightning_rl.files import replacing
+from lightning_rl.files import atomic_write
 from lightning_rl.mapf.grid import NONE
 from lightning_rl.mapf.instance import Instance
 
@@ -66,7 +66,7 @@ def gif(instance: Instance, paths: np.ndarray) -> bytes:
 
 
 def write_video(instance: Instance, paths: np.ndarray, path: Path) -> None:
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         if path.suffix.lower() == ".gif":
             scratch.write_bytes(gif(instance, paths))
             return

@@ -120,7 +120,7 @@ def with_readout(
     return Stack(layers)
 
 
-def check_has_no_memory(layers: Iterable[nn.Module], config: NetworkConfig) -> None:
+def check_is_stateless(layers: Iterable[nn.Module], config: NetworkConfig) -> None:
     """Raise `SettingError` if the network has a hidden state, which transitions do not store."""
     if config.readout.kind == "leaky":
         key = "network.readout"

@@ -77,7 +77,7 @@ class SampledBranchingPolicy(BranchingPolicy, SampledQPolicy):
     """`SampledQPolicy` over bins."""
 
 
-WITH_BINS: dict[type[QPolicy], type[QPolicy]] = {
+BRANCHING_POLICIES: dict[type[QPolicy], type[QPolicy]] = {
     QPolicy: BranchingPolicy,
     OptimisticQPolicy: OptimisticBranchingPolicy,
     SampledQPolicy: SampledBranchingPolicy,

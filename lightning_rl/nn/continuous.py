@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.functional.squashing import squashed_gaussian
-from lightning_rl.nn.bodies import build_body, check_has_no_memory, dense_body, with_readout
+from lightning_rl.nn.bodies import build_body, check_is_stateless, dense_body, with_readout
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import build_encoder
 from lightning_rl.nn.linear_layers import EnsembleLinear
@@ -55,7 +55,7 @@ class SquashedPolicy(Policy):
         outputs = self.outputs_per_action * self.actions.size
         body = build_body(size, network.hidden, network, outputs)
         stack = with_readout(body, outputs, 0.01, network)
-        check_has_no_memory(stack.layers, network)
+        check_is_stateless(stack.layers, network)
         self.actor = nn.Sequential(*encoder, *stack.layers)
         if self.critic_input is None:
             self.critics = self.make_critics(self.observations, network)
@@ -80,7 +80,7 @@ class SquashedPolicy(Policy):
     def critic_part(self) -> nn.Module:
         return self.critics
 
-    def for_critics(self, x: Tensor, critic_observation: Tensor | None) -> Tensor:
+    def critic_features(self, x: Tensor, critic_observation: Tensor | None) -> Tensor:
         """Select the critics' input.
 
         Args:
@@ -105,7 +105,7 @@ class SquashedPolicy(Policy):
         Returns:
             The minimum over the critics, or for quantile critics their mean, `[env]`.
         """
-        x = self.for_critics(self.prepare(observation), critic_observation)
+        x = self.critic_features(self.prepare(observation), critic_observation)
         return self._combine_critics(self.critics(x, self(observation, state)[0]))
 
     def _combine_critics(self, values: Tensor) -> Tensor:

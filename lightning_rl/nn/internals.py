@@ -6,6 +6,8 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 foreach_copy_, foreach_lerp_ = torch._foreach_copy_, torch._foreach_lerp_
+foreach_add_, foreach_addcdiv_ = torch._foreach_add_, torch._foreach_addcdiv_
+foreach_sqrt = torch._foreach_sqrt
 
 CHILDREN = "_modules"
 MODULE_PARTS = (CHILDREN, "_parameters", "_buffers")

@@ -12,13 +12,17 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from lightning_rl.nn.internals import foreach_lerp_, has_step_hooks
+from lightning_rl.nn.internals import (
+    foreach_add_,
+    foreach_addcdiv_,
+    foreach_lerp_,
+    foreach_sqrt,
+    has_step_hooks,
+)
 
 Closure = Callable[[], float] | None
 Group = dict[str, Any]
 State = dict[str, Tensor]
-foreach_add_, foreach_addcdiv_ = torch._foreach_add_, torch._foreach_addcdiv_
-foreach_sqrt = torch._foreach_sqrt
 
 
 class _LowOverheadOptimizer(torch.optim.Optimizer):

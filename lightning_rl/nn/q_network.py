@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import SettingError
-from lightning_rl.nn.bodies import Body, build_body, check_has_no_memory, dense_body
+from lightning_rl.nn.bodies import Body, build_body, check_is_stateless, dense_body
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import ConvEncoder, build_encoder
 from lightning_rl.nn.linear_layers import EnsembleLinear, NoisyLinear, NoisySequential, with_noise
@@ -69,7 +69,7 @@ class QNetwork(nn.Module):
             body = Body(first.layers + rest.layers, rest.size)
         else:
             body = build_body(size, config.hidden, config, outputs + state_values * dueling)
-        check_has_no_memory(body.layers, config)
+        check_is_stateless(body.layers, config)
         self.encoder = nn.Sequential(*encoder)
         self.body = NoisySequential(*body.layers)
         self.feature_size, self._is_dense = body.size, is_dense

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from lightning_rl.nn.internals import foreach_lerp_
-from lightning_rl.nn.optimizers import foreach_add_, foreach_addcdiv_, foreach_sqrt
+from lightning_rl.nn.internals import foreach_add_, foreach_addcdiv_, foreach_lerp_, foreach_sqrt
 
 
 class AdamSGLD(torch.optim.Optimizer):

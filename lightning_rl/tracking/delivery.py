@@ -13,7 +13,7 @@ import yaml
 from lightning_rl.errors import InputError
 from lightning_rl.tracking import record, store
 from lightning_rl.tracking.config import DEFAULT_EXPERIMENT
-from lightning_rl.tracking.lineage import LAST, Identity
+from lightning_rl.tracking.lineage import LAST, RunIdentity
 from lightning_rl.tracking.lock import FOLDER_LOCK, is_locked
 from lightning_rl.tracking.lookup import stored_position
 from lightning_rl.tracking.outbox import Envelope, Outbox, outboxes_folder
@@ -133,7 +133,7 @@ class Delivery:
 
     def _send_checkpoint(self, source: Path, name: str) -> None:
         """Replace the stored checkpoint, unless another process has stored a diverging one."""
-        last = Identity.in_file(source.with_name(LAST))
+        last = RunIdentity.in_file(source.with_name(LAST))
         if last is not None:
             run = self.client.get_run(self.run.info.run_id)
             if not last.has_reached(stored_position(self.client, run)):

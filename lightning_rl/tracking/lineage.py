@@ -19,7 +19,7 @@ History = dict[str, int]  # the last step of each attempt, which is a start or r
 
 
 @dataclass(frozen=True, kw_only=True)
-class Identity:
+class RunIdentity:
     """The `run` field of a checkpoint."""
 
     key: str  # names the run before, or without, an MLflow id

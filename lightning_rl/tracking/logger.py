@@ -11,10 +11,10 @@ from typing import Any, Literal
 from pytorch_lightning.loggers import Logger
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import replacing
+from lightning_rl.files import atomic_write
 from lightning_rl.tracking import record
 from lightning_rl.tracking.config import TrackingConfig, chosen_experiment
-from lightning_rl.tracking.lineage import BEST, Identity
+from lightning_rl.tracking.lineage import BEST, RunIdentity
 from lightning_rl.tracking.lookup import checkpoint_of_run
 from lightning_rl.tracking.outbox import Envelope, Outbox
 from lightning_rl.tracking.uploader import MetricUploader
@@ -37,7 +37,7 @@ class RunLogger(Logger):
         super().__init__()
         self.config = config
         self._name = config.run_name or default_name
-        self._identity: Identity | None = None
+        self._identity: RunIdentity | None = None
         self._envelope: Envelope | None = None
         self._live: tuple[Outbox, MetricUploader] | None = None
         self._checkpoint_dir: Path | None = None
@@ -61,7 +61,7 @@ class RunLogger(Logger):
         return str(Path.cwd())
 
     @property
-    def is_cut_off(self) -> bool:
+    def is_store_unreachable(self) -> bool:
         """Whether the run has a store, and it is not answering."""
         return self._live is not None and not self._live[1].is_connected()
 
@@ -97,7 +97,7 @@ class RunLogger(Logger):
         Raises:
             InputError: If the store refuses the run, or its folder cannot be written.
         """
-        self._identity = Identity.read(resumed)
+        self._identity = RunIdentity.read(resumed)
         try:
             if self.config.enabled:
                 self._open(self._identity, stored_config, resumed is not None)
@@ -110,7 +110,7 @@ class RunLogger(Logger):
             self.finish("FAILED")
             raise InputError(f"cannot write to {error.filename}: {error.strerror}") from error
 
-    def _open(self, identity: Identity, config: Mapping[str, Any], resumed: bool) -> None:
+    def _open(self, identity: RunIdentity, config: Mapping[str, Any], resumed: bool) -> None:
         uri = tracking_uri(self.config.uri)
         experiment, experiment_id = chosen_experiment(self.config.experiment)
         self._envelope = Envelope(
@@ -121,7 +121,7 @@ class RunLogger(Logger):
             experiment_id=experiment_id,
             offered_run_id=os.environ.get("MLFLOW_RUN_ID") or None,
             name=self._name,
-            config=record.public(config),
+            config=record.redacted(config),
             tags=record.provenance() | record.flatten(self.config.tags),
             resumed=resumed,
         )
@@ -132,7 +132,7 @@ class RunLogger(Logger):
 
     def fetch_best(self, run_id: str | None) -> Path | None:
         """Return the stored `best.ckpt` of any run, or None if it cannot be fetched."""
-        if run_id and self._live and not self.is_cut_off:
+        if run_id and self._live and not self.is_store_unreachable:
             with suppress(InputError):
                 return checkpoint_of_run(run_id, tracking_uri(self.config.uri), [BEST])
         return None
@@ -190,7 +190,7 @@ class RunLogger(Logger):
         outbox, uploader = self._live
         name = _artifact_name(name)
         try:
-            with replacing((self._artifact_folder or outbox.folder / "files") / name) as scratch:
+            with atomic_write((self._artifact_folder or outbox.folder / "files") / name) as scratch:
                 scratch.write_bytes(data)
         except OSError as error:
             uploader.warn(f"{name} could not be written: {error.strerror}")

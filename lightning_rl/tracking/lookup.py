@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from lightning_rl.errors import InputError
 from lightning_rl.files import user_path
 from lightning_rl.tracking import record, store
-from lightning_rl.tracking.lineage import BEST, LAST, History, Identity
+from lightning_rl.tracking.lineage import BEST, LAST, History, RunIdentity
 from lightning_rl.tracking.outbox import has_outbox
 from lightning_rl.tracking.uri import address, local_checkpoint_dir, runs_folder, tracking_uri
 
@@ -90,7 +90,7 @@ def stored_position(client: MlflowClient, run: Run) -> History:
     if folder is None and record.POSITION_TAG in run.data.tags:  # which saves a download
         return json.loads(run.data.tags[record.POSITION_TAG])
     path = folder / "checkpoints" / LAST if folder else _download(client, run.info.run_id, [LAST])
-    last = Identity.in_file(path) if path else None
+    last = RunIdentity.in_file(path) if path else None
     return last.position if last else {}
 
 

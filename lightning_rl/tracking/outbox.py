@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from lightning_rl.files import replacing
-from lightning_rl.tracking.lineage import History, Identity
+from lightning_rl.files import atomic_write
+from lightning_rl.tracking.lineage import History, RunIdentity
 from lightning_rl.tracking.uri import runs_folder
 
 _BATCH_BYTES = 1 << 16
@@ -30,7 +30,7 @@ class Envelope:
     tags: dict[str, str]
     resumed: bool
     run_id: str | None
-    root: str | None = None  # these three as in `Identity`, when the attempt began
+    root: str | None = None  # these three as in `RunIdentity`, when the attempt began
     parent: dict[str, Any] | None = None
     history: History = field(default_factory=dict)
     experiment_id: str | None = None  # MLFLOW_EXPERIMENT_ID, which overrides `experiment`
@@ -43,11 +43,11 @@ class Envelope:
     end: tuple[str, int] | None = None  # status and time
 
     @property
-    def identity(self) -> Identity:
-        return Identity.read(vars(self))
+    def identity(self) -> RunIdentity:
+        return RunIdentity.read(vars(self))
 
     @identity.setter
-    def identity(self, identity: Identity) -> None:
+    def identity(self, identity: RunIdentity) -> None:
         vars(self).update(vars(identity))  # in one step, as the training thread may be reading
 
 
@@ -108,7 +108,7 @@ class Outbox:
         return events, offset
 
     def save(self) -> None:
-        with replacing(self.folder / "envelope.json") as scratch:
+        with atomic_write(self.folder / "envelope.json") as scratch:
             scratch.write_text(json.dumps(asdict(self.envelope)))
 
     def release(self) -> None:

@@ -41,12 +41,12 @@ def safe_key(key: str) -> str:
     return f"{safe.lstrip('.')}-{digest}"
 
 
-def public(value: Any) -> Any:
+def redacted(value: Any) -> Any:
     """Convert a config to plain JSON data, and remove the password from every URI."""
     if isinstance(value, Mapping):
-        return {str(key): public(item) for key, item in value.items()}
+        return {str(key): redacted(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [public(item) for item in value]
+        return [redacted(item) for item in value]
     if value is None or isinstance(value, bool | int | float):
         return value
     return without_credentials(str(value))
@@ -66,7 +66,7 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
 
 def check_is_text(config: Mapping[str, Any]) -> None:
     """Raise `SettingError` for a value that is not valid UTF-8, which no store accepts."""
-    for key, value in flatten(public(config)).items():
+    for key, value in flatten(redacted(config)).items():
         if re.search("[\ud800-\udfff]", value):
             raise SettingError(key, f"{key} is not valid UTF-8: {json.dumps(value)}")
 

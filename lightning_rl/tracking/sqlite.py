@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import copy_whole
+from lightning_rl.files import atomic_copy
 from lightning_rl.tracking.uri import sqlite_uri
 
 _BUSY_SECONDS = 5
@@ -35,7 +35,7 @@ def create(database: Path) -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lightning_rl"
     template = cache / f"empty-mlflow-{mlflow.__version__}-{version('sqlalchemy')}.db"
     if _is_valid_template(template):
-        copy_whole(template, database)
+        atomic_copy(template, database)
         return
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         fresh = Path(folder) / "mlflow.db"
@@ -43,9 +43,9 @@ def create(database: Path) -> None:
         with closing(sqlite3.connect(fresh)) as connection, connection:
             # The default experiment names the current folder. MLflow adds it again on opening.
             connection.execute("DELETE FROM experiments")
-        copy_whole(fresh, database)
+        atomic_copy(fresh, database)
         with suppress(OSError):
-            copy_whole(fresh, template)
+            atomic_copy(fresh, template)
 
 
 def _is_valid_template(template: Path) -> bool:

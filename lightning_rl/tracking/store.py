@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import copy_whole
+from lightning_rl.files import atomic_copy
 from lightning_rl.tracking import sqlite
 from lightning_rl.tracking.config import chosen_experiment
 from lightning_rl.tracking.uri import (
@@ -250,7 +250,7 @@ def log_artifact(client: MlflowClient, run: Run, source: Path, name: str) -> Non
     if folder is None:
         client.log_artifact(run.info.run_id, str(source), name.rpartition("/")[0] or None)
     elif source.resolve() != (folder / name).resolve():
-        copy_whole(source, folder / name)
+        atomic_copy(source, folder / name)
 
 
 def artifact_folder(client: MlflowClient, run: Run, *, may_be_copied: bool = False) -> Path | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from lightning_rl.errors import InputError
 from lightning_rl.tracking import sqlite, store
 from lightning_rl.tracking.delivery import Delivery, deliver_abandoned
-from lightning_rl.tracking.lineage import Identity
+from lightning_rl.tracking.lineage import RunIdentity
 from lightning_rl.tracking.outbox import Outbox
 from lightning_rl.tracking.uri import is_server, sqlite_file
 
@@ -70,7 +70,7 @@ class MetricUploader:
     def is_connected(self) -> bool:
         return self._delivery is not None and self._error is None
 
-    def identity(self) -> Identity:
+    def identity(self) -> RunIdentity:
         """Return the run's identity, which gains its MLflow id when the store first answers."""
         return self._outbox.envelope.identity
 

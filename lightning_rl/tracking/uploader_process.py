@@ -17,7 +17,7 @@ from typing import Any
 from filelock import FileLock
 
 from lightning_rl.tracking import store
-from lightning_rl.tracking.lineage import Identity
+from lightning_rl.tracking.lineage import RunIdentity
 from lightning_rl.tracking.outbox import Outbox
 from lightning_rl.tracking.uploader import MetricUploader
 
@@ -82,7 +82,7 @@ class _UploaderProxy(MetricUploader):
     def is_connected(self) -> bool:
         return bool(self._call("is_connected"))
 
-    def identity(self) -> Identity:
+    def identity(self) -> RunIdentity:
         self._call("identity")
         return super().identity()
 

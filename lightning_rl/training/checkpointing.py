@@ -16,12 +16,12 @@ from lightning_rl.core.local_state import without_episodes
 from lightning_rl.core.training_envs import OtherRankFailed
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint, write_checkpoint
 from lightning_rl.errors import RunError
-from lightning_rl.files import copy_whole
+from lightning_rl.files import atomic_copy
 from lightning_rl.schema import Positive, PositiveInt
 from lightning_rl.tracking import RunLogger
 from lightning_rl.tracking.lineage import BEST, LAST
 from lightning_rl.training.best import Scores, evaluation_scores, restore_best
-from lightning_rl.training.signals import Overdue, StopSignals
+from lightning_rl.training.signals import StopSignals, StopTimeout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +163,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
         phase = module.env_guard.failed_in
         if phase is None:
             return
-        has_crashed = not isinstance(exception, Overdue | OtherRankFailed)
+        has_crashed = not isinstance(exception, StopTimeout | OtherRankFailed)
         stop_signal, any_crashed = module.ranks.largest(self._signals.received or 0, has_crashed)
         if not any_crashed:
             self._signals.received, module.steps.interrupted = stop_signal, True
@@ -192,7 +192,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
 
     def _copy_to_best(self) -> None:
         try:
-            copy_whole(self.folder / LAST, self.folder / BEST)
+            atomic_copy(self.folder / LAST, self.folder / BEST)
         except OSError as error:
             raise RunError(f"cannot write {self.folder / BEST}: {error.strerror}") from None
 

@@ -25,7 +25,7 @@ class ProcessLayoutError(SettingError):
     """The processes that were started are not those that the config asks for."""
 
 
-class OwnLaunch(LightningEnvironment):
+class SelfLaunchedEnvironment(LightningEnvironment):
     """`fit` starts this machine's other ranks. Lightning is told that they exist already."""
 
     @property
@@ -71,14 +71,14 @@ def choose_environment(
             would start the missing ones.
     """
     if isinstance(given, SLURMEnvironment | LightningEnvironment):
-        given = None  # `external_launcher` and `OwnLaunch` take their place
+        given = None  # `external_launcher` and `SelfLaunchedEnvironment` take their place
     launcher = given or external_launcher()
     if isinstance(launcher, KubeflowEnvironment) and devices > 1 and launcher.world_size() == nodes:
         os.environ["NODE_RANK"] = str(launcher.node_rank())  # one process a pod starts the others
-        return OwnLaunch()
+        return SelfLaunchedEnvironment()
     if launcher is None:
         _check_can_launch(devices, nodes)
-        return OwnLaunch()
+        return SelfLaunchedEnvironment()
     started, wanted = launcher.world_size(), devices * nodes
     step = slurm.Step.current() if isinstance(launcher, SLURMEnvironment) else None
     if step and (started != wanted or step.nodes != nodes or not step.is_even):

@@ -35,7 +35,7 @@ class RolloutDDP(DDPStrategy):
 
 
 @contextlib.contextmanager
-def own_process_group() -> Iterator[None]:
+def temporary_process_group() -> Iterator[None]:
     """Destroy the process group after the block, unless it existed before."""
     was_there = dist.is_initialized()
     try:

@@ -11,7 +11,7 @@ from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger
 
 from lightning_rl.data.episodes import Episodes
 from lightning_rl.errors import SettingError, missing_extra
-from lightning_rl.files import replacing
+from lightning_rl.files import atomic_write
 from lightning_rl.plugins import Plugin
 from lightning_rl.schema.convert import convert
 from lightning_rl.tracking import RunLogger
@@ -82,7 +82,7 @@ class EpisodeTable:
                 ]
                 self._columns = list(dict.fromkeys([*(reader.fieldnames or ()), *self._columns]))
         with (
-            replacing(self._path) as scratch,
+            atomic_write(self._path) as scratch,
             scratch.open("w", newline="", encoding="utf-8") as file,
         ):
             writer = csv.DictWriter(file, self._columns)

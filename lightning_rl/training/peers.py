@@ -18,8 +18,8 @@ from pytorch_lightning.plugins.environments import ClusterEnvironment
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.training.cluster import (
     OWN_RANK,
-    OwnLaunch,
     ProcessLayoutError,
+    SelfLaunchedEnvironment,
     external_launcher,
     restored_environment,
 )
@@ -41,7 +41,7 @@ class Peers:
 
     @classmethod
     def of(cls, cluster: ClusterEnvironment, nodes: int) -> Self:
-        if not isinstance(cluster, OwnLaunch):
+        if not isinstance(cluster, SelfLaunchedEnvironment):
             return cls(cluster, cluster.global_rank(), cluster.world_size())
         return cls(cluster, cluster.node_rank(), 1 if cluster.local_rank() else nodes)
 
@@ -65,7 +65,7 @@ class Peers:
         return dist.PrefixStore(name, store), name
 
     @contextlib.contextmanager
-    def agreeing(self) -> Iterator[dict[str, str]]:
+    def synchronized(self) -> Iterator[dict[str, str]]:
         """Raise in every process if the block raises in one.
 
         Yields:
@@ -124,8 +124,8 @@ class Peers:
 
 
 @contextlib.contextmanager
-def failure_shared() -> Iterator[None]:
-    """Report a failure to the other processes, which wait at their first `Peers.agreeing`."""
+def report_failure_to_peers() -> Iterator[None]:
+    """Report a failure to the other processes, which wait at their first `Peers.synchronized`."""
     try:
         yield
     except ProcessLayoutError:

@@ -14,7 +14,7 @@ from lightning_rl.errors import InputError, SettingError
 from lightning_rl.files import remove_scratch_files, user_path
 from lightning_rl.migrations import is_abandoned_branch
 from lightning_rl.tracking import RunLogger
-from lightning_rl.tracking.lineage import BEST, LAST, Identity
+from lightning_rl.tracking.lineage import BEST, LAST, RunIdentity
 from lightning_rl.tracking.lock import FOLDER_LOCK, is_locked, locked
 from lightning_rl.tracking.uri import local_checkpoint_dir, runs_folder
 
@@ -27,7 +27,7 @@ _SECONDS_TO_START = 600.0
 class Origin:
     """The run that an attempt goes on with."""
 
-    identity: Identity
+    identity: RunIdentity
     path: Path | None = None  # of its checkpoint; a requeued job may have saved none
     configured_dir: str | None = None  # the `checkpoint.dir` in that checkpoint
 
@@ -52,7 +52,7 @@ def own_folder(
                 claim.enter_context(_holding(claimed / FOLDER_LOCK))
                 _check_is_for(claimed, origin)
             logger.start(config, asdict(identity) if identity else None)
-            identity = Identity.read(logger.identity())
+            identity = RunIdentity.read(logger.identity())
             folder = _own_part(chosen or logger.checkpoint_dir, identity)
             held.enter_context(_holding(_run_lock(identity.key)))
             is_claimed = folder == claimed
@@ -63,7 +63,7 @@ def own_folder(
                 *(origin.identity.env_steps, folder),
             )
         remove_scratch_files(folder)
-        if (folder / LAST).exists() and Identity.in_file(folder / LAST) is None:
+        if (folder / LAST).exists() and RunIdentity.in_file(folder / LAST) is None:
             set_aside(folder / LAST)
         yield folder
 
@@ -89,7 +89,7 @@ def _absolute(configured: str) -> Path:
     return user_path(configured).resolve()
 
 
-def _go_on_or_fork(origin: Origin, chosen: Path | None) -> Identity:
+def _go_on_or_fork(origin: Origin, chosen: Path | None) -> RunIdentity:
     """The run's identity, or a fork if its folders hold a later checkpoint. See also `open_run`."""
     identity = origin.identity
     before = _absolute(origin.configured_dir) if origin.configured_dir else None
@@ -98,7 +98,7 @@ def _go_on_or_fork(origin: Origin, chosen: Path | None) -> Identity:
     lasts = {
         folder: last
         for folder in (_own_part(base, identity) for base in bases)
-        if (last := Identity.in_file(folder / LAST)) and last.key == identity.key
+        if (last := RunIdentity.in_file(folder / LAST)) and last.key == identity.key
     }
     if any(map(is_locked, [_run_lock(identity.key), *(x / FOLDER_LOCK for x in lasts)])):
         raise InputError(f"run {identity.run_id or identity.key} is still going on; stop it first")
@@ -107,11 +107,11 @@ def _go_on_or_fork(origin: Origin, chosen: Path | None) -> Identity:
     return identity if is_furthest and not was_left else identity.fork()
 
 
-def _own_part(base: Path, identity: Identity | None) -> Path:
+def _own_part(base: Path, identity: RunIdentity | None) -> Path:
     """`base`, or a folder within it if a relative of the run has its checkpoints there."""
     if identity is None:
         return base
-    own, holder = base / f"run-{identity.key[:8]}", Identity.in_file(base / LAST)
+    own, holder = base / f"run-{identity.key[:8]}", RunIdentity.in_file(base / LAST)
     is_relative = holder and holder.key != identity.key and holder.root == identity.root
     return own if is_relative or os.access(own, os.F_OK) else base
 
@@ -120,7 +120,7 @@ def _check_is_for(folder: Path, origin: Origin | None) -> None:
     last = folder / LAST
     if not last.exists() or (origin and origin.path == last):
         return
-    holder = Identity.in_file(last)
+    holder = RunIdentity.in_file(last)
     if origin is None or (holder and holder.key != origin.identity.key):
         raise SettingError(
             "checkpoint.dir",

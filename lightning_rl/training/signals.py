@@ -33,7 +33,7 @@ def exit_at_once(status: int) -> NoReturn:
     os._exit(status)
 
 
-class Overdue(BaseException):
+class StopTimeout(BaseException):
     """Raised in an env that is still busy long after a signal. Envs must not catch it."""
 
 
@@ -41,22 +41,22 @@ class StopSignals:
     """A context manager that records the first stop signal. A later Ctrl-C aborts at once.
 
     Args:
-        patience: Seconds after SIGTERM or Ctrl-C at which `Overdue` is raised in an env that is
+        patience: Seconds after SIGTERM or Ctrl-C at which `StopTimeout` is raised in an env that is
             still busy. If it is stuck where Python cannot raise, the process exits without
             saving. None waits forever.
 
     Attributes:
         received: The first stop signal, or None.
         is_in_env: Returns whether the main thread is running an env's code.
-        before_giving_up: Called before the process exits without saving.
-        pass_on: Called with SIGTERM or SIGINT, to forward it to the other ranks.
+        on_forced_exit: Called before the process exits without saving.
+        forward_signal: Called with SIGTERM or SIGINT, to forward it to the other ranks.
     """
 
     def __init__(self, patience: float | None) -> None:
         self.received: int | None = None
         self.is_in_env: Callable[[], bool] = lambda: True  # as envs are built before training
-        self.before_giving_up: Callable[[], None] = lambda: None
-        self.pass_on: Callable[[int], None] = lambda number: None
+        self.on_forced_exit: Callable[[], None] = lambda: None
+        self.forward_signal: Callable[[int], None] = lambda number: None
         self._patience = patience
         self._is_overdue = False
         self._received_at = time.monotonic()
@@ -82,7 +82,7 @@ class StopSignals:
             raise KeyboardInterrupt
         if self._is_overdue and self.is_in_env():
             self._is_overdue = False
-            raise Overdue
+            raise StopTimeout
 
     @contextlib.contextmanager
     def _watchdog(self) -> Iterator[None]:
@@ -110,7 +110,7 @@ class StopSignals:
             (number,) = os.read(reader, 1)
             if finished.is_set():
                 return
-        self.pass_on(number)
+        self.forward_signal(number)
         wait = self._patience
         while not finished.wait(wait):
             wait = 0.1
@@ -119,7 +119,7 @@ class StopSignals:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
                 if not finished.wait(_SECONDS_TO_UNWIND) and self.is_in_env():
                     os.write(2, b"error: stuck since the signal; stopping without saving\n")
-                    self.before_giving_up()
+                    self.on_forced_exit()
                     exit_at_once(128 + number)
 
     def _restore_handlers(self) -> None:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import replacing
-from lightning_rl.tracking.lineage import Identity
+from lightning_rl.files import atomic_write
+from lightning_rl.tracking.lineage import RunIdentity
 from lightning_rl.tracking.uri import runs_folder
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def requeue() -> None:
         log.warning("job %s could not be requeued: %s", job_id(), problem)
 
 
-class Bookmark:
+class RequeueRecord:
     """A file that records where a `fit` saves, so that it can resume after the job is requeued.
 
     A job may run several fits, so each is identified by its config and the checkpoint it resumes.
@@ -82,14 +82,14 @@ class Bookmark:
     def of_this_job(cls, config: dict[str, Any], resume: str) -> Self | None:
         return cls(config, resume) if "SLURM_JOB_ID" in os.environ else None
 
-    def write(self, identity: Identity, folder: Path) -> None:
+    def write(self, identity: RunIdentity, folder: Path) -> None:
         try:
-            with replacing(self._path) as scratch:
+            with atomic_write(self._path) as scratch:
                 scratch.write_text(json.dumps({"run": asdict(identity), "folder": str(folder)}))
         except OSError as error:
             raise InputError(f"cannot write {self._path}: {error.strerror}") from None
 
-    def read(self) -> tuple[Identity, Path] | None:
+    def read(self) -> tuple[RunIdentity, Path] | None:
         """Return the run and its folder, if this job has been requeued since it wrote them."""
         if not int(os.environ.get("SLURM_RESTART_COUNT", 0)):
             return None
@@ -102,4 +102,4 @@ class Bookmark:
                 )
             return None
         mark = json.loads(self._path.read_text())
-        return Identity.read(mark["run"]), Path(mark["folder"])
+        return RunIdentity.read(mark["run"]), Path(mark["folder"])

@@ -18,7 +18,7 @@ from lightning_rl.errors import SettingError
 from lightning_rl.plugins import Plugin
 from lightning_rl.schema.convert import convert
 from lightning_rl.tracking.uri import runs_folder
-from lightning_rl.training.cluster import OwnLaunch, choose_environment
+from lightning_rl.training.cluster import SelfLaunchedEnvironment, choose_environment
 from lightning_rl.training.ddp import RolloutDDP
 from lightning_rl.training.loggers import build_loggers
 from lightning_rl.training.progress import EnvStepProgress
@@ -98,10 +98,11 @@ def _is_worth_a_gpu(algorithm: Algorithm) -> bool:
 
 def count_devices(arguments: dict[str, Any]) -> int:
     """On each node, as Lightning reads `auto`, `-1`, `[2]` and the like."""
-    if type(devices := arguments["devices"]) is int and devices > 0:
+    devices = arguments["devices"]
+    if type(devices) is int and devices > 0:
         return devices
     chosen = {name: arguments[name] for name in ("accelerator", "devices")}
-    return _trainer(**chosen, barebones=True, plugins=[OwnLaunch()]).num_devices
+    return _trainer(**chosen, barebones=True, plugins=[SelfLaunchedEnvironment()]).num_devices
 
 
 def _trainer(**arguments: Any) -> pl.Trainer:

@@ -85,7 +85,9 @@ def test_errors_name_file_key_and_cause(from_text, text, message):
 
 def test_later_checks_can_name_the_source(from_text):
     config = from_text("env: {num_envs: 5}", "seed=1")
-    blamed = [config.blame(SettingError(key, "bad")) for key in ("env.num_envs", "seed", "threads")]
+    blamed = [
+        config.with_source(SettingError(key, "bad")) for key in ("env.num_envs", "seed", "threads")
+    ]
     assert list(map(str, blamed)) == ["my.yaml: bad", "override 'seed=1': bad", "bad"]
 
 

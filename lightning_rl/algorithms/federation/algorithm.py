@@ -124,7 +124,7 @@ class Federation(Algorithm):
                 f"{KEY}.share needs action masks from every client or from none, since their "
                 "transitions go into one buffer; set env.use_action_mask=false, or share weights",
             )
-        return replace(interface, may_skip_steps=any(x.may_skip_steps for x in found))
+        return replace(interface, has_reset_steps=any(x.has_reset_steps for x in found))
 
     def build(self) -> None:
         share_parts(self, self.global_model)

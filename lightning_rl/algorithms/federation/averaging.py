@@ -56,7 +56,7 @@ def weighted_mean(
     """Tensor by tensor, the mean over every rank's `models`; an ensemble's members stay apart.
 
     Summed in double precision and divided last, so that the result does not depend on how clients
-    are dealt to ranks: rounded thirds would break ties by the order in which they were added.
+    are divided among ranks: rounded thirds would break ties by the order in which they were added.
     """
     sizes = [tensor.numel() for tensor in models[0]]
     total = torch.zeros(sum(sizes) + 1, dtype=torch.float64, device=ranks.device)

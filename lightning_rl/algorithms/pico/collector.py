@@ -107,7 +107,8 @@ class FleetCollector:
         """LaCAM's moves, or where goals keep changing the one-step expert's."""
         world = self.world
         actions = world.actions_to(planned)
-        if (lifelong := world.lifelong).any():
+        lifelong = world.lifelong
+        if lifelong.any():
             samples = expert_actions(world, self._task.sight.radius, self._rng)
             actions[lifelong] = samples[0, lifelong]
         return actions

@@ -128,7 +128,8 @@ class PicoSettings:
                     key, f"{key} does not apply to env.kwargs.observation={sight.observation}"
                 )
         side = sight.field_of_view
-        if len(self.channels) > (most := (side + 1).bit_length() - 2):
+        most = (side + 1).bit_length() - 2
+        if len(self.channels) > most:
             raise SettingError(
                 "algorithm.channels",
                 f"algorithm.channels has {len(self.channels)} stages that each halve the window, "

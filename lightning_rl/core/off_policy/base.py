@@ -17,7 +17,7 @@ from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.rewards import transform_rewards
 from lightning_rl.data.memory import check_fits_in_memory
 from lightning_rl.data.replay import ReplayBatch, ReplayBuffer, observation_bytes
-from lightning_rl.data.replay.mirror import has_room
+from lightning_rl.data.replay.mirror import fits_on_device
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.seeding import derive_seed
@@ -99,7 +99,7 @@ class OffPolicy(Algorithm):
         # The ranks' buffers fill alike, so they agree on this, also after resuming without them.
         first_step = self.settings.learning_starts
         enough = min(first_step / self.ranks.size, self.replay.capacity)
-        if self.interface.may_skip_steps:  # one row may hold no transition
+        if self.interface.has_reset_steps:  # one row may hold no transition
             enough = max(enough, 2 * self.collector.envs.num_envs)
         if self.replay.filled >= enough and self.env_steps >= first_step:
             self.learn()
@@ -135,7 +135,7 @@ class OffPolicy(Algorithm):
     def check_resources(self, ranks: Ranks) -> None:
         super().check_resources(ranks)
         ranks.share("algorithm.batch_size", self.settings.batch_size)
-        if self.interface.may_skip_steps and self.settings.buffer_size <= self.env.num_envs:
+        if self.interface.has_reset_steps and self.settings.buffer_size <= self.env.num_envs:
             raise SettingError(
                 "algorithm.buffer_size",
                 "algorithm.buffer_size must be above env.num_envs, or the buffer could hold "
@@ -171,7 +171,7 @@ class OffPolicy(Algorithm):
 
     def _fits_on_device(self, shares_frames: bool) -> bool:
         size = self.buffers_on_device * self.buffer_bytes(shares_frames) // self.ranks.size
-        return has_room(self.ranks.device, size)
+        return fits_on_device(self.ranks.device, size)
 
     def _discounts(self) -> float | Sequence[float]:
         """Gamma, or for a vector reward one for each objective."""

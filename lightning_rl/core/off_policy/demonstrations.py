@@ -33,7 +33,7 @@ def read_demonstrations(config: DatasetConfig, env: EnvInterface, buffer_size: i
             f"has no action masks, which {env.name} gives and the targets need; "
             "env.use_action_mask=false does without"
         )
-    if env.kept_info is not None:
+    if env.info_codec is not None:
         raise config.error(
             f"lacks the info that {env.name} needs to compute rewards for algorithm.her"
         )

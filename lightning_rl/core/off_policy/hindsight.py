@@ -12,7 +12,7 @@ from lightning_rl.data.replay.hindsight import HindsightBuffer
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.goals.probing import probe_goals
-from lightning_rl.envs.goals.rules import GoalRules
+from lightning_rl.envs.goals.rules import GoalFunctions
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.errors import InputError, SettingError
 
@@ -70,12 +70,12 @@ class HindsightReplay(PlainReplay):
             goals = probe_goals(env, interface)
         except InputError as error:
             raise SettingError(KEY, f"{KEY} cannot be used on {env.name}: {error}") from None
-        super().__init__(replace(interface, kept_info=goals.info if goals.info.size else None))
+        super().__init__(replace(interface, info_codec=goals.info if goals.info.size else None))
         self.extra_bytes = 8 * (2 + goals.info.size)
         self._env, self._goals, self._ratio, self._transform = env, goals, ratio, transform
 
     def make_buffer(self, envs: TrainingEnvs, *sizes: int, **options: Any) -> ReplayBuffer:
-        rules = GoalRules(envs.open_spare(self._env, self.interface), self._goals)
+        rules = GoalFunctions(envs.open_spare(self._env, self.interface), self._goals)
         return HindsightBuffer(
             *sizes, rules=rules, ratio=self._ratio, rescale=self._transform, **options
         )

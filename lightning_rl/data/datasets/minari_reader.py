@@ -18,7 +18,7 @@ from lightning_rl.data.datasets.dataset import Dataset
 from lightning_rl.data.datasets.provenance import recorded_env
 from lightning_rl.data.memory import memory_limit
 from lightning_rl.envs.actions import ActionCodec
-from lightning_rl.envs.interface import EnvInterface, as_trained_on
+from lightning_rl.envs.interface import EnvInterface, match_agent_spaces
 from lightning_rl.envs.masks import find_mask
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError, require_extra
@@ -66,7 +66,7 @@ class StoredDataset:
             ObservationCodec(self.observation_space)
         try:
             by_name = replace(env, is_batched=False)  # so the parts' order does not matter
-            as_trained_on(by_name, self.observation_space, self.action_space)
+            match_agent_spaces(by_name, self.observation_space, self.action_space)
         except InputError:
             raise self.config.error(
                 f"has observations in {self.observation_space} and actions in {self.action_space}, "

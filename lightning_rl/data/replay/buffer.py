@@ -115,7 +115,8 @@ class ReplayBuffer:
         array = self._array
         steps = {name: array(getattr(rollout, name)) for name in _FIELDS}
         for name in _OPTIONAL:
-            if (tensor := getattr(rollout, name)) is not None:
+            tensor = getattr(rollout, name)
+            if tensor is not None:
                 steps[name] = array(tensor)
         for name, tensor in rollout.extras.items():
             steps[EXTRA + name] = array(tensor)
@@ -133,8 +134,8 @@ class ReplayBuffer:
     def receive(self, steps: Steps) -> None:
         """Store what another buffer's `take_unsent` gave. Take this one's own first."""
         assert not self._unsent
-        dealt = for_envs(steps, self._ring.num_envs)
-        self._write({name: self._kept(array) for name, array in dealt.items()})
+        columns = for_envs(steps, self._ring.num_envs)
+        self._write({name: self._kept(array) for name, array in columns.items()})
         self.cut()
 
     def cut(self) -> None:
@@ -253,7 +254,8 @@ class ReplayBuffer:
         if self._saved:
             state["ring"] = self._ring.state_dict()
             state["exchange"] = (self._unsent, self._is_cut)
-            if priorities := self._priorities:
+            priorities = self._priorities
+            if priorities:
                 values = torch.as_tensor(priorities.values[: self.filled]).cpu()
                 state["priorities"] = (values, float(priorities.largest))
         return state
@@ -262,7 +264,7 @@ class ReplayBuffer:
         self._random.bit_generator.state = saved["random"]
         shape = (self._ring.rows, self._ring.num_envs)
         if "ring" not in saved or tuple(saved["ring"]["shape"]) != shape:
-            self._deal([saved], 0, 1)
+            self._redistribute([saved], 0, 1)
             unsent, self._is_cut = saved["exchange"] if "ring" in saved else (0, False)
             if unsent and saved["ring"]["shape"][1] == shape[1]:  # the newest rows are the same
                 self._unsent = unsent
@@ -278,9 +280,9 @@ class ReplayBuffer:
 
     def load_from_ranks(self, states: list[dict[str, Any]], ranks: Any) -> None:
         """Take this rank's share of the buffers of another number of ranks."""
-        self._deal(states, ranks.index, ranks.size)
+        self._redistribute(states, ranks.index, ranks.size)
 
-    def _deal(self, states: list[dict[str, Any]], part: int, parts: int) -> None:
+    def _redistribute(self, states: list[dict[str, Any]], part: int, parts: int) -> None:
         if "ring" not in states[0]:
             logger.warning("the checkpoint has no replay buffer; learning waits for it to refill")
             return

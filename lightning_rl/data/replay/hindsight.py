@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_rl.data.replay.buffer import EXTRA, ReplayBatch, ReplayBuffer
 from lightning_rl.data.replay.ring import Ring
 from lightning_rl.data.rollout import GOAL_INFO
-from lightning_rl.envs.goals.rules import GoalRules
+from lightning_rl.envs.goals.rules import GoalFunctions
 from lightning_rl.errors import InputError
 
 _INFO = EXTRA + GOAL_INFO
@@ -67,7 +67,7 @@ class HindsightBuffer(ReplayBuffer):
         capacity: int,
         num_envs: int,
         *,
-        rules: GoalRules,
+        rules: GoalFunctions,
         ratio: float = 0.8,
         rescale: Callable[[Tensor, Tensor], Tensor] = lambda reward, terminated: reward,
         **options: Any,

@@ -17,7 +17,7 @@ def take_in_place(name: str, ring: Array, written: int, rows: Array) -> Array:
     return take(ring, rows)
 
 
-def has_room(device: torch.device | str, size: int) -> bool:
+def fits_on_device(device: torch.device | str, size: int) -> bool:
     """Whether `size` bytes would leave a CUDA device half of its free memory."""
     return torch.device(device).type == "cuda" and 2 * size < torch.cuda.mem_get_info(device)[0]
 

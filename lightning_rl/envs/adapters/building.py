@@ -22,7 +22,7 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import check_arguments, find_env
 from lightning_rl.envs.team import check_multi_agent_config
 from lightning_rl.errors import InputError, SettingError, prefix_errors
-from lightning_rl.plugins import import_object, unshared
+from lightning_rl.plugins import copy_arguments, import_object
 
 
 class NotAVectorEnv(SettingError):
@@ -180,7 +180,7 @@ def _creator(
     config: EnvConfig, source: EnvSpec | Callable[..., Any]
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     """What builds the vector env, and the arguments that the config gives it."""
-    kwargs = unshared(config.kwargs)
+    kwargs = copy_arguments(config.kwargs)
     if callable(source):
         return source, kwargs
     if atari.is_atari(source):

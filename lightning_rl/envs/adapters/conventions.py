@@ -66,7 +66,7 @@ class Conventions:
         )
 
     @property
-    def may_skip_steps(self) -> bool:
+    def has_reset_steps(self) -> bool:
         """Whether the step after an episode's end may only reset the env."""
         return self.autoreset_mode in (AutoresetMode.NEXT_STEP, None)
 

@@ -16,7 +16,7 @@ from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.masks import LATE_MASK, MASK_KEY, MISSING_MASK
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError, prefix_errors
-from lightning_rl.plugins import unshared
+from lightning_rl.plugins import copy_arguments
 
 
 class InProcessEnvs:
@@ -67,7 +67,7 @@ class InProcessEnvs:
         rewards = np.zeros((self.num_envs, *self._interface.reward_shape))
         terminations, truncations = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
         metrics: dict[str, np.ndarray] = {}
-        done, info_codec = None, self._interface.kept_info
+        done, info_codec = None, self._interface.info_codec
         infos = np.zeros((self.num_envs, info_codec.size)) if info_codec else None
         is_discrete = isinstance(self._actions.space, gym.spaces.Discrete)
         rows = actions.tolist() if is_discrete else actions
@@ -96,7 +96,7 @@ class InProcessEnvs:
 
     def set_attr(self, name: str, value: Any) -> None:
         for env in self._envs:
-            attributes.set_attr(env, name, unshared(value))
+            attributes.set_attr(env, name, copy_arguments(value))
 
     def close(self) -> None:
         for env in self._envs:

@@ -103,7 +103,7 @@ class VectorEnvs(BatchedEnv):
             self._episode_steps = self._episode_steps + 1
             truncated |= self._episode_steps >= self._time_limit
         done, valid = terminated | truncated, None
-        if self._built.conventions.may_skip_steps:
+        if self._built.conventions.has_reset_steps:
             valid = self._took_real_step(reward, done)
             done &= valid
 
@@ -211,7 +211,7 @@ class VectorEnvs(BatchedEnv):
             if envs.any():
                 raise InputError(f"in env {to_numpy(envs).argmax()}, {fault}")
 
-    def review(self) -> None:
+    def run_deferred_checks(self) -> None:
         with prefix_errors(self._config.name):
             self._raise_faults()
         lacked_final, self._lacked_final = self._lacked_final, None
@@ -276,7 +276,7 @@ class VectorEnvs(BatchedEnv):
         self._observed = Observed(*observed)
         return self._observed
 
-    def set_aside(self) -> None:
+    def release_without_closing(self) -> None:
         """In place of `close`, leave an env that allows one instance open for its next user."""
         self._built.release(keep_open=True)
 

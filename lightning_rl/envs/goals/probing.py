@@ -15,8 +15,8 @@ from lightning_rl.envs.goals.layout import GoalLayout, InfoCodec, is_numeric
 from lightning_rl.envs.goals.rules import (
     REWARD,
     TERMINATED,
+    GoalFunctions,
     GoalInterface,
-    GoalRules,
     Infos,
     SpareEnv,
     find_call,
@@ -50,7 +50,7 @@ def probe_goals(config: EnvConfig, interface: EnvInterface) -> GoalInterface:
         else:
             steps = _play(env.env, interface, layout)
         goals = _try_functions(env, layout, steps)
-        _compare_rewards(GoalRules(env, goals), goals.info, steps, config.name)
+        _compare_rewards(GoalFunctions(env, goals), goals.info, steps, config.name)
     return goals
 
 
@@ -133,7 +133,7 @@ def _check_is_available(keys_read: set[Any], steps: _Steps) -> None:
     InfoCodec(keys, steps.infos)
 
 
-def _compare_rewards(rules: GoalRules, codec: InfoCodec, steps: _Steps, name: str) -> None:
+def _compare_rewards(rules: GoalFunctions, codec: InfoCodec, steps: _Steps, name: str) -> None:
     info = np.stack([codec.encode(info) for info in steps.infos])
     computed, returned = rules.reward(steps.achieved, steps.desired, info), steps.reward
     if_achieved = rules.reward(steps.achieved, steps.achieved, info)

@@ -157,7 +157,7 @@ class SpareEnv:
         return like(layout.decode(encoded), self.first)
 
 
-class GoalRules:
+class GoalFunctions:
     """The env's two functions, for encoded goals `[batch, size]` and encoded `info`."""
 
     def __init__(self, env: SpareEnv, goals: GoalInterface) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import check_output, replacing
+from lightning_rl.files import atomic_write, check_output
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.distributions import GaussianHead
 from lightning_rl.nn.lexicographic import LexicographicPolicy
@@ -66,7 +66,7 @@ def write(policy: Policy, path: Path) -> dict[str, Any]:
         nodes.append(nir.LI(**_leak(actor.integrator, len(affines[-1][1]))))
     graph = nir.NIRGraph.from_list(nodes)
     graph.metadata = metadata
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         nir.write(scratch, graph)
     return {"dt": DT, "nodes": [type(node).__name__ for node in graph.nodes.values()]}
 

@@ -13,7 +13,7 @@ import torch
 from lightning_rl import __version__
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.export.standalone import StandalonePolicy
-from lightning_rl.files import check_output, replacing
+from lightning_rl.files import atomic_write, check_output
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.team import TeamPolicy
 
@@ -30,7 +30,7 @@ def write(policy: Policy, path: Path) -> dict[str, Any]:
     program.model.producer_name, program.model.producer_version = "lightning_rl", __version__
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which contain local paths
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         program.save(scratch, external_data=False)
     described: dict[str, Any] = {
         "inputs": [port._asdict() for port in module.inputs],

@@ -46,7 +46,7 @@ class SweepHistory:
             parent = parent or self._new_parent(tags, name)
             self.parent_id: str = parent.info.run_id
             client.update_run(self.parent_id, status="RUNNING")
-            for tag, value in record.flatten(record.public(description), "sweep.").items():
+            for tag, value in record.flatten(record.redacted(description), "sweep.").items():
                 client.set_tag(self.parent_id, tag, value)
 
     def _new_parent(self, tags: dict[str, str], name: str) -> Run:

@@ -19,7 +19,7 @@ from lightning_rl.experiment.sweeping.workers import (
     redirect_output,
     result_or_error,
 )
-from lightning_rl.files import replacing
+from lightning_rl.files import atomic_write
 from lightning_rl.training import slurm
 
 log = logging.getLogger(__name__)
@@ -205,7 +205,7 @@ def _work(key: str, function: Callable[[], Any], log: Path) -> None:
     # A job that was stopped may be requeued, and have another answer.
     is_stopped = getattr(answer, "status", None) == "stopped"
     name = f"{slurm.job_id()}.{'stopped' if is_stopped else 'answer'}"
-    with replacing(log.parent / "slurm" / name) as scratch:
+    with atomic_write(log.parent / "slurm" / name) as scratch:
         scratch.write_bytes(pickle.dumps(answer))
     if is_stopped or isinstance(answer, Exception):
         sys.exit(1)

@@ -75,7 +75,7 @@ def check(
     the points run here, this machine's devices and memory are no limit.
     """
     from lightning_rl.core.ranks import Ranks
-    from lightning_rl.data.memory import shared_by
+    from lightning_rl.data.memory import ranks_on_this_machine
     from lightning_rl.experiment.fine_tuning import initialize
     from lightning_rl.experiment.fitting import build_algorithm
     from lightning_rl.training.trainer import make_trainer, quiet_lightning
@@ -98,10 +98,10 @@ def check(
                         algorithm = build_algorithm(config)
                         initialize(algorithm, config)
                         trainer = make_trainer(config.trainer | stand_ins, algorithm, False, [], [])
-                    with shared_by(trainer.num_devices if runs_here else 0):
+                    with ranks_on_this_machine(trainer.num_devices if runs_here else 0):
                         algorithm.check_resources(Ranks(0, trainer.world_size))
                 except SettingError as error:
-                    raise config.blame(error) from None
+                    raise config.with_source(error) from None
                 except InputError as error:
                     raise InputError(f"{' '.join([source, *chosen])}: {error}") from None
                 found = algorithm.normalization

@@ -179,7 +179,7 @@ def test_what_a_client_adds_in_a_compiled_loss_is_reported(monkeypatch):
 
 def test_buffers_are_mirrored_only_if_the_device_has_room_for_every_clients(monkeypatch):
     asked = []
-    target = "lightning_rl.core.off_policy.base.has_room"
+    target = "lightning_rl.core.off_policy.base.fits_on_device"
     monkeypatch.setattr(target, lambda device, size: asked.append(size))
     run = train(federated(steps=16))
     assert asked == [3 * run.algorithm.global_model.buffer_bytes()] * 3
