@@ -13,11 +13,17 @@ from pytorch_lightning.core.optimizer import (
 from pytorch_lightning.loops import _TrainingEpochLoop
 from pytorch_lightning.profilers import PassThroughProfiler
 from pytorch_lightning.trainer.call import _call_lightning_module_hook
-from pytorch_lightning.trainer.connectors.logger_connector import _LoggerConnector
 from pytorch_lightning.utilities.types import LRSchedulerConfig
 from torch.optim import Optimizer
 
+from lightning_rl.core.hooks import callbacks_of, overrides
+
 NEVER = 2**62  # as an interval in batches
+_TRANSFER_HOOKS = (
+    "on_before_batch_transfer",
+    "transfer_batch_to_device",
+    "on_after_batch_transfer",
+)
 
 
 def trainer_of(module: pl.LightningModule) -> pl.Trainer | None:
@@ -62,47 +68,60 @@ def has_communication_hook(trainer: pl.Trainer) -> bool:
 
 
 def use_lean_loop(trainer: pl.Trainer) -> None:
-    """Drop checks that Lightning repeats for every batch, from a Trainer that this package made.
+    """Drop work that Lightning repeats for every batch, from a Trainer that this package made.
 
-    A small algorithm's rollout and update are so quick that those checks would show.
+    A small algorithm's rollout and update are so quick that this work would show.
     """
-    trainer.fit_loop.epoch_loop.__class__ = _LeanEpochLoop
-    trainer._logger_connector.__class__ = _LeanLoggerConnector
     if type(trainer.profiler) is PassThroughProfiler:  # type: ignore[attr-defined]
         trainer.profiler = _NoProfiler()  # type: ignore[attr-defined]
+        trainer.fit_loop.epoch_loop.__class__ = _LeanEpochLoop
 
 
 class _LeanEpochLoop(_TrainingEpochLoop):
-    _training_step: Any = None
-    _takes_index = False
+    """Calls the same hooks in the same order, without profiling them or moving the batch."""
 
-    def _build_kwargs(self, kwargs: OrderedDict, batch: Any, batch_idx: int) -> OrderedDict:
-        """Read the signature of `training_step` only once."""
-        training_step = self.trainer.lightning_module.training_step
-        if training_step != self._training_step:
-            self._training_step = training_step
-            self._takes_index = "batch_idx" in super()._build_kwargs(OrderedDict(), None, 0)
-        kwargs["batch"] = batch
-        if self._takes_index:
-            kwargs["batch_idx"] = batch_idx
-        return kwargs
+    def on_run_start(self, data_fetcher: Any) -> None:
+        super().on_run_start(data_fetcher)
+        module = self.trainer.lightning_module
+        self._moves_batches = any(overrides(module, x, pl.LightningModule) for x in _TRANSFER_HOOKS)
+        self._takes_index = "batch_idx" in self._build_kwargs(OrderedDict(), None, 0)
+
+    def advance(self, data_fetcher: Any) -> None:
+        if self._moves_batches:
+            super().advance(data_fetcher)
+            return
+        trainer, progress, index = self.trainer, self.batch_progress, self.batch_idx + 1
+        batch = trainer.precision_plugin.convert_input(next(data_fetcher)[0])
+        progress.is_last_batch = data_fetcher.done
+        progress.increment_ready()
+        trainer._logger_connector.on_batch_start(batch)
+        if self._call_hooks("on_train_batch_start", batch, index) == -1:
+            progress.increment_by(0, is_last_batch=True)
+            raise StopIteration
+        progress.increment_started()
+        arguments = {"batch": batch, "batch_idx": index} if self._takes_index else {"batch": batch}
+        output = self.manual_optimization.run(OrderedDict(arguments))
+        progress.increment_processed()
+        self._call_hooks("on_train_batch_end", output, batch, index)
+        if self._results:  # something has been logged
+            trainer._logger_connector.on_batch_end()
+        progress.increment_completed()
+        if self._results:
+            trainer._logger_connector.update_train_step_metrics()
+
+    def _call_hooks(self, name: str, *args: Any) -> Any:
+        trainer, module = self.trainer, self.trainer.lightning_module
+        vars(module)["_current_fx_name"] = name  # which `self.log` reads
+        for callback in callbacks_of(trainer):
+            getattr(callback, name)(trainer, module, *args)
+        result = getattr(module, name)(*args)
+        vars(module)["_current_fx_name"] = None
+        return result
 
     def _should_check_val_fx(self, data_fetcher: Any) -> bool:
         if self.trainer.val_check_batch == NEVER and not self.trainer.should_stop:
             return False
         return super()._should_check_val_fx(data_fetcher)
-
-
-class _LeanLoggerConnector(_LoggerConnector):
-    def on_batch_end(self) -> None:
-        results = self.trainer.fit_loop.epoch_loop._results
-        if results or results.batch is None:  # something was logged, or this is a validation
-            super().on_batch_end()
-        results.batch = None
-
-    def update_train_step_metrics(self) -> None:
-        if self.trainer.fit_loop.epoch_loop._results:
-            super().update_train_step_metrics()
 
 
 class _NoProfiler(PassThroughProfiler):

@@ -144,3 +144,30 @@ def test_what_a_federation_would_ignore_is_refused_by_name():
         DQN("CartPole-v1", federation={"clients": 2})
     with pytest.raises(InputError, match=r"Scored\.evaluate"):
         Federation(Scored, "CartPole-v1")
+
+
+@pytest.mark.parametrize("moves_batches", [False, True])
+def test_our_trainer_calls_the_same_hooks_as_lightnings_own(moves_batches):
+    calls = []
+
+    def noting(label):
+        def hook(*args, **kwargs):
+            module = next(x for x in args if isinstance(x, Algorithm))
+            calls.append((label, module.env_steps, module.global_step, module._current_fx_name))
+
+        return hook
+
+    names = ["on_train_batch_start", "on_train_batch_end", "on_validation_end", "on_train_end"]
+    hooks = {name: noting(f"module.{name}") for name in names}
+    if moves_batches:
+        hooks["on_after_batch_transfer"] = lambda self, batch, _: noting("moved")(self) or batch
+    noted = type("Noted", (A2C,), hooks)
+    callback = pl.callbacks.LambdaCallback(**{name: noting(name) for name in names})
+    sections = SMALL | {"eval": {"episodes": 1, "every_steps": 80}}
+    own = trainer(callbacks=[callback], num_sanity_val_steps=0)
+    own.fit(noted("CartPole-v1", 160, **sections))
+    expected, calls[:] = calls.copy(), []
+    config = {"algorithm": {"class_path": noted}, "env": "CartPole-v1", "total_steps": 160}
+    train(config, sections, callbacks=[callback])
+    assert calls == expected
+    assert len(calls) > 4 * 4
