@@ -1,5 +1,6 @@
 """Sort runs into tasks (which env) and groups (which settings), from their parameters."""
 
+import functools
 import json
 import re
 from collections import defaultdict
@@ -9,6 +10,7 @@ from typing import Any
 
 from lightning_rl.errors import InputError, suggestion
 from lightning_rl.experiment.comparison.runs import IS_VECTOR_ENV, Curve, LeftOut
+from lightning_rl.tracking.record import flatten
 
 # Settings that cannot change what is learned.
 _IGNORED_KEYS = (
@@ -32,6 +34,8 @@ _TASK_KEYS = (
     "eval.max_episode_steps",
     "eval.observation_noise",
 )
+_ALGORITHM_KEYS = ("algorithm.name", "algorithm.class_path")
+_SHARED_SECTIONS = ("network", "env", "eval", "dataset", "trainer")  # by all algorithms
 _UNSET = "unset"
 _MAX_LABEL_KEYS = 3
 
@@ -86,10 +90,10 @@ def differing_keys(runs: Sequence[Curve]) -> list[str]:
 
 
 def _label_keys(tasks: list[list[Curve]]) -> list[str]:
-    """Choose few keys that distinguish, within every task, all runs whose settings differ.
+    """Choose the keys that set groups apart, but not those that follow from the others.
 
-    Two algorithms differ in dozens of keys, and presets are tuned task by task, so the fewest
-    keys give both readable labels and labels that mean the same on every task.
+    The algorithm stands for its own defaults. Presets are tuned task by task, so a key that varies
+    over a group's tasks is left out unless it is needed to tell two groups apart.
     """
     candidates = sorted({key for runs in tasks for key in differing_keys(runs)})
     if not candidates:
@@ -104,10 +108,45 @@ def _label_keys(tasks: list[list[Curve]]) -> list[str]:
         values = [run.params.get(key) for runs in tasks for run in runs]
         return groups([*chosen, key]), -values.count(None), -len(set(values)), -len(key)
 
-    chosen = [key for key in candidates if key == "algorithm.name"]
+    chosen = [key for key in candidates if key in _ALGORITHM_KEYS]
     while groups(chosen) < groups(candidates):
         chosen.append(max(candidates, key=usefulness))
-    return chosen
+    everyone = [run for runs in tasks for run in runs]
+    return chosen + [
+        key
+        for key in candidates
+        if key not in chosen
+        and len(_split(everyone, [*chosen, key])) == len(_split(everyone, chosen))
+        and not all(_follows_from_algorithm(key, runs) for runs in tasks)
+    ]
+
+
+def _follows_from_algorithm(key: str, runs: Sequence[Curve]) -> bool:
+    """Whether the runs differ in `key` only because their algorithms do."""
+    if len(_split(runs, [*_ALGORITHM_KEYS, key])) > len(_split(runs, _ALGORITHM_KEYS)):
+        return False
+    values = {run.params.get(key) for run in runs}
+    if len(values) == 1:
+        return True
+    # The defaults of a user's class are unknown, as `compare` imports no code that a run names.
+    is_private = not _is_under(key, _SHARED_SECTIONS) and len(values - {None}) == 1
+    for run in runs:
+        defaults = _default_params(run.params.get("algorithm.name", ""))
+        if not (run.params.get(key) == defaults.get(key) if defaults else is_private):
+            return False
+    return True
+
+
+@functools.cache
+def _default_params(algorithm: str) -> dict[str, str]:
+    """The parameters of a default run of a built-in algorithm, or none for any other."""
+    from lightning_rl.config import read_config
+
+    try:
+        config = {"algorithm": {"name": algorithm}, "env": "none"}
+        return flatten(read_config([config], ()).resolve().stored)
+    except InputError:
+        return {}
 
 
 def _split(runs: Iterable[Curve], keys: Sequence[str]) -> dict[tuple[str, ...], list[Curve]]:

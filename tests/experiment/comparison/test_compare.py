@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from lightning_rl.cli import compare as command
+from lightning_rl.config import read_config
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.comparison import Question, compare, figures, tables
 from lightning_rl.experiment.comparison.analysis import ALL_TASKS
@@ -136,6 +137,36 @@ def test_labels_stay_short_and_never_pool_different_settings(add):
     }
     pooled = compare("study", Question(group_by=["algorithm.name"]))
     assert "differ in more than their seed: lr" in pooled.warnings[-1]
+
+
+def params_of(algorithm, **sections):
+    config = read_config([{"algorithm": algorithm, "env": "A-v0"}, sections], ()).resolve()
+    return {key: x for key, x in record.flatten(config.stored).items() if key != "seed"}
+
+
+def test_a_label_names_everything_that_sets_its_group_apart(add):
+    normalized = params_of(
+        {"name": "ppo", "normalize_rewards": True}, network={"normalize_observations": True}
+    )
+    subclass = {key: x for key, x in normalized.items() if key != "algorithm.name"}
+    add([3], params_of("ppo"))
+    add([2], normalized)
+    add([1], subclass | {"algorithm.class_path": "my.py:Mine", "algorithm.bonus": 1})
+    both = "algorithm.normalize_rewards={0}, network.normalize_observations={0}"
+    assert [group.label for group in compare("study").groups] == [
+        "algorithm.name=ppo, " + both.format("auto"),
+        "algorithm.name=ppo, " + both.format("true"),
+        "algorithm.class_path=my.py:Mine, " + both.format("true"),
+    ]
+
+
+def test_an_algorithms_name_stands_for_its_defaults_and_for_nothing_else(add):
+    add([2], params_of("ppo", total_steps=10))
+    add([1], params_of({"name": "dqn", "n_step": 7}, total_steps=20))
+    assert [group.label for group in compare("study").groups] == [
+        "algorithm.name=ppo, total_steps=10",
+        "algorithm.name=dqn, algorithm.n_step=7, total_steps=20",
+    ]
 
 
 def test_a_run_that_never_reaches_the_threshold_counts_against_its_group(add):
