@@ -1,6 +1,8 @@
 """Reading and setting the attributes of an env through its wrappers, and `env.schedule`."""
 
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -28,49 +30,138 @@ def attribute(env: Any, name: str) -> Any:
     return next((value for value in values if value is not None), None)
 
 
-def _owner(env: Any, name: str) -> Any:
-    """The outermost of an env and its wrappers that has the attribute."""
-    for layer in layers(env):
-        if hasattr(layer, name):
-            return layer
-    users = [x for x in layers(env) if not type(x).__module__.startswith("lightning_rl.envs.")]
+def nested_envs(env: Any, with_members: bool = False) -> list[Any]:
+    """List `env` and every env that it holds, outermost first, whichever library wraps them.
+
+    Args:
+        env: A single, multi-agent or vector env.
+        with_members: Whether to include those in a list named `envs`, as a `SyncVectorEnv` has.
+    """
+    found = [env]
+    for layer in found:
+        held = _attributes(layer)
+        if isinstance(layer, gym.Wrapper | VectorWrapper):
+            inside = [layer.env]
+        else:
+            inside = [*filter(_is_env, held.values())] or [getattr(layer, "unwrapped", layer)]
+        if with_members and isinstance(held.get("envs"), list):
+            inside += filter(_is_env, held["envs"])
+        if _defines(layer, "vmas_random_state"):  # VMAS keeps a task's parameters there
+            inside.append(layer.scenario)
+        for inner in inside:
+            if not any(inner is x for x in found):
+                found.append(inner)
+    return found
+
+
+def _attributes(value: Any) -> Mapping[str, Any]:
+    return getattr(value, "__dict__", {})
+
+
+def _is_env(value: Any) -> bool:
+    try:
+        return not isinstance(value, type | ModuleType) and all(
+            callable(getattr(value, name, None)) for name in ("reset", "step")
+        )
+    except Exception:  # a `__getattr__` that reads a dict may raise KeyError
+        return False
+
+
+def _defines(value: Any, name: str) -> bool:
+    """Whether it has the attribute itself, and not only through `__getattr__`."""
+    return name in _attributes(value) or hasattr(type(value), name)
+
+
+def _owners(env: Any, name: str) -> list[Any]:
+    """The env, wrappers or other objects that hold the attribute, outermost first."""
+    found = nested_envs(env)
+    owners = [layer for layer in found if _defines(layer, name)]
+    if owners or any(isinstance(x, SyncVectorEnv | AsyncVectorEnv) for x in found):
+        return owners
+    # The innermost reader forwards to something other than an env, such as a simulator.
+    readers = [layer for layer in found if hasattr(layer, name)][-1:]
+    held = [x for layer in readers for x in _attributes(layer).values() if _defines(x, name)]
+    return held or readers
+
+
+def _missing(env: Any, name: str) -> InputError:
+    found = nested_envs(env)
+    users = [x for x in found if not type(x).__module__.startswith("lightning_rl.envs.")]
     inherited = {*dir(gym.Wrapper), *dir(VectorWrapper), "env"}
-    public = {x for layer in users or layers(env) for x in dir(layer) if x[0] != "_"} - inherited
-    raise InputError(
-        f"{type(list(layers(env))[-1]).__name__} has no attribute '{name}'"
+    public = {x for layer in users or found for x in dir(layer) if x[0] != "_"} - inherited
+    return InputError(
+        f"{type(found[-1]).__name__} has no attribute '{name}'"
         f"{suggestion(name, public)}; it has {', '.join(sorted(public)) or 'none of its own'}"
     )
 
 
-def _forwarding_env(env: Any, name: str) -> SyncVectorEnv | AsyncVectorEnv | None:
-    """Gymnasium's vector env inside `env`, if the attribute belongs to its members."""
-    inner = list(layers(env))[-1]
-    if any(hasattr(layer, name) for layer in layers(env)):
-        return None
-    if isinstance(inner, SyncVectorEnv):
-        _owner(inner.envs[0], name)  # raises if they lack it
-    elif not isinstance(inner, AsyncVectorEnv):
-        return None
-    elif not all(inner.call("has_wrapper_attr", name)):
-        raise InputError(f"the members of {inner} have no attribute '{name}'")
-    return inner
+def on_members(env: Any, function: Callable[..., Any], *args: Any) -> list[Any]:
+    """Call `function(member, *args)` on each member of a Gymnasium vector env inside `env`.
+
+    The list of results is empty if there is no such vector env. `function` must be importable.
+    """
+    for layer in nested_envs(env):
+        if isinstance(layer, SyncVectorEnv):
+            return [function(member, *args) for member in layer.envs]
+        if isinstance(layer, AsyncVectorEnv):
+            layer.set_attr("_lightning_rl_call", _call_in_worker)
+            results = list(layer.call("_lightning_rl_call", function, *args))
+            for result in results:
+                if isinstance(result, InputError):
+                    raise result
+            return results
+    return []
+
+
+def _call_in_worker(function: Callable[..., Any], *args: Any) -> Any:
+    """Gymnasium's worker passes its env to no function, so that is read from its frame."""
+    member = next(x for x in sys._getframe(1).f_locals.values() if isinstance(x, gym.Env))
+    try:
+        return function(member, *args)
+    except InputError as error:  # raising would end the worker
+        return error
+
+
+def _on_owners(env: Any, name: str, function: Callable[..., Any], *args: Any) -> list[Any]:
+    """Call `function(owners, name, *args)` for the env, or else for each of its members."""
+    owners = _owners(env, name)
+    if owners:
+        return [function(owners, name, *args)]
+    results = on_members(env, _on_owners, name, function, *args)
+    if not results:
+        raise _missing(env, name)
+    return [result for own in results for result in own]
 
 
 def call(env: Any, name: str, *args: Any, **kwargs: Any) -> list[Any]:
     """Call a method or read an attribute; the list has one item, or one for each member."""
-    vector = _forwarding_env(env, name)
-    if vector:
-        return list(vector.call(name, *args, **kwargs))
-    found = getattr(_owner(env, name), name)
-    return [found(*args, **kwargs) if callable(found) or args or kwargs else found]
+    return _on_owners(env, name, _call, args, kwargs)
+
+
+def _call(owners: list[Any], name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    found = getattr(owners[0], name)
+    return found(*args, **kwargs) if callable(found) or args or kwargs else found
+
+
+def _get_value(owners: list[Any], name: str) -> Any:
+    value = getattr(owners[0], name)
+    if callable(value):
+        raise InputError(f"'{name}' is a method; give the env a property to set")
+    return value
 
 
 def method(env: Any, name: str) -> Callable[..., Any]:
     """Return the env's bound method, or that of its first member."""
-    vector = _forwarding_env(env, name)
-    if vector:
-        return lambda *args: vector.call(name, *args)[0]
-    return getattr(_owner(env, name), name)
+    owners = _owners(env, name)
+    if owners:
+        return getattr(owners[0], name)
+    if not any(on_members(env, _has_attribute, name)):
+        raise _missing(env, name)
+    return lambda *args: call(env, name, *args)[0]
+
+
+def _has_attribute(env: Any, name: str) -> bool:
+    return bool(_owners(env, name))
 
 
 def set_attr(env: Any, name: str, value: Any) -> None:
@@ -78,15 +169,17 @@ def set_attr(env: Any, name: str, value: Any) -> None:
     for layer in layers(env):
         if isinstance(layer, Scheduled):
             check_unscheduled(name, layer.scheduled_names)
-    vector = _forwarding_env(env, name)
-    if vector:
-        vector.set_attr(name, [value] * vector.num_envs)  # Gymnasium splits a list over the envs
-        return
-    owner = _owner(env, name)
-    try:
-        setattr(owner, name, value)
-    except AttributeError as error:
-        raise InputError(f"'{name}' cannot be set: {error}") from None
+    _on_owners(env, name, _set, value)
+
+
+def _set(owners: list[Any], name: str, value: Any) -> None:
+    for owner in owners:
+        try:
+            setattr(owner, name, value)
+            return
+        except AttributeError as error:  # a wrapper may show the attribute as a read-only property
+            cause = error
+    raise InputError(f"'{name}' cannot be set: {cause}")
 
 
 def check_unscheduled(name: str, scheduled: Collection[str]) -> None:
@@ -109,13 +202,7 @@ class Schedule:
         self._is_integer: dict[str, bool] = {}
         for name, points in schedule.items():
             try:
-                vector = _forwarding_env(env, name)
-                if vector:
-                    current = vector.call("get_wrapper_attr", name)[0]
-                else:
-                    current = getattr(_owner(env, name), name)
-                if callable(current):
-                    raise InputError(f"'{name}' is a method; give the env a property to set")
+                current = _on_owners(env, name, _get_value)[0]
                 values = (current, *dict(points).values())
                 self._is_integer[name] = all(isinstance(x, int | np.integer) for x in values)
                 self._set(name, points[-1][0])

@@ -2,16 +2,22 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
+from pettingzoo.utils import BaseParallelWrapper, OrderEnforcingWrapper
+from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
 
 from lightning_rl import InputError, evaluate
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.factory import make_env
 from tests.support.envs import Probe
 from tests.support.runs import differing, train, train_on
+from tests.support.teams import Shifts
 
 RISING = {"wind": [[0, 0.0], [200, 2.0]]}
 
@@ -67,6 +73,89 @@ def test_a_scheduled_run_resumes_exactly(caplog):
 def test_a_vector_env_moves_between_rollouts_and_whole_numbers_stay_whole():
     run = train(config(80, id=gliders, schedule={"level": [[0, 0], [60, 2]]}))
     assert [rollout.reward.unique().tolist() for rollout in run.rollouts] == [[0], [7], [7], [14]]
+
+
+class Forwarding(gym.Wrapper):
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+
+class ShowsWind(gym.Wrapper):
+    wind = property(lambda self: self.env.wind)
+
+
+class ForwardingVector(gym.vector.VectorWrapper):
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+
+class Facade(Probe):
+    """Forwards to an object that is no env."""
+
+    def __init__(self):
+        super().__init__()
+        self.weather = SimpleNamespace(wind=7.0)
+
+    def __getattr__(self, name):
+        return getattr(self.weather, name)
+
+    def pay(self, action):
+        return self.weather.wind
+
+
+def wrapped_glider():
+    return Forwarding(ShowsWind(Forwarding(Glider())))
+
+
+def wrapped_members(num_envs, kind):
+    members = [wrapped_glider] * num_envs
+    return ForwardingVector(getattr(gym.vector, kind)(members, autoreset_mode="SameStep"))
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"id": wrapped_glider},
+        {"id": Facade},
+        {"id": wrapped_members, "kwargs": {"kind": "SyncVectorEnv"}},
+        {"id": wrapped_members, "kwargs": {"kind": "AsyncVectorEnv"}},
+    ],
+)
+def test_a_schedule_reaches_the_owner_under_wrappers_that_forward_reads(env):
+    run = train(config(10, num_envs=2, schedule={"wind": [[0, 2.0]]}, **env))
+    assert run.rollouts[0].reward.unique().tolist() == [2]
+
+
+class Bonus(BaseParallelWrapper):
+    bonus = 0.0
+
+    def step(self, actions):
+        observations, rewards, *rest = self.env.step(actions)
+        return observations, {name: x + self.bonus for name, x in rewards.items()}, *rest
+
+
+def test_a_schedule_reaches_each_owner_in_a_stack_of_pettingzoo_wrappers():
+    def stack():
+        return BaseParallelWrapper(Bonus(BaseParallelWrapper(Shifts())))
+
+    env = make_env(EnvConfig(id=stack, schedule={"wage": [(0, 3.0)], "bonus": [(0, 6.0)]}))
+    env.reset(seed=0)
+    assert env.step({"early": 0, "cut": 0})[1] == ((3 + 6) + (2 * 3 + 6) + 0) / 3
+
+
+def test_a_schedule_reaches_through_pettingzoos_conversions():
+    shifts = Shifts()
+    shifts.render_mode = None
+    turns = OrderEnforcingWrapper(parallel_to_aec(Bonus(shifts)))
+    make_env(EnvConfig(id=lambda: aec_to_parallel(turns), schedule={"wage": [(0, 3.0)]}))
+    assert shifts.wage == 3
+
+
+def test_a_schedule_reaches_a_vmas_scenario():
+    pytest.importorskip("vmas")
+    env = {"id": "vmas:make_env", "kwargs": {"scenario": "balance", "max_steps": 5}}
+    run = train(config(20, schedule={"shaping_factor": [[0, 0]]}, **env))
+    assert run.algorithm.collector.envs.env._env.scenario.shaping_factor == 0
 
 
 def test_a_federations_clients_follow_the_runs_steps():
