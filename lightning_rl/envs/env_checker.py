@@ -13,16 +13,10 @@ import torch
 from lightning_rl.envs.adapters.conventions import Conventions, unpack_reset
 from lightning_rl.envs.adapters.vector import VectorEnvs
 from lightning_rl.envs.arrays import like
-from lightning_rl.envs.attributes import layers
 from lightning_rl.envs.batched import Observed
 from lightning_rl.errors import InputError
 
 logger = logging.getLogger(__name__)
-
-_OUR_NORMALIZERS = {
-    "NormalizeObservation": "network.normalize_observations=true",
-    "NormalizeReward": "algorithm.normalize_rewards=true",
-}
 
 
 def check_spaces(env: gym.Env) -> None:
@@ -40,18 +34,6 @@ def checked_reset(env: gym.Env) -> tuple[Any, dict[str, Any]]:
         if not re.search(r"reset\(\) got an unexpected keyword .*'(seed|options)'", str(error)):
             raise
         raise InputError("reset() must take seed=None and options=None, as in Gymnasium") from None
-
-
-def warn_of_normalizing_wrappers(env: Any, name: str) -> None:
-    """Warn of Gymnasium's normalising wrappers, whose statistics no checkpoint holds."""
-    for layer in layers(env):
-        for kind in type(layer).__mro__:
-            if kind.__name__ in _OUR_NORMALIZERS:
-                logger.warning(
-                    "%s keeps its statistics inside each copy of %s, so evaluation, a resumed run "
-                    "and the saved agent all start without them; remove it, and set %s",
-                    *(kind.__name__, name, _OUR_NORMALIZERS[kind.__name__]),
-                )
 
 
 def warn_of_unused_groups(conventions: Conventions, name: str) -> None:

@@ -20,6 +20,7 @@ from lightning_rl.envs.goals.layout import has_goals
 from lightning_rl.envs.masks import MASKABLE_SPACES, MaskInInfo
 from lightning_rl.envs.pixels import add_pixel_pipeline
 from lightning_rl.envs.rewards import WeightedReward
+from lightning_rl.envs.running_statistics import refuse_vec_normalize
 from lightning_rl.envs.seeding import SeededSpaces
 from lightning_rl.envs.wrappers import ObservationNoise, StepTimeout
 from lightning_rl.errors import SettingError, require_extra, suggestion
@@ -66,6 +67,7 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
     is_goal_env = has_goals(getattr(env, "observation_space", None))  # a wrapper may flatten it
     wrappers = [] if isinstance(env, ParallelTeam) else config.wrappers  # it has them inside
     for wrapper in wrappers:
+        refuse_vec_normalize(import_object(wrapper.class_path))
         env = wrapper.build(env)
     if is_goal_env or has_goals(getattr(env, "observation_space", None)):
         env = SuccessMetric(env)
@@ -99,6 +101,7 @@ def _create(
     if callable(source):
         check_arguments(config, source, kwargs)
         env = source(**kwargs)
+        refuse_vec_normalize(type(env))
         if is_pettingzoo(env):
             return as_team(env, config)
         if is_vector_env(env):

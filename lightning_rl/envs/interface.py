@@ -27,6 +27,7 @@ from lightning_rl.envs.factory import find_env, make_env
 from lightning_rl.envs.goals.layout import InfoCodec
 from lightning_rl.envs.masks import MASK_KEY, MaskInInfo, MaskSource
 from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.running_statistics import find_running_statistics
 from lightning_rl.envs.team import Team
 from lightning_rl.envs.wrappers import noisy_space
 from lightning_rl.errors import InputError, prefix_errors
@@ -54,6 +55,7 @@ class EnvInterface:
         is_single_instance: Whether a process can hold only one such vector env.
         ignores_time_limit: Whether it has no way to obey `env.max_episode_steps`.
         info_codec: Encodes the entries of a single env's `info` that rollouts keep.
+        running_statistics: Describes its wrappers that normalise by running statistics, if any.
     """
 
     name: str
@@ -73,6 +75,7 @@ class EnvInterface:
     is_single_instance: bool = False
     ignores_time_limit: bool = False
     info_codec: InfoCodec | None = None
+    running_statistics: str | None = None
 
     @cached_property
     def team(self) -> Team | None:
@@ -171,7 +174,6 @@ def _inspect_single_env(env: gym.Env, config: EnvConfig) -> EnvInterface:
     limit = env.get_wrapper_attr("_max_episode_steps") if has_limit else None
     if atari.is_atari_env(env):
         limit = config.max_episode_steps or limit or atari.standard_time_limit(env, config.pixels)
-    env_checker.warn_of_normalizing_wrappers(env, config.name)
     return EnvInterface(
         config.name,
         env.observation_space,
@@ -183,6 +185,7 @@ def _inspect_single_env(env: gym.Env, config: EnvConfig) -> EnvInterface:
         refuses_late_mask=config.use_action_mask and not has_mask,
         needs_noop_starts=atari.is_atari_env(env) and atari.is_deterministic(env),
         mask_source=env.mask_source if isinstance(env, MaskInInfo) else None,
+        running_statistics=find_running_statistics(env),
     )
 
 
@@ -205,7 +208,6 @@ def _inspect_vector_env(built: BuiltEnv, config: EnvConfig) -> EnvInterface:
         if we_reset_it and envs.num_envs > 1 and not config.observation_noise:
             env_checker.check_obeys_reset_mask(envs, step.observed)
     env_checker.warn_of_unused_groups(conventions, config.name)
-    env_checker.warn_of_normalizing_wrappers(built.env, config.name)
     limits = [attribute(built.env, name) for name in ("max_episode_steps", "max_episode_length")]
     if atari.is_atari(find_env(config)):
         limits.append(atari.FRAMES_IN_A_GAME // (config.pixels.skip if config.pixels else 4))
@@ -224,4 +226,5 @@ def _inspect_vector_env(built: BuiltEnv, config: EnvConfig) -> EnvInterface:
         has_reset_steps=conventions.has_reset_steps,
         is_single_instance=conventions.is_single_instance,
         ignores_time_limit=bool(config.max_episode_steps) and not can_be_limited,
+        running_statistics=find_running_statistics(built.env),
     )

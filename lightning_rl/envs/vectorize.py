@@ -1,5 +1,7 @@
 """Choosing the adapter through which a config's environments are stepped."""
 
+import functools
+import logging
 from typing import Any
 
 import torch
@@ -12,8 +14,11 @@ from lightning_rl.envs.batched import BatchedEnv
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import find_env
 from lightning_rl.envs.interface import EnvInterface
-from lightning_rl.errors import SettingError
+from lightning_rl.errors import InputError, SettingError
 
+logger = logging.getLogger(__name__)
+
+_warn_once = functools.cache(logger.warning)
 _CPU = torch.device("cpu")
 
 
@@ -25,6 +30,12 @@ def check_trainable(config: EnvConfig, interface: EnvInterface) -> None:
             f"env.max_episode_steps cannot truncate the episodes of {config.name}, which resets "
             "its own envs; give it a max_episode_steps parameter, or set its limit in env.kwargs",
         )
+
+
+def check_new_run(interface: EnvInterface) -> None:
+    """Refuse an env on which a new run would give a useless agent. A stored run may go on."""
+    if interface.running_statistics:
+        raise InputError(f"{interface.name}: {interface.running_statistics}")
 
 
 def make_training_envs(
@@ -48,6 +59,8 @@ def make_training_envs(
     Returns:
         The envs, not yet reset. The caller closes them.
     """
+    if saved is None:
+        check_new_run(interface)
     may_choose = config.vectorization == "auto" and "actions" not in (saved or {})
     if interface.is_batched or (may_choose and can_use_vector_env(config, find_env(config))):
         built = build_vector_env(config, num_envs, device, seed, exact_size=True)
@@ -67,6 +80,8 @@ def make_evaluation_envs(
 
     A simulator that allows one instance in a process lends the instance that it already has.
     """
+    if interface.running_statistics:
+        _warn_once(f"{interface.name}: {interface.running_statistics}")
     if not interface.is_batched:
         return SingleEnvs(config, interface, num_envs)
     built = build_vector_env(config, num_envs, device, seed, borrow=True)

@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.envs.classic_control import CartPoleEnv
+from pettingzoo.utils import BaseParallelWrapper
 
 import lightning_rl
+from lightning_rl import InputError, evaluate
 from lightning_rl.algorithms import A2C
 from lightning_rl.core.evaluation import EvalConfig, Evaluator
 from lightning_rl.envs.config import EnvConfig
@@ -24,6 +26,7 @@ from lightning_rl.nn.uniform import UniformPolicy
 from lightning_rl.schema import parse
 from tests.support.envs import OBSERVATION_SPACES, Probe, Sampled
 from tests.support.runs import differing, train
+from tests.support.teams import Shifts
 
 SHORT = {"algorithm": "a2c", "total_steps": 40}
 
@@ -84,13 +87,66 @@ def test_an_env_that_samples_its_spaces_repeats_and_resumes_exactly():
     assert torch.cat([x.reward for x in whole.rollouts]).mean() == pytest.approx(0.5, abs=0.1)
 
 
+def normalized_inside():
+    return gym.wrappers.TimeLimit(gym.wrappers.NormalizeObservation(Probe()), 9)
+
+
+def normalized_vector(num_envs):
+    return gym.wrappers.vector.NormalizeObservation(gym.vector.SyncVectorEnv([Probe] * num_envs))
+
+
+def normalized_members(num_envs):
+    return gym.vector.AsyncVectorEnv([normalized_inside] * num_envs)
+
+
+def vec_normalized():
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    return VecNormalize(DummyVecEnv([Probe]))
+
+
+class NormalizedTeam(BaseParallelWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.obs_rms = gym.wrappers.utils.RunningMeanStd()
+
+
 @pytest.mark.parametrize(
-    ("wrapper", "key"),
-    [("NormalizeObservation", "normalize_observations"), ("NormalizeReward", "normalize_rewards")],
+    ("env", "key"),
+    [
+        ({"id": Probe, "wrappers": ["gymnasium.wrappers.NormalizeObservation"]}, "observations"),
+        ({"id": Probe, "wrappers": ["gymnasium.wrappers.NormalizeReward"]}, "rewards"),
+        ({"id": Probe, "wrappers": ["stable_baselines3.common.vec_env.VecNormalize"]}, "rewards"),
+        ({"id": normalized_inside}, "observations"),
+        ({"id": normalized_vector}, "observations"),
+        ({"id": normalized_members}, "observations"),
+        ({"id": vec_normalized}, "observations"),
+        ({"id": Shifts, "wrappers": [NormalizedTeam, BaseParallelWrapper]}, "observations"),
+    ],
 )
-def test_a_wrapper_that_keeps_statistics_leads_to_our_normaliser(wrapper, key, caplog):
-    A2C({"id": "CartPole-v1", "wrappers": [f"gymnasium.wrappers.{wrapper}"]})
-    assert f"{key}=true" in caplog.text
+def test_a_wrapper_with_running_statistics_is_refused_in_favour_of_ours(env, key):
+    with pytest.raises(InputError, match=rf"running statistics .*normalize_{key}=true"):
+        train(algorithm="a2c", env=env | {"num_envs": 2}, total_steps=10)
+
+
+def frozen_statistics():
+    env = gym.wrappers.NormalizeObservation(Probe())
+    env.obs_rms.mean[:], env.update_running_mean = 10, False
+    return env
+
+
+def test_a_wrapper_with_frozen_statistics_is_used():
+    run = train(algorithm="a2c", env={"id": frozen_statistics, "num_envs": 2}, total_steps=10)
+    assert run.rollouts[0].observation[0].flatten().tolist() == pytest.approx([-10, -10])
+
+
+def test_a_stored_run_with_running_statistics_still_resumes_and_plays(monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr("lightning_rl.envs.interface.find_running_statistics", lambda env: None)
+        run = train(algorithm="a2c", env={"id": normalized_inside, "num_envs": 2}, total_steps=10)
+    assert train(resume=run.result.last_checkpoint, total_steps=20).result.env_steps == 20
+    assert evaluate(run.result.last_checkpoint).return_mean == 3
+    assert "running statistics of NormalizeObservation" in caplog.text
 
 
 def test_stacked_and_resized_rgb_frames_go_through_a_cnn():

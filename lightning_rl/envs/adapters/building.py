@@ -20,6 +20,7 @@ from lightning_rl.envs.arrays import Array
 from lightning_rl.envs.attributes import attribute
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import check_arguments, find_env
+from lightning_rl.envs.running_statistics import refuse_vec_normalize
 from lightning_rl.envs.team import check_multi_agent_config
 from lightning_rl.errors import InputError, SettingError, prefix_errors
 from lightning_rl.plugins import copy_arguments, import_object
@@ -197,6 +198,7 @@ def _creator(
 
 def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
     """Apply the config's wrappers to a vector env, and refuse the keys that cannot apply."""
+    refuse_vec_normalize(type(env))
     if vmas.is_vmas(env):
         if config.vmas_agents == "joint":
             env = vmas.VmasTeam(env, render_mode)
@@ -225,6 +227,7 @@ def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
         env = atari.StackedFrames(env)
     for wrapper in config.wrappers:
         kind = import_object(wrapper.class_path)
+        refuse_vec_normalize(kind)
         if isinstance(env, VectorEnv) and isinstance(kind, type) and issubclass(kind, gym.Wrapper):
             raise SettingError(
                 "env.wrappers",
