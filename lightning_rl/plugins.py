@@ -8,12 +8,12 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
+from lightning_rl import trust
 from lightning_rl.errors import InputError, suggestion
 from lightning_rl.files import user_path
 from lightning_rl.schema.convert import ARGUMENTS
@@ -22,7 +22,6 @@ from lightning_rl.schema.scalars import Reference, TypeMismatch
 
 _PACKAGE = "lightning_rl"
 _FORMS = "package.module.Name, package.module:Name or path/to/file.py:Name"
-_allowed: ContextVar[Collection[str] | None] = ContextVar("allowed_imports", default=None)
 
 
 @dataclass(frozen=True)
@@ -118,15 +117,9 @@ def copy_arguments(value: Any) -> Any:
 
 @contextmanager
 def only_imports(allowed: Collection[str]) -> Iterator[None]:
-    """Within this block `import_object` reaches only this package and the modules or files listed.
-
-    A listed package covers its submodules.
-    """
-    token = _allowed.set([allowed] if isinstance(allowed, str) else [str(a) for a in allowed])
-    try:
+    """Within this block, import only what a file from elsewhere may name, and these locations."""
+    with trust.using(trust.Permissions(is_restricted=True)), trust.allowing(allowed):
         yield
-    finally:
-        _allowed.reset(token)
 
 
 def import_object(path: str) -> Any:
@@ -140,7 +133,7 @@ def import_object(path: str) -> Any:
         The object.
 
     Raises:
-        InputError: It does not exist, or `only_imports` does not allow it.
+        InputError: It does not exist, or a file from elsewhere names it (see `trust`).
     """
     if isinstance(path, Reference):
         return path.target
@@ -157,8 +150,7 @@ def import_object(path: str) -> Any:
             advice = suggestion(attribute, dir(found))
             raise InputError(f"cannot import '{path}': {location} has no '{attribute}'{advice}")
         found = getattr(found, attribute)
-        if not (_is_allowed(location) or _is_defined_in_package(found)):
-            raise _untrusted_import_error(path, location)
+    trust.check_object(found, location, path)
     return found
 
 
@@ -171,9 +163,7 @@ def _import(location: str, path: str) -> ModuleType:
     is_file = location.endswith(".py")
     if not (is_file or _is_dotted_name(location)):
         raise InputError(f"'{path}' is not of the form {_FORMS}")
-    is_library = _is_within(location, _PACKAGE) and not is_file and "__main__" not in location
-    if not (is_library or _is_allowed(location)):
-        raise _untrusted_import_error(path, location)
+    trust.check_location(location, path)
     return _import_file(location, path) if is_file else _import_by_name(location, path)
 
 
@@ -181,34 +171,8 @@ def _is_dotted_name(text: str) -> bool:
     return all(part.isidentifier() for part in text.split("."))
 
 
-def _is_allowed(location: str) -> bool:
-    allowed = _allowed.get()
-    if allowed is None:
-        return True
-    if location.endswith(".py"):
-        return any(_absolute(location) == _absolute(entry) for entry in allowed)
-    return any(_is_within(location, entry) for entry in allowed)
-
-
 def _is_within(module: str, package: str) -> bool:
     return module == package or module.startswith(f"{package}.")
-
-
-def _is_defined_in_package(found: Any) -> bool:
-    """Whether this package defines it, rather than merely imports it."""
-    is_definition = inspect.isclass(found) or inspect.isroutine(found)
-    return is_definition and _is_within(getattr(found, "__module__", None) or "", _PACKAGE)
-
-
-def _untrusted_import_error(path: str, location: str) -> InputError:
-    return InputError(
-        f"'{path}' is code from outside {_PACKAGE}, and importing it would run it; "
-        f"if you trust it, pass allow_imports=[{location!r}]"
-    )
-
-
-def _absolute(location: str) -> Path:
-    return user_path(location).resolve()
 
 
 def _import_by_name(name: str, path: str) -> ModuleType:
@@ -226,7 +190,7 @@ def _import_by_name(name: str, path: str) -> ModuleType:
 
 
 def _import_file(location: str, path: str) -> ModuleType:
-    file = _absolute(location)
+    file = user_path(location).resolve()
     if not file.is_file():
         raise InputError(f"cannot import '{path}': there is no file {file}")
     digest = hashlib.sha256(bytes(file)).hexdigest()[:8]

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from lightning_rl import __version__
-from lightning_rl.cli._shared import print_json, stdout_to_stderr
+from lightning_rl.cli._shared import ALLOW_IMPORTS, print_json, stdout_to_stderr
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.training.heap import collect_rarely
 
@@ -83,7 +83,11 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print one JSON object")
         command.set_defaults(command=module, takes_overrides=takes_overrides, exit_status=0)
-    args, rest = parser.parse_known_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    for index, word in enumerate(words[:-1]):
+        if word == ALLOW_IMPORTS and "=" in words[index + 1]:  # an override, and not its value
+            words[index] += "="
+    args, rest = parser.parse_known_args(words)
     if rest and not args.takes_overrides:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     args.overrides = rest

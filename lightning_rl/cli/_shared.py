@@ -7,6 +7,9 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
+from typing import Any
+
+ALLOW_IMPORTS = "--allow-imports"
 
 
 def add_checkpoint_argument(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +17,26 @@ def add_checkpoint_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint", required=True, metavar="CKPT", help="a file, or an MLflow run id (its best)"
     )
+    add_allow_imports_argument(parser)
+
+
+def add_allow_imports_argument(parser: argparse.ArgumentParser) -> None:
+    """Add `--allow-imports`, which gives `args.allow_imports` as the Python API takes it."""
+    parser.add_argument(
+        ALLOW_IMPORTS,
+        action=_AllowImports,
+        nargs="?",
+        default=False,
+        metavar="MODULE,FILE,...",
+        help="let a checkpoint or dataset from elsewhere run this code; with no list, any code",
+    )
+
+
+class _AllowImports(argparse.Action):
+    def __call__(self, parser: Any, args: Any, values: Any, option: str | None = None) -> None:
+        before = args.allow_imports
+        is_all = before is True or not values
+        args.allow_imports = is_all or [*(before or ()), *values.split(",")]
 
 
 @contextlib.contextmanager

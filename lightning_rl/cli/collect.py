@@ -28,6 +28,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
     from lightning_rl.experiment.collecting import collect
 
     options = {key: getattr(args, key) for key in ("episodes", "out", "random_fraction")}
+    options["allow_imports"] = args.allow_imports
     # SIGTERM raises as Ctrl-C does, so that a half-written dataset is removed.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

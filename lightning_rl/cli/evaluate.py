@@ -38,6 +38,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
     from lightning_rl.experiment.evaluating import evaluate
 
     options = {key: getattr(args, key) for key in ("episodes", "video", "noise", "plot", "raster")}
+    options["allow_imports"] = args.allow_imports
     return dataclasses.asdict(evaluate(args.checkpoint, args.overrides, **options))
 
 

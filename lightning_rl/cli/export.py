@@ -17,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Mapping[str, Any]:
-    return export(args.checkpoint, args.out, args.format, args.overrides)
+    return export(
+        args.checkpoint, args.out, args.format, args.overrides, allow_imports=args.allow_imports
+    )
 
 
 def describe(result: Mapping[str, Any]) -> str:

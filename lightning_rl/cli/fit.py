@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from lightning_rl.cli._shared import command_line
+from lightning_rl.cli._shared import add_allow_imports_argument, command_line
 from lightning_rl.errors import InputError
 
 TAKES_OVERRIDES = True
@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--print_config", action="store_true", help="print the complete config, and do not train"
     )
+    add_allow_imports_argument(parser)
 
 
 def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
@@ -40,7 +41,8 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
     from lightning_rl.tracking.uploader_process import uploader_process
     from lightning_rl.training.slurm import requeue_signals
 
-    given = read_config(args.config, args.overrides)  # a syntax error need not wait for torch
+    # A syntax error need not wait for torch. A resume's overrides may index the stored lists.
+    given = read_config(args.config, () if args.resume else args.overrides)
     # SLURM's warning signals would end the process during the imports; `StopSignals` unblocks them.
     signal.pthread_sigmask(signal.SIG_BLOCK, requeue_signals())
     with uploader_process() if _needs_mlflow(args, given.layers.values) else nullcontext():
@@ -58,14 +60,16 @@ def _needs_mlflow(args: argparse.Namespace, given: Mapping[str, Any]) -> bool:
 
 def _fit(args: argparse.Namespace) -> Mapping[str, Any] | None:
     from lightning_rl.experiment import fitting
+    from lightning_rl.schema.masking import mask
     from lightning_rl.tracking.uri import address, tracking_uri
     from lightning_rl.training.slurm import requeue_signals
 
-    config, saved = fitting.prepare(args.config, args.overrides, args.resume)
-    if args.print_config:
-        return {"config": config.stored}
+    given = args.config, args.overrides, args.resume, args.allow_imports
     try:
-        result = fitting.run(config, saved)
+        with fitting.prepared(*given) as (config, saved):
+            if args.print_config:
+                return {"config": mask(config.stored)}
+            result = fitting.run(config, saved)
     except fitting.Interrupted as stop:
         result, args.exit_status = stop.result, stop.code
         if result.last_checkpoint and not stop.is_finished:

@@ -27,7 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Mapping[str, Any]:
     from lightning_rl.experiment.pruning import prune
 
-    options = {"episodes": args.episodes, "max_loss": args.max_loss}
+    options = {
+        "episodes": args.episodes,
+        "max_loss": args.max_loss,
+        "allow_imports": args.allow_imports,
+    }
     return dataclasses.asdict(prune(args.checkpoint, args.out, args.overrides, **options))
 
 

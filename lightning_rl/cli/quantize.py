@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Mapping[str, Any]:
     from lightning_rl.experiment.quantizing import quantize
 
-    options = {"bits": args.bits, "episodes": args.episodes}
+    options = {"bits": args.bits, "episodes": args.episodes, "allow_imports": args.allow_imports}
     return dataclasses.asdict(quantize(args.checkpoint, args.out, args.overrides, **options))
 
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from lightning_rl.cli._shared import add_allow_imports_argument
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.files import VIDEO_SUFFIXES, atomic_write, check_output, user_path
 
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--agents", required=True, type=int, metavar="N", help="take the scenario's first N rows")
     add("--solver", choices=["policy", "lacam", "pibt"], default="policy", help="default: policy")
     add("--checkpoint", metavar="CKPT", help="a pico agent to use in place of the shipped policy")
+    add_allow_imports_argument(parser)
     add(
         "--shield",
         action=argparse.BooleanOptionalAction,
@@ -59,7 +61,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
     if args.checkpoint:
         from lightning_rl.experiment.agent import load
 
-        solver = load(args.checkpoint)
+        solver = load(args.checkpoint, allow_imports=args.allow_imports)
     options = {"shield": args.shield, "seed": args.seed, "diagonal": args.diagonal}
     plan: mapf.Plan | mapf.LifelongPlan
     if args.lifelong:

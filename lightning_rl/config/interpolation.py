@@ -13,6 +13,7 @@ from lightning_rl.config import merging
 from lightning_rl.config.merging import MAX_DEPTH, MAX_VALUES, KeyPath, child, split_key, transform
 from lightning_rl.config.yaml_text import MISSING
 from lightning_rl.errors import InputError, SettingError, suggestion
+from lightning_rl.schema.masking import escape, mask
 from lightning_rl.schema.scalars import Unquoted
 
 MAX_CHARACTERS = 20_000
@@ -30,7 +31,7 @@ class Interpolation:
 
     OmegaConf has no limits and does not report what a value depends on. So in the config that it
     is given, each leaf calls back to `_resolve`, which counts the work and notes the secrets: the
-    values that depend on an environment variable.
+    values that depend on an environment variable, or on a password typed at another key.
 
     Args:
         values: The merged config.
@@ -49,6 +50,7 @@ class Interpolation:
         self._resolved: dict[KeyPath, tuple[object, object]] = {}
         self._stack: list[KeyPath] = []  # the keys being resolved, innermost last
         self._secrets: set[KeyPath] = set()
+        self._typed_secrets: set[KeyPath] = set()
         self._stored_texts: dict[KeyPath, str] = {}  # what to store in place of each secret
         self._value_count = self._character_count = 0
         self._first_error: SettingError | None = None  # OmegaConf rewords those that it passes on
@@ -68,7 +70,7 @@ class Interpolation:
             return [self.storable(item, given, path) for item in plain]
         if isinstance(plain, list):
             return [self.storable(x, child(given, i), (*path, str(i))) for i, x in enumerate(plain)]
-        return _escape(plain) if isinstance(plain, str) else plain
+        return escape(plain)
 
     @cached_property
     def _scope(self) -> dict[str, Any]:
@@ -102,6 +104,9 @@ class Interpolation:
         if isinstance(leaf, Unquoted) and leaf == MISSING:
             raise self._error(f"is still {MISSING}; give it a value", path)
         if not isinstance(leaf, str) or "${" not in leaf:
+            if self._stack and isinstance(leaf, str | int) and mask(leaf, path[-1]) != leaf:
+                self._typed_secrets.add(path)
+                self._secrets.update(self._stack)
             return leaf, leaf
         if path in self._stack:
             cycle = " -> ".join(".".join(step) for step in [*self._stack, path])
@@ -162,10 +167,11 @@ class Interpolation:
         if OmegaConf.is_config(value) or isinstance(value, dict | list):
             raise self._error(f"puts {reference[0]}, which is not a single value, inside text")
         is_in_secret = any(target[:depth] in self._stored_texts for depth in range(len(target)))
+        is_in_secret |= target in self._typed_secrets
         is_argument = reference[0].lstrip("\\") not in outermost
         if is_in_secret or is_argument or str(value).endswith("\\"):  # it would escape what follows
             return reference[0]
-        return backslashes[::2] + self._stored_texts.get(target, _escape(str(value)))
+        return backslashes[::2] + self._stored_texts.get(target, escape(str(value)))
 
     def _select(self, target: KeyPath) -> object:
         key = ".".join(target)
@@ -201,7 +207,3 @@ def _coerce(kind: str, value: object) -> object:
     if _active.get(None) and "." in str(kind) and kind != "pathlib.Path":
         raise ValueError(f"oc.coerce to '{kind}' would run code; use a built-in type")
     return oc.coerce(kind, str(value) if isinstance(value, Unquoted) else value)
-
-
-def _escape(text: str) -> str:
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)

@@ -11,6 +11,7 @@ from lightning_rl.errors import InputError, SettingError
 from lightning_rl.schema.convert import field_values
 
 KeyPath = tuple[str, ...]
+STORED = "the stored config"  # the name of that source
 SECTIONS = ("algorithm", "network", "env", "eval", "checkpoint", "tracking", "trainer")
 
 # Without these limits, a few lines of aliases or references could expand to gigabytes.
@@ -81,6 +82,28 @@ class Layers:
     def values(self) -> dict[str, Any]:
         """A copy of the merged settings."""
         return {key: _values(node) for key, node in self._tree.items()}
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that no stored config supplied. A list is a mapping from its indices."""
+        return self._given(self._tree)
+
+    @property
+    def given_texts(self) -> list[str]:
+        """Each text among the `given` settings."""
+        leaves: list[object] = []
+        transform(self.given, lambda leaf, _: leaves.append(leaf))
+        return [str(leaf) for leaf in leaves if isinstance(leaf, str)]
+
+    def _given(self, node: dict[Any, Any] | list[Any]) -> dict[Any, Any]:
+        given: dict[Any, Any] = {}
+        for key, item in enumerate(node) if isinstance(node, list) else node.items():
+            if not isinstance(item, _Leaf):
+                inner = self._given(item)
+                given |= {key: inner} if inner else {}
+            elif self.sources[item.source_index] != STORED:
+                given[key] = item.value
+        return given
 
     def add(self, source: str, values: Mapping[str, Any]) -> None:
         """Merge in the `values` of the source with this name. Top-level keys may be dotted."""

@@ -55,7 +55,12 @@ class _TopLevel:
 
 @dataclass(frozen=True, kw_only=True)
 class Config(_TopLevel):
-    """One experiment. `stored` is the same in plain values, with `${oc.env:...}` unexpanded."""
+    """One experiment.
+
+    Attributes:
+        stored: The same in plain values, with `${oc.env:...}` unexpanded. It holds any secret that
+            was typed, so it goes through `mask` before it is recorded.
+    """
 
     algorithm_class: Any
     algorithm: Any

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.config import yaml_text
-from lightning_rl.config.merging import SECTIONS, Layers
+from lightning_rl.config.merging import SECTIONS, STORED, Layers
 from lightning_rl.config.resolving import Config, resolve
 from lightning_rl.errors import InputError, suggestion
 from lightning_rl.files import user_path
@@ -46,7 +46,7 @@ def read_config(
     """
     reader = _Reader()
     if base is not None:
-        reader.add("the stored config", base)
+        reader.add(STORED, base)
     for source in sources:
         if isinstance(source, Mapping):
             reader.add("", source)

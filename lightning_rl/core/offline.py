@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_rl import trust
 from lightning_rl.core.algorithm import Algorithm, EnvArgument
 from lightning_rl.core.evaluation import Evaluator
 from lightning_rl.core.normalization import Sample
@@ -27,6 +28,7 @@ from lightning_rl.nn.bodies import check_is_stateless
 from lightning_rl.nn.distributions import GaussianHead
 from lightning_rl.nn.optimizers import Adam
 from lightning_rl.schema import Positive, PositiveInt, parse
+from lightning_rl.schema.masking import unmask
 
 logger = logging.getLogger(__name__)
 
@@ -72,9 +74,15 @@ class Offline(Algorithm):
         given = {key: value for key, value in (env or {}).items() if key != "id"}
         stored = StoredDataset(cls._required(dataset))
         try:
-            recorded = stored.env()
-            if recorded:
-                inspect_env(parse(EnvConfig, recorded, "env"))
+            with stored.trusted():
+                recorded = unmask(stored.env(with_wrappers="wrappers" not in given), given)
+                if recorded:
+                    inspect_env(parse(EnvConfig, recorded, "env"))
+        except trust.ImportRefused as error:
+            advice = f"or give env.id, which is {NO_ENV} to train with no env"
+            raise stored.config.error(
+                f"records an env that cannot be used: {error}; {advice}"
+            ) from None
         except Exception as error:  # it was recorded elsewhere, with other packages
             message = "the env that the dataset %s records cannot be built here: %s"
             logger.warning(message, stored.config.path, error)

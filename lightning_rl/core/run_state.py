@@ -16,12 +16,13 @@ from lightning_rl.core.local_state import LocalState
 from lightning_rl.core.metrics import MetricWindow, check_finite
 from lightning_rl.core.normalization import Normalization
 from lightning_rl.core.steps import StepCounter
-from lightning_rl.data.checkpoint import SECTION, Checkpoint, upgrade
+from lightning_rl.data.checkpoint import SECTION, Checkpoint, recorded_configs, upgrade
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.policy import Policy
 from lightning_rl.schema import to_plain
+from lightning_rl.schema.masking import escape, mask, mask_resolved, unmask
 from lightning_rl.schema.settings import Resume, Setting, walk
 
 _ABSENT = object()
@@ -58,10 +59,12 @@ class RunState(AlgorithmCallback):
 
     Attributes:
         resumed: The checkpoint that is being resumed, until training has started.
+        stored_config: The config that `fit` was given, to record in place of the algorithm's.
     """
 
     def __init__(self, algorithm: Saved) -> None:
         self.resumed: Checkpoint | None = None
+        self.stored_config: dict[str, Any] | None = None
         self._algorithm = algorithm
         self._holds_other_run = False  # its counts are a checkpoint's, which is not being resumed
 
@@ -72,11 +75,13 @@ class RunState(AlgorithmCallback):
         algorithm, steps = self._algorithm, self._algorithm.steps
         check_finite(algorithm.metrics, steps.env_steps, algorithm.named_parameters())
         checkpoint.pop("loops", None)  # a resumed run counts its remaining batches from zero
+        if "hyper_parameters" in checkpoint:
+            checkpoint["hyper_parameters"] = mask(checkpoint["hyper_parameters"])
+        config = self.stored_config or escape(algorithm.get_config())
         checkpoint[SECTION] = {
             "format_version": migrations.FORMAT_VERSION,
-            "config": algorithm.get_config(),
-            "settings": _restricted_values(algorithm),
-            "policy": algorithm.policy.get_config(),
+            **recorded_configs(algorithm.policy, config),
+            "settings": _restricted_values(algorithm, config),
             "normalization": dataclasses.asdict(algorithm.normalization),
             "env_steps": steps.env_steps,
             "train_seconds": steps.train_seconds,
@@ -151,7 +156,7 @@ def changed_settings(
         if old is _ABSENT or (isinstance(old, str) and "${" in old):
             continue
         compare_by = setting.rules.compare_by or (lambda value: value)
-        if compare_by(old) != compare_by(new):
+        if compare_by(unmask(old, new)) != compare_by(new):
             yield setting, old
 
 
@@ -177,13 +182,18 @@ def _restricted(algorithm: Saved, *keys: str) -> Iterator[Setting]:
     return (setting for setting in settings if setting.rules.resume != "allowed")
 
 
-def _restricted_values(algorithm: Saved) -> dict[str, Any]:
+def _restricted_values(algorithm: Saved, config: object) -> dict[str, Any]:
     """Their values in this run, where the stored config may say `auto` or `${oc.env:...}`.
 
-    One with a `compare_by` is left to the config, since the rest of it may be a secret.
+    One with a `compare_by` is left to the config. Only a text can be a secret.
     """
-    settings = _restricted(algorithm, "algorithm", "env")
-    return {x.key: to_plain(x.value) for x in settings if x.rules.compare_by is None}
+    values = {}
+    for setting in _restricted(algorithm, "algorithm", "env"):
+        if setting.rules.compare_by is None:
+            value, stored = to_plain(setting.value), reduce(_child, setting.key.split("."), config)
+            is_text = not isinstance(value, bool | int | float | None)
+            values[setting.key] = mask_resolved(value, stored) if is_text else value
+    return mask(values)
 
 
 def _child(values: object, key: str) -> object:

@@ -8,17 +8,19 @@ from typing import Any
 import torch
 from omegaconf import OmegaConf
 
-from lightning_rl import migrations
+from lightning_rl import migrations, trust
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.files import atomic_write
 from lightning_rl.migrations import SECTION
 from lightning_rl.nn.policy import Policy
+from lightning_rl.schema.masking import mask, mask_resolved
 
 Checkpoint = dict[str, Any]
 
 _ARGUMENTS = ("env", "total_steps", "seed", "network", "eval", "fast_path", "dataset", "algorithm")
 _ALWAYS_THERE = ("config", "settings", "policy", "normalization")
 _POLICY_PREFIX = "policy."
+_PLUGIN_KEYS = ("encoder", "class_path", "init_args")  # of `network`
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -111,13 +113,24 @@ def restore_policy(checkpoint: Checkpoint) -> Policy:
     return policy.eval()
 
 
+def recorded_configs(policy: Policy, config: dict[str, Any]) -> dict[str, Any]:
+    """The `config` and `policy` of our section, without secrets, and noted as this account's."""
+    described = mask(policy.get_config())
+    for key in _PLUGIN_KEYS:  # the other keys are sizes and choices, which the weights show
+        stored = config["network"].get(key)
+        if key != "encoder" or isinstance(described["network"][key], dict):
+            described["network"][key] = mask_resolved(described["network"][key], stored)
+    configs = {"config": mask(config), "policy": described}
+    trust.remember(*configs.values())
+    return configs
+
+
 def policy_checkpoint(policy: Policy, config: dict[str, Any]) -> Checkpoint:
     """A checkpoint that can be loaded, evaluated and exported, but holds no run to resume."""
     section = {
         "format_version": migrations.FORMAT_VERSION,
-        "config": config,
+        **recorded_configs(policy, config),
         "settings": {},
-        "policy": policy.get_config(),
         "normalization": {"observations": policy.network.normalize_observations},
     }
     return {SECTION: section, "state_dict": policy.state_dict(prefix=_POLICY_PREFIX)}

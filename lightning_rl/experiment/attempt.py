@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pytorch_lightning as pl
+import yaml
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint, Timer
 
+from lightning_rl import trust
 from lightning_rl.config import Config
 from lightning_rl.core.algorithm import Algorithm, stop_training
 from lightning_rl.core.ranks import Ranks
@@ -19,7 +21,7 @@ from lightning_rl.data.memory import ranks_on_this_machine
 from lightning_rl.errors import InputError
 from lightning_rl.experiment import resuming
 from lightning_rl.experiment.fine_tuning import initialize
-from lightning_rl.experiment.naming import default_run_name
+from lightning_rl.experiment.naming import default_run_name, recorded_tracking
 from lightning_rl.experiment.saved import SavedRun
 from lightning_rl.tracking import RunLogger
 from lightning_rl.tracking.lineage import LAST, RunIdentity
@@ -54,13 +56,13 @@ class Attempt:
     ) -> None:
         self._config, self._algorithm, self._signals = config, algorithm, signals
         self._callbacks = callbacks
-        self.logger = RunLogger(config.tracking, default_run_name(config))
-        stored = redacted(config.stored)
-        self._checkpointer = Checkpointer(config.checkpoint, stored, self.logger, signals)
+        self.logger = RunLogger(recorded_tracking(config), default_run_name(config))
+        algorithm.run_state.stored_config = config.stored
+        self._checkpointer = Checkpointer(config.checkpoint, self.logger, signals)
         self._io = AtomicCheckpointIO()
         callbacks = [*callbacks, self._checkpointer.agreement, self._checkpointer]
         if config.trainer.get("logger"):
-            callbacks.append(Hyperparameters(flatten(stored)))
+            callbacks.append(Hyperparameters(flatten(redacted(config.stored))))
         self._trainer = make_trainer(
             config.trainer, algorithm, self.logger, callbacks, [self._io], was_on_gpu
         )
@@ -170,12 +172,14 @@ class Attempt:
         with ExitStack() as stack:
             if self._is_own_launch and trainer.local_rank == 0:
                 resume = self._resumed_from and str(self._resumed_from)
+                stored = yaml.safe_dump(config.stored, sort_keys=False)  # JSON has only text keys
+                job = {"config": stored, "resume": resume, "permissions": trust.permissions()}
                 ranks = other_ranks(
                     trainer.num_devices - 1,
                     self._cluster,
                     store_name,
                     f"{__package__}.rank",
-                    {"config": config.stored, "resume": resume},
+                    job,
                     lambda: self.logger.finish("FAILED"),
                 )
                 self._signals.forward_signal = stack.enter_context(ranks)

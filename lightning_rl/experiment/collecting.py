@@ -1,34 +1,34 @@
 """`collect`: a saved agent's episodes, as a Minari dataset."""
 
 import json
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lightning_rl import trust
 from lightning_rl.config import Config
 from lightning_rl.core.evaluation import Evaluator
 from lightning_rl.data.datasets import provenance
 from lightning_rl.data.datasets.writing import check_is_new, writing
 from lightning_rl.data.episodes import evaluation_statistics
-from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.config import EnvConfig, overlay
 from lightning_rl.errors import InputError, require_extra
 from lightning_rl.experiment.evaluating import (
     check_episodes,
     checkpoint_reference,
     make_evaluator,
-    open_policy,
+    playing,
 )
+from lightning_rl.experiment.saved import open_saved
 from lightning_rl.files import user_path
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.uniform import UniformPolicy
-from lightning_rl.tracking.record import redacted
+from lightning_rl.schema.masking import is_masked, mask_resolved
 
 if TYPE_CHECKING:
     from lightning_rl.experiment.fitting import FitResult
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ def collect(
     episodes: int,
     out: str | Path,
     random_fraction: float = 0.0,
+    allow_imports: trust.AllowImports = False,
 ) -> CollectResult:
     """Record an agent's episodes as a Minari dataset.
 
@@ -58,6 +59,8 @@ def collect(
         episodes: How many to play. They are played as by `evaluate`, from other starts.
         out: A new folder for the dataset.
         random_fraction: The share of the episodes, at the end, that take uniformly random actions.
+        allow_imports: The modules, files or folders that a checkpoint from elsewhere may import
+            code from, or True for any.
 
     Returns:
         The dataset's path and size, and the statistics of its returns.
@@ -68,7 +71,14 @@ def collect(
         raise InputError(f"the random fraction must be from 0 to 1, not {random_fraction}")
     path = user_path(out)
     check_is_new(path)
-    policy, config = open_policy(checkpoint_reference(checkpoint), overrides)
+    saved = open_saved(checkpoint_reference(checkpoint), overrides)
+    with playing(saved, overrides, allow_imports) as (policy, config):
+        return _collect(policy, config, path, episodes, random_fraction)
+
+
+def _collect(
+    policy: Policy, config: Config, path: Path, episodes: int, random_fraction: float
+) -> CollectResult:
     evaluator = None if config.algorithm_class.custom_evaluator else make_evaluator(policy, config)
     if evaluator is None or evaluator.interface.team:
         raise InputError(f"a Minari dataset holds one agent, and {config.env.name} has several")
@@ -89,11 +99,8 @@ def collect(
 def _origin(config: Config, env: EnvConfig) -> tuple[Any, dict[str, Any]]:
     """The env's spec and the metadata. A dataset is for sharing, so it must hold no secret."""
     metadata: dict[str, Any] = {"algorithm_name": config.algorithm_class.__name__}
-    section = json.loads(json.dumps(provenance.env_section(env)))
-    if (
-        "${oc.env" in str([config.stored["env"], config.stored["eval"]])
-        or redacted(section) != section
-    ):
-        logger.warning("the dataset records no env, as its settings hold a variable or a password")
-        return None, metadata
-    return provenance.env_spec(env), metadata | {provenance.OWN_KEY: section}
+    stored = overlay(config.stored["env"], config.stored["eval"]["env"] or {})
+    section = json.loads(json.dumps(mask_resolved(provenance.env_section(env), stored)))
+    trust.remember(section)
+    spec = None if is_masked(section) else provenance.env_spec(env)
+    return spec, metadata | {provenance.OWN_KEY: section}

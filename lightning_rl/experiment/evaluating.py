@@ -4,7 +4,8 @@ import copy
 import logging
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,9 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from lightning_rl import trust
 from lightning_rl.config import Config, read_config
+from lightning_rl.config.merging import child, transform
 from lightning_rl.core.evaluation import Evaluator, check_arguments_outlast_schedule
 from lightning_rl.data.checkpoint import restore_policy
 from lightning_rl.data.collector import Transition
@@ -31,6 +34,8 @@ from lightning_rl.files import check_output, user_path
 from lightning_rl.nn.cost import CostMeter
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.actor import SpikingActor
+from lightning_rl.schema.masking import MASK, is_masked
+from lightning_rl.training.threads import check_no_other_fit
 
 if TYPE_CHECKING:
     from lightning_rl.experiment.fitting import FitResult
@@ -64,10 +69,9 @@ def evaluate(
     noise: Sequence[float] = (),
     plot: str | Path | None = None,
     raster: str | Path | None = None,
+    allow_imports: trust.AllowImports = False,
 ) -> EvalResult:
     """Score an agent on fresh episodes, other than those by which training chose the best.
-
-    The stored config may name code to import, so evaluate only checkpoints that you trust.
 
     Args:
         checkpoint: A loaded agent, a checkpoint, or an MLflow run id or `FitResult` for its best.
@@ -78,6 +82,8 @@ def evaluate(
         noise: Levels of observation noise, at each of which the same episodes are played again.
         plot: An image file for the return against `noise`.
         raster: An image file for a spiking network's spikes in the first episode.
+        allow_imports: The modules, files or folders that a checkpoint from elsewhere may import
+            code from, or True for any.
 
     Returns:
         The statistics of the episodes.
@@ -87,14 +93,27 @@ def evaluate(
     _check_figures(noise, plot, raster)
     if not isinstance(overrides, Sequence):
         raise InputError("the second argument is a list of overrides; give an env as env=...")
-    if isinstance(checkpoint, Agent):
-        if checkpoint.config is None and env is None:
-            raise InputError("this agent was not loaded from a checkpoint, so it needs an env")
-        policy, config = checkpoint.policy, _config(checkpoint.config or _NO_CONFIG, overrides)
-    else:
-        policy, config = open_policy(checkpoint_reference(checkpoint), overrides)
-    if env is not None:
-        config = _on_env(config, env, read_config([], overrides).layers.values)
+    if isinstance(checkpoint, Agent) and checkpoint.config is None and env is None:
+        raise InputError("this agent was not loaded from a checkpoint, so it needs an env")
+    source = (
+        checkpoint
+        if isinstance(checkpoint, Agent)
+        else open_saved(checkpoint_reference(checkpoint), overrides)
+    )
+    with playing(source, overrides, allow_imports, env) as (policy, config):
+        return score(policy, config, episodes, video, noise, plot, raster)
+
+
+def score(
+    policy: Policy,
+    config: Config,
+    episodes: int | None,
+    video: Path | None = None,
+    noise: Sequence[float] = (),
+    plot: Path | None = None,
+    raster: Path | None = None,
+) -> EvalResult:
+    """Do the work of `evaluate`, within `playing`."""
     count, seed = episodes or config.eval.episodes or _DEFAULT_EPISODES, fresh_seed(config)
     own_class = config.algorithm_class.custom_evaluator
     if own_class:
@@ -146,22 +165,38 @@ def fresh_seed(config: Config) -> int:
     return config.eval.episode_seed(config.seed, "fresh episodes")
 
 
-def open_policy(checkpoint: str | Path, overrides: Sequence[str]) -> tuple[Policy, Config]:
-    """A saved policy, and its stored config with `overrides` applied."""
-    return restore(open_saved(checkpoint, overrides), overrides)
+@contextmanager
+def playing(
+    source: SavedRun | Agent,
+    overrides: Sequence[str],
+    allow_imports: trust.AllowImports = False,
+    env: Any = None,
+) -> Iterator[tuple[Policy, Config]]:
+    """A saved policy, and its stored config with `overrides` and `env`, to play in the block."""
+    check_no_other_fit()
+    stored = source.config or _NO_CONFIG
+    layers = read_config([], overrides, base=stored).layers
+    names = [*layers.given_texts, *([env] if isinstance(env, str) else [])]
+    if isinstance(source, SavedRun):
+        trusted = source.trusted()
+    else:
+        trusted = trust.reading(source.config) if source.config else trust.reading()
+    with trust.allowing(allow_imports, names), trusted:
+        config = _config(stored, overrides, layers.given, replaces_env=env is not None)
+        policy = source.policy if isinstance(source, Agent) else restore_policy(source.checkpoint)
+        yield policy, config if env is None else _on_env(config, env, layers.given)
 
 
-def restore(saved: SavedRun, overrides: Sequence[str]) -> tuple[Policy, Config]:
-    config = _config(saved.config, overrides)
-    return restore_policy(saved.checkpoint), config
-
-
-def _config(saved: dict[str, Any], overrides: Sequence[str]) -> Config:
-    stored = {key: value for key, value in saved.items() if key != "tracking"}
-    given = read_config([], overrides).layers.values
+def _config(
+    saved: dict[str, Any], overrides: Sequence[str], given: dict[str, Any], replaces_env: bool
+) -> Config:
     for section in {"algorithm", "network"} & given.keys():
-        raise InputError(f"a saved agent's {section} is fixed; override env, eval or seed instead")
-    for key in sorted(given.keys() - _READ_WHEN_PLAYING):
+        if not _is_masked_at(saved.get(section), given[section]):
+            raise InputError(
+                f"a saved agent's {section} is fixed; override env, eval or seed instead"
+            )
+    stored = _without_unread_secrets(saved, replaces_env)
+    for key in sorted(given.keys() - _READ_WHEN_PLAYING - {"algorithm", "network"}):
         logger.warning("%s has no effect on a trained agent's episodes", key)
     # An override of `env.x` or `seed` must win over a stored `eval.env.x` or `eval.seed`.
     hidden = {key: value for key, value in given.items() if key in ("env", "seed")}
@@ -170,12 +205,33 @@ def _config(saved: dict[str, Any], overrides: Sequence[str]) -> Config:
     env = given.get("env", {})
     fixed = set(env.get("kwargs") or ()) - set(env.get("schedule") or ())
     config = replace(config, env=config.env.unscheduled(fixed))
-    if overrides and (new := config.eval.env_config(config.env)).schedule:
-        before = _config(saved, ())
+    new = config.eval.env_config(config.env)
+    if overrides and new.schedule and not is_masked([saved["env"], saved.get("eval")]):
+        before = _config(saved, (), {}, replaces_env)
         old = before.eval.env_config(before.env)
         if old.id == new.id:
             check_arguments_outlast_schedule(old, new)
     return config
+
+
+def _is_masked_at(stored: object, given: object) -> bool:
+    """Whether all that is `given` takes the place of masked values."""
+    if isinstance(given, dict) and given:
+        return all(_is_masked_at(child(stored, key), item) for key, item in given.items())
+    return isinstance(stored, str) and MASK in stored
+
+
+def _without_unread_secrets(saved: dict[str, Any], replaces_env: bool) -> dict[str, Any]:
+    """A stored config that asks again only for the secrets of the env that will be played."""
+
+    def blank(value: object, path: tuple[str, ...]) -> object:
+        keys = path[1:] if path[0] == "eval" else path
+        is_read = keys[:1] == ("env",) and not (replaces_env and keys[1:2] == ("kwargs",))
+        if is_read or not (isinstance(value, str) and MASK in value):
+            return value
+        return "0"  # which fits a text and a number
+
+    return transform({key: x for key, x in saved.items() if key != "tracking"}, blank)
 
 
 def _without(values: dict[str, Any], hidden: dict[str, Any]) -> dict[str, Any]:

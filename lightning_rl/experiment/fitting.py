@@ -1,13 +1,17 @@
 """`fit`: from a config, or a checkpoint, to a trained and recorded agent."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pytorch_lightning as pl
 
+from lightning_rl import trust
 from lightning_rl.config import Config, Source, read_config
+from lightning_rl.config.merging import transform
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.data.memory import parameters_must_fit
 from lightning_rl.errors import RunError, SettingError
@@ -15,11 +19,14 @@ from lightning_rl.experiment.attempt import Attempt
 from lightning_rl.experiment.resuming import check_holds_a_run
 from lightning_rl.experiment.saved import SavedRun, open_saved
 from lightning_rl.schema.convert import field_values
+from lightning_rl.schema.masking import MASK, is_masked, mask
 from lightning_rl.schema.objects import lost_arguments
 from lightning_rl.tracking.lineage import BEST, LAST
+from lightning_rl.tracking.uri import without_credentials
 from lightning_rl.training.cluster import restored_environment
 from lightning_rl.training.peers import report_failure_to_peers
 from lightning_rl.training.signals import StopSignals, StopTimeout
+from lightning_rl.training.threads import only_fit
 from lightning_rl.training.trainer import quiet_lightning
 
 log = logging.getLogger(__name__)
@@ -53,6 +60,7 @@ def fit(
     *,
     resume: str | Path | None = None,
     callbacks: Sequence[pl.Callback] = (),
+    allow_imports: trust.AllowImports = False,
 ) -> FitResult:
     """Train an agent, record the run and save its checkpoints.
 
@@ -62,6 +70,8 @@ def fit(
         resume: A checkpoint, its folder or an MLflow run id, to continue that run.
         callbacks: Lightning callbacks for this process only. Those under `trainer.callbacks` run
             on every rank.
+        allow_imports: The modules, files or folders that a checkpoint or dataset from elsewhere
+            may import code from, or True for any.
 
     Returns:
         The run's id, its last score and the paths of its checkpoints.
@@ -71,30 +81,63 @@ def fit(
         RunError: Training failed, as on a loss that is not finite.
         Interrupted: A signal stopped the run, which has been saved.
     """
-    return run(*prepare(config, overrides, resume), callbacks=callbacks)
+    with prepared(config, overrides, resume, allow_imports) as (resolved, saved):
+        return run(resolved, saved, callbacks)
 
 
-@report_failure_to_peers()
-def prepare(
-    config: Source | Sequence[Source] | None, overrides: Sequence[str], resume: str | Path | None
-) -> tuple[Config, SavedRun | None]:
-    """The checked config, and the run that it continues if any."""
+@contextmanager
+def prepared(
+    config: Source | Sequence[Source] | None,
+    overrides: Sequence[str],
+    resume: str | Path | None,
+    allow_imports: trust.AllowImports,
+) -> Iterator[tuple[Config, SavedRun | None]]:
+    """The checked config, and the run that it continues if any, to `run` within the block."""
     sources = [config] if isinstance(config, str | Path | Mapping) else list(config or [])
-    if resume is None:
-        return _storable(read_config(sources, overrides).resolve()), None
-    saved = open_saved(resume, overrides, prefer="last", lazily=True)
-    check_holds_a_run(saved)
-    resumed = read_config(sources, overrides, base=saved.config).resolve()
+    with only_fit(), ExitStack() as stack:
+        with report_failure_to_peers():
+            if resume is None:
+                saved, given = None, read_config(sources, overrides)
+            else:
+                saved = open_saved(resume, overrides, prefer="last", lazily=True)
+                check_holds_a_run(saved)
+                given = read_config(sources, overrides, base=_resumable(saved.config))
+            stack.enter_context(trust.allowing(allow_imports, given.layers.given_texts))
+            if saved:
+                stack.enter_context(saved.trusted())
+            resolved = _storable(given.resolve())
+            if saved:
+                _check_same_start(resolved, saved)
+        yield resolved, saved
+
+
+def _resumable(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored config without the masked values that a resumed run can do without.
+
+    The store has the run's name and tags already, and MLflow reads credentials from its variables.
+    """
+    if "tracking" not in stored:
+        return stored
+    tracking = dict(stored["tracking"])
+    if is_masked(tracking["tags"]):
+        tracking["tags"] = {key: x for key, x in tracking["tags"].items() if not is_masked(x)}
+    return stored | {"tracking": transform(tracking, _without_masks)}
+
+
+def _without_masks(value: object, _: object) -> object:
+    return without_credentials(value) if isinstance(value, str) and MASK in value else value
+
+
+def _check_same_start(resumed: Config, saved: SavedRun) -> None:
     seed = saved.config["seed"]
     if seed not in (resumed.stored["seed"], resumed.seed):
         problem = f"a resumed run goes on with the random streams of seed {seed}"
         raise resumed.with_source(
             SettingError("seed", f"{problem}; start a new run for another seed")
         )
-    if resumed.stored["init_from"] != saved.config["init_from"]:
+    if mask(resumed.stored["init_from"]) != saved.config["init_from"]:
         problem = "init_from starts a new run, so it cannot be given to a resumed one"
         raise resumed.with_source(SettingError("init_from", problem))
-    return _storable(resumed), saved
 
 
 def _storable(config: Config) -> Config:

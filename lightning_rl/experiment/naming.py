@@ -1,16 +1,41 @@
-"""A run's default name."""
+"""A run's name and tags."""
 
 import re
 import secrets
+from dataclasses import replace
 from pathlib import PurePath
+from typing import Any
 
 from lightning_rl.config import Config
+from lightning_rl.config.merging import STORED
+from lightning_rl.schema.masking import is_masked, is_reference, mask, reads_a_secret
+from lightning_rl.tracking import TrackingConfig
 from lightning_rl.tracking.record import flatten, redacted
 
 _NOT_SHOWN = re.compile(
     r"(seed|threads|algorithm\.(name|class_path)|env\.id)$|(tracking|checkpoint|trainer)\."
 )
 _MOST_SETTINGS, _LONGEST_VALUE = 3, 24
+
+
+def recorded_tracking(config: Config) -> TrackingConfig:
+    """The `tracking` section, in which a name or a tag shows no secret variable's value."""
+    tracking, stored = config.tracking, config.stored["tracking"]
+
+    def shown(value: Any, text: Any) -> Any:
+        return text if is_reference(text) and reads_a_secret(text) else value
+
+    texts = stored["tags"]  # or one reference for them all
+    tags = {
+        key: shown(value, texts if is_reference(texts) else texts.get(key))
+        for key, value in tracking.tags.items()
+    }
+    return replace(
+        tracking,
+        experiment=mask(shown(tracking.experiment, stored["experiment"])),
+        run_name=shown(tracking.run_name, stored["run_name"]),
+        tags=tags,
+    )
 
 
 def default_run_name(config: Config) -> str:
@@ -20,13 +45,13 @@ def default_run_name(config: Config) -> str:
         env = "env"
     words = [f"{config.algorithm_class.__name__.lower()}-{env}-seed{config.seed}"]
     layers = config.layers
-    files = [x for x in layers.sources if x and not _is_override(x) and x != "the stored config"]
+    files = [x for x in layers.sources if x and not _is_override(x) and x != STORED]
     words += [PurePath(name).stem for name in files[-1:]]
     named = flatten(redacted(layers.values))
     settings = {
         key: value
         for key, value in flatten(redacted(config.stored)).items()
-        if key in named and not _NOT_SHOWN.match(key)
+        if key in named and not _NOT_SHOWN.match(key) and not is_masked(value)
     }
     given = [key for key in settings if layers.source_of(key) not in files]
     order = {source: number for number, source in enumerate(layers.sources)}

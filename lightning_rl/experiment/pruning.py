@@ -9,13 +9,15 @@ from pathlib import Path
 
 import torch
 
+from lightning_rl import trust
+from lightning_rl.config import Config
 from lightning_rl.core.evaluation import Evaluator
 from lightning_rl.data.checkpoint import policy_checkpoint, write_checkpoint
 from lightning_rl.data.collector import Transition
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
-from lightning_rl.experiment.evaluating import check_episodes, fresh_seed, make_evaluator, restore
-from lightning_rl.experiment.saved import open_to_shrink
+from lightning_rl.experiment.evaluating import check_episodes, fresh_seed, make_evaluator, playing
+from lightning_rl.experiment.saved import SavedRun, open_to_shrink
 from lightning_rl.files import user_path
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.actor import SpikingActor
@@ -47,6 +49,7 @@ def prune(
     *,
     episodes: int = 100,
     max_loss: float | None = None,
+    allow_imports: trust.AllowImports = False,
 ) -> PruneResult:
     """Remove the neurons of a spiking agent that never or always fire.
 
@@ -57,13 +60,26 @@ def prune(
         episodes: How many to record the firing on, and how many others to score both agents on.
         max_loss: If given, near-silent and redundant neurons go too, as long as the mean return on
             the recorded episodes falls by no more than this.
+        allow_imports: The modules, files or folders that a checkpoint from elsewhere may import
+            code from, or True for any.
     """
     out = user_path(out)
     check_episodes(episodes)
     if max_loss is not None and not 0 <= max_loss < math.inf:
         raise InputError(f"the loss of return to allow must be zero or more, not {max_loss}")
     saved = open_to_shrink(checkpoint, out, overrides)
-    policy, config = restore(saved, overrides)
+    with playing(saved, overrides, allow_imports) as (policy, config):
+        return _prune(saved, policy, config, out, episodes, max_loss)
+
+
+def _prune(
+    saved: SavedRun,
+    policy: Policy,
+    config: Config,
+    out: Path,
+    episodes: int,
+    max_loss: float | None,
+) -> PruneResult:
     actor = SpikingActor.of(policy, "pruning")
     check_can_prune(actor)
     evaluator, seed = make_evaluator(policy, config), derive_seed(config.seed, "pruning")
@@ -85,7 +101,8 @@ def prune(
         removed += order[:count]
     pruned = without(actor, activities, removed)
     before, after = (score(x, fresh_seed(config)) for x in (policy, pruned))
-    stored = saved.config | {"network": to_plain(pruned.network)}
+    plugin = {key: saved.config["network"][key] for key in ("encoder", "class_path", "init_args")}
+    stored = saved.config | {"network": to_plain(pruned.network) | plugin}
     write_checkpoint(policy_checkpoint(pruned, stored), out)
     return PruneResult(str(out), actor.widths, pruned.network.hidden, before, after)
 

@@ -3,6 +3,9 @@
 import sys
 from pathlib import Path
 
+import yaml
+
+from lightning_rl import trust
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.training.heap import collect_rarely
 
@@ -19,7 +22,8 @@ def main() -> None:
     job = receive_job()
     saved = open_saved(Path(job["resume"]), lazily=True) if job["resume"] else None
     try:
-        run(read_config([], base=job["config"]).resolve(), saved)
+        with trust.using(trust.Permissions(*job["permissions"])):
+            run(read_config([], base=yaml.safe_load(job["config"])).resolve(), saved)
     except (Interrupted, OtherRankFailed):
         pass  # rank 0 reports it
     except (InputError, RunError) as error:

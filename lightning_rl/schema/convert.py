@@ -19,6 +19,7 @@ from pydantic import Field, InstanceOf, TypeAdapter, ValidationError
 
 from lightning_rl.errors import SettingError, suggestion
 from lightning_rl.schema import scalars
+from lightning_rl.schema.masking import MASK
 from lightning_rl.schema.objects import pack
 from lightning_rl.schema.ranges import Range
 from lightning_rl.schema.scalars import Reference, TypeMismatch, Unquoted, from_numpy
@@ -34,6 +35,10 @@ _BY_ISINSTANCE = InstanceOf()  # one object, so that `_adapter` finds its types 
 
 class UnknownKeyError(SettingError):
     """A key that its section does not have."""
+
+
+class MaskedError(SettingError):
+    """A value that was masked when it was recorded, and has not been given again."""
 
 
 def parse(cls: type[T], values: object, key: str = "") -> T:
@@ -66,8 +71,14 @@ def convert(hint: Any, value: object, key: str) -> Any:
         The value as that type.
 
     Raises:
-        SettingError: The value does not fit the type.
+        SettingError: The value does not fit the type, or was masked when it was recorded.
     """
+    if isinstance(value, str) and MASK in value:
+        if value.startswith(MASK + "${"):
+            advice = f"it comes from {value.removeprefix(MASK)}; set that, or give {key}=VALUE"
+        else:
+            advice = f"it holds a secret; give it again, as {key}=VALUE"
+        raise MaskedError(key, f"{key} was not recorded, since {advice}")
     try:
         return _convert(hint, from_numpy(value), key)
     except TypeMismatch as mismatch:

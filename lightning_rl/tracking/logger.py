@@ -12,6 +12,7 @@ from pytorch_lightning.loggers import Logger
 
 from lightning_rl.errors import InputError
 from lightning_rl.files import atomic_write
+from lightning_rl.schema.masking import mask
 from lightning_rl.tracking import record
 from lightning_rl.tracking.config import TrackingConfig, chosen_experiment
 from lightning_rl.tracking.lineage import BEST, RunIdentity
@@ -36,7 +37,7 @@ class RunLogger(Logger):
     def __init__(self, config: TrackingConfig, default_name: str) -> None:
         super().__init__()
         self.config = config
-        self._name = config.run_name or default_name
+        self._name = mask(config.run_name or default_name)
         self._identity: RunIdentity | None = None
         self._envelope: Envelope | None = None
         self._live: tuple[Outbox, MetricUploader] | None = None
@@ -122,7 +123,7 @@ class RunLogger(Logger):
             offered_run_id=os.environ.get("MLFLOW_RUN_ID") or None,
             name=self._name,
             config=record.redacted(config),
-            tags=record.provenance() | record.flatten(self.config.tags),
+            tags=record.provenance() | record.flatten(mask(self.config.tags)),
             resumed=resumed,
         )
         outbox = Outbox.create(self._envelope)

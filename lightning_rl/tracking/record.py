@@ -14,7 +14,7 @@ from typing import Any
 
 from lightning_rl import __version__
 from lightning_rl.errors import SettingError
-from lightning_rl.tracking.uri import without_credentials
+from lightning_rl.schema.masking import mask
 
 KEY_TAG = "lightning_rl.key"  # names a run before the store has given it an id
 ATTEMPTS_TAG = "lightning_rl.attempts"  # when it was started and resumed, in milliseconds
@@ -42,14 +42,16 @@ def safe_key(key: str) -> str:
 
 
 def redacted(value: Any) -> Any:
-    """Convert a config to plain JSON data, and remove the password from every URI."""
+    """Convert a config to plain JSON data, with its secrets masked."""
+    return mask(_as_json(value))
+
+
+def _as_json(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {str(key): redacted(item) for key, item in value.items()}
+        return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [redacted(item) for item in value]
-    if value is None or isinstance(value, bool | int | float):
-        return value
-    return without_credentials(str(value))
+        return [_as_json(item) for item in value]
+    return value if value is None or isinstance(value, bool | int | float) else str(value)
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
@@ -78,7 +80,13 @@ def current_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[s
         for key, value in tags.items()
         if key.startswith(CHANGED_PREFIX)
     }
-    return {**params, **changes}
+    return {key: _masked_param(key, text) for key, text in {**params, **changes}.items()}
+
+
+def _masked_param(key: str, text: str) -> str:
+    """Another program may have logged a secret. A parameter spells numbers and null as text."""
+    is_literal = re.fullmatch(r"null|true|false|-?[0-9.]{1,6}|\[\]", text)
+    return text if is_literal else mask(text, key)
 
 
 def attempts(tags: Mapping[str, str]) -> list[int]:

@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from lightning_rl.errors import InputError
 from lightning_rl.files import user_path
+from lightning_rl.schema.masking import MASK, mask
 
 DEFAULT_URI = "sqlite:///mlflow.db"
 _SQLITE = "sqlite:///"
@@ -94,9 +95,8 @@ def is_server(uri: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """`text` with the user name and password taken out of every URI in it."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(?i)(?<=[?&])(password|pwd|token)=[^&\s]*", r"\1=", text)
+    """`text` with the user name and every secret taken out of each URI in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", mask(text)).replace(MASK, "")
 
 
 def address(uri: str) -> str:

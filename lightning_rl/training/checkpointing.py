@@ -89,16 +89,9 @@ class Checkpointer(pl.callbacks.Checkpoint):
     It acts between rollouts, where a run can be resumed exactly, and on all ranks together.
     """
 
-    def __init__(
-        self,
-        config: CheckpointConfig,
-        stored_config: dict[str, Any],
-        run: RunLogger,
-        signals: StopSignals,
-    ) -> None:
+    def __init__(self, config: CheckpointConfig, run: RunLogger, signals: StopSignals) -> None:
         self.folder = Path()  # only rank 0 is given one, as only it writes
         self._config = config
-        self._stored_config = stored_config
         self._run = run
         self._signals = signals
         self._attempt = uuid.uuid4().hex[:12]
@@ -200,7 +193,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
         run = self._run.identity()
         if run and module.env_steps > self._first_step:
             run["history"][self._attempt] = module.env_steps
-        checkpoint[SECTION] |= {"config": self._stored_config, "run": run}
+        checkpoint[SECTION]["run"] = run
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self._best}  # a resume reads it with `best_scores`, and gives it to `use`

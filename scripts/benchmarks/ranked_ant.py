@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 
 import lightning_rl
 from lightning_rl.data.episodes import evaluation_statistics
-from lightning_rl.experiment.evaluating import fresh_seed, open_policy
+from lightning_rl.experiment.evaluating import fresh_seed, playing
+from lightning_rl.experiment.saved import open_saved
 from lightning_rl.training.paths import Walk, draw_walks, record_walks
 
 HEADER = """\
@@ -33,8 +34,8 @@ def train(preset: str, seed: int, folder: Path) -> Path:
 
 def measure(preset: str, seed: int, checkpoint: Path, episodes: int) -> list[Walk]:
     """Print one row of the table, from the episodes that `evaluate` plays."""
-    policy, config = open_policy(checkpoint, [])
-    played, walks = record_walks(policy, config.env, config.eval, fresh_seed(config), episodes)
+    with playing(open_saved(checkpoint), []) as (policy, config):
+        played, walks = record_walks(policy, config.env, config.eval, fresh_seed(config), episodes)
     means = evaluation_statistics(played)
     length = means["length_mean"]
     print(

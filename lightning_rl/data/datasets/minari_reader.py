@@ -1,9 +1,10 @@
 """Reading a local Minari dataset. Nothing is ever downloaded."""
 
+import json
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,10 +13,11 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from lightning_rl import trust
 from lightning_rl.data.datasets.arrays import encode_actions, encode_observations, finite
 from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.data.datasets.dataset import Dataset
-from lightning_rl.data.datasets.provenance import recorded_env
+from lightning_rl.data.datasets.provenance import OWN_KEY, check_spec_imports, recorded_env
 from lightning_rl.data.memory import memory_limit
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.interface import EnvInterface, match_agent_spaces
@@ -48,15 +50,22 @@ class StoredDataset:
 
         self.config, folder = config, _find(config)
         with self._naming_errors():
+            metadata = json.loads((folder / "metadata.json").read_bytes())
+            if not {"observation_space", "action_space"} <= metadata.keys():
+                check_spec_imports(metadata["env_spec"])  # Minari will build it for its spaces
             self._minari = MinariDataset(folder)
         if not (self._minari.total_episodes and self._minari.total_steps):
             raise config.error("is empty")
         self.observation_space = self._minari.observation_space
         self.action_space = self._minari.action_space
 
-    def env(self) -> dict[str, Any] | None:
-        """The `env` section under which it was collected, if it records one."""
-        return recorded_env(self._minari)
+    def env(self, with_wrappers: bool = True) -> dict[str, Any] | None:
+        """The `env` section under which it was collected, if it records one. See `trusted`."""
+        return recorded_env(self._minari, with_wrappers)
+
+    def trusted(self) -> AbstractContextManager[None]:
+        """A block in which to read and build its env, importing only what the dataset may name."""
+        return trust.reading(self._minari.storage.metadata.get(OWN_KEY))
 
     def check_spaces(self, env: EnvInterface, advice: str = "") -> None:
         """Raise `SettingError`, ending in `advice`, unless the dataset's spaces match the env's."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lightning_rl import trust
 from lightning_rl.errors import InputError, RunError, require_extra, suggestion
 from lightning_rl.files import user_path
 
@@ -22,16 +23,18 @@ def export(
     out: str | Path,
     format: str = "onnx",
     overrides: Sequence[str] = (),
+    *,
+    allow_imports: trust.AllowImports = False,
 ) -> dict[str, Any]:
     """Write a trained agent's greedy policy to a file.
-
-    A policy with a user's own layer or encoder imports that code, so export only what you trust.
 
     Args:
         checkpoint: A checkpoint, or the id of an MLflow run, whose best checkpoint is used.
         out: The file to write, or for `mlflow` a new or empty folder.
         format: `"onnx"`, `"nir"` or `"mlflow"`.
         overrides: Only `tracking.uri=...`, to find a run.
+        allow_imports: The modules, files or folders that a checkpoint from elsewhere may import
+            code from, or True for any.
 
     Returns:
         The fields of `export --json`.
@@ -58,7 +61,8 @@ def export(
     path = user_path(out).absolute()
     writer.check_target(path)
     saved = open_saved(checkpoint, overrides)
-    policy = restore_policy(saved.checkpoint)
+    with trust.allowing(allow_imports), saved.trusted():
+        policy = restore_policy(saved.checkpoint)
     if getattr(policy, "drives_a_fleet", False):
         raise InputError("a pico policy cannot be exported; run it with solve or lightning_rl.load")
     try:
