@@ -20,7 +20,7 @@ from lightning_rl.envs.attributes import attribute
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import find_env, make_env
 from lightning_rl.envs.interface import EnvInterface
-from lightning_rl.errors import InputError, SettingError
+from lightning_rl.errors import InputError
 from lightning_rl.experiment.agent import Agent
 from lightning_rl.files import VIDEO_SUFFIXES, atomic_write, check_output
 
@@ -33,7 +33,9 @@ def record_video(
 ) -> None:
     """Write one episode to `path`, a GIF or an MP4."""
     check_output(path, *VIDEO_SUFFIXES)
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # frames need no screen and no sound card
+    # Frames need no screen and no sound card. Some envs draw nothing under the driver `dummy`.
+    if os.environ.get("SDL_VIDEODRIVER", "dummy") == "dummy":
+        os.environ["SDL_VIDEODRIVER"] = "offscreen"
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     # ale-py's vector env cannot draw, and under `env.pixels` a single game shows the same.
     if interface.is_batched and not (config.pixels and is_atari(find_env(config))):
@@ -61,11 +63,11 @@ def _write(frames: Iterator[np.ndarray], env: Any, path: Path) -> None:
 def _rendering_env(config: EnvConfig) -> gym.Env:
     try:
         return make_env(config, render_mode="rgb_array")
-    except SettingError as error:
-        if "'render_mode'" not in error.message:
-            raise
+    except Exception as error:  # the same env has just been built with no render mode
+        cause = str(error) or type(error).__name__
         raise InputError(
-            f"{config.name} cannot be recorded on video: it takes no render_mode"
+            f"{config.name} cannot be recorded on video: it does not take "
+            f"render_mode='rgb_array' ({cause})"
         ) from None
 
 
@@ -104,11 +106,11 @@ def _frame(env: Any, config: EnvConfig) -> np.ndarray:
         frame = env.render() if hasattr(env, "render") else None
     except NotImplementedError:
         frame = None
-    if isinstance(frame, list | tuple) or getattr(frame, "ndim", 0) == 4:
+    if (isinstance(frame, list | tuple) and frame) or getattr(frame, "ndim", 0) == 4:
         frame = frame[0]  # type: ignore[index]
     if isinstance(frame, torch.Tensor):
         frame = frame.numpy(force=True)
-    if not isinstance(frame, np.ndarray):
+    if not (isinstance(frame, np.ndarray) and frame.ndim in (2, 3)):
         raise InputError(
             f"{config.name} cannot be recorded on video: it does not render as 'rgb_array'"
         )
