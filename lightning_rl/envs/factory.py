@@ -5,10 +5,12 @@ import importlib
 import importlib.util
 import re
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from lightning_utilities.core.imports import RequirementCache
 
 from lightning_rl.envs import atari, mario
 from lightning_rl.envs.adapters.conventions import is_vector_env
@@ -35,7 +37,8 @@ _FAMILIES = (
 _NEVER_SAMPLE = ("gymnasium.", "ale_py.", "minatar.", "lightning_rl.")
 # Installed packages that register envs when imported, tried before an id is called unknown.
 _REGISTERING_PACKAGES = ("ale_py", "mo_gymnasium")
-_ROBOTICS = "PointMaze_|AntMaze_|Fetch[A-Z]|HandReach|HandManipulate|AdroitHand|FrankaKitchen"
+_ROBOT_ARMS = "Fetch[A-Z]|HandReach|HandManipulate|FrankaKitchen"
+_ROBOTICS = f"PointMaze_|AntMaze_|AdroitHand|{_ROBOT_ARMS}"
 
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
@@ -158,9 +161,21 @@ def find_env(config: EnvConfig) -> EnvSpec | Callable[..., Any]:
     for prefix, dependency, extra in _FAMILIES:
         if str(spec.entry_point).startswith(prefix):
             require_extra(extra, dependency, name)
+    if str(spec.entry_point).startswith("gymnasium_robotics.") and re.match(_ROBOT_ARMS, name):
+        _check_mujoco_fits_robotics(name)
     if str(spec.entry_point).startswith(mario.PACKAGE):
         return functools.partial(mario.make_mario, name)
     return spec
+
+
+def _check_mujoco_fits_robotics(name: str) -> None:
+    """These envs compare joint types in a way that fails an assertion from MuJoCo 3.12 on."""
+    if RequirementCache("mujoco>=3.12") and RequirementCache("gymnasium-robotics<=1.4.2"):
+        raise SettingError(
+            "env.id",
+            f"{name} needs mujoco<3.12, and {version('mujoco')} is installed; "
+            "pip install 'lightning-rl[robotics]' installs a version that works",
+        )
 
 
 def _register(name: str) -> None:

@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from lightning_utilities.core.imports import RequirementCache
 
 import lightning_rl
 from lightning_rl.algorithms import DQN
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.factory import make_env
 from lightning_rl.envs.goals.layout import GoalLayout
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.errors import InputError, RunError
@@ -183,3 +186,24 @@ def test_a_key_that_was_not_stored_is_never_read_as_missing():
     run.algorithm.training_envs.set_attr("prize", 2)
     with pytest.raises(RunError, match=r"reads info\['fuel'\], which was not stored"):
         drawn(run)
+
+
+HAS_ROBOTICS = RequirementCache("gymnasium-robotics") and RequirementCache("mujoco<3.12")
+
+
+@pytest.mark.skipif(not HAS_ROBOTICS, reason="needs the robotics extra")
+def test_fetchs_goals_are_reached_and_relabelled():
+    env = make_env(EnvConfig(id="FetchReach-v4"))
+    observation, _ = env.reset(seed=0)
+    for _ in range(20):
+        towards = 10 * (observation["desired_goal"] - observation["achieved_goal"])
+        observation, reward, *_ = env.step(np.append(towards, 0).clip(-1, 1))
+    assert reward == 0
+
+    algorithm = {"name": "sac", "normalize_rewards": False, "learning_starts": 100, **HER}
+    run = train(algorithm=algorithm, env={"id": "FetchReach-v4", "num_envs": 2}, total_steps=104)
+    batch = run.algorithm.replay.sample(500)
+    achieved, desired = batch.next_observation[:, :3], batch.next_observation[:, 3:6]
+    is_reached = (achieved - desired).norm(dim=1) < 0.05
+    assert is_reached.any()
+    assert batch.reward.tolist() == (is_reached.float() - 1).tolist()
