@@ -238,6 +238,7 @@ class Collector:
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         """Bring the envs back to where they were, or warn and start new episodes."""
         self._seed, self._steps = saved["seed"], saved["steps"]
+        self.envs.restore_carried([saved])
         try:
             if len(saved["lengths"]) != self.envs.num_envs:
                 raise NotRestored("the number of envs has changed")
@@ -250,3 +251,8 @@ class Collector:
             return
         self._episodes.start(*(self._array(np.array(saved[x])) for x in ("lengths", "returns")))
         self._state = saved["policy_state"].to(self._device)
+
+    def load_from_ranks(self, states: list[dict[str, Any]], ranks: object) -> None:
+        """On other devices than before, start new episodes in envs that carry on from the old."""
+        self.envs.restore_carried(states)
+        self.restart()

@@ -105,6 +105,13 @@ class BatchedEnv:
         """Return what `restore` needs beyond the collector's own state."""
         return {}
 
+    def restore_carried(self, states: Sequence[dict[str, Any]]) -> None:
+        """Bring back what the envs carry between episodes; `restore` or `reset` must follow.
+
+        Args:
+            states: The collector's state dict, or that of every rank if their number has changed.
+        """
+
     def restore(self, saved: dict[str, Any]) -> Observed:
         """Go back to a saved state.
 

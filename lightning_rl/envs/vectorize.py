@@ -64,8 +64,10 @@ def make_training_envs(
     may_choose = config.vectorization == "auto" and "actions" not in (saved or {})
     if interface.is_batched or (may_choose and can_use_vector_env(config, find_env(config))):
         built = build_vector_env(config, num_envs, device, seed, exact_size=True)
-        return VectorEnvs(built, config, with_critic=interface.critic_space is not None)
-    return SingleEnvs(config, interface, num_envs)
+        return VectorEnvs(
+            built, config, with_critic=interface.critic_space is not None, is_saved=True
+        )
+    return SingleEnvs(config, interface, num_envs, is_saved=True, saved=saved)
 
 
 def make_evaluation_envs(

@@ -10,6 +10,7 @@ from lightning_rl.envs import attributes
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.adapters.conventions import BAD_STEP
 from lightning_rl.envs.batched import Observed, Step
+from lightning_rl.envs.carried_state import CarriedState, Record
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import make_env
 from lightning_rl.envs.interface import EnvInterface
@@ -22,12 +23,22 @@ from lightning_rl.plugins import copy_arguments
 class InProcessEnvs:
     """Steps `num_envs` environments one after another, and resets them only when asked.
 
+    Args:
+        config: The `env` section.
+        interface: What `inspect_env` found for that section.
+        num_envs: How many envs to build.
+        is_saved: Whether to record what each env carries from one episode to the next.
+
     Attributes:
         current: After an exception, the index of the env that raised it.
     """
 
-    def __init__(self, config: EnvConfig, interface: EnvInterface, num_envs: int) -> None:
+    def __init__(
+        self, config: EnvConfig, interface: EnvInterface, num_envs: int, is_saved: bool
+    ) -> None:
         self.num_envs = num_envs
+        self._is_saved, self._scheduled = is_saved, list(config.schedule)
+        self._carried: dict[int, CarriedState] = {}
         self.current: int | None = None
         self._envs: list[Any] = [make_env(config) for _ in range(num_envs)]
         self._interface = interface
@@ -44,20 +55,42 @@ class InProcessEnvs:
         if len({id(list(attributes.layers(env.unwrapped))[-1]) for env in self._envs}) < num_envs:
             raise self._error("it returned the same env twice; each call must build a new one")
 
-    def reset(self, seeds: Mapping[int, int], schedule_steps: Sequence[int] = ()) -> Observed:
-        """Reset some envs, and return what all of them show.
+    def build(self, seeds: Sequence[int]) -> None:
+        """Do nothing: only workers need a seed before they build their envs."""
+
+    def reset(
+        self, seeds: Mapping[int, int], schedule_steps: Sequence[int] = ()
+    ) -> tuple[Observed, dict[int, Record]]:
+        """Reset some envs.
 
         Args:
             seeds: The seed of each env to reset, by its index. The first call must name them all.
             schedule_steps: For every env, the run's step to move its schedule to before a reset.
+
+        Returns:
+            What all the envs show, and what each of those carried into this reset unless it was
+            its first.
         """
+        records = {}
         for index, seed in seeds.items():
-            self.current = index
+            self.current, env = index, self._envs[index]
+            carried = self._carried.get(index)
+            if carried:
+                records[index] = carried.record()
             if schedule_steps:
-                self._envs[index].get_wrapper_attr("move_schedule_to")(schedule_steps[index])
-            observation, info = self._envs[index].reset(seed=seed)
+                env.get_wrapper_attr("move_schedule_to")(schedule_steps[index])
+            observation, info = env.reset(seed=seed)
             self._store(index, observation, info, has_ended=False)
-        return self._observed()
+            if carried:
+                records[index]["text"] = carried.text_checksums()
+            elif self._is_saved:
+                self._carried[index] = CarriedState(env, self._scheduled)
+        return self._observed(), records
+
+    def load_carried(self, records: Sequence[Record | None], is_edited: bool) -> list[str]:
+        """Give each env its record, and return the names of what could not be restored."""
+        pairs = zip(self._carried.values(), records, strict=True)
+        return [name for own, record in pairs if record for name in own.load(record, is_edited)]
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
         """Step every env, or the `active` ones, with members of the action space.

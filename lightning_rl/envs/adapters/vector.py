@@ -19,6 +19,7 @@ from lightning_rl.envs.adapters.conventions import BAD_STEP, unpack_reset
 from lightning_rl.envs.adapters.vector_reader import NUMBERS, VectorReader
 from lightning_rl.envs.arrays import Array, convert, like, may_hold_any, namespace, select, to_numpy
 from lightning_rl.envs.batched import BatchedEnv, NotRestored, Observed, Step
+from lightning_rl.envs.carried_state import CarriedState, arguments_checksum, has_state_dict
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.episode_metrics import SUCCESS, BatchedInfoMetrics
 from lightning_rl.envs.goals.layout import has_goals
@@ -47,13 +48,22 @@ class VectorEnvs(BatchedEnv):
         config: The `env` section, for its reward, noise, masks, schedule and limits.
         with_critic: Whether to read the critic's observation group, if the env has one.
         warns: Whether to warn once if the autoreset mode or a final observation must be guessed.
+        is_saved: Whether it may be saved in a checkpoint.
     """
 
     def __init__(
-        self, built: BuiltEnv, config: EnvConfig, with_critic: bool = True, warns: bool = True
+        self,
+        built: BuiltEnv,
+        config: EnvConfig,
+        with_critic: bool = True,
+        warns: bool = True,
+        is_saved: bool = False,
     ) -> None:
         self.env, self.num_envs = built.env, built.num_envs
         self._built, self._config, self._warns = built, config, warns
+        # A simulator that allows one instance keeps its state outside Python.
+        self._carries = is_saved and not (self.can_be_saved or built.conventions.is_single_instance)
+        self._carried: CarriedState | None = None
         self._mode = built.conventions.autoreset_mode
         self._actions = ActionCodec.of(built.conventions.action_space)
         self._reader = VectorReader(built, config, with_critic)
@@ -78,6 +88,8 @@ class VectorEnvs(BatchedEnv):
             self._resetting: Array | None = None  # the envs whose next step only resets them
             self._episode_steps = like(np.zeros(self.num_envs, np.int64), observed.observation)
             self._set_observed(observed)
+        if self._carries and not self._carried:
+            self._carried = CarriedState(self.env, self._config.schedule)
         return observed
 
     def reset_members(self, **arguments: Any) -> Observed:
@@ -238,12 +250,12 @@ class VectorEnvs(BatchedEnv):
     @property
     def can_be_saved(self) -> bool:
         """Whether the env defines both `state_dict` and `load_state_dict`."""
-        save = getattr(type(self.env), "state_dict", None)
-        # The method that a module inherits would leave out whatever is not a registered buffer.
-        is_defined = save not in (None, torch.nn.Module.state_dict)
-        return is_defined and hasattr(self.env, "load_state_dict")
+        return has_state_dict(self.env)
 
     def state_dict(self) -> dict[str, Any]:
+        if self._carried:
+            arguments = arguments_checksum(self._config)
+            return {"carried": [self._carried.record()], "arguments": arguments}
         if not self.can_be_saved:
             return {}
         generator = self._reader.noise_generator
@@ -257,6 +269,13 @@ class VectorEnvs(BatchedEnv):
             "env": apply_to_collection(self.env.state_dict(), Tensor, _cpu_copy),
             **apply_to_collection(ours, (np.ndarray, Tensor), _cpu_copy),
         }
+
+    def restore_carried(self, states: Sequence[dict[str, Any]]) -> None:
+        saved = states[0]
+        fits = "actions" not in saved and len(saved["lengths"]) == self.num_envs
+        if self._carried and "carried" in saved and fits:
+            is_edited = saved["arguments"] != arguments_checksum(self._config)
+            self._carried.load(saved["carried"][0], is_edited)
 
     def restore(self, saved: dict[str, Any]) -> Observed:
         if not self.can_be_saved:

@@ -22,6 +22,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 
 from lightning_rl.envs.adapters.in_process import InProcessEnvs
 from lightning_rl.envs.batched import Observed, Step
+from lightning_rl.envs.carried_state import Record
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.seeding import derive_seed
@@ -41,7 +42,9 @@ class SubprocessEnvs:
     is abandoned once the timeouts of all its envs have passed.
     """
 
-    def __init__(self, config: EnvConfig, interface: EnvInterface, num_envs: int) -> None:
+    def __init__(
+        self, config: EnvConfig, interface: EnvInterface, num_envs: int, is_saved: bool
+    ) -> None:
         self.num_envs = num_envs
         self.current: int | None = None
         self._workers: list[_Worker] = []
@@ -49,9 +52,9 @@ class SubprocessEnvs:
         self.close = Finalize(None, _close_all, (self._workers,), exitpriority=0)
         workers = min(config.workers or os.cpu_count() or 1, num_envs)
         for share in np.array_split(np.arange(num_envs), workers):
-            self._workers.append(_Worker(config, interface, range(share[0], share[-1] + 1)))
+            build = partial(InProcessEnvs, config, interface, len(share), is_saved)
+            self._workers.append(_Worker(config, build, range(share[0], share[-1] + 1)))
         self._shares = [worker.indices for worker in self._workers]
-        self._is_built = False
 
     def _ask(self, method: str, arguments: list[Any], is_timed: bool = True) -> list[Any]:
         """Call `method` in every worker, each with its own arguments, and return the replies."""
@@ -68,15 +71,27 @@ class SubprocessEnvs:
             replies.append(reply)
         return replies
 
-    def reset(self, seeds: Mapping[int, int], schedule_steps: Sequence[int] = ()) -> Observed:
-        if not self._is_built:
-            self._ask("build", [[seeds[share.start]] for share in self._shares], is_timed=False)
-            self._is_built = True
+    def build(self, seeds: Sequence[int]) -> None:
+        self._ask("build", [[seeds[share.start]] for share in self._shares], is_timed=False)
+
+    def reset(
+        self, seeds: Mapping[int, int], schedule_steps: Sequence[int] = ()
+    ) -> tuple[Observed, dict[int, Record]]:
         arguments = []
         for share in self._shares:
             local_seeds = {i - share.start: seed for i, seed in seeds.items() if i in share}
             arguments.append([local_seeds, schedule_steps[share.start : share.stop]])
-        return Observed(*_concatenate_fields(self._ask("reset", arguments)))
+        observed, records = zip(*self._ask("reset", arguments), strict=True)
+        return Observed(*_concatenate_fields(observed)), {
+            share[i]: record
+            for share, own in zip(self._shares, records, strict=True)
+            for i, record in own.items()
+        }
+
+    def load_carried(self, records: Sequence[Record | None], is_edited: bool) -> list[str]:
+        arguments = [[records[x.start : x.stop], is_edited] for x in self._shares]
+        replies = self._ask("load_carried", arguments, is_timed=False)
+        return [name for reply in replies for name in reply]
 
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         replies = self._ask("call", [[name, args, kwargs]] * len(self._workers), is_timed=False)
@@ -112,12 +127,11 @@ class _Failure(NamedTuple):
 class _Worker:
     """One worker process. It is not a daemon, since an env may start processes of its own."""
 
-    def __init__(self, config: EnvConfig, interface: EnvInterface, indices: range) -> None:
+    def __init__(self, config: EnvConfig, build: Any, indices: range) -> None:
         self.indices = indices
         self._name = f"{config.name}: the worker for envs {indices[0]} to {indices[-1]}"
         self._timeout = config.step_timeout
         self._pipe, far_end = multiprocessing.Pipe()
-        build: Any = partial(InProcessEnvs, config, interface, len(indices))
         arguments = CloudpickleWrapper(build), self._name, far_end, self._pipe
         self._process = multiprocessing.Process(target=_serve, args=arguments)
         self._process.start()
