@@ -24,7 +24,7 @@ from lightning_rl.envs.interface import inspect_env
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.uniform import UniformPolicy
 from lightning_rl.schema import parse
-from tests.support.envs import OBSERVATION_SPACES, Probe, Sampled
+from tests.support.envs import OBSERVATION_SPACES, Drift, Probe, Sampled
 from tests.support.runs import differing, train
 from tests.support.teams import Shifts
 
@@ -212,3 +212,17 @@ def test_a_patch_to_gymnasiums_cartpole_is_what_runs(monkeypatch):
     monkeypatch.setattr(CartPoleEnv, "step", step_with_reward_of_seven)
     run = train(SHORT, env={"id": "CartPole-v1", "num_envs": 8})
     assert run.rollouts[0].reward.unique().tolist() == [7]
+
+
+def reusing_members(num_envs):
+    members = [functools.partial(Drift, reuse_array=True, offset=1e3)] * num_envs
+    return gym.vector.AsyncVectorEnv(members, autoreset_mode="SameStep")
+
+
+def test_a_workers_final_observation_survives_the_reset_of_its_array():
+    algorithm = {"name": "a2c", "rollout_steps": 20}
+    env = {"id": reusing_members, "num_envs": 2}
+    (rollout,) = train(algorithm=algorithm, env=env, total_steps=40).rollouts
+    ended = rollout.done[:-1]
+    assert ended.any()
+    assert (rollout.next_observation[:-1][ended] != rollout.observation[1:][ended]).all()

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,13 +12,13 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 
 from lightning_rl.envs import atari
 from lightning_rl.envs.adapters import vmas
 from lightning_rl.envs.adapters.conventions import Conventions, is_vector_env
 from lightning_rl.envs.arrays import Array
-from lightning_rl.envs.attributes import attribute
+from lightning_rl.envs.attributes import attribute, on_members
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import check_arguments, find_env
 from lightning_rl.envs.running_statistics import refuse_vec_normalize
@@ -239,20 +240,20 @@ def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
     # matched by name, as importing it needs an extra.
     if type(env).__name__ == "NumpyToTorch":
         env = env.env
-    inner = getattr(env, "unwrapped", env)
-    if isinstance(inner, SyncVectorEnv):
-        inner.envs = [_CopyFinalObservation(one) for one in inner.envs]
+    on_members(env, _copy_final_observations)
     return env
 
 
-class _CopyFinalObservation(gym.Wrapper):
-    """`SyncVectorEnv` does not copy it, so an env that reuses one array would overwrite it."""
+def _copy_final_observations(member: Any) -> None:
+    """Gymnasium's vector envs do not, so a member that reuses one array would overwrite it."""
+    member.step = functools.partial(_step_and_copy, member.step)
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated or truncated:
-            observation = copy.deepcopy(observation)
-        return observation, reward, terminated, truncated, info
+
+def _step_and_copy(step: Callable[[Any], Any], action: Any) -> tuple[Any, ...]:
+    observation, reward, terminated, truncated, info = step(action)
+    if terminated or truncated:
+        observation = copy.deepcopy(observation)
+    return observation, reward, terminated, truncated, info
 
 
 def _resolved(device: str | torch.device) -> torch.device:
