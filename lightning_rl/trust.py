@@ -46,6 +46,12 @@ class ImportRefused(InputError):
     def __init__(self, path: str, location: str) -> None:
         super().__init__(path, location)
 
+    @property
+    def code_exists(self) -> bool:
+        """Whether that code is on this machine, so that allowing it would help."""
+        source = _source(self.args[1])
+        return source.exists() if source else _is_standard(self.args[1])
+
     def __str__(self) -> str:
         return (
             "a checkpoint or dataset names '{}', and importing that would run it; if you trust the "

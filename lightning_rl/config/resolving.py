@@ -24,6 +24,7 @@ from lightning_rl.schema.convert import (
     known_keys,
     unknown_key,
 )
+from lightning_rl.schema.masking import shown
 
 if TYPE_CHECKING:
     from lightning_rl.core.evaluation import EvalConfig
@@ -129,6 +130,8 @@ def _resolve(layers: Layers) -> Config:
     plain = to_plain(settings)
     plain["algorithm"] = to_plain(choice) | plain["algorithm"]
     stored = interpolation.storable(plain, interpolation.result)
+    experiment = shown(settings["tracking"].experiment, stored["tracking"]["experiment"])
+    settings["tracking"] = dataclasses.replace(settings["tracking"], experiment=experiment)
     return Config(**settings, algorithm_class=algorithm_class, stored=stored, layers=layers)
 
 

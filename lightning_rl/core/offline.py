@@ -78,12 +78,11 @@ class Offline(Algorithm):
                 recorded = unmask(stored.env(with_wrappers="wrappers" not in given), given)
                 if recorded:
                     inspect_env(parse(EnvConfig, recorded, "env"))
-        except trust.ImportRefused as error:
-            advice = f"or give env.id, which is {NO_ENV} to train with no env"
-            raise stored.config.error(
-                f"records an env that cannot be used: {error}; {advice}"
-            ) from None
         except Exception as error:  # it was recorded elsewhere, with other packages
+            if isinstance(error, trust.ImportRefused) and error.code_exists:
+                advice = f"or give env.id, which is {NO_ENV} to train with no env"
+                problem = f"records an env that cannot be used: {error}; {advice}"
+                raise stored.config.error(problem) from None
             message = "the env that the dataset %s records cannot be built here: %s"
             logger.warning(message, stored.config.path, error)
             recorded = None

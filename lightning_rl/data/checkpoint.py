@@ -20,7 +20,7 @@ Checkpoint = dict[str, Any]
 _ARGUMENTS = ("env", "total_steps", "seed", "network", "eval", "fast_path", "dataset", "algorithm")
 _ALWAYS_THERE = ("config", "settings", "policy", "normalization")
 _POLICY_PREFIX = "policy."
-_PLUGIN_KEYS = ("encoder", "class_path", "init_args")  # of `network`
+PLUGIN_KEYS = ("encoder", "class_path", "init_args")  # of `network`
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -116,8 +116,8 @@ def restore_policy(checkpoint: Checkpoint) -> Policy:
 def recorded_configs(policy: Policy, config: dict[str, Any]) -> dict[str, Any]:
     """The `config` and `policy` of our section, without secrets, and noted as this account's."""
     described = mask(policy.get_config())
-    for key in _PLUGIN_KEYS:  # the other keys are sizes and choices, which the weights show
-        stored = config["network"].get(key)
+    for key in PLUGIN_KEYS:  # the other keys are sizes and choices, which the weights show
+        stored = config.get("network", {}).get(key)
         if key != "encoder" or isinstance(described["network"][key], dict):
             described["network"][key] = mask_resolved(described["network"][key], stored)
     configs = {"config": mask(config), "policy": described}

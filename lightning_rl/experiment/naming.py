@@ -4,11 +4,10 @@ import re
 import secrets
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Any
 
 from lightning_rl.config import Config
 from lightning_rl.config.merging import STORED
-from lightning_rl.schema.masking import is_masked, is_reference, mask, reads_a_secret
+from lightning_rl.schema.masking import is_masked, is_reference, shown
 from lightning_rl.tracking import TrackingConfig
 from lightning_rl.tracking.record import flatten, redacted
 
@@ -21,21 +20,12 @@ _MOST_SETTINGS, _LONGEST_VALUE = 3, 24
 def recorded_tracking(config: Config) -> TrackingConfig:
     """The `tracking` section, in which a name or a tag shows no secret variable's value."""
     tracking, stored = config.tracking, config.stored["tracking"]
-
-    def shown(value: Any, text: Any) -> Any:
-        return text if is_reference(text) and reads_a_secret(text) else value
-
     texts = stored["tags"]  # or one reference for them all
     tags = {
         key: shown(value, texts if is_reference(texts) else texts.get(key))
         for key, value in tracking.tags.items()
     }
-    return replace(
-        tracking,
-        experiment=mask(shown(tracking.experiment, stored["experiment"])),
-        run_name=shown(tracking.run_name, stored["run_name"]),
-        tags=tags,
-    )
+    return replace(tracking, run_name=shown(tracking.run_name, stored["run_name"]), tags=tags)
 
 
 def default_run_name(config: Config) -> str:

@@ -12,7 +12,7 @@ import torch
 from lightning_rl import trust
 from lightning_rl.config import Config
 from lightning_rl.core.evaluation import Evaluator
-from lightning_rl.data.checkpoint import policy_checkpoint, write_checkpoint
+from lightning_rl.data.checkpoint import PLUGIN_KEYS, policy_checkpoint, write_checkpoint
 from lightning_rl.data.collector import Transition
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
@@ -101,7 +101,7 @@ def _prune(
         removed += order[:count]
     pruned = without(actor, activities, removed)
     before, after = (score(x, fresh_seed(config)) for x in (policy, pruned))
-    plugin = {key: saved.config["network"][key] for key in ("encoder", "class_path", "init_args")}
+    plugin = {key: x for key, x in saved.config.get("network", {}).items() if key in PLUGIN_KEYS}
     stored = saved.config | {"network": to_plain(pruned.network) | plugin}
     write_checkpoint(policy_checkpoint(pruned, stored), out)
     return PruneResult(str(out), actor.widths, pruned.network.hidden, before, after)

@@ -87,10 +87,12 @@ def is_reference(value: object) -> bool:
     return isinstance(value, str) and bool(_REFERENCE.search(value))
 
 
-def reads_a_secret(text: str) -> bool:
-    """Whether a `${...}` reads a variable, or another key, that is named like a secret."""
+def shown(value: Any, stored: Any) -> Any:
+    """A name or tag to show: its `stored` text if that reads a variable named like a secret."""
+    text = stored if is_reference(stored) else ""
     names = _VARIABLE.findall(text) + re.findall(r"\$\{\s*([\w.]+)\s*\}", text)
-    return any(_ends_in(rf"(?:{_SECRET_IN_TEXT})(?:_.*)?", name) for name in names)
+    is_secret = any(_ends_in(rf"(?:{_SECRET_IN_TEXT})(?:_.*)?", name) for name in names)
+    return stored if is_secret else value
 
 
 def escape(value: Any) -> Any:

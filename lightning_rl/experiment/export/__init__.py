@@ -32,7 +32,7 @@ def export(
         checkpoint: A checkpoint, or the id of an MLflow run, whose best checkpoint is used.
         out: The file to write, or for `mlflow` a new or empty folder.
         format: `"onnx"`, `"nir"` or `"mlflow"`.
-        overrides: Only `tracking.uri=...`, to find a run.
+        overrides: Only `tracking.uri=...`, to find a run, and the network's masked arguments.
         allow_imports: The modules, files or folders that a checkpoint from elsewhere may import
             code from, or True for any.
 
@@ -51,16 +51,18 @@ def export(
     from lightning_rl.config import read_config
     from lightning_rl.data.checkpoint import restore_policy
     from lightning_rl.experiment.saved import open_saved
+    from lightning_rl.schema.masking import is_masked
 
-    unused = set(read_config([], overrides).layers.values) - {"tracking"}
-    if unused:
-        raise InputError(
-            f"'{min(unused)}' cannot change a trained policy; export takes only tracking.uri"
-        )
     writer = importlib.import_module(f"{__name__}.to_{format}")
     path = user_path(out).absolute()
     writer.check_target(path)
     saved = open_saved(checkpoint, overrides)
+    given = read_config([], overrides, base=saved.config).layers.given
+    unused = given.keys() - {"tracking", *(["network"] if is_masked(saved.recorded[1]) else [])}
+    if unused:
+        raise InputError(
+            f"'{min(unused)}' cannot change a trained policy; export takes only tracking.uri"
+        )
     with trust.allowing(allow_imports), saved.trusted():
         policy = restore_policy(saved.checkpoint)
     if getattr(policy, "drives_a_fleet", False):
