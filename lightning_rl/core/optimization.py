@@ -16,13 +16,13 @@ from torch.optim import Optimizer
 from lightning_rl import migrations
 from lightning_rl.core import lightning_internals as internals
 from lightning_rl.core.capture import is_recording, live
-from lightning_rl.core.hooks import callbacks_of, overrides
+from lightning_rl.core.hooks import AlgorithmCallback, callbacks_of, overrides
 from lightning_rl.core.metrics import MetricWindow
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.schedules import LearningRates, Schedule
 from lightning_rl.core.steps import StepCounter
 from lightning_rl.data.checkpoint import Checkpoint
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, RunError
 from lightning_rl.nn.internals import foreach_copy_
 
 STEP_HOOKS = (
@@ -75,6 +75,8 @@ class Optimization:
         self.listener = next(filter(None, ranks.gather(self._find_listener())), None)
         # Without the fast path, several ranks leave the averaging to DDP's own buckets.
         self._uses_lightning = bool(self.listener) or (ranks.size > 1 and not fast_path)
+        if ranks.size > 1:
+            RankAgreement(ranks, steps).attach(trainer)
 
     def follow_schedule(self, schedule: Schedule) -> None:
         """Set the learning rates for the current rollout, as `algorithm.lr_schedule` says."""
@@ -230,6 +232,43 @@ def _assign(optimizer: Optimizer, gradients: list[Any]) -> None:
 @cache
 def _flags(values: tuple[bool, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.tensor(values, dtype=dtype, device=device)  # once, as sending it waits for a GPU
+
+
+class RankAgreement(AlgorithmCallback):
+    """Stops a run whose ranks hold different weights, as after a plain `loss.backward()`.
+
+    It compares the weights themselves, so it does not matter how they were changed. It does so
+    often at the start, and then at every report and before every evaluation.
+    """
+
+    def __init__(self, ranks: Ranks, steps: StepCounter) -> None:
+        self._ranks, self._steps = ranks, steps
+        self._rollouts = 0
+
+    @torch.no_grad()
+    def on_train_batch_end(self, trainer: pl.Trainer, module: nn.Module, *_: object) -> None:
+        steps = self._steps
+        self._rollouts += 1
+        is_due = steps.is_report_due or steps.interrupted or steps.is_evaluation_due()
+        if not (is_due or self._rollouts.bit_count() == 1):
+            return
+        weights = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        first, *others = self._ranks.gather({name: _checksum(p) for name, p in weights.items()})
+        for name, (total, size) in first.items():
+            # The tolerance is for machines that round differently.
+            if any(abs(x[name][0] - total) > 1e-6 * size for x in others if name in x):
+                raise RunError(
+                    f"{name} differs between the ranks at step {steps.env_steps}, so they are "
+                    "training separate models; take each step with self.gradient_step(loss), which "
+                    "averages gradients over the ranks, and not with loss.backward()"
+                )
+
+
+def _checksum(weight: Tensor) -> tuple[float, float]:
+    """A weighted sum, as the gradients of a softmax leave the plain sum equal, and its scale."""
+    values = weight.flatten().double()
+    terms = values * torch.linspace(1, 2, len(values), dtype=values.dtype, device=values.device)
+    return terms.sum().item(), terms.abs().sum().item()
 
 
 class AddedParameters:

@@ -5,10 +5,11 @@ import pytorch_lightning as pl
 import torch
 from torch.overrides import TorchFunctionMode
 
-from lightning_rl import InputError
+from lightning_rl import InputError, RunError
 from lightning_rl.algorithms import A2C
 from tests.support.cases import every_algorithm, every_case
 from tests.support.envs import Drift
+from tests.support.processes import on_two_ranks
 from tests.support.runs import differing, train, train_on
 from tests.support.stock_runs import eager_run, stock_run
 
@@ -76,6 +77,40 @@ def test_a_step_is_counted_alike_whether_or_not_hooks_watch_it(case):
     )
     assert hooks.backwards == hooks.steps == watched.algorithm.global_step > 0
     assert unwatched.algorithm.global_step == hooks.steps
+
+
+class ByHand(A2C):
+    """Steps with `backward`, after `gradient_step` has had the first rollouts."""
+
+    def backward_by_hand(self, loss):
+        loss.backward()
+
+    def step(self, loss):
+        if self.env_steps < 200:
+            return super().step(loss)
+        optimizer = self.trainer.optimizers[0]
+        optimizer.zero_grad()
+        self.backward_by_hand(loss)
+        return optimizer.step()
+
+
+class ThroughLightning(ByHand):
+    def backward_by_hand(self, loss):
+        self.manual_backward(loss)
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_two_ranks_that_step_by_hand_agree_or_are_stopped(fast_path):
+    config = {"env": "CartPole-v1", "total_steps": 240, "fast_path": fast_path}
+    config["trainer"] = {"devices": 2}
+
+    def one_rank():
+        weights = train(config, algorithm={"class_path": ThroughLightning}).weights
+        with pytest.raises(RunError, match=r"differs between the ranks.*self\.gradient_step"):
+            train(config, algorithm={"class_path": ByHand})
+        return weights
+
+    assert differing(*on_two_ranks(one_rank)) == []
 
 
 @every_algorithm(offline=True)
