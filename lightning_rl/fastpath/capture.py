@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lightning_rl.fastpath import cpu, cuda_graph, inductor
 from lightning_rl.fastpath.plan import Plan, Steps
-from lightning_rl.fastpath.program import Program, Recording, Signature, flatten
+from lightning_rl.fastpath.program import Program, Recording, Signature, flatten, unflatten
 from lightning_rl.fastpath.tape import CannotCapture, is_recording
 
 logger = logging.getLogger(__name__)
@@ -111,11 +111,12 @@ class Captured:
         """A copy is the plain function, since a program is bound to the original's memory."""
         return partial, (self.function,)
 
-    def fall_back_to_eager(self, reason: str) -> None:
-        """Run the function eagerly from now on, and warn with `reason`."""
+    def fall_back_to_eager(self, reason: str, is_expected: bool = False) -> None:
+        """Run the function eagerly from now on, and warn with `reason` unless it is expected."""
         self.eager_reason = reason
         self.programs.clear()
-        self._warn(self)
+        if not is_expected:
+            self._warn(self)
 
     def __call__(self, *arguments: Any) -> Any:
         tensors: list[Tensor] = []
@@ -123,13 +124,27 @@ class Captured:
         return program(tensors) if program else self.function(*arguments)
 
     def on_arrays(self, *arguments: Any) -> Callable[..., list[np.ndarray]] | None:
-        """Prepare for a series of CPU calls like this one, between which no Python state changes.
+        """Prepare for the CPU calls of one rollout, which are all like this one.
 
         Returns a function from one NumPy array per tensor in `arguments` to one per tensor in the
-        result, or None if the function runs eagerly.
+        result, or None if the function runs eagerly. None in place of an array is the same tensor.
         """
-        program = self._prepare(arguments, [])
-        return program.on_arrays if program else None
+        tensors: list[Tensor] = []
+        program = self._prepare(arguments, tensors)
+        if program is None:
+            return None
+        is_valid, replay = program.step_guard.is_valid, program.on_arrays
+
+        def call(*arrays: np.ndarray | None) -> list[np.ndarray]:
+            if is_valid():
+                return replay(*arrays)
+            pairs = zip(arrays, tensors, strict=False)
+            given = (tensor if x is None else torch.from_numpy(x) for x, tensor in pairs)
+            results: list[Tensor] = []
+            flatten(self(*unflatten(flatten(arguments, []), given)), results)
+            return [x.numpy() for x in results]
+
+        return call
 
     def _prepare(self, arguments: tuple[object, ...], tensors: list[Tensor]) -> Program | None:
         if self.eager_reason is None and not is_recording():
@@ -137,7 +152,7 @@ class Captured:
             try:
                 return self._program(flatten(arguments, tensors), tensors)
             except CannotCapture as reason:
-                self.fall_back_to_eager(str(reason))
+                self.fall_back_to_eager(str(reason), reason.is_expected)
             except Exception as error:  # back ends and drivers raise many kinds
                 self.fall_back_to_eager(f"capturing it failed with {error!r}".splitlines()[0][:300])
         return None

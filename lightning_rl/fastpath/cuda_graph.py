@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from lightning_rl.fastpath.guard import gc_disabled
 from lightning_rl.fastpath.plan import Plan, Step, Steps
 from lightning_rl.fastpath.tape import CannotCapture, Op
+from lightning_rl.fastpath.watcher import gc_disabled
 
 DEVICE = "cuda"
 _WARM_UP_RUNS = 3  # in which cuBLAS and cuDNN choose their kernels and claim their workspaces

@@ -1,225 +1,208 @@
-"""Tracking which Python code runs during a recording, and what it reads.
+"""A snapshot of Python state, which tells quickly whether any of it has changed."""
 
-A replay runs none of that code. So a recording stops before any user's code whose class does not
-set `capturable = True`, and a replay is valid only while what the code read is unchanged.
-"""
-
-import dataclasses
-import gc
-import inspect
 import operator
-import signal
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from types import CodeType, FrameType
-from typing import Any, cast
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
-from torch import Tensor, nn
-from torch.optim import Optimizer
+import numpy as np
+import torch
+from torch._C._dynamo.guards import dict_version
 from torch.utils.hooks import RemovableHandle
 
-from lightning_rl.fastpath import rules
-from lightning_rl.fastpath.tape import CannotCapture
-from lightning_rl.nn.internals import MODULE_PARTS
-
-Namespace = dict[str, Any]
-_requires_grad = operator.attrgetter("requires_grad")
 _ABSENT = object()
+_COMPARED_BY_VALUE = (int, float, complex, str, bytes, np.generic)
+_QUICK_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {  # read in bulk, and compared by `==`
+    "__class__": type,
+    **{x: operator.attrgetter(x) for x in ("__code__", "__defaults__", "requires_grad")},
+}
+_TORCH_MODES = {
+    "hooks": partial(getattr, RemovableHandle, "next_id"),  # counts those on modules and tensors
+    "grad mode": torch.is_grad_enabled,
+    "anomaly mode": torch.is_anomaly_enabled,
+    "CPU autocast": partial(torch.is_autocast_enabled, "cpu"),
+    "CUDA autocast": partial(torch.is_autocast_enabled, "cuda"),
+    "default dtype": torch.get_default_dtype,
+}
+
+
+def _is_same(now: Any, then: Any) -> bool:
+    """Equal containers and tensors are not the same, as they can go on to change apart."""
+    if now is then or type(now) is not type(then):
+        return now is then
+    if type(now) is tuple:
+        is_same = all(map(operator.is_, now, then)) or all(map(_is_same, now, then))
+        return is_same and len(now) == len(then)
+    return isinstance(now, _COMPARED_BY_VALUE) and bool(now == then)
+
+
+class Entries:
+    """The entries of a namespace that any of `names` has. Those sets may grow until `finish`."""
+
+    def __init__(self, namespace: dict[str, Any], *names: set[str]) -> None:
+        self.namespace, self._growing, self._before = namespace, names, dict(namespace)
+
+    def finish(self) -> None:
+        first, *others = self._growing
+        self._names = first.union(*others) if others else first
+        self._before = {name: self._before[name] for name in self._before.keys() & self._names}
+
+    def changed(self) -> list[str]:
+        now, before = self.namespace, self._before
+        names = now.keys() & self._names
+        if names == before.keys() and all(map(operator.is_, map(now.get, before), before.values())):
+            return []
+        both = ((x, now.get(x, _ABSENT), before.get(x, _ABSENT)) for x in names | before.keys())
+        return sorted(name for name, value, old in both if not _is_same(value, old))
+
+    def restore(self) -> None:
+        for name in self.changed():
+            self._write(name, self._before.get(name, _ABSENT))
+
+    def _write(self, name: str, value: Any) -> None:
+        if value is _ABSENT:
+            del self.namespace[name]
+        else:
+            self.namespace[name] = value
+
+
+class ClassEntries(Entries):
+    """Python caches the attributes of a class, so they must be restored through `setattr`."""
+
+    def __init__(self, namespace: dict[str, Any], names: set[str], cls: type) -> None:
+        super().__init__(namespace, names)
+        self._cls = cls
+
+    def _write(self, name: str, value: Any) -> None:
+        Attribute(self._cls, name).write(value)
+
+
+class Attribute:
+    """An attribute that is in no namespace, such as a slot or the code of a function."""
+
+    def __init__(self, owner: Any, name: str, label: str | None = None) -> None:
+        self.owner, self.name, self._label = owner, name, label or name
+        self._before = getattr(owner, name, _ABSENT)
+
+    def changed(self) -> list[str]:
+        now = getattr(self.owner, self.name, _ABSENT)
+        return [] if now is self._before or _is_same(now, self._before) else [self._label]
+
+    def restore(self) -> None:
+        self.write(self._before)
+
+    def write(self, value: Any) -> None:
+        if value is _ABSENT:
+            delattr(self.owner, self.name)
+        else:
+            setattr(self.owner, self.name, value)
+
+
+class Contents:
+    """Everything in a dict, list, set, deque or NumPy array."""
+
+    def __init__(self, container: Any, label: str) -> None:
+        self.container, self._label = container, label
+        self._before = self._read()
+
+    def _read(self) -> tuple[Any, ...]:
+        container = self.container
+        if isinstance(container, np.ndarray):
+            return container.shape, container.tobytes()
+        return tuple(container.items() if isinstance(container, dict) else container)
+
+    def changed(self) -> list[str]:
+        return [] if _is_same(self._read(), self._before) else [self._label]
+
+    def restore(self) -> None:
+        container, before = self.container, self._before
+        if isinstance(container, np.ndarray):
+            container[...] = np.frombuffer(before[1], container.dtype).reshape(before[0])
+            return
+        container.clear()
+        if isinstance(container, list | deque):
+            container.extend(before)
+        else:
+            container.update(dict(before) if isinstance(container, dict) else before)
+
+
+class Reading:
+    """What `read(subject)` returns, to be compared by `==`. It cannot be restored."""
+
+    def __init__(self, read: Callable[[Any], Any], subject: Any, label: str) -> None:
+        self.read, self.subject, self._label = read, subject, label
+        self._before = read(subject)
+
+    def changed(self) -> list[str]:
+        return [] if self.read(self.subject) == self._before else [self._label]
+
+
+Restorable = Entries | Attribute | Contents
+Part = Restorable | Reading
+
+
+def torch_modes() -> list[Part]:
+    return [Reading(operator.call, read, label) for label, read in _TORCH_MODES.items()]
 
 
 class Guard:
-    """Detects changes to recorded attributes and globals, and to the addresses of weights.
+    """Tells whether any of `parts` has changed.
 
-    It runs on every call, so it reads each kind of value with a single `map`.
+    It runs before every replay, so it reads all the parts of one kind in a single pass in C. A
+    dict's contents are looked at only if its version has changed.
     """
 
-    def __init__(
-        self,
-        entries: list[tuple[Namespace, str]],
-        attributes: list[tuple[type, str]],
-        instances: list[Namespace],
-        tensors: list[Tensor],
-        optimizers: list[Optimizer],
-    ) -> None:
-        self._entries = [x for x, _ in entries], [name for _, name in entries]
-        self._attributes = [x for x, _ in attributes], [name for _, name in attributes]
-        self._instances, self._tensors, self._optimizers = instances, tensors, optimizers
-        self._recorded = [snapshot(value) for value in self._current()]
-
-    def _current(self) -> list[Any]:
-        return [
-            *map(dict.get, *self._entries),
-            *map(getattr, *self._attributes),
-            sum(map(len, self._instances)),  # a new attribute may hide one of the class's
-            RemovableHandle.next_id,  # counts every hook ever put on a module or a tensor
-            [*map(Tensor.data_ptr, self._tensors), *map(_requires_grad, self._tensors)],
-            [len(group["params"]) for x in self._optimizers for group in x.param_groups],
-        ]
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts = parts
+        self._dict_parts: list[Part] = []
+        self._dicts: list[dict[Any, Any]] = []
+        self._empty: list[Any] = []
+        self._others: list[Part] = []
+        subjects = defaultdict(list)
+        for part in parts:
+            if isinstance(part, Reading):
+                subjects[part.read].append(part.subject)
+            elif isinstance(part, Attribute) and part.name in _QUICK_ATTRIBUTES:
+                subjects[_QUICK_ATTRIBUTES[part.name]].append(part.owner)
+            elif isinstance(part, Entries):
+                self._dict_parts.append(part)
+                self._dicts.append(part.namespace)
+            # The exact type, as reordering an OrderedDict leaves its version as it was.
+            elif isinstance(part, Contents) and type(part.container) is dict:
+                if part.container:
+                    self._dict_parts.append(part)
+                (self._dicts if part.container else self._empty).append(part.container)
+            else:
+                self._others.append(part)
+        self._readings = [(read, x, list(map(read, x))) for read, x in subjects.items()]
+        self._versions = list(map(dict_version, self._dicts))
+        self._last_written: list[int] = []
 
     def is_valid(self) -> bool:
-        return is_same(self._current(), self._recorded)
+        versions = list(map(dict_version, self._dicts))
+        if versions != self._versions and not self._accept(versions):
+            return False
+        for read, subjects, before in self._readings:
+            if list(map(read, subjects)) != before:
+                return False
+        for part in self._others:
+            if part.changed():
+                return False
+        return not any(self._empty)
+
+    def _accept(self, versions: list[int]) -> bool:
+        """Take on new `versions`, unless one of the watched entries has changed."""
+        before, expected = self._versions, self._versions.copy()
+        for index in self._last_written:  # the same few dicts are written between most calls
+            expected[index] = versions[index]
+        candidates = self._last_written if expected == versions else range(len(versions))
+        self._last_written = [i for i in candidates if versions[i] != before[i]]
+        for index in self._last_written:
+            if self._dict_parts[index].changed():
+                return False
+        self._versions = versions
+        return True
 
     def what_changed(self) -> str:
-        others = "attributes", "hooks", "parameters", "param_groups"
-        names = [*self._entries[1], *self._attributes[1], *others]
-        values = zip(names, self._current(), self._recorded, strict=True)
-        return next((name for name, now, then in values if not is_same(now, then)), "its state")
-
-
-def snapshot(value: Any) -> Any:
-    kind = next((kind for kind in (dict, list, set) if isinstance(value, kind)), None)
-    return kind(value) if kind else value
-
-
-def is_same(now: Any, then: Any) -> bool:
-    try:
-        return [now] == [then]  # a list compares by identity first, as tensors need
-    except (RuntimeError, ValueError):
-        return False
-
-
-@contextmanager
-def gc_disabled() -> Iterator[None]:
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-class Watcher:
-    """A profile hook that sees every frame, including overrides, hooks and patched functions."""
-
-    def __init__(self, roots: Iterable[Any]) -> None:
-        self.eager_reason: str | None = None
-        self._names: set[str] = set()
-        self._before: dict[int, tuple[Namespace, Namespace]] = {}
-        self._read: set[int] = set()  # the namespaces of the code that ran
-        self._owners: dict[int, Any] = {}
-        self._classes: set[type] = set()  # of the objects whose methods ran, libraries' aside
-        self._transient: list[Any] = []
-        self._watched: set[FrameType] = set()
-        self._opted_in: set[FrameType] = set()
-        self._ignored: FrameType | None = None
-        handlers = map(signal.getsignal, signal.valid_signals())
-        self._signal_handlers = {getattr(handler, "__code__", None) for handler in handlers}
-        for module in (x for root in roots if isinstance(root, nn.Module) for x in root.modules()):
-            self._remember(vars(module), vars(module))
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        previous: Any = sys.getprofile()
-        with gc_disabled():  # or unrelated finalisers could run
-            gc.collect(0)
-            sys.setprofile(self._on_event)
-            try:
-                yield
-            finally:
-                sys.setprofile(previous if callable(previous) else None)
-                if hasattr(previous, "enable"):  # cProfile's
-                    previous.enable()
-
-    def _on_event(self, frame: FrameType, event: str, arg: Any) -> None:
-        if self._ignored is not None:
-            if event == "return" and frame is self._ignored:
-                self._ignored = None
-        elif event == "call":
-            self._enter(frame, frame.f_code, frame.f_globals.get("__name__") or "")
-        elif event == "c_call" and frame in self._watched:
-            self._stop_for(frame, rules.builtin_call_problem(arg))
-
-    def _enter(self, frame: FrameType, code: CodeType, module: str) -> None:
-        caller = frame.f_back
-        if "importlib._bootstrap" in code.co_filename or code in self._signal_handlers:
-            self._ignored = frame
-        elif rules.is_library(module):
-            if caller in self._watched and caller is not None:
-                self._stop_for(caller, rules.library_call_problem(frame, module, caller))
-            if code.co_name == "forward":
-                self._note_reads(frame, code)
-        elif not module.startswith(f"{rules.PACKAGE}.fastpath"):
-            if module.partition(".")[0] != rules.PACKAGE:
-                if not (caller in self._opted_in or rules.has_opted_in(frame)):
-                    self._stop_for(frame, "is not marked capturable")
-                self._opted_in.add(frame)
-            self._stop_for(frame, rules.code_problem(code))
-            self._watched.add(frame)
-            self._note_reads(frame, code)
-            self._classes.add(type(frame.f_locals.get("self")))
-            self._remember(frame.f_globals, code.co_names)
-            self._read.add(id(frame.f_globals))
-
-    def _stop_for(self, frame: FrameType, reason: str | None) -> None:
-        if reason:
-            self.eager_reason = f"{frame.f_code.co_qualname} {reason}"
-            raise CannotCapture(self.eager_reason)
-
-    def _note_reads(self, frame: FrameType, code: CodeType) -> None:
-        self._names.update(code.co_names, [code.co_name])
-        if "getattr" in code.co_names:
-            self._names.update(x for x in code.co_consts if isinstance(x, str))
-        owner = frame.f_locals.get("self")
-        if code.co_name == "__init__":
-            self._transient.append(owner)
-        elif _has_attributes(owner) and not any(owner is x for x in self._transient):
-            self._owners[id(owner)] = owner
-            self._remember(vars(owner), [*vars(owner), *code.co_names])
-            self._read.add(id(vars(owner)))
-
-    def _remember(self, namespace: Namespace, names: Iterable[str]) -> None:
-        _, before = self._before.setdefault(id(namespace), (namespace, {}))
-        for name in names:
-            if name not in before:
-                before[name] = namespace.get(name, _ABSENT), snapshot(namespace.get(name))
-
-    def undo(self) -> list[str]:
-        """Restore and name the attributes and globals that the recorded code changed."""
-        changed = []
-        for namespace, before in self._before.values():
-            for name, (value, contents) in before.items():
-                if is_same(namespace.get(name), contents):
-                    continue
-                changed.append(name)
-                namespace[name] = value
-                if value is _ABSENT:
-                    del namespace[name]
-                elif isinstance(value, list):
-                    value[:] = contents
-                elif isinstance(value, dict | set):
-                    value.clear()
-                    value.update(contents)
-        return changed
-
-    def guard(self, parameters: Iterable[Tensor], optimizers: Iterable[Optimizer]) -> Guard:
-        entries: list[tuple[Namespace, str]] = []
-        for namespace, _ in map(self._before.__getitem__, self._read):
-            entries += [(namespace, name) for name in MODULE_PARTS if namespace.get(name)]
-            for name in self._names.intersection(namespace).difference(MODULE_PARTS):
-                value: Any = namespace[name]
-                if not (inspect.ismodule(value) or inspect.isclass(value)):
-                    entries.append((namespace, name))
-                if dataclasses.is_dataclass(type(value)) and hasattr(value, "__dict__"):
-                    fields = cast(Namespace, vars(value))
-                    entries += [(fields, key) for key in self._names.intersection(fields)]
-        attributes = [
-            (cls, name) for cls in self._classes for name in self._names & _own_names(cls)
-        ]
-        instances = [vars(owner) for owner in self._owners.values()]
-        modules = [x for x in self._owners.values() if isinstance(x, nn.Module)]
-        buffers = [x for module in modules for x in module.buffers(recurse=False)]
-        return Guard(entries, attributes, instances, [*parameters, *buffers], list(optimizers))
-
-
-def _has_attributes(owner: Any) -> bool:
-    """Whether `owner` holds settings or layers, rather than being a tensor or a batch."""
-    is_data = isinstance(owner, Tensor | type) or dataclasses.is_dataclass(owner)
-    return hasattr(owner, "__dict__") and not is_data
-
-
-def _own_names(cls: type) -> set[str]:
-    """Return the attributes of a class, except those that it inherits from libraries."""
-    own = (x for x in cls.__mro__ if not rules.is_library(x.__module__))
-    return {name for x in own for name in vars(x)}
+        return next((name for part in self._parts for name in part.changed()), "its state")

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
 
-from lightning_rl.fastpath.guard import Watcher
 from lightning_rl.fastpath.plan import NUMPY_TYPES, Plan, Step, Steps
+from lightning_rl.fastpath.reads import Reads
 from lightning_rl.fastpath.tape import CannotCapture, Op, Ref, Tape
+from lightning_rl.fastpath.watcher import Watcher
 from lightning_rl.nn.internals import foreach_copy_
 
 Signature = tuple[Any, ...]  # the nesting, each tensor's shape and dtype, and every other value
@@ -77,7 +77,9 @@ class Recording:
         copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
         self.inputs = [self.tape.ref(tensor) for tensor in copies]
         arguments = unflatten(signature, iter(copies))
-        watch = Watcher([getattr(function, "__self__", None), *arguments])
+        reads = Reads()
+        reads.follow((function, signature, Tensor), "an argument")
+        watch = Watcher(reads)
         results: list[Tensor] = []
         try:
             with self.tape.recording(), watch.watching():
@@ -86,19 +88,20 @@ class Recording:
             self.outputs = [self.tape.ref(tensor) for tensor in results]
             self.effects = [self.tape.tensor(ref).clone() for ref in self.effect_refs()]
         except Exception as error:  # the eager call that follows will raise it, if it is real
-            raise CannotCapture(watch.eager_reason or f"recording it raised {error!r}") from None
+            raise watch.stopped_by or CannotCapture(f"recording it raised {error!r}") from None
         finally:
-            changed = watch.undo()
+            changed = reads.undo()
             self.tape.undo()
         given = {ref.storage for ref in self.inputs}
+        if watch.stopped_by:  # and the code caught it
+            raise watch.stopped_by
         if changed:
             raise CannotCapture(f"it changes `{changed[0]}` in Python")
         if any(ref.storage in given for op in self.tape.ops for ref in op.writes):
             raise CannotCapture("it changes an argument in place")
         if any(tensor.requires_grad for tensor in results):
             raise CannotCapture("its result requires a gradient")
-        stepped = [x for op in self.tape.ops for x in op.args if isinstance(x, Optimizer)]
-        self.guard = watch.guard(self.tape.parameters.values(), stepped)
+        self.reads, self.has_user_code = reads, watch.saw_user_code
 
     def effect_refs(self) -> list[Ref]:
         def effects(op: Op) -> list[Ref]:
@@ -112,7 +115,9 @@ class Program:
     """Replays a recording on new arguments of the same shapes."""
 
     def __init__(self, recording: Recording, backend: Backend) -> None:
-        self.guard = recording.guard
+        self.guard = recording.reads.guard(recording.tape.storages)
+        # Between the steps of a rollout only the env runs, and stock code is kept quick.
+        self.step_guard = self.guard if recording.has_user_code else recording.reads.value_guard()
         self.calls = self.checked_at = 0
         plan = Plan(recording.tape, recording.outputs)
         self._device = next((x.device for x in recording.tape.storages), torch.device("cpu")).type

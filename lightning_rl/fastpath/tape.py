@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 aten = torch.ops.aten
@@ -19,6 +20,11 @@ F = TypeVar("F", bound=Callable[..., None])
 
 class CannotCapture(BaseException):
     """A replay would be wrong. As a `BaseException`, it passes `except Exception` in user code."""
+
+    def __init__(self, reason: str, is_expected: bool = False) -> None:
+        """With `is_expected`, the cause is in stock code, and the user has nothing to change."""
+        super().__init__(reason)
+        self.is_expected = is_expected
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +131,7 @@ class Tape(TorchDispatchMode):
     def recording(self) -> Iterator[None]:
         _thread.tape = self
         try:
-            with self, torch.autograd.set_multithreading_enabled(False):
+            with self, _Conversions(), torch.autograd.set_multithreading_enabled(False):
                 yield
         finally:
             _thread.tape = None
@@ -185,9 +191,27 @@ class Tape(TorchDispatchMode):
         return result
 
 
+class _Conversions(TorchFunctionMode):
+    """Stops at `torch.tensor([a, b])` of tensors, which reads them without an ATen operation."""
+
+    _CONSTRUCTORS = ("tensor", "as_tensor", "asarray", "new_tensor", "__getitem__", "__setitem__")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        listed: list[Tensor] = []
+        if name in self._CONSTRUCTORS:
+            given = [*args, *(kwargs or {}).values()]
+            if name.endswith("item__") and type(args[1]) is tuple:  # one index for each axis
+                given = list(args[1])
+            replace(Tensor, listed.append, [x for x in given if type(x) in (list, tuple)])
+        if listed or name in ("__float__", "__index__"):
+            raise CannotCapture(f"{_caller()} depends on the values in a tensor")
+        return func(*args, **(kwargs or {}))
+
+
 def _caller() -> str:
     frames = (frame for frame, _ in traceback.walk_stack(None))
-    machinery = (__name__, "torch._", "torch.utils")
+    machinery = (__name__, "torch._", "torch.utils", "torch.overrides")
     outside = (x for x in frames if not x.f_globals.get("__name__", "").startswith(machinery))
     return next(outside).f_code.co_qualname
 

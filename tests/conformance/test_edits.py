@@ -2,12 +2,17 @@
 
 import importlib
 import inspect
+import itertools
 import shutil
 import sys
 import textwrap
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import gymnasium
 import pytest
+import pytorch_lightning as pl
 import torch
 from torch import nn
 
@@ -65,6 +70,12 @@ SOURCES = {
     ],
 }
 PARTS = ["loss", "forward", "target"]
+SHORT_A2C = {
+    "algorithm": {"name": "a2c", "lr": 0.01},
+    "env": "CartPole-v1",
+    "network": {"hidden": [8]},
+    "total_steps": 400,
+}
 
 
 def source_edit(algorithm, part):
@@ -224,6 +235,103 @@ def test_a_schedule_written_into_the_source_is_followed(switch, reason, monkeypa
     assert distance(run, train(config, fast_path=False)) < 1e-4
 
 
+STATES = {
+    "nested dict": (
+        lambda: {"loss": {"calls": 0}},
+        "(STATE['loss'].update(calls=STATE['loss']['calls'] + 1) or STATE['loss']['calls'])",
+    ),
+    "iterator": (itertools.count, "next(STATE)"),
+}
+
+
+@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize("function", [losses.policy_gradient_loss, Stack.forward])
+def test_python_state_written_into_the_source_moves_on(state, function, monkeypatch):
+    make, count = STATES[state]
+    edit(monkeypatch, function, "return ", f"return ({count} % 3 - 0.5) * ")
+    runs = []
+    for fast_path in (True, False):
+        monkeypatch.setitem(function.__globals__, "STATE", make())
+        runs.append(train(SHORT_A2C, fast_path=fast_path))
+    assert "`STATE`" in runs[0].result.fast_path
+    assert distance(*runs) < 1e-4
+
+
+class Midway(pl.Callback):
+    def __init__(self, change):
+        self.change = change
+
+    def on_train_batch_end(self, trainer, algorithm, outputs, batch, index):
+        if index == 3:
+            self.change(algorithm)
+
+
+MID_RUN = {
+    "actor": lambda a, patch: a.policy.actor.layers.__setitem__(1, nn.Softplus()),
+    "critic": lambda a, patch: a.policy.critic.layers.append(nn.Sigmoid()),
+    "frozen": lambda a, patch: a.policy.critic.requires_grad_(False),
+    "gamma": lambda a, patch: setattr(a, "settings", replace(a.settings, gamma=0.1)),
+    "code": lambda a, patch: edit(patch, losses.policy_gradient_loss, "return -", "return "),
+    "torch": lambda a, patch: patch.setattr(torch, "tanh", torch.sigmoid),
+}
+
+
+@pytest.mark.parametrize("change", MID_RUN)
+def test_a_change_in_mid_run_reaches_acting_estimates_and_updates_at_once(change, monkeypatch):
+    runs = []
+    for fast_path in (True, False):
+        with monkeypatch.context() as patch:
+            callback = Midway(partial(MID_RUN[change], patch=patch))
+            runs.append(train(SHORT_A2C, fast_path=fast_path, callbacks=[callback]))
+    assert runs[0].result.fast_path == "numpy"
+    assert distance(*runs) < 1e-4
+    assert distance(runs[0], train(SHORT_A2C)) > 1e-3
+
+
+def test_acting_follows_a_value_that_the_env_changes_within_a_rollout(monkeypatch):
+    state = {"scale": 1.0}
+
+    class Switching(gymnasium.Wrapper):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            state["scale"] = 1.0 if self.steps % 64 < 8 else -1e4
+            return super().step(action)
+
+    monkeypatch.setitem(Stack.forward.__globals__, "STATE", state)
+    edit(monkeypatch, Stack.forward, "return x,", "return x * STATE['scale'],")
+    config = {
+        "algorithm": {"name": "a2c", "rollout_steps": 64},
+        "env": {"id": lambda: Switching(gymnasium.make("CartPole-v1")), "num_envs": 1},
+        "total_steps": 64,
+    }
+    captured, eager = (train(config, fast_path=x) for x in (True, False))
+    assert captured.result.fast_path == "numpy"
+    assert torch.equal(captured.rollouts[0].action, eager.rollouts[0].action)
+
+
+@pytest.mark.parametrize("kind", ["tensor", "module"])
+def test_the_line_on_running_eagerly_names_a_hook(kind, caplog):
+    def negate(*arguments):
+        return -arguments[-1]
+
+    def register(algorithm):
+        layer = algorithm.policy.critic.layers[0]
+        (layer.weight.register_hook if kind == "tensor" else layer.register_forward_hook)(negate)
+
+    runs = [train(SHORT_A2C, fast_path=x, callbacks=[Midway(register)]) for x in (True, False)]
+    assert f"runs eagerly: the hook {negate.__qualname__} is not marked capturable" in caplog.text
+    assert distance(*runs) < 1e-4
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_a_stock_recurrent_network_runs_eagerly_without_a_warning(kind, caplog):
+    run = train(SHORT_A2C, network={"kind": kind})
+    assert "eagerly" not in caplog.text
+    assert run.result.fast_path.startswith("eager: a recurrent network's shapes")
+
+
 def test_rollout_extras_reach_each_minibatch_beside_their_own_steps():
     class Auxiliary(PPO):
         def extras(self, rollout):
@@ -249,14 +357,14 @@ def test_rollout_extras_reach_each_minibatch_beside_their_own_steps():
 
 def test_with_the_fast_path_deleted_training_is_the_eager_one():
     ignored = shutil.ignore_patterns("fastpath", "*.ckpt")
-    shutil.copytree(Path(lightning_rl.__file__).parent, "lightning_rl", ignore=ignored)
+    shutil.copytree(Path(lightning_rl.__file__).parent, "copy/lightning_rl", ignore=ignored)
     arguments = ["algorithm.name=ppo", "env.id=CartPole-v1", "total_steps=1024", "eval.episodes=0"]
     options = ["tracking.enabled=false", "checkpoint.dir=saved", "trainer.accelerator=cpu"]
 
     def fit_with_the_copy():
         for name in [name for name in sys.modules if name.startswith("lightning_rl")]:
             del sys.modules[name]
-        sys.path.insert(0, str(Path.cwd()))
+        sys.path.insert(0, str(Path.cwd() / "copy"))
         return importlib.import_module("lightning_rl").fit(None, arguments + options).fast_path
 
     assert "no fast path is installed" in Child(fit_with_the_copy).result()

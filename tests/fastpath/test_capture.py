@@ -3,12 +3,18 @@
 import copy
 import cProfile
 import io
+import itertools
 import logging
 import pickle
 import random
 import signal
+import sys
+import time
 from collections import deque
 from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +22,7 @@ import pytest
 import torch
 from torch import nn
 
-from lightning_rl.fastpath import FastPath, live
+from lightning_rl.fastpath import FastPath, live, rules
 from lightning_rl.fastpath.kernels import KERNELS
 from tests.support.capturing import capture
 
@@ -103,6 +109,12 @@ CHANGES = {
     "buffer": lambda module: setattr(module.layers[1].running_mean, "data", torch.ones(2)),
     "default": lambda module: setattr(module, "offset", 1.0),
     "class": lambda module: setattr(type(module), "offset", 1.0),
+    "new class": lambda module: setattr(module.layers[2], "__class__", nn.Tanh),
+    "appended": lambda module: module.layers.append(nn.Tanh()),
+    "option": lambda module: setattr(module.layers[1], "eps", 1.0),
+    "parametrized": lambda module: nn.utils.parametrize.register_parametrization(
+        module.layers[0], "weight", nn.Softmax(1)
+    ),
     "patch": lambda module: setattr(module.layers[0], "forward", lambda x: x),
 }
 
@@ -115,6 +127,97 @@ def test_a_change_after_the_recording_takes_effect_at_the_next_call(change):
     CHANGES[change](module)
     torch.testing.assert_close(captured(X), module(X))
     assert not torch.allclose(before, module(X))
+
+
+@dataclass(slots=True)
+class Slotted:
+    value: float
+
+
+# For each place that code can keep a number: how to make it, read it and change it.
+PLACES = {
+    "global": ("n = 1", "n", "n += 1"),
+    "closure": (
+        "get, cell = (lambda n: (f := lambda: n, f.__closure__[0]))(1)",
+        "get()",
+        "cell.cell_contents += 1",
+    ),
+    "nested": ("d = {'a': [{'b': 1}]}", "d['a'][0]['b']", "d['a'][0].update(b=d['a'][0]['b'] + 1)"),
+    "new key": ("d = {0: 0}", "len(d)", "d[len(d)] = 0"),
+    "in a tuple": ("t = ([1],)", "sum(t[0])", "t[0].append(1)"),
+    "set": ("s = {0}", "len(s)", "s.add(len(s))"),
+    "deque": ("q = deque([1, 2, 3, 4, 5])", "q[0]", "q.rotate(-1)"),
+    "other object": ("o = Space(p=Space(n=1))", "o.p.n", "o.p.n = o.p.n + 1"),
+    "returned object": ("o = Space(n=1); get = lambda: o", "get().n", "get().n += 1"),
+    "named by a string": ("o = Space(n=1); get = lambda k: getattr(o, k)", "get('n')", "o.n += 1"),
+    "slot": ("o = Slotted(1)", "o.value", "o.value += 1"),
+    "class": ("B = type('B', (), {'n': 1}); C = type('C', (B,), {})", "C().n", "B.n += 1"),
+    "module": ("", "settings.n", "settings.n += 1"),
+    "import": ("def get():\n from my_settings import n\n return n", "get()", "settings.n += 1"),
+    "function attribute": ("f = lambda: 0; f.n = 1", "f.n", "f.n += 1"),
+    "default": ("get = lambda n=1: n", "get()", "get.__defaults__ = (get() + 1,)"),
+    "mutable default": ("get = lambda a=[0]: a", "len(get())", "get().append(0)"),
+    "partial": ("a = [0]; get = partial(len, a)", "get()", "a.append(0)"),
+    "array": ("a = np.ones(2)", "float(a[0])", "a[0] = a[0] + 1"),
+    "array in a literal": ("a = np.ones(())", "torch.tensor(a)", "a.fill(a + 1)"),
+    "patched function": ("get = lambda: 1", "get()", "get = partial(int, get() + 1)"),
+    "iterator": ("i = itertools.count(1)", "next(i)", "0"),
+    "generator": ("i = (n for n in range(1, 9))", "next(i)", "0"),
+    "cache": ("get = cache(lambda: [0])", "len(get())", "get().append(0)"),
+}
+CANNOT_BE_WATCHED = ("iterator", "generator", "cache")
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("changed_by", ["the caller", "the function"])
+def test_python_state_is_followed_wherever_it_is_kept(place, changed_by, monkeypatch):
+    make, read, change = PLACES[place]
+    settings = ModuleType("my_settings")
+    settings.n = 1
+    monkeypatch.setitem(sys.modules, "my_settings", settings)
+    names = {"np": np, "torch": torch, "itertools": itertools, "settings": settings}
+    names |= {"Space": SimpleNamespace, "Slotted": Slotted, "__name__": "mine"}
+    names |= {"deque": deque, "partial": partial, "cache": cache}
+    exec(f"{make}\ndef change():\n global n, get\n {change}", names)
+    inside = "change()" if changed_by == "the function" else ""
+    exec(f"def function(x):\n y = x * {read}\n {inside}\n return y", names)
+    captured = capture(names["function"])
+    for expected in (1, 2, 3, 4):
+        assert captured(torch.ones(())).item() == expected
+        if not inside:
+            names["change"]()
+    assert (captured.eager_reason is None) == (not inside and place not in CANNOT_BE_WATCHED)
+
+
+def test_a_value_set_again_to_the_same_number_needs_no_new_recording():
+    state = SimpleNamespace(scale=0.5, parts=[0.5])
+    captured = capture(lambda x: x * state.scale * state.parts[0])
+    for _ in range(20):
+        state.scale, state.parts[0], state.unread = float("0.5"), float("0.5"), object()
+        assert torch.equal(captured(X), X / 4)
+    assert captured.eager_reason is None
+
+
+def test_an_equal_tensor_or_dict_put_in_place_of_another_is_followed():
+    state = SimpleNamespace(scale=torch.ones(()), options={"shift": 0})
+    captured = capture(lambda x: x * state.scale + state.options["shift"])
+    captured(X)
+    state.scale, state.options = torch.ones(()), {"shift": 0}
+    captured(X)
+    state.scale.fill_(2)
+    state.options["shift"] = 1
+    assert torch.equal(captured(X), 2 * X + 1)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"), [(nn.functional, "relu"), (torch, "relu"), (nn.ReLU, "forward")]
+)
+def test_a_patch_to_torch_is_followed(owner, name, monkeypatch):
+    layer = nn.ReLU()
+    captured = capture(lambda x: layer(x))
+    assert torch.equal(captured(X), X.clamp(min=0))
+    monkeypatch.setattr(owner, name, lambda *args, **options: -args[-1])
+    assert torch.equal(captured(X), -X)
 
 
 def test_a_value_that_keeps_changing_ends_in_eager_calls_and_is_named():
@@ -169,7 +272,13 @@ def test_a_counter_counts_each_call_once_and_one_line_says_why(method, reason, c
     assert reason in caplog.text
 
 
-HISTORY, LOG = {"a": deque()}, io.StringIO()
+def replace_data(x):
+    y = x.clone()
+    y.data = -x
+    return y
+
+
+HISTORY, LOG, CLOCK = {"a": deque()}, io.StringIO(), partial(time.time)
 UNSEEN = {
     "values in a tensor": lambda x: x if x.sum() > 0 else -x,
     "depends on the values": lambda x: x[x > 0].sum(),
@@ -178,8 +287,15 @@ UNSEEN = {
     "uses print": lambda x: print(end="") or x,
     "uses random": lambda x: x + 0 * random.random(),
     "uses logging": lambda x: logging.getLogger().debug("") or x,
-    "uses a file": lambda x: x + LOG.write(""),
-    "changes a deque": lambda x: HISTORY["a"].append(1) or x,
+    "reads `LOG`, a StringIO": lambda x: x + LOG.write(""),
+    "changes `HISTORY`": lambda x: HISTORY["a"].append(1) or x,
+    "uses time": lambda x: x + 0 * CLOCK(),
+    "uses pathlib": lambda x: x * Path("absent").exists(),
+    "a generator's manual_seed": lambda x: torch.rand(2, generator=torch.manual_seed(0)) * x,
+    "a computed name": lambda x: getattr(x, f"ne{'g'}")(),
+    "`grad`": lambda x: x if x.grad is None else -x,
+    "`data`": replace_data,
+    "<lambda> depends on the values in": lambda x: torch.tensor([x.sum(), x[0, 0]]),
     "by hand": lambda x: x.detach().requires_grad_().sum().backward() or x,
     "in place": lambda x: x.add_(1),
     "sparse": lambda x: x.to_sparse().to_dense(),
@@ -205,12 +321,12 @@ def test_a_wrong_kernel_is_caught_before_its_first_result(monkeypatch, caplog):
     assert "gave different results" in caplog.text
 
 
-def test_a_change_that_no_guard_sees_is_caught_by_a_later_check():
-    scale = 1.0
-    captured = capture(lambda x: scale * x)
-    captured(X)
-    scale = 2.0
-    assert torch.equal([captured(X) for _ in range(17)][-1], 2 * X)
+def test_a_kernel_that_is_wrong_on_later_inputs_is_caught_by_a_later_check(monkeypatch):
+    monkeypatch.setitem(KERNELS, "abs", KERNELS["neg"])
+    captured = capture(lambda x: x.abs())
+    captured(-X.abs())
+    assert captured.eager_reason is None
+    assert torch.equal([captured(X) for _ in range(17)][-1], X.abs())
     assert "gave different results" in captured.eager_reason
 
 
@@ -225,7 +341,8 @@ def test_a_tie_broken_by_rounding_does_not_end_the_capture(monkeypatch):
     assert captured.eager_reason is None
 
 
-def test_a_signal_handler_and_a_profiler_are_not_mistaken_for_the_functions_code():
+def test_a_signal_handler_and_a_profiler_are_not_mistaken_for_the_functions_code(monkeypatch):
+    monkeypatch.setattr(rules, "builtin_call_problem", lambda function: None)
     received = []
     previous = signal.signal(signal.SIGUSR2, lambda *_: received.append(1))
     try:
