@@ -22,6 +22,7 @@ from lightning_rl.errors import SettingError
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.policy import Policy
 from lightning_rl.schema import to_plain
+from lightning_rl.schema.convert import choices, field_types
 from lightning_rl.schema.masking import escape, mask, mask_resolved, unmask
 from lightning_rl.schema.settings import Resume, Setting, walk
 
@@ -185,14 +186,19 @@ def _restricted(algorithm: Saved, *keys: str) -> Iterator[Setting]:
 def _restricted_values(algorithm: Saved, config: object) -> dict[str, Any]:
     """Their values in this run, where the stored config may say `auto` or `${oc.env:...}`.
 
-    One with a `compare_by` is left to the config. Only a text can be a secret.
+    One with a `compare_by` is left to the config. A number or a listed choice is no secret.
     """
     values = {}
     for setting in _restricted(algorithm, "algorithm", "env"):
         if setting.rules.compare_by is None:
             value, stored = to_plain(setting.value), reduce(_child, setting.key.split("."), config)
-            is_text = not isinstance(value, bool | int | float | None)
-            values[setting.key] = mask_resolved(value, stored) if is_text else value
+            section, *inner, name = setting.key.split(".")
+            owner: Any = reduce(
+                getattr, inner, algorithm.env if section == "env" else algorithm.settings
+            )
+            is_choice = value in choices(field_types(owner.__class__).get(name))
+            is_plain = is_choice or isinstance(value, bool | int | float | None)
+            values[setting.key] = value if is_plain else mask_resolved(value, stored)
     return mask(values)
 
 

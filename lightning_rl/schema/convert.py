@@ -84,7 +84,7 @@ def convert(hint: Any, value: object, key: str) -> Any:
     except TypeMismatch as mismatch:
         problem = "; ".join([f"must be {describe(hint)}, not {_show(value)}", *mismatch.args])
     if isinstance(value, str):
-        problem += suggestion(value, _choices(hint))
+        problem += suggestion(value, choices(hint))
     raise SettingError(key, f"{key or 'the config'} {problem}")
 
 
@@ -299,10 +299,11 @@ def _to_untyped(value: Any, key: str) -> object:
         raise TypeMismatch(*mismatch.args, "put it in quotes if it is text") from None
 
 
-def _choices(hint: Any) -> list[str]:
+def choices(hint: Any) -> list[str]:
+    """The texts that a type lists in a `Literal`."""
     if get_origin(hint) is Literal:
         return [choice for choice in get_args(hint) if isinstance(choice, str)]
-    return [choice for member in get_args(hint) for choice in _choices(member)]
+    return [choice for member in get_args(hint) for choice in choices(member)]
 
 
 def _show(value: Any) -> str:

@@ -1,7 +1,9 @@
 """No secret is recorded, and no value is altered by being recorded."""
 
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import gymnasium as gym
 import pytest
@@ -10,7 +12,7 @@ from torch import nn
 
 import lightning_rl
 from lightning_rl import InputError, evaluate
-from lightning_rl.algorithms import A2C
+from lightning_rl.algorithms import A2C, setting
 from lightning_rl.cli import main
 from lightning_rl.schema.masking import MASK, mask
 from tests.support.envs import Probe
@@ -170,3 +172,24 @@ def test_a_checkpoint_of_the_users_own_trainer_follows_the_same_rule():
     seen.clear()
     evaluate("own.ckpt", [f"env.kwargs.token={SECRET}", "network.init_args.api_key=new"])
     assert (seen[0], seen[-1]) == ({"api_key": "new"}, kwargs)
+
+
+class Tiered(A2C):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(A2C.Settings):
+        tier: Literal["low", "high"] = setting("low", resume="fixed")
+        source: str = setting("", resume="fixed")
+
+
+def test_a_resume_takes_a_new_secret_and_still_refuses_a_changed_choice(monkeypatch):
+    monkeypatch.setenv("TOKEN", SECRET)
+    monkeypatch.setenv("TIER", "low")
+    algorithm = {"class_path": Tiered, "tier": "${oc.env:TIER}", "source": "${oc.env:TOKEN}"}
+    network = {"class_path": body, "init_args": {"api_key": SECRET}}
+    path = train(SHORT, algorithm=algorithm, env=Connected, network=network).result.last_checkpoint
+    assert files_with(SECRET) == []
+    again = {"network.init_args.api_key": "new", "total_steps": 80}
+    assert train(again, resume=path).result.env_steps == 80
+    monkeypatch.setenv("TIER", "high")
+    with pytest.raises(InputError, match=r"algorithm\.tier cannot change"):
+        train(again, resume=path)
