@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
+from torch.nn import Parameter
 from torch.optim import Optimizer
 
 from lightning_rl.fastpath import rules
@@ -77,6 +78,8 @@ class Reads:
     def __init__(self) -> None:
         self._values: list[Restorable] = []
         self._structure: list[Restorable] = []  # classes, functions, libraries and torch's layers
+        self._bare: list[Restorable] = []  # of tensors and functions that have no attributes yet
+        self._asks_for_attributes = False
         self._tensors: list[tuple[Tensor, str]] = []
         self._seen: dict[int, Any] = {}
         self._attributes, self._class_attributes = _Scope(self), _Scope(self)
@@ -97,6 +100,11 @@ class Reads:
         self._attributes.mention(names)
         self._class_attributes.mention(names)
 
+    def look_up(self, frame: FrameType) -> None:
+        """Follow a `getattr` or `hasattr`, whose name may be in any of the frame's variables."""
+        self._asks_for_attributes = True
+        self.mention([x for x in frame.f_locals.values() if isinstance(x, str)])
+
     def enter(self, frame: FrameType, is_library: bool) -> None:
         """Follow what a frame that is about to run can reach."""
         code, owner = frame.f_code, rules.first_argument(frame)
@@ -109,8 +117,8 @@ class Reads:
             self._ran.add((code, id(frame.f_globals)))
             self.mention(names)
             self._class_attributes.mention(own_names)
-            self._follow_globals(frame.f_globals, code.co_names, is_library, set())
-            self._follow_globals(frame.f_builtins, code.co_names, True, set())
+            self._follow_globals(frame.f_globals, rules.globals_in(code), code, is_library, set())
+            self._follow_globals(frame.f_builtins, rules.globals_in(code), code, True, set())
             for function in self._not_run.pop((code, id(frame.f_globals)), ()):
                 self._follow_function(function)
             self._imports.update(rules.imports_in(code))
@@ -182,10 +190,16 @@ class Reads:
         elif isinstance(value, ModuleType):
             self._add_namespace(namespace, [self._attributes], rules.is_library(value.__name__))
         elif isinstance(value, Tensor | FunctionType):
-            if namespace.keys() - {"__wrapped__"} and not is_library:
-                self._add_namespace(namespace, [self._attributes], is_library)
+            if is_library:
+                return
+            if namespace.keys() - {"__wrapped__"}:
+                self._add_namespace(namespace, [self._attributes], False)
+            else:
+                self._bare.append(Contents(namespace, label))
         else:
             self._structure.append(Attribute(value, "__class__", label))
+            if not rules.is_library(cls.__module__) and not rules.is_ours(cls.__module__):
+                self._structure.append(Attribute(value, "__dict__", label))
             scopes = [self._attributes, self._own_attributes[cls]]
             is_layer = cls.__module__.startswith("torch.nn")
             self._add_namespace(namespace, scopes, is_library, is_layer)
@@ -234,7 +248,12 @@ class Reads:
         self.follow(getattr(owner, name, None), label, is_library)
 
     def _follow_globals(
-        self, namespace: dict[str, Any], names: tuple[str, ...], is_library: bool, done: set[int]
+        self,
+        namespace: dict[str, Any],
+        names: Collection[str],
+        code: CodeType,
+        is_library: bool,
+        done: set[int],
     ) -> None:
         """A library's modules hold so much that they are searched for one function's names only."""
         found = [name for name in names if name in namespace]
@@ -248,7 +267,7 @@ class Reads:
         for name in found:
             value = namespace[name]
             if isinstance(value, ModuleType) and rules.is_library(value.__name__):
-                self._follow_globals(vars(value), names, True, done)
+                self._follow_globals(vars(value), code.co_names, code, True, done)
             else:
                 self.follow(value, name, is_library)
 
@@ -260,7 +279,7 @@ class Reads:
     def undo(self) -> list[str]:
         """Restore and name what the recorded code changed."""
         changed = []
-        for part in (*self._values, *self._structure):
+        for part in (*self._values, *self._structure, *self._bare):
             if isinstance(part, Entries):
                 part.finish()
             names = part.changed()
@@ -278,10 +297,11 @@ class Reads:
             for x, label in tensors
             if x.untyped_storage().data_ptr() in used
         ]
-        structure = self._structure
+        shapes = [Reading(Tensor.size, *x) for x in tensors if not isinstance(x[0], Parameter)]
+        structure = self._structure + (self._bare if self._asks_for_attributes else [])
         if "requires_grad" not in self._attributes.names:  # as in acting
             structure = [x for x in structure if getattr(x, "name", "") != "requires_grad"]
-        return Guard([*self._values, *structure, *addresses, *torch_modes()])
+        return Guard([*self._values, *structure, *addresses, *shapes, *torch_modes()])
 
     def value_guard(self) -> Guard:
         """A quicker guard, which assumes that no code is patched and no layer is altered."""
@@ -290,7 +310,8 @@ class Reads:
 
 def _may_use_optimizer(frame: FrameType) -> bool:
     is_given_one = any(isinstance(x, Optimizer) for x in frame.f_locals.values())
-    return is_given_one or any("optim" in name for name in frame.f_code.co_names)
+    names_one = any("optim" in name or name == "param_groups" for name in frame.f_code.co_names)
+    return is_given_one or names_one or not rules.is_ours(frame.f_globals.get("__name__"))
 
 
 def _is_constant(cls: type) -> bool:

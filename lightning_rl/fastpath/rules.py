@@ -43,6 +43,10 @@ def is_library(module: str | None) -> bool:
     return top in _LIBRARIES or top.startswith("namedtuple_")
 
 
+def is_ours(module: str | None) -> bool:
+    return (module or "").partition(".")[0] == PACKAGE
+
+
 @cache
 def _is_impure(module: str) -> bool:
     top = module.partition(".")[0]
@@ -129,6 +133,15 @@ def names_in(code: CodeType) -> tuple[set[str], set[str]]:
         elif isinstance(constant, CodeType):
             names.update(*names_in(constant))
     return names, own
+
+
+@cache
+def globals_in(code: CodeType) -> set[str]:
+    return {
+        x.argval
+        for x in dis.get_instructions(code)
+        if x.opname.endswith(("_GLOBAL", "_GLOBALS", "LOAD_NAME"))
+    }
 
 
 @cache

@@ -69,7 +69,7 @@ class Watcher:
             elif event == "c_call" and frame in self._watched:
                 _stop_for(frame, rules.builtin_call_problem(arg))
                 if arg is getattr or arg is hasattr:
-                    self._reads.mention([x for x in frame.f_locals.values() if isinstance(x, str)])
+                    self._reads.look_up(frame)
         except CannotCapture as reason:
             self.stopped_by = reason
             raise
@@ -87,7 +87,7 @@ class Watcher:
             elif module.startswith(COMPUTING_LIBRARIES) or owner in self._reads:
                 self._reads.enter(frame, is_library=True)
         elif not module.startswith(f"{rules.PACKAGE}.fastpath"):
-            if module.partition(".")[0] != rules.PACKAGE:
+            if not rules.is_ours(module):
                 if not (caller in self._opted_in or rules.has_opted_in(frame)):
                     _stop_for(frame, "is not marked capturable")
                 self._opted_in.add(frame)
