@@ -270,6 +270,7 @@ MID_RUN = {
     "actor": lambda a, patch: a.policy.actor.layers.__setitem__(1, nn.Softplus()),
     "critic": lambda a, patch: a.policy.critic.layers.append(nn.Sigmoid()),
     "frozen": lambda a, patch: a.policy.critic.requires_grad_(False),
+    "optimiser": lambda a, patch: a.trainer.optimizers[0].param_groups[0]["params"].pop(),
     "gamma": lambda a, patch: setattr(a, "settings", replace(a.settings, gamma=0.1)),
     "code": lambda a, patch: edit(patch, losses.policy_gradient_loss, "return -", "return "),
     "torch": lambda a, patch: patch.setattr(torch, "tanh", torch.sigmoid),
