@@ -67,6 +67,9 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
 }
 LATER_KEYS = {key: value for group in _ADDED_KEYS.values() for key, value in group.items()}
 OBSERVATIONS, REWARDS = "network.normalize_observations", "algorithm.normalize_rewards"
+_REWARD_FAMILIES = {"critic_max_grad_value", "priority_correction", "q_lambda", "expectile"}
+# Keys whose default has changed: the default now, and the value that gives the earlier behaviour.
+_CHANGED_DEFAULTS = {OBSERVATIONS: ("auto", False), REWARDS: ("auto", False)}
 _MOVED_CLASSES = {"lightning_rl.algorithms.dqn.federated:DQN": "lightning_rl.algorithms.dqn:DQN"}
 
 
@@ -119,20 +122,14 @@ def _format_1_to_2(checkpoint: dict[str, Any]) -> None:
     policy.setdefault("expects_mask", False)
     policy.setdefault("weight_bits", None)
 
-    shown = {  # by its normalisers alone
-        "observations": policy["network"]["normalize_observations"],
-        "rewards": "reward_normalizer.mean" in checkpoint["state_dict"],
-    }
-    normalization = section.setdefault("normalization", shown)
-    normalization["saw_nonzero_reward"] = normalization.pop("was_paid", True)
-
     settings = section["settings"] = {}
     if isinstance(config.get("algorithm", {}).get("weight_noise"), float):
         settings["algorithm.weight_noise"] = config["algorithm"]["weight_noise"]
     for parts in (section.get("local") or {}).get("ranks", ()):
         settings |= parts.get("replay/meaning", {})
-    settings[REWARDS] = normalization["rewards"]
+    _write_out_normalization(checkpoint)
 
+    section["is_pretrained"] = config.get("init_from") is not None
     section["evaluations"] = [
         {f"eval/return_{index or 'mean'}": value for index, value in enumerate(returns)}
         for returns in section.get("evaluations", ())
@@ -145,6 +142,7 @@ def _format_1_to_2(checkpoint: dict[str, Any]) -> None:
     for client in section.get("clients", ()):
         if "optimizers" not in client:  # the state of its one optimiser, without the groups
             client["optimizers"] = [{"state": client.pop("optimizer")}]
+        client["state"] = {SECTION: {}}
         client.setdefault("schedulers", [])
         client.setdefault("information", None)
     for local in _local_states(section):
@@ -152,6 +150,24 @@ def _format_1_to_2(checkpoint: dict[str, Any]) -> None:
         local.setdefault("failures", 0)
         for parts in local["ranks"]:
             _upgrade_parts(parts)
+
+
+def _write_out_normalization(checkpoint: dict[str, Any]) -> None:
+    """`auto` was decided before training, and reward units were measured then and kept fixed."""
+    section = checkpoint[SECTION]
+    network, algorithm = section["policy"]["network"], section["config"].get("algorithm", {})
+    if network["normalize_observations"] == "auto":  # which to a policy meant off
+        network["normalize_observations"] = False
+    _parent(section["config"], OBSERVATIONS)["normalize_observations"] = network[
+        "normalize_observations"
+    ]
+    has_running_scale = "reward_normalizer.mean" in checkpoint["state_dict"]
+    decided = section.pop("normalization", {"rewards": has_running_scale})
+    if "normalize_rewards" in algorithm and algorithm.keys() & _REWARD_FAMILIES:
+        units = {"baseline": decided.get("baseline", 0.0), "spread": decided.get("spread", 1.0)}
+        is_scale_alone = has_running_scale and units == {"baseline": 0, "spread": 1}
+        value = decided["rewards"] and (is_scale_alone or units)
+        algorithm["normalize_rewards"] = section["settings"][REWARDS] = value
 
 
 def _local_states(section: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -238,13 +254,37 @@ def without_added_keys(config: Mapping[str, Any], prefix: str = "") -> dict[str,
     return kept
 
 
+def earlier_configs(config: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The forms in which earlier releases may have hashed the same config file, the oldest last."""
+    forms = [copy.deepcopy(dict(config))]
+    for key, (default, earlier) in _CHANGED_DEFAULTS.items():
+        name = key.rpartition(".")[2]
+        if _parent(forms[0], key).get(name) == default:
+            changed = copy.deepcopy(forms)
+            for form in changed:
+                _parent(form, key)[name] = earlier
+            forms += changed
+    return forms
+
+
 def find_point_runs(
-    runs: Mapping[str, list["Run"]], key: str, key_without_auto: str
+    runs: Mapping[str, list["Run"]], keys: Sequence[str], config: dict[str, Any]
 ) -> list["Run"]:
     """Return a sweep point's runs, from all runs by their point's key.
 
-    The oldest runs, which have no `fast_path` parameter, ran without normalisation where the same
-    config file now gets `auto`. They count for the point until it has runs under its own key.
+    Runs of an earlier release count for the point until it has runs under its own key, `keys[0]`.
+    The other `keys` are those of `earlier_configs`, which another point may have today.
     """
-    earlier = runs.get(key_without_auto, [])
-    return runs.get(key) or [run for run in earlier if "fast_path" not in run.data.params]
+    left_auto = [
+        x for x in (OBSERVATIONS, REWARDS) if _parent(config, x).get(x.partition(".")[2]) == "auto"
+    ]
+
+    def is_of_this_point(run: "Run") -> bool:
+        params = run.data.params
+        had_auto = f"decided.{OBSERVATIONS}" in run.data.tags
+        return "fast_path" not in params or (
+            had_auto and all(params.get(x) == "auto" for x in left_auto)
+        )
+
+    earlier = (list(filter(is_of_this_point, runs.get(key, []))) for key in keys[1:])
+    return runs.get(keys[0]) or next(filter(None, earlier), [])

@@ -9,10 +9,14 @@ from typing import Any
 from lightning_rl.algorithms.registry import class_names, find_algorithm
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.core.off_policy.base import OffPolicy
+from lightning_rl.core.off_policy.critics import QActorCritic
+from lightning_rl.core.offline import Offline
 from lightning_rl.core.on_policy.base import OnPolicy
+from lightning_rl.core.signature import document_settings
 from lightning_rl.schema import Condition, setting
 
-__all__ = ["Algorithm", "Condition", "OffPolicy", "OnPolicy", "setting"]
+__all__ = ["Algorithm", "Condition", "OffPolicy", "Offline", "OnPolicy", "QActorCritic"]
+__all__ += ["document_settings", "setting"]
 __all__ += ["Federation", *class_names()]
 
 

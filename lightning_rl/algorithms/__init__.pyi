@@ -23,7 +23,11 @@ from lightning_rl.algorithms.tqc import TQC as _TQC
 from lightning_rl.core.algorithm import Algorithm as Algorithm
 from lightning_rl.core.evaluation import EvalConfig
 from lightning_rl.core.off_policy.base import OffPolicy as OffPolicy
+from lightning_rl.core.off_policy.critics import QActorCritic as QActorCritic
+from lightning_rl.core.offline import Offline as Offline
 from lightning_rl.core.on_policy.base import OnPolicy as OnPolicy
+from lightning_rl.core.rewards import RewardUnits
+from lightning_rl.core.signature import document_settings as document_settings
 from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.nn.config import NetworkConfig
@@ -33,10 +37,20 @@ from lightning_rl.schema.settings import setting as setting
 class A2C(_A2C):
     """One gradient step on each rollout.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount.
-        normalize_rewards: Divide rewards by the running deviation of the discounted return.
-            `auto` does if the units call for it.
+        normalize_rewards: `auto` takes a baseline off the values and scales the returns, as far
+            as the units call for it. `true` divides rewards by the running deviation of the
+            discounted return, and a mapping converts them to fixed units before that.
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
@@ -84,7 +98,7 @@ class A2C(_A2C):
         log_every_steps: int | None = None,
         fast_path: bool = True,
         gamma: float = 0.99,
-        normalize_rewards: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         gae_lambda: float = 1.0,
@@ -115,7 +129,16 @@ class A2C(_A2C):
 class BC(_BC):
     """Maximises the likelihood of the dataset's actions, and never reads its rewards.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         batch_size: Transitions in an update, over all devices.
         lr: The learning rate.
         lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
@@ -144,14 +167,24 @@ class BranchingDQN(_BranchingDQN):
 
     The best action is then the best bin of each dimension, so the update is DQN's own.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount.
-        normalize_rewards: Learn values as `(value - baseline) / spread`, both fixed before
-            training. `auto` does if the units call for it.
+        normalize_rewards: Learn values as `(value - baseline) / spread`, which follow the run's
+            rewards. `auto` does as far as the units call for it, and a mapping fixes the two.
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
         lr: The learning rate.
+        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
         rollout_steps: Steps of each environment in a rollout.
         updates_per_rollout: Gradient steps after each rollout.
@@ -175,7 +208,6 @@ class BranchingDQN(_BranchingDQN):
         quantiles: Learn this many quantiles of each return, in place of its mean.
         one_hot: The observations are one-hot, so store and look up their positions.
         loss: The loss on the TD error.
-        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         adam_betas: The decay rates of Adam's two moments.
         adam_eps: Adam's epsilon. `null` is 1e-8, or 1e-15 for `phe` with `summed_loss`.
         max_grad_norm: The limit on the norm of each optimiser's gradient.
@@ -222,10 +254,11 @@ class BranchingDQN(_BranchingDQN):
         log_every_steps: int | None = None,
         fast_path: bool = True,
         gamma: float = 0.99,
-        normalize_rewards: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         lr: float = 0.001,
+        lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 128,
         rollout_steps: int = 4,
         updates_per_rollout: int = 4,
@@ -244,7 +277,6 @@ class BranchingDQN(_BranchingDQN):
         quantiles: int | None = None,
         one_hot: bool = False,
         loss: Literal["huber", "squared"] = "huber",
-        lr_schedule: Literal["constant", "linear"] = "constant",
         adam_betas: tuple[float, float] = (0.9, 0.999),
         adam_eps: float | None = None,
         max_grad_norm: float | None = 10.0,
@@ -276,14 +308,24 @@ class BranchingDQN(_BranchingDQN):
 class DQN(_DQN):
     """Fits Q to bootstrapped targets. Its `variant` says how it explores and bootstraps.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount.
-        normalize_rewards: Learn values as `(value - baseline) / spread`, both fixed before
-            training. `auto` does if the units call for it.
+        normalize_rewards: Learn values as `(value - baseline) / spread`, which follow the run's
+            rewards. `auto` does as far as the units call for it, and a mapping fixes the two.
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
         lr: The learning rate.
+        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
         rollout_steps: Steps of each environment in a rollout.
         updates_per_rollout: Gradient steps after each rollout.
@@ -307,7 +349,6 @@ class DQN(_DQN):
         quantiles: Learn this many quantiles of each return, in place of its mean.
         one_hot: The observations are one-hot, so store and look up their positions.
         loss: The loss on the TD error.
-        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         adam_betas: The decay rates of Adam's two moments.
         adam_eps: Adam's epsilon. `null` is 1e-8, or 1e-15 for `phe` with `summed_loss`.
         max_grad_norm: The limit on the norm of each optimiser's gradient.
@@ -350,10 +391,11 @@ class DQN(_DQN):
         log_every_steps: int | None = None,
         fast_path: bool = True,
         gamma: float = 0.99,
-        normalize_rewards: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         lr: float = 0.001,
+        lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 128,
         rollout_steps: int = 4,
         updates_per_rollout: int = 4,
@@ -372,7 +414,6 @@ class DQN(_DQN):
         quantiles: int | None = None,
         one_hot: bool = False,
         loss: Literal["huber", "squared"] = "huber",
-        lr_schedule: Literal["constant", "linear"] = "constant",
         adam_betas: tuple[float, float] = (0.9, 0.999),
         adam_eps: float | None = None,
         max_grad_norm: float | None = 10.0,
@@ -403,10 +444,19 @@ class IQL(_IQL):
 
     V is the policy's critic. No network is ever asked about an action that the dataset lacks.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount.
-        normalize_rewards: Learn values as `(value - baseline) / spread`, both fixed before
-            training. `auto` does if the units call for it.
+        normalize_rewards: Learn values as `(value - baseline) / spread`, which follow the run's
+            rewards. `auto` does as far as the units call for it, and a mapping fixes the two.
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
@@ -434,7 +484,7 @@ class IQL(_IQL):
         log_every_steps: int | None = None,
         fast_path: bool = True,
         gamma: float = 0.99,
-        normalize_rewards: bool | Literal["auto"] = True,
+        normalize_rewards: bool | Literal["auto"] | RewardUnits = True,
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         batch_size: int = 256,
@@ -451,13 +501,23 @@ class IQL(_IQL):
 class LexicographicDQN(_LexicographicDQN):
     """Learns a Q for each objective, bootstrapping from the actions that those above it accept.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount. One number, or one for each objective.
         normalize_rewards: `true` is refused, since slack is in the environment's units.
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
         lr: The learning rate.
+        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
         rollout_steps: Steps of each environment in a rollout.
         updates_per_rollout: Gradient steps after each rollout.
@@ -481,7 +541,6 @@ class LexicographicDQN(_LexicographicDQN):
         quantiles: Learn this many quantiles of each return, in place of its mean.
         one_hot: The observations are one-hot, so store and look up their positions.
         loss: The loss on the TD error.
-        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         adam_betas: The decay rates of Adam's two moments.
         adam_eps: Adam's epsilon. `null` is 1e-8, or 1e-15 for `phe` with `summed_loss`.
         max_grad_norm: The limit on the norm of each optimiser's gradient.
@@ -538,6 +597,7 @@ class LexicographicDQN(_LexicographicDQN):
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         lr: float = 0.001,
+        lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 128,
         rollout_steps: int = 4,
         updates_per_rollout: int = 4,
@@ -556,7 +616,6 @@ class LexicographicDQN(_LexicographicDQN):
         quantiles: int | None = None,
         one_hot: bool = False,
         loss: Literal["huber", "squared"] = "huber",
-        lr_schedule: Literal["constant", "linear"] = "constant",
         adam_betas: tuple[float, float] = (0.9, 0.999),
         adam_eps: float | None = None,
         max_grad_norm: float | None = 10.0,
@@ -594,7 +653,16 @@ class LexicographicPPO(_LexicographicPPO):
     In stage `i` it ascends `K_i + sum(multiplier_j * K_j for j < i)`, where `K_j` is PPO's clipped
     surrogate for objective `j`, with a critic of its own.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount.
         normalize_rewards: Scale each objective for the critic. Slack stays in the environment's
             units.
@@ -705,10 +773,20 @@ class MAPPO(_MAPPO):
     that `i`'s own observation and id: the paper's agent-specific global state. With one agent,
     there is nothing to centralise, and this is PPO.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount.
-        normalize_rewards: Divide rewards by the running deviation of the discounted return.
-            `auto` does if the units call for it.
+        normalize_rewards: `auto` takes a baseline off the values and scales the returns, as far
+            as the units call for it. `true` divides rewards by the running deviation of the
+            discounted return, and a mapping converts them to fixed units before that.
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
@@ -765,7 +843,7 @@ class MAPPO(_MAPPO):
         log_every_steps: int | None = None,
         fast_path: bool = True,
         gamma: float = 0.99,
-        normalize_rewards: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         gae_lambda: float = 0.95,
@@ -806,7 +884,16 @@ class PICO(_PICO):
     Its own play is learned from by RL, by the expert's labels for the states it met, or by both.
     An environment step is one step of one world, however many agents it holds.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         channels: The channels of each convolutional stage, which halves the window. Not for the
             `moves` observation.
         convolutions: Layers in each stage.
@@ -892,10 +979,20 @@ class PICO(_PICO):
 class PPO(_PPO):
     """Several epochs of minibatch steps on each rollout, with the ratio clipped.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount.
-        normalize_rewards: Divide rewards by the running deviation of the discounted return.
-            `auto` does if the units call for it.
+        normalize_rewards: `auto` takes a baseline off the values and scales the returns, as far
+            as the units call for it. `true` divides rewards by the running deviation of the
+            discounted return, and a mapping converts them to fixed units before that.
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
@@ -950,7 +1047,7 @@ class PPO(_PPO):
         log_every_steps: int | None = None,
         fast_path: bool = True,
         gamma: float = 0.99,
-        normalize_rewards: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         gae_lambda: float = 0.95,
@@ -987,10 +1084,19 @@ class PPO(_PPO):
 class PQN(_PQN):
     """Fits a layer-normalised Q to the lambda-returns of each rollout, and then drops it.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount.
-        normalize_rewards: Learn values as `(value - baseline) / spread`, both fixed before
-            training. `auto` does if the units call for it.
+        normalize_rewards: Learn values as `(value - baseline) / spread`, which follow the run's
+            rewards. `auto` does as far as the units call for it, and a mapping fixes the two.
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
@@ -1020,7 +1126,7 @@ class PQN(_PQN):
         log_every_steps: int | None = None,
         fast_path: bool = True,
         gamma: float = 0.99,
-        normalize_rewards: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         q_lambda: float = 0.95,
@@ -1040,14 +1146,24 @@ class PQN(_PQN):
 class SAC(_SAC):
     """Maximises return plus entropy, at the temperature that keeps the entropy on target.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount.
-        normalize_rewards: Learn values as `(value - baseline) / spread`, both fixed before
-            training. `auto` does if the units call for it.
+        normalize_rewards: Learn values as `(value - baseline) / spread`, which follow the run's
+            rewards. `auto` does as far as the units call for it, and a mapping fixes the two.
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
         lr: The learning rate.
+        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
         rollout_steps: Steps of each environment in a rollout.
         updates_per_rollout: Gradient steps after each rollout.
@@ -1068,7 +1184,6 @@ class SAC(_SAC):
         critics: The size of the ensemble of critics.
         tau: How far a target network moves towards its source at each of its updates.
         critic_lr: The critics' learning rate. `null` is `lr`.
-        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         initial_temperature: The weight of the policy's entropy at first.
         learn_temperature: `false` holds the temperature at that value.
         target_entropy: The entropy that the temperature aims for. `null` is minus the number of
@@ -1087,10 +1202,11 @@ class SAC(_SAC):
         log_every_steps: int | None = None,
         fast_path: bool = True,
         gamma: float = 0.99,
-        normalize_rewards: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         lr: float = 0.001,
+        lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 256,
         rollout_steps: int = 4,
         updates_per_rollout: int = 16,
@@ -1107,7 +1223,6 @@ class SAC(_SAC):
         critics: int = 2,
         tau: float = 0.005,
         critic_lr: float | None = None,
-        lr_schedule: Literal["constant", "linear"] = "constant",
         initial_temperature: float = 1.0,
         learn_temperature: bool = True,
         target_entropy: float | None = None,
@@ -1116,14 +1231,24 @@ class SAC(_SAC):
 class TD3(_TD3):
     """Fits the critics to the minimum of smoothed targets, and updates the actor less often.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount.
-        normalize_rewards: Learn values as `(value - baseline) / spread`, both fixed before
-            training. `auto` does if the units call for it.
+        normalize_rewards: Learn values as `(value - baseline) / spread`, which follow the run's
+            rewards. `auto` does as far as the units call for it, and a mapping fixes the two.
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
         lr: The learning rate.
+        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
         rollout_steps: Steps of each environment in a rollout.
         updates_per_rollout: Gradient steps after each rollout.
@@ -1144,7 +1269,6 @@ class TD3(_TD3):
         critics: The size of the ensemble of critics.
         tau: How far a target network moves towards its source at each of its updates.
         critic_lr: The critics' learning rate. `null` is `lr`.
-        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         exploration_noise: The standard deviation of the noise on actions while collecting.
         target_noise: The standard deviation of the noise on the target's action.
         target_noise_clip: The limit on that noise.
@@ -1163,10 +1287,11 @@ class TD3(_TD3):
         log_every_steps: int | None = None,
         fast_path: bool = True,
         gamma: float = 0.99,
-        normalize_rewards: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         lr: float = 0.001,
+        lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 256,
         rollout_steps: int = 4,
         updates_per_rollout: int = 16,
@@ -1183,7 +1308,6 @@ class TD3(_TD3):
         critics: int = 2,
         tau: float = 0.005,
         critic_lr: float | None = None,
-        lr_schedule: Literal["constant", "linear"] = "constant",
         exploration_noise: float = 0.1,
         target_noise: float = 0.2,
         target_noise_clip: float = 0.5,
@@ -1195,14 +1319,24 @@ class TQC(_TQC):
 
     Dropping the largest of them, in place of taking the least critic, keeps values from inflating.
 
-    Keyword Args:
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         gamma: The discount.
-        normalize_rewards: Learn values as `(value - baseline) / spread`, both fixed before
-            training. `auto` does if the units call for it.
+        normalize_rewards: Learn values as `(value - baseline) / spread`, which follow the run's
+            rewards. `auto` does as far as the units call for it, and a mapping fixes the two.
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
         lr: The learning rate.
+        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
         rollout_steps: Steps of each environment in a rollout.
         updates_per_rollout: Gradient steps after each rollout.
@@ -1223,7 +1357,6 @@ class TQC(_TQC):
         critics: The size of the ensemble of critics.
         tau: How far a target network moves towards its source at each of its updates.
         critic_lr: The critics' learning rate. `null` is `lr`.
-        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         initial_temperature: The weight of the policy's entropy at first.
         learn_temperature: `false` holds the temperature at that value.
         target_entropy: The entropy that the temperature aims for. `null` is minus the number of
@@ -1244,10 +1377,11 @@ class TQC(_TQC):
         log_every_steps: int | None = None,
         fast_path: bool = True,
         gamma: float = 0.99,
-        normalize_rewards: bool | Literal["auto"] = "auto",
+        normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         lr: float = 0.001,
+        lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 256,
         rollout_steps: int = 4,
         updates_per_rollout: int = 16,
@@ -1264,7 +1398,6 @@ class TQC(_TQC):
         critics: int = 2,
         tau: float = 0.005,
         critic_lr: float | None = None,
-        lr_schedule: Literal["constant", "linear"] = "constant",
         initial_temperature: float = 1.0,
         learn_temperature: bool = True,
         target_entropy: float | None = None,

@@ -31,7 +31,7 @@ class A2C(OnPolicy):
 
     def train_minibatch(self, batch: Batch) -> None:
         """Take one gradient step on the whole rollout."""
-        self.step(self.loss(batch.balanced(1, self.ranks, self.settings.normalize_advantages)))
+        self.step(self.loss(batch.normalized(1, self.ranks, self.settings.normalize_advantages)))
 
     def loss(self, batch: Batch) -> Tensor:
         """Return the mean of `-log pi(a | s) * A + c_V * (V - R)^2 - c_H * H`."""

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated
 
 import torch
 from torch import Tensor
 
 from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
 from lightning_rl.core.offline import Offline, OfflineSettings
-from lightning_rl.core.rewards import RewardSettings, transform_rewards
+from lightning_rl.core.rewards import RewardNormalization, RewardSettings, transform_rewards
 from lightning_rl.core.signature import document_settings
 from lightning_rl.data.datasets.dataset import Transitions
 from lightning_rl.envs.interface import EnvInterface
@@ -36,7 +36,7 @@ class IQLSettings(OfflineSettings, RewardSettings):
     tau: PositiveFraction = 0.02
     """How far a target network moves towards its source at each of its updates."""
 
-    normalize_rewards: bool | Literal["auto"] = True  # as larger rewards act as a larger `beta`
+    normalize_rewards: RewardNormalization = True  # as larger rewards act as a larger `beta`
 
 
 @document_settings
@@ -47,7 +47,6 @@ class IQL(Offline):
     """
 
     Settings: type = IQLSettings
-    measures_rewards_when = ("auto", True)
     settings: IQLSettings
 
     def inspect_env(self) -> EnvInterface:
@@ -74,6 +73,14 @@ class IQL(Offline):
     def start(self) -> None:
         super().start()
         self._target_updater = TargetUpdater(self.target_critics, self.critics)
+        if self.normalization is not None and not self.env_steps:
+            reward, terminated = (
+                self.dataset.reward.to(self.device),
+                self.dataset.terminated.to(self.device),
+            )
+            self.normalization.update(
+                transform_rewards(self.settings, reward, terminated), terminated
+            )
 
     def train_minibatch(self, batch: Transitions) -> None:
         super().train_minibatch(batch)
@@ -111,9 +118,9 @@ class IQL(Offline):
             state = self.policy.initial_state(len(batch.action))
             next_value = self.policy.value(batch.next_observation, state)
         discount = self.settings.gamma * (~batch.terminated).to(next_value.dtype)
-        reward = transform_rewards(
-            self.settings, self.normalization, batch.reward, batch.terminated
-        )
+        reward = transform_rewards(self.settings, batch.reward, batch.terminated)
+        if self.normalization is not None:
+            reward = self.normalization.convert_steps(reward, batch.terminated)
         return td_target(reward, discount, next_value)
 
     def _encode_action(self, action: Tensor) -> Tensor:

@@ -45,7 +45,6 @@ class LexicographicDQN(BranchingDQN):
 
     Settings: type = LexicographicSettings
     supports_vector_rewards = True
-    measures_rewards_when = ()
     settings: LexicographicSettings
     policy: LexicographicPolicy
 

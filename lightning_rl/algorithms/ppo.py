@@ -63,9 +63,8 @@ class PPO(OnPolicy):
     def update(self, batch: Batch) -> None:
         settings = self.settings
         clip: float | Tensor = scheduled(settings.clip, settings.clip_schedule, self.progress)
-        if (
-            settings.clip_schedule != "constant"
-        ):  # a value that changes must be a tensor to be replayed
+        # A value that changes must be a tensor to be replayed.
+        if settings.clip_schedule != "constant":
             clip = batch.advantage.new_full((), float(clip))
         with torch.no_grad(), evaluating(self.policy):  # cheaper than step by step while acting
             parts = (self.score(part).log_prob for part in batch.split(batch.passes))
@@ -132,17 +131,18 @@ class PPO(OnPolicy):
         yield from lint.about_minibatches(self.settings.batch_size, rollout_steps)
 
     def _updates_per_rollout(self, rollout_steps: int) -> int:
-        batch_size = self.settings.batch_size or rollout_steps
-        return self.settings.epochs * math.ceil(rollout_steps / batch_size)
+        return self.settings.epochs * self._count_minibatches(rollout_steps)
+
+    def _count_minibatches(self, steps: int) -> int:
+        return math.ceil(steps / (self.settings.batch_size or steps))
 
     def _minibatches(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         """Every epoch's minibatches; each rank makes the same number, however many steps it has."""
         settings, steps = self.settings, self.steps.rollout_size
-        if (
-            self.interface.has_reset_steps and not settings.whole_episodes
-        ):  # resets stay, with no weight
+        # Steps that only reset an env stay in the batch, with no weight.
+        if self.interface.has_reset_steps and not settings.whole_episodes:
             steps = self.min_rollout_steps()
-        count = math.ceil(steps / (settings.batch_size or steps))
+        count = self._count_minibatches(steps)
         if self.policy.state_size:  # sequences are not cut
             count = min(count, len(batch.state))
         normalize = settings.normalize_advantages
@@ -150,8 +150,8 @@ class PPO(OnPolicy):
         for epoch in range(settings.epochs):
             if count > 1 and steps > _MOST_STEPS_SHUFFLED_AT_ONCE:
                 orders = batch.random_order(self._order).tensor_split(count)
-                minibatches = (batch.take(x).balanced(1, self.ranks, normalize) for x in orders)
+                minibatches = (batch.take(x).normalized(1, self.ranks, normalize) for x in orders)
             elif count > 1 or epoch == 0:
                 shuffled = batch.shuffled(self._order) if count > 1 else batch
-                minibatches = shuffled.balanced(count, self.ranks, normalize).split(count)
+                minibatches = shuffled.normalized(count, self.ranks, normalize).split(count)
             yield from ((epoch, minibatch) for minibatch in minibatches)

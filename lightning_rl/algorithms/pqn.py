@@ -68,7 +68,6 @@ class PQN(Algorithm):
         "env": {"num_envs": 16},
     }
     supports_recurrent = False
-    measures_rewards_when = ("auto", True)
     settings: PQNSettings
     policy: NormalizedQPolicy
 
@@ -100,7 +99,8 @@ class PQN(Algorithm):
 
     def training_step(self, rollout: Rollout) -> None:
         self.optimization.follow_schedule(self.settings.lr_schedule)
-        if self.steps.rollout_size:  # or every env only reset, and momentum would move the weights
+        self._seed_normalizer(rollout)
+        if self.steps.rollout_size:  # on resets alone, momentum would still move the weights
             self.update(self._batch(rollout, self.targets(rollout)))
         self.metrics.add("schedule/epsilon", self.policy.epsilon)
         self.metrics.add("schedule/lr", self.optimization.lr)
@@ -112,9 +112,13 @@ class PQN(Algorithm):
         inputs = rollout.next_observation, rollout.next_action_mask
         with evaluating(self.policy):
             best = in_chunks(self._best_value, *(x.flatten(0, 1) for x in inputs if x is not None))
-        raw = rollout.reward, rollout.terminated, rollout.valid
+        ends = rollout.terminated, rollout.valid
+        reward = transform_rewards(self.settings, rollout.reward, *ends)
+        if self.normalization is not None:
+            self.normalization.update(reward, *ends, self.ranks.sum)
+            reward = self.normalization.convert_steps(reward, *ends)
         return lambda_returns(
-            transform_rewards(self.settings, self.normalization, *raw),
+            reward,
             best.view_as(rollout.reward),
             rollout.terminated,
             rollout.truncated,
@@ -130,7 +134,7 @@ class PQN(Algorithm):
         count = self._minibatches(self.min_rollout_steps())
         train_minibatch = self.captured(self.train_minibatch)
         for _ in range(self.settings.epochs):
-            shuffled = batch.shuffled(self._order).balanced(count, self.ranks, False)
+            shuffled = batch.shuffled(self._order).normalized(count, self.ranks, False)
             for minibatch in shuffled.split(count):
                 train_minibatch(minibatch)
 

@@ -21,11 +21,11 @@ from lightning_rl.core.lightning_internals import trainer_of
 from lightning_rl.core.local_state import LocalState
 from lightning_rl.core.loop import Rollouts, StepLoop
 from lightning_rl.core.metrics import MetricWindow, set_tag
-from lightning_rl.core.normalization import AutoNormalization, Normalization, RandomPlay, Sample
 from lightning_rl.core.optimization import AddedParameters, Optimization, check_trainer
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.rewards import RewardLayout, RewardNormalizer, RewardSettings
 from lightning_rl.core.run_state import RunState
-from lightning_rl.core.signature import SettingsSignature
+from lightning_rl.core.signature import SettingsSignature, check_settings_class
 from lightning_rl.core.steps import StepCounter
 from lightning_rl.core.streams import seeded_globals
 from lightning_rl.core.training_envs import EnvGuard, TrainingEnvs
@@ -37,11 +37,14 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.attributes import value_at
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env
+from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.rewards import scalarization_example
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vectorize import check_trainable
 from lightning_rl.errors import InputError, SettingError
+from lightning_rl.migrations import REWARDS
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.normalization import check_normalized_keys
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.config import spiking_defaults
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
@@ -85,10 +88,11 @@ class Algorithm(pl.LightningModule):
         **settings: The fields of `Settings`, which are the keys of the `algorithm` section.
 
     Attributes:
-        settings: The checked `Settings`, with any `auto` resolved.
-        network: The checked `network` section, likewise.
+        settings: The checked `Settings`.
+        network: The checked `network` section.
         interface: The env's spaces, and what else was found by trying it.
         policy: What acts, and what is evaluated, loaded and exported.
+        normalization: The `baseline` and `spread` of its values, if they follow the rewards.
         steps: The run's position.
         ranks: This process's place among those of the run, and sums over all of them.
         local: What this rank saves in checkpoints: random streams, envs, replay. From `start` on.
@@ -109,14 +113,12 @@ class Algorithm(pl.LightningModule):
     supports_vector_rewards: ClassVar[bool] = False
     supports_teams: ClassVar[bool] = False
     supports_dataset: ClassVar[bool] = False
-    measures_rewards_when: ClassVar[tuple[object, ...]] = ()
-    """The values of `normalize_rewards` at which a baseline and a spread are measured."""
     custom_evaluator: ClassVar[type | None] = None
     """Replaces `Evaluator` for a saved agent, if the env is not one of Gymnasium's kind."""
 
     __signature__ = SettingsSignature()
     policy: Policy
-    normalization: Normalization
+    normalization: RewardNormalizer | None
     evaluator: Evaluator
     optimization: Optimization
     local: LocalState
@@ -139,6 +141,7 @@ class Algorithm(pl.LightningModule):
         given = {"total_steps": total_steps, "seed": seed, "log_every_steps": log_every_steps}
         run = parse(_RunArguments, given | {"fast_path": fast_path, "dataset": dataset})
         self.seed, self.fast_path, self.dataset_config = run.seed, run.fast_path, run.dataset
+        check_settings_class(type(self), self.Settings)
         self.settings: Any = parse(self.Settings, settings, "algorithm")
         self.network = self._parse_section(NetworkConfig, "network", network)
         self.eval_config = self._parse_section(EvalConfig, "eval", eval)
@@ -168,8 +171,15 @@ class Algorithm(pl.LightningModule):
         self.is_pretrained = False  # the run began with the weights of another run
         self._fast_path_tag: str | None = None
 
-        self._auto = AutoNormalization(self.network, self.settings, self.measures_rewards_when)
-        self._resolve_auto_and_build()
+        parts = ObservationCodec(self.interface.observation_space).parts
+        self._stacks_frames = self.network.encoder == "auto" and any(
+            x.is_frame_stack for x in parts
+        )
+        if self._stacks_frames:  # which a policy's own `auto` would flatten
+            self.network = replace(self.network, encoder="cnn")
+        if not self.interface.team:
+            check_normalized_keys(self.interface.observation_space, self.network)
+        self._build_networks()
 
     # Hooks that an algorithm overrides, in the order in which they are first called.
 
@@ -252,10 +262,7 @@ class Algorithm(pl.LightningModule):
 
     def training_statistics(self) -> dict[str, float]:
         """Summarise the episodes that ended since the last report, to log under `train/`."""
-        statistics = training_statistics(self._gather_episodes(self.training_envs.take_episodes()))
-        if self.ranks.index == 0:
-            self._auto.check_rewards(statistics, self.normalization)
-        return statistics
+        return training_statistics(self._gather_episodes(self.training_envs.take_episodes()))
 
     def evaluate(self) -> dict[str, float]:
         """Play `eval.episodes` episodes. Return their statistics, the same on every rank."""
@@ -272,7 +279,7 @@ class Algorithm(pl.LightningModule):
         return new["eval/return_mean"] >= best["eval/return_mean"]
 
     def save_state(self, checkpoint: Checkpoint) -> None:
-        """Add to our section of `checkpoint` whatever is neither a weight nor in `self.local`."""
+        """Add tensors or plain data, which all ranks share, to `checkpoint["lightning_rl"]`."""
 
     def load_state(self, checkpoint: Checkpoint) -> None:
         """Read what `save_state` wrote. The weights in `checkpoint` are loaded afterwards."""
@@ -383,25 +390,32 @@ class Algorithm(pl.LightningModule):
         return cls(*args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        """Return the config of this experiment as plain data, with each `auto` as it was given."""
-        network, settings = self._auto.unresolved(self.network, self.settings)
+        """Return the config of this experiment as plain data."""
         return {
             "seed": self.seed,
             "total_steps": self.total_steps,
             "fast_path": self.fast_path,
-            "algorithm": {"class_path": to_plain(type(self)), **to_plain(settings)},
-            "network": to_plain(network),
+            "algorithm": {"class_path": to_plain(type(self)), **to_plain(self.settings)},
+            "network": to_plain(self.network),
             "env": to_plain(self.env),
             "eval": to_plain(self.eval_config),
             "dataset": to_plain(self.dataset_config),
         }
 
     def restore_normalization(self, checkpoint: Checkpoint, is_new_run: bool = False) -> None:
-        """Resolve each `auto` as the checkpoint's run did, and rebuild the networks if need be."""
-        section, before = checkpoint[SECTION], self.normalization
-        network, self.normalization = self._auto.restored(self.network, before, section, is_new_run)
-        if network != self.network or self.normalization.rewards != before.rewards:
-            self._build_networks(network, self.normalization)
+        """Where a setting is `auto`, normalise as the checkpoint's weights were trained to."""
+        before, stored = (self.network, self.settings), checkpoint[SECTION]["policy"]["network"]
+        if self.network.normalize_observations == "auto":
+            self.network = replace(
+                self.network, normalize_observations=stored["normalize_observations"]
+            )
+        if self._stacks_frames and stored["encoder"] == "auto":
+            self.network = replace(self.network, encoder="auto")
+        saved = checkpoint[SECTION]["settings"].get(REWARDS)  # behaviour cloning has none
+        if isinstance(self.settings, RewardSettings) and saved is not None:
+            self.settings = self.settings.continuing(saved, is_new_run)
+        if (self.network, self.settings) != before:
+            self._build_networks()
 
     @classmethod
     def load_from_checkpoint(
@@ -467,7 +481,7 @@ class Algorithm(pl.LightningModule):
         if is_mean and is_number and is_training and options.get("logger") is not False:
             self.metrics.add(name, value.reshape(()) if isinstance(value, Tensor) else value)
             options["logger"] = False
-        options["batch_size"] = options.get("batch_size") or 1  # or it is sought in the rollout
+        options["batch_size"] = options.get("batch_size") or 1  # Lightning cannot find one
         super().log(name, value, *args, **options)
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
@@ -501,24 +515,19 @@ class Algorithm(pl.LightningModule):
         self.ranks = ranks
         self.env_guard = EnvGuard(ranks, self.steps, f"{self.env.name}, with seed {self.seed}")
 
-    def _sample_steps(self) -> Sample:
-        """The steps from which `auto` is resolved."""
-        return RandomPlay(self.env, self.interface)
-
-    def _resolve_auto_and_build(self) -> None:
-        network, normalization, seen = self._auto.resolve(self.interface, self._sample_steps())
-        self._build_networks(network, normalization)
-        for field, normalizer in self.policy.normalizers().items():
-            if field in seen:
-                normalizer.update(seen[field])
-
-    def _build_networks(self, network: NetworkConfig, normalization: Normalization) -> None:
-        self.network, self.normalization = network, normalization
-        if self.measures_rewards_when:
-            self.settings = replace(self.settings, normalize_rewards=normalization.rewards)
+    def _build_networks(self) -> None:
         with seeded_globals(derive_seed(self.seed, "initial weights")):
             self.build()
         self.policy.expects_mask = self.interface.has_action_mask
+        adapts = getattr(self.settings, "adapts_reward_units", False)
+        layout = RewardLayout(self.interface)
+        self.normalization = RewardNormalizer(self.settings, layout) if adapts else None
+
+    def _seed_normalizer(self, rollout: Rollout) -> None:
+        """Give `auto` its first statistics before the first update, whose inputs may be huge."""
+        is_auto = self.network.normalize_observations not in (True, "vectors")
+        if is_auto and not self.steps.previous_steps:
+            self.update_normalizer(rollout)
 
     def _callbacks(self) -> list[AlgorithmCallback]:
         return [self.run_state, Lifecycle(), StepLoop(self)]
@@ -582,8 +591,8 @@ class Lifecycle(AlgorithmCallback):
         if trainer.is_global_zero:
             for warning in algorithm.config_warnings():
                 logger.warning("%s", warning)
-            for key, value in algorithm._auto.tags(algorithm.normalization, algorithm.interface):
-                set_tag(trainer.loggers, key, value)
+            if algorithm.interface.is_batched:
+                set_tag(trainer.loggers, "decided.env.is_vector", "true")
 
     def on_train_batch_end(self, trainer: pl.Trainer, algorithm: Algorithm, *_: object) -> None:
         algorithm.optimization.learning_rates.after_rollout()

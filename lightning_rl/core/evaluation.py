@@ -131,6 +131,8 @@ class Evaluator:
         self._config = config
         self._limit = self.env.max_episode_steps or interface.time_limit
         self._has_warned = False
+        # A run that never had two copies open may be on a simulator that allows only one.
+        self._width = 1 if env.num_envs == 1 and not config.episodes else config.num_envs
 
     def play(
         self,
@@ -145,7 +147,7 @@ class Evaluator:
         """
         if not numbers:
             return []
-        width = min(len(numbers), self._config.num_envs)
+        width = min(len(numbers), self._width)
         generator = None
         if not self._config.greedy:
             generator = torch.Generator(policy.device).manual_seed(

@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import torch
 
 from lightning_rl.core.ranks import Ranks, gather_on_first
 from lightning_rl.core.streams import GlobalStreams, Stream
 from lightning_rl.envs.seeding import derive_seed
+from lightning_rl.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class LocalState:
         self.ranks = ranks
         self._after_restore: list[Callable[[], None]] = []
         self._device = torch.device(ranks.device)
+        self._unclaimed: dict[str, Any] = {}  # saved generators that nothing has asked for yet
         self._parts: dict[str, Stateful] = {}
         self._saved: list[dict[str, Any]] = saved["ranks"] if saved else []
         before = saved and f"{len(saved['ranks'])} x {saved['device']}"
@@ -66,7 +68,7 @@ class LocalState:
             logger.warning("the run had stopped in mid-rollout; going on from fresh episodes")
         self._failures: int = saved["failures"] if saved else 0
         self.seed = derive_seed(seed, "resumed", env_steps) if env_steps else seed
-        if self._failures:  # or an episode that failed just after a resume would be played again
+        if self._failures:  # otherwise an episode that failed after a resume would be played again
             self.seed = derive_seed(self.seed, "failures", self._failures)
         GlobalStreams.seed(derive_seed(self.seed, "globals", ranks.index))
 
@@ -80,19 +82,27 @@ class LocalState:
         Returns:
             `part`.
         """
+        if name in self._parts:
+            raise InputError(f"local.keep already has a part called '{name}'; choose another name")
         self._parts[name] = part
         return part
 
     def generator(self, purpose: str, same_on_all_ranks: bool = False) -> torch.Generator:
-        """Make a random generator on the training device, which is saved like any part.
+        """Return the random generator for `purpose`, on the training device.
+
+        It is saved with every checkpoint, and goes on from there when the run is resumed.
 
         Args:
             purpose: Its name. The seed derives from this and from the run's seed.
             same_on_all_ranks: Whether every rank gets the same numbers.
         """
         rank = "all" if same_on_all_ranks else self.ranks.index
-        stream = Stream(derive_seed(self.seed, purpose, rank), self._device)
-        return self.keep(f"stream/{purpose}", stream).generator
+        name = f"stream/{purpose}"
+        if name not in self._parts:
+            stream = self.keep(name, Stream(derive_seed(self.seed, purpose, rank), self._device))
+            if name in self._unclaimed:  # it is first asked for in mid-run
+                stream.load_state_dict(self._unclaimed.pop(name))
+        return cast(Stream, self._parts[name]).generator
 
     def saved(self, name: str) -> dict[str, Any] | None:
         """A saved state of the part `name`, for a choice that must be made before it is built."""
@@ -111,6 +121,8 @@ class LocalState:
                 part.load_state_dict(self._saved[self.ranks.index][name])
             elif states and hasattr(part, "load_from_ranks"):
                 part.load_from_ranks(states, self.ranks)
+        saved = self._saved[self.ranks.index] if self._is_exact else {}
+        self._unclaimed = {x: saved[x] for x in saved.keys() - self._parts.keys() if "stream/" in x}
         self._saved = []
         while self._after_restore:
             self._after_restore.pop(0)()
@@ -125,7 +137,7 @@ class LocalState:
         }
         return {
             "device": self._device.type,
-            "ranks": gather_on_first(self.ranks, own),
+            "ranks": gather_on_first(self.ranks, self._unclaimed | own),
             "lacks_episodes": has_failed,
             "failures": self._failures + has_failed,
         }

@@ -78,8 +78,8 @@ def check_finite(
     name = metrics.first_non_finite() or next(broken, None)
     if name is not None:
         raise RunError(
-            f"{name} is not finite at step {env_steps}; the observations and rewards were, so try "
-            "a lower algorithm.lr, or normalising them"
+            f"{name} is not finite at step {env_steps}; the observations and rewards were finite, "
+            "so look at how it is computed, or try a lower algorithm.lr"
         )
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 from lightning_rl import trust
 from lightning_rl.core.algorithm import Algorithm, EnvArgument
 from lightning_rl.core.evaluation import Evaluator
-from lightning_rl.core.normalization import Sample
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.schedules import Schedule
 from lightning_rl.data.datasets.config import KEY, DatasetConfig
@@ -55,6 +54,7 @@ class Offline(Algorithm):
     from it. Every rank holds the whole dataset, and draws its own share of each minibatch.
     """
 
+    Settings: type = OfflineSettings
     supports_recurrent = False
     supports_dataset = True
     settings: OfflineSettings
@@ -114,9 +114,6 @@ class Offline(Algorithm):
             self.dataset.observation[0].numpy(),
             has_action_mask=env_has_mask or self.dataset.action_mask is not None,
         )
-
-    def _sample_steps(self) -> Sample:
-        return _DatasetSample(self.dataset)
 
     def build(self) -> None:
         spaces = self.interface.observation_space, self.interface.action_space
@@ -190,23 +187,6 @@ class Offline(Algorithm):
         log_prob, entropy = policy.head.score(outputs, batch.action_mask, batch.action)
         self.metrics.add("policy/entropy", entropy.detach().mean())
         return log_prob
-
-
-class _DatasetSample:
-    """Replaces random play in resolving `auto`: all rewards, and evenly spaced observations."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-
-    def take(self, name: str, steps: int) -> Tensor:
-        rows = getattr(self._dataset, name)
-        if name == "observation":
-            count = min(rows_per_pass(rows), len(rows))
-            rows = rows[torch.arange(count) * len(rows) // count]
-        return rows.cpu().double()
-
-    def close(self) -> None:
-        """There is nothing to release."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Our section of a checkpoint: writing it, checking it against the settings, and loading it."""
 
-import dataclasses
 import json
 from collections.abc import Collection, Iterator
 from functools import reduce
@@ -14,7 +13,6 @@ from lightning_rl.core.hooks import AlgorithmCallback
 from lightning_rl.core.lightning_internals import count_optimizer_steps
 from lightning_rl.core.local_state import LocalState
 from lightning_rl.core.metrics import MetricWindow, check_finite
-from lightning_rl.core.normalization import Normalization
 from lightning_rl.core.steps import StepCounter
 from lightning_rl.data.checkpoint import SECTION, Checkpoint, recorded_configs, upgrade
 from lightning_rl.envs.config import EnvConfig
@@ -35,12 +33,12 @@ class Saved(Protocol):
     settings: Any
     env: EnvConfig
     network: NetworkConfig
-    normalization: Normalization
     steps: StepCounter
     metrics: MetricWindow
     latest: dict[str, float]
     evaluations: list[dict[str, float]]
     local: LocalState
+    is_pretrained: bool
 
     @property
     def policy(self) -> Policy: ...
@@ -67,7 +65,6 @@ class RunState(AlgorithmCallback):
         self.resumed: Checkpoint | None = None
         self.stored_config: dict[str, Any] | None = None
         self._algorithm = algorithm
-        self._holds_other_run = False  # its counts are a checkpoint's, which is not being resumed
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Add our section to `checkpoint`. Every rank must call this."""
@@ -83,11 +80,11 @@ class RunState(AlgorithmCallback):
             "format_version": migrations.FORMAT_VERSION,
             **recorded_configs(algorithm.policy, config),
             "settings": _restricted_values(algorithm, config),
-            "normalization": dataclasses.asdict(algorithm.normalization),
             "env_steps": steps.env_steps,
             "train_seconds": steps.train_seconds,
             "evaluated_at": steps.evaluated_at,
             "metrics": dict(algorithm.latest),
+            "is_pretrained": algorithm.is_pretrained,
             "evaluations": list(algorithm.evaluations),
             "local": algorithm.local.gather() if hasattr(algorithm, "local") else None,
             "run": {"history": {"": steps.env_steps}},  # `fit` adds the run's identity
@@ -108,7 +105,8 @@ class RunState(AlgorithmCallback):
         algorithm.latest.clear()
         algorithm.latest.update(section["metrics"])
         algorithm.evaluations[:] = section["evaluations"]
-        self.resumed, self._holds_other_run = checkpoint if is_resumed else None, not is_resumed
+        algorithm.is_pretrained = section["is_pretrained"]
+        self.resumed = checkpoint if is_resumed else None
         algorithm.load_state(checkpoint)
 
     def detach(self, trainer: pl.Trainer) -> None:
@@ -116,8 +114,9 @@ class RunState(AlgorithmCallback):
         self.resumed = None
 
     def setup(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
-        if stage == "fit" and self._holds_other_run and module is self._algorithm:
-            self._holds_other_run = False
+        """Each `fit` is a new run from the current weights, unless a checkpoint is loaded next."""
+        if stage == "fit" and module is self._algorithm and self._algorithm.steps.env_steps:
+            self._algorithm.is_pretrained = True
             self._algorithm.steps.move_to(0, 0.0, 0)
             self._algorithm.latest.clear()
             self._algorithm.evaluations.clear()

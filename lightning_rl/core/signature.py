@@ -6,6 +6,7 @@ import re
 import textwrap
 from typing import Any, TypeVar, get_type_hints
 
+from lightning_rl.errors import InputError
 from lightning_rl.schema.convert import field_types
 from lightning_rl.schema.settings import default_of, help_of
 
@@ -50,10 +51,26 @@ def _without_limits(hint: Any) -> Any:
     return get_type_hints(holder)["value"]
 
 
+def check_settings_class(cls: type, settings: type) -> None:
+    """Refuse a `Settings` class whose fields the constructor would silently fail to fill."""
+    name = f"{cls.__name__}.Settings"
+    if not dataclasses.is_dataclass(settings) or (
+        inspect.get_annotations(settings) and "__dataclass_fields__" not in vars(settings)
+    ):
+        raise InputError(f"{name} needs @dataclass(frozen=True, kw_only=True)")
+    base: Any = next(x for x in cls.__mro__ if "__signature__" in vars(x))
+    for taken in field_types(settings).keys() & inspect.signature(base.__init__).parameters.keys():
+        raise InputError(f"{name}.{taken} has the name of an argument of Algorithm; rename it")
+
+
 def document_settings(cls: C) -> C:
-    """Class decorator that adds the help of each of an algorithm's settings to its docstring."""
+    """Class decorator that lists an algorithm's arguments and settings in its docstring."""
     settings = cls.Settings  # type: ignore[attr-defined]
-    lines = [inspect.cleandoc(cls.__doc__ or ""), "", "Keyword Args:"]
+    base = next(x for x in cls.__mro__ if "__signature__" in vars(x))
+    arguments = (
+        inspect.cleandoc(base.__doc__ or "").partition("Args:")[2].partition("**settings")[0]
+    )
+    lines = [inspect.cleandoc(cls.__doc__ or ""), "", f"Args:{arguments.rstrip()}"]
     for field in dataclasses.fields(settings):
         text = re.sub(r"\[([^]]+)\]\([^)]+\)", r"\1", help_of(settings, field.name))  # links
         entry = f"{field.name}: {text}"

@@ -18,7 +18,7 @@ from lightning_rl.schema.masking import mask, mask_resolved
 Checkpoint = dict[str, Any]
 
 _ARGUMENTS = ("env", "total_steps", "seed", "network", "eval", "fast_path", "dataset", "algorithm")
-_ALWAYS_THERE = ("config", "settings", "policy", "normalization")
+_ALWAYS_THERE = ("config", "settings", "policy")
 _POLICY_PREFIX = "policy."
 PLUGIN_KEYS = ("encoder", "class_path", "init_args")  # of `network`
 
@@ -131,6 +131,5 @@ def policy_checkpoint(policy: Policy, config: dict[str, Any]) -> Checkpoint:
         "format_version": migrations.FORMAT_VERSION,
         **recorded_configs(policy, config),
         "settings": {},
-        "normalization": {"observations": policy.network.normalize_observations},
     }
     return {SECTION: section, "state_dict": policy.state_dict(prefix=_POLICY_PREFIX)}

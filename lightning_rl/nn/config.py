@@ -80,9 +80,12 @@ class NetworkConfig:
     """The last layer. `readout: leaky` is short for its `kind`."""
     spiking: SpikingConfig = setting(SpikingConfig(), unused=_NOT_SPIKING)
     """The neurons of `kind: spiking`."""
-    normalize_observations: bool | Literal["auto", "vectors"] = setting("auto", resume="weights")
+    normalize_observations: (
+        bool | Literal["auto", "vectors"] | dict[str, bool | Literal["auto"]]
+    ) = setting("auto", resume="weights")
     """[Standardise](normalization.md) observations by running statistics, which are saved with the
-    agent. `auto` does if the units call for it, and `vectors` does so for `Box` parts only."""
+    agent. `auto` leaves masks, labels and pixels intact, `true` takes every component, and
+    `vectors` every `Box` but bytes. A mapping sets it for each key of a `Dict`."""
     input_range: InputRange | None = setting(None, resume="weights")
     """Observations enter as `(x - low) / (high - low)`, unclipped."""
     class_path: str | None = setting(None, resume="weights", compare_by=_without_module)
@@ -116,7 +119,7 @@ class NetworkConfig:
 
     @property
     def has_normalizer(self) -> bool:
-        """An algorithm resolves `auto` before it builds its networks; anywhere else it is off."""
+        """Whether a normaliser is asked for by name. `auto` gives way to other settings."""
         return self.normalize_observations not in (False, "auto")
 
 

@@ -10,7 +10,7 @@ from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.spaces import space_from_plain
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.normalization import byte_scale, observation_normalizer
+from lightning_rl.nn.normalization import byte_scale, observation_normalizer, scale_observations
 from lightning_rl.nn.precision import full_precision
 
 
@@ -35,7 +35,7 @@ class CriticInput(nn.Module):
         self.codec = ObservationCodec(space_from_plain(space))
         # `cnn` or a user's encoder was chosen for the actor's observation, and may not fit.
         self.network = replace(network, encoder="mlp" if network.encoder == "mlp" else "auto")
-        self.normalizer = observation_normalizer(self.codec, network)
+        self.normalizer = observation_normalizer(self.codec, self.network)
         self.register_buffer("byte_scale", byte_scale(self.codec), persistent=False)
         self.register_buffer("_like", torch.empty(0), persistent=False)
 
@@ -44,8 +44,5 @@ class CriticInput(nn.Module):
         if observation is None:
             raise TypeError("this policy's critic reads a critic_observation, and was given none")
         x = full_precision(observation.flatten(-len(self.codec.shape)))
-        if self.normalizer is not None:
-            x = self.normalizer(x)
-        elif self.byte_scale is not None:
-            x = x * self.byte_scale
+        x = scale_observations(x, self.normalizer, self.byte_scale)
         return x.to(self._like.dtype)

@@ -2,16 +2,25 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
-from torch import Tensor
+from gymnasium import spaces
+from torch import Tensor, nn
 
-from lightning_rl.envs.observations import ObservationCodec
-from lightning_rl.errors import SettingError
+from lightning_rl.envs.observations import ObservationCodec, Part
+from lightning_rl.errors import SettingError, suggestion
 from lightning_rl.functional.chunks import rows_per_pass
+from lightning_rl.nn.cells import OneHotCell
 from lightning_rl.nn.config import InputRange, NetworkConfig
+from lightning_rl.nn.encoders import image_parts
 from lightning_rl.nn.precision import FullPrecisionModule
+from lightning_rl.plugins import Plugin, import_object
 
 SumOverRanks = Callable[[Tensor], Tensor]
+
+_KEY = "network.normalize_observations"
+_LARGEST_CODE = 31  # bytes that go above this are pixels
+_MOST_NUMBERS_PER_UPDATE = 2**20
 
 
 def byte_scale(codec: ObservationCodec) -> Tensor | None:
@@ -120,7 +129,7 @@ class RunningNormalizer(FullPrecisionModule):
         sums = None
         for start in range(0, max(len(x), 1), size):
             # Centring on the old mean, in float64, avoids cancellation when the mean is large.
-            centred = x[start : start + size].double() - self.mean
+            centred = x[start : start + size].to(self.mean.dtype).double() - self.mean
             terms = torch.stack([torch.ones_like(centred), centred, centred.square()])
             if valid is not None:
                 terms = terms * valid.reshape(-1, self.count.numel())[start : start + size].double()
@@ -140,6 +149,132 @@ class RunningNormalizer(FullPrecisionModule):
         self.count.add_((added[0] if self.group is None else added).long())
 
 
+class AutoNormalizer(RunningNormalizer):
+    """Standardises the measurements in an observation, at any scale, and leaves the rest intact.
+
+    What a column holds is judged from the data so far. One with only -1, 0 and 1 is a flag or a
+    mask, and is passed on as it is. Bytes are divided by 255 if they are pixels, and otherwise by
+    the size of their nonzero codes. Columns that a network reads with shared weights, such as the
+    items of a set, share their statistics, so that equal items stay equal.
+    """
+
+    epsilon = 1e-60
+    group: Tensor
+    adapts: Tensor
+    keeps_flags: Tensor
+    is_bytes: Tensor
+    bright: Tensor
+    limits: Tensor
+
+    def __init__(self, codec: ObservationCodec, network: NetworkConfig) -> None:
+        super().__init__(codec.size)
+        self.double()
+        self.count, self.group = (
+            torch.zeros(codec.size, dtype=torch.int64),
+            torch.arange(codec.size),
+        )
+        self.register_buffer("bright", torch.zeros_like(self.count))  # bytes above any code, so far
+        for name in ("adapts", "keeps_flags", "is_bytes"):
+            self.register_buffer(name, torch.zeros(codec.size, dtype=torch.bool), persistent=False)
+        has_own_encoder = isinstance(network.encoder, Plugin)
+        images = [] if has_own_encoder else image_parts(codec, network)
+        for part in codec.parts:
+            mode, columns = _mode_of(part, network), part.columns
+            self.adapts[columns] = bool(mode)
+            self.variance[columns] = 255**2 if part.is_bytes else 1
+            if mode == "auto":
+                self.is_bytes[columns] = bool(part.is_bytes)
+                self.keeps_flags[columns] = not part.is_bytes
+                if part in images or (has_own_encoder and len(part.shape) > 1):
+                    is_table = len(part.shape) == 2 and not (part in images or part.is_image)
+                    period = part.shape[-1] if is_table else 1
+                    self.group[columns] = (
+                        columns.start + (self.group[columns] - columns.start) % period
+                    )
+        self.register_buffer("limits", torch.where(self.adapts, self.limit, torch.inf), False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = (x - self.mean.to(x.dtype)) * self.scale.to(x.dtype)
+        return torch.minimum(x, self.limits).maximum(-self.limits)
+
+    @torch.no_grad()
+    def update(
+        self,
+        x: Tensor,
+        sum_over_ranks: SumOverRanks = lambda sums: sums,
+        valid: Tensor | None = None,
+    ) -> None:
+        stride = x.numel() // _MOST_NUMBERS_PER_UPDATE | 1  # odd, so that it meets every env
+        x = x[::stride].double()
+        counted = (x != 0) | ~self.is_bytes
+        if valid is not None:
+            counted = counted & valid.reshape(-1, 1)[::stride]
+
+        def totals(*terms: Tensor) -> Tensor:
+            sums = (torch.stack([term.double() for term in terms]) * counted).sum(1)
+            return sum_over_ranks(torch.zeros_like(sums).index_add_(1, self.group, sums))[
+                :, self.group
+            ]
+
+        is_measurement = (x != 0) & (x.abs() != 1)
+        added, measured, bright, total = totals(
+            counted, is_measurement, x > _LARGEST_CODE, x - self.mean
+        )
+        self.bright += bright.long() * self.is_bytes
+        is_flag = self.keeps_flags & (self.count == 0) & (measured == 0)
+        is_updated = self.adapts & ~is_flag & (added > 0)
+        count = (self.count + added).clamp(min=1)
+        shift = total / count * (is_updated & ~self.is_bytes)
+        self.mean += shift
+        # A second pass, about the new mean: one pass would lose a small spread far from zero.
+        squares = totals((x - self.mean).square())[0] + self.count * (
+            self.variance + shift.square()
+        )
+        variance = (squares / count).maximum((1e-14 * self.mean).square())  # above mere rounding
+        self.variance.copy_(
+            variance.where(is_updated, self.variance).masked_fill(self.bright > 0, 255**2)
+        )
+        self.count += added.long() * is_updated
+
+
+def _mode_of(part: Part, network: NetworkConfig) -> bool | str:
+    """How a part is normalised: the setting for its key, with `auto` off where it has no place."""
+    setting = network.normalize_observations
+    mode: bool | str = "auto"
+    if isinstance(setting, dict):
+        mode = next((setting[key] for key in _keys_of(part) if key in setting), mode)
+    is_integer = np.issubdtype(part.space.dtype, np.integer)
+    if mode != "auto" or part.is_bytes:
+        return mode
+    # An encoder of the user's own may look whole numbers up, as `nn.Embedding` does.
+    return part.has_units and not (is_integer and isinstance(network.encoder, Plugin)) and "auto"
+
+
+def _keys_of(part: Part) -> list[str]:
+    """The dotted keys that cover a part, the narrowest first."""
+    return [".".join(map(str, part.path[:length])) for length in range(len(part.path), 0, -1)]
+
+
+def check_normalized_keys(space: spaces.Space, network: NetworkConfig) -> None:
+    """Refuse a key of `network.normalize_observations` that the observations do not have."""
+    if isinstance(network.normalize_observations, dict):
+        known = sorted({key for part in ObservationCodec(space).parts for key in _keys_of(part)})
+        for key in network.normalize_observations.keys() - set(known):
+            hint = suggestion(key, known) or f"; it has {', '.join(known) or 'no keys'}"
+            raise SettingError(f"{_KEY}.{key}", f"{_KEY}: the observation has no '{key}'{hint}")
+
+
+def scale_observations(
+    x: Tensor, normalizer: nn.Module | None, bytes_factor: Tensor | None
+) -> Tensor:
+    """Scale flat observations by their normaliser, or else their bytes into [0, 1]."""
+    if not isinstance(normalizer, AutoNormalizer):  # which alone can use the bits of a float64
+        x = x.float()
+    if normalizer is not None:
+        return normalizer(x)
+    return x if bytes_factor is None else x * bytes_factor
+
+
 def observation_normalizer(
     codec: ObservationCodec, network: NetworkConfig
 ) -> RunningNormalizer | None:
@@ -147,8 +282,13 @@ def observation_normalizer(
 
     With `vectors`, it only scales bytes into [0, 1], and leaves binary and one-hot parts alone.
     """
-    if not network.has_normalizer:
+    setting, encoder = network.normalize_observations, network.encoder
+    if setting is False or network.input_range:
         return None
+    if setting not in (True, "vectors"):
+        is_raw = isinstance(encoder, Plugin) and import_object(encoder.class_path) is OneHotCell
+        adapts = any(_mode_of(part, network) for part in codec.parts)
+        return AutoNormalizer(codec, network) if adapts and not is_raw else None
     normalizer = RunningNormalizer(codec.size)
     if network.normalize_observations == "vectors":
         normalizer.fixed = torch.zeros(codec.size, dtype=torch.bool)

@@ -18,6 +18,7 @@ from lightning_rl.nn.normalization import (
     RunningNormalizer,
     byte_scale,
     observation_normalizer,
+    scale_observations,
 )
 from lightning_rl.nn.precision import full_precision
 from lightning_rl.nn.spiking.neurons import check_kernels
@@ -147,13 +148,9 @@ class Policy(nn.Module):
 
     def prepare(self, observation: Tensor) -> Tensor:
         """What the network reads: flat, and scaled as configured, or else bytes in [0, 1]."""
-        x = self.flatten(observation)
-        if self.normalizer is not None:
-            x = self.normalizer(x)
-        elif self.scaler is not None:
-            x = self.scaler(x)
-        elif self.byte_scale is not None:
-            x = x * self.byte_scale
+        x = scale_observations(
+            self.flatten(observation), self.normalizer or self.scaler, self.byte_scale
+        )
         return x.to(self._like.dtype)
 
     def get_config(self) -> dict[str, Any]:

@@ -12,11 +12,11 @@ def full_precision(x: Tensor) -> Tensor:
 
 
 class FullPrecisionModule(nn.Module):
-    """Its tensors follow a model to any device and to float64, but never to a 16-bit type."""
+    """Its tensors follow a model to any device and to float64, but never to a narrower type."""
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def move(tensor: Tensor) -> Tensor:
             moved = fn(tensor)
-            return tensor.to(moved.device) if moved.itemsize == 2 else moved
+            return tensor.to(moved.device) if moved.itemsize < tensor.itemsize else moved
 
         return super()._apply(move, recurse)

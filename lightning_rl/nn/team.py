@@ -180,7 +180,8 @@ class TeamPolicy(Policy):
         return x.split(list(self.team.sizes), -1)
 
     def normalizers(self) -> dict[str, Any]:
-        own = {"observation": _GroupNormalizers(self)} if self.network.has_normalizer else {}
+        has_any = any(group.normalizer is not None for group in self.groups)
+        own = {"observation": _GroupNormalizers(self)} if has_any else {}
         return own | super().normalizers()
 
     def critic_part(self) -> nn.Module:
@@ -293,4 +294,5 @@ class _GroupNormalizers:
         playing = playing if valid is None else playing & valid.reshape(-1, 1)
         parts = self._team.by_group(x), playing.split(list(self._team.sizes), -1)
         for group, raw, flags in zip(self._groups, *parts, strict=True):
-            group.normalizer.update(raw.flatten(0, 1), sum_over_ranks, flags)
+            if group.normalizer is not None:
+                group.normalizer.update(raw.flatten(0, 1), sum_over_ranks, flags)

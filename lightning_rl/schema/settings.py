@@ -19,7 +19,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass
 from functools import cache, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from lightning_rl.schema.convert import join
 
@@ -70,6 +70,8 @@ def setting(
             leaves that parameter out if the setting has changed.
         metadata: Further metadata for the field.
     """
+    if resume not in get_args(Resume):
+        raise ValueError(f"resume must be one of {get_args(Resume)}, not {resume!r}")
     conditions = (unused,) if isinstance(unused, Condition) else tuple(unused)
     rules = Rules(conditions, resume, resume_when, compare_by, initializes)
     metadata = {**(metadata or {}), _RULES: rules}
@@ -91,24 +93,26 @@ def rules_of(cls: type, name: str) -> Rules:
 
 def help_of(cls: type, name: str) -> str:
     """The docstring under a setting, on one line, from the nearest class that has one."""
-    keys = ((owner.__module__, (owner.__name__, name)) for owner in cls.__mro__)
+    keys = ((owner.__module__, f"{owner.__qualname__}.{name}") for owner in cls.__mro__)
     return next(filter(None, (_docstrings(module).get(key) for module, key in keys)), "")
 
 
 @cache
-def _docstrings(module: str) -> dict[tuple[str, str], str]:
-    """The docstring under each annotated attribute of the module's classes."""
+def _docstrings(module: str) -> dict[str, str]:
+    """The docstring under each annotated attribute in the module, by its qualified name."""
     try:
-        tree = ast.parse(inspect.getsource(sys.modules[module]))
-    except (OSError, TypeError):  # a built-in module, or a notebook
+        return dict(_find_docstrings(ast.parse(inspect.getsource(sys.modules[module])).body, ""))
+    except (KeyError, OSError, TypeError):  # a built-in module, or a notebook
         return {}
-    found = {}
-    for owner in (node for node in tree.body if isinstance(node, ast.ClassDef)):
-        for pair in itertools.pairwise(owner.body):
-            match pair:
-                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                    found[owner.name, name] = " ".join(text.split())
-    return found
+
+
+def _find_docstrings(body: list[ast.stmt], prefix: str) -> Iterator[tuple[str, str]]:
+    for pair in itertools.zip_longest(body, body[1:]):
+        match pair:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                yield prefix + name, " ".join(text.split())
+            case ast.ClassDef(name=name, body=inner), _:
+                yield from _find_docstrings(inner, f"{prefix}{name}.")
 
 
 class Setting(NamedTuple):

@@ -165,7 +165,7 @@ def test_advantages_and_values_are_standardised_within_each_group():
     for rows in (slice(10), slice(10, None)):
         normalizer.update(x[rows], valid=valid[rows])
     batch = Batch(x, x, None, x, x, x, x, x, valid.float(), groups=(2, 1))
-    batch = batch.balanced(1, Ranks(), normalize_advantages=True)
+    batch = batch.normalized(1, Ranks(), normalize_advantages=True)
     for group in (slice(2), slice(2, 3)):
         own = x[:, group][valid[:, group]]
         expected = (own - own.mean()) / own.std(correction=0)

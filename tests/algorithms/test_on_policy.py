@@ -9,7 +9,7 @@ import torch
 from torch.distributions import Normal
 
 from lightning_rl import InputError
-from lightning_rl.algorithms import PPO
+from lightning_rl.algorithms import A2C, PPO
 from lightning_rl.data.rollout import Rollout
 from tests.support.cases import state_value
 from tests.support.envs import Drift, OneState, Probe, UnevenRanks
@@ -22,8 +22,8 @@ ONE_STEP = {"a2c": {}, "ppo": {"epochs": 1, "batch_size": None}}
 def config(name, env=Drift, actions="box", steps=64, **settings):
     return {
         "total_steps": steps,
-        "algorithm": {"name": name, "rollout_steps": 8, **settings},
-        "network": {"hidden": [8]},
+        "algorithm": {"name": name, "rollout_steps": 8, "normalize_rewards": False, **settings},
+        "network": {"hidden": [8], "normalize_observations": False},
         "env": {"id": env, "num_envs": 4, "kwargs": {"actions": actions}},
     }
 
@@ -210,3 +210,14 @@ def test_a_stock_trainer_trains_evaluates_stops_and_resumes():
 def test_a_warm_up_as_long_as_any_episode_is_refused():
     with pytest.raises(InputError, match="warmup_steps=500 leaves nothing to learn from"):
         PPO("CartPole-v1", warmup_steps=500)
+
+
+def test_the_batch_that_update_gets_averages_over_its_steps():
+    means = []
+
+    class Mine(A2C):
+        def update(self, batch):
+            means.append(float(batch.mean(torch.full_like(batch.weight, 3))))
+
+    train(algorithm={"class_path": Mine}, env="CartPole-v1", total_steps=80)
+    assert means == [3, 3]

@@ -1,5 +1,6 @@
 """The algorithm's own callbacks, under a Trainer that the user made."""
 
+import dataclasses
 import re
 from pathlib import Path
 
@@ -171,3 +172,66 @@ def test_our_trainer_calls_the_same_hooks_as_lightnings_own(moves_batches):
     train(config, sections, callbacks=[callback])
     assert calls == expected
     assert len(calls) > 4 * 4
+
+
+def federation(learner=DQN, steps=256):
+    return Federation(
+        learner, "CartPole-v1", steps, federation={"clients": 2}, learning_starts=32, **SMALL
+    )
+
+
+def test_weights_that_are_loaded_into_a_federation_after_fit_stay():
+    own, model = trainer(), federation()
+    initial = snapshot(model)
+    own.fit(model)
+    assert differing(snapshot(model.target), snapshot(model.policy)) == []
+    model.load_state_dict(initial)
+    own.validate(model, verbose=False)
+    assert differing(snapshot(model), initial) == []
+
+
+class Clamped(DQN):
+    rollouts = 0
+
+    def on_train_batch_end(self, *_):
+        self.rollouts += 1
+        self.trainer.should_stop = self.rollouts == 3
+        for weight in self.policy.parameters():
+            weight.data.clamp_(-0.01, 0.01)
+
+    def save_state(self, checkpoint):
+        checkpoint["lightning_rl"]["rollouts"] = self.rollouts
+
+    def load_state(self, checkpoint):
+        super().load_state(checkpoint)
+        self.rollouts = checkpoint["lightning_rl"]["rollouts"]
+
+
+def test_a_learners_batch_hook_and_saved_state_work_on_each_client():
+    own, model = trainer(), federation(Clamped)
+    own.fit(model)
+    assert model.env_steps == 3 * 64
+    assert max(weight.abs().max() for weight in model.policy.parameters()) <= 0.01
+    own.save_checkpoint("stopped.ckpt")
+    trainer().fit(model := federation(Clamped), ckpt_path="stopped.ckpt")
+    assert [client.learner.rollouts for client in model.server.clients] == [4, 4]
+    assert type(Federation.load_from_checkpoint("stopped.ckpt").global_model) is DQN
+
+
+def test_a_second_fit_is_a_new_run_that_acts_with_the_weights():
+    model = DQN("CartPole-v1", 64, learning_starts=32, epsilon_start=0.5, **SMALL)
+    trainer().fit(model)
+    first, epsilons = snapshot(model), []
+    note = pl.callbacks.LambdaCallback(
+        on_train_batch_start=lambda *_: epsilons.append(model.policy.epsilon)
+    )
+    trainer(callbacks=[note]).fit(model)
+    assert (model.env_steps, epsilons[0]) == (64, 0.5)
+    assert differing(snapshot(model), first)
+
+
+def test_settings_that_are_replaced_before_fit_are_the_ones_that_train():
+    model = DQN("CartPole-v1", 32, **SMALL)
+    model.settings = dataclasses.replace(model.settings, lr=0.25)
+    trainer().fit(model)
+    assert model.optimization.lr == 0.25

@@ -106,3 +106,32 @@ def test_the_signature_has_plain_types_and_follows_a_subclass():
 def test_the_type_stub_is_current():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "type_stub.py"))
     assert script["STUB"].read_text("utf-8") == script["stub"](), "run python scripts/type_stub.py"
+
+
+class Nested(A2C):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(A2C.Settings):
+        beta: float = 1.0
+        """The temperature."""
+
+
+def test_a_nested_class_has_its_help():
+    assert help_of(Nested.Settings, "beta") == "The temperature."
+
+
+def test_a_declaration_that_would_do_nothing_is_refused():
+    class Undecorated(A2C):
+        class Settings(A2C.Settings):
+            beta: float = 1.0
+
+    class Shadowed(A2C):
+        @dataclass(frozen=True, kw_only=True)
+        class Settings(A2C.Settings):
+            seed: int = 1
+
+    with pytest.raises(InputError, match="needs @dataclass"):
+        Undecorated("CartPole-v1")
+    with pytest.raises(InputError, match=r"Shadowed\.Settings\.seed"):
+        Shadowed("CartPole-v1")
+    with pytest.raises(ValueError, match="not 'fix'"):
+        setting(1, resume="fix")

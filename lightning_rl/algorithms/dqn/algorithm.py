@@ -95,6 +95,7 @@ class DQN(OffPolicy):
         return self.variant.policy_class(*spaces, self.network, **options)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        self.variant.settings = self.settings
         weights = [p for p in self.policy.parameters() if p.requires_grad]
         return self.variant.optimizer(weights + self.added_parameters.besides(self, weights))
 
@@ -129,6 +130,8 @@ class DQN(OffPolicy):
         return super().evaluate()
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
+        if self.variant.settings is not self.settings:  # a callback has replaced them
+            self.variant.settings = self.settings
         return self.variant.extras(rollout)
 
     def _observation_bytes(self, shares_frames: bool) -> float:
@@ -153,11 +156,9 @@ class DQN(OffPolicy):
             self.variant.redraw(self.replay, self.redraw_seed())
         if self.crossed(settings.target_every_steps):
             self._target_updater.step(settings.tau)
-        self.optimization.follow_schedule(settings.lr_schedule)
         for _ in range(self.variant.steps_per_update):
             super().learn()
         if self.steps.is_report_due:
-            self.metrics.add("schedule/lr", self.optimization.lr)
             self.metrics.add("schedule/epsilon", self.policy.epsilon)
 
     def update(self, batch: ReplayBatch) -> Tensor:

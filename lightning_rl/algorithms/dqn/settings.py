@@ -5,7 +5,6 @@ from typing import Literal
 
 from lightning_rl.algorithms.dqn.federation_settings import FederationSettings
 from lightning_rl.core.off_policy.settings import OffPolicySettings
-from lightning_rl.core.schedules import Schedule
 from lightning_rl.errors import SettingError
 from lightning_rl.schema import (
     Condition,
@@ -58,8 +57,6 @@ class QSettings(OffPolicySettings):
     their positions."""
     loss: Literal["huber", "squared"] = setting("huber", unused=_QUANTILES)
     """The loss on the TD error."""
-    lr_schedule: Schedule = "constant"
-    """`linear` takes the learning rates to zero at `total_steps`."""
     adam_betas: tuple[AdamBeta, AdamBeta] = (0.9, 0.999)
     """The decay rates of Adam's two moments."""
     adam_eps: Positive | None = None

@@ -34,6 +34,7 @@ from lightning_rl.schema.convert import field_values
 
 # The parts of a run that the global model sees too, in a subclass's Lightning hooks.
 _SHARED_PARTS = ("steps", "metrics", "latest", "training_envs", "run_state")
+_FEDERATIONS_OWN = ("evaluate", "training_statistics", "config_warnings")
 
 
 class ClientRollouts(NamedTuple):
@@ -61,6 +62,7 @@ class Federation(Algorithm):
     """
 
     server: Server | None = None
+    _is_training = False
 
     def __init__(
         self,
@@ -76,11 +78,12 @@ class Federation(Algorithm):
             raise SettingError(KEY, f"with {KEY}.enabled=false, train a {learner.__name__} instead")
         dataset = arguments.pop("dataset", None)  # which is refused below
         model = learner(env, total_steps, **arguments)
-        if overrides(model, "evaluate", DQN):
-            raise InputError(
-                f"{learner.__name__}.evaluate would not be called in a federation, which evaluates "
-                "the global model on every client's env; override Federation.evaluate instead"
-            )
+        for name in _FEDERATIONS_OWN:
+            if overrides(model, name, DQN):
+                raise InputError(
+                    f"{learner.__name__}.{name} would not be called in a federation, which does "
+                    f"that for all clients together; override Federation.{name} instead"
+                )
         self._held, self._arguments = (model,), arguments  # in a tuple, so not a submodule
         vars(self).update(Settings=learner.Settings, defaults=learner.defaults)
         super().__init__(
@@ -88,9 +91,13 @@ class Federation(Algorithm):
             total_steps,
             **self._arguments_of(model, dataset=dataset, federation=self.federation),
         )
-        self._auto = model._auto
         vars(model).update({name: getattr(self, name) for name in _SHARED_PARTS})
         self.added_parameters = model.added_parameters
+
+    @classmethod
+    def from_arguments(cls, *args: Any, **kwargs: Any) -> Algorithm:
+        """A checkpoint holds the learner's arguments, and by default that is a `DQN`."""
+        return cls(*(args or [kwargs.pop("learner", DQN)]), **kwargs)
 
     @staticmethod
     def _arguments_of(model: DQN, **changes: Any) -> dict[str, Any]:
@@ -126,9 +133,9 @@ class Federation(Algorithm):
             )
         return replace(interface, has_reset_steps=any(x.has_reset_steps for x in found))
 
-    def build(self) -> None:
+    def _build_networks(self) -> None:
+        """Use the global model's."""
         share_parts(self, self.global_model)
-        self.normalization = self.global_model.normalization
         split_layers(self.policy, self.federation)  # refuses a layer that does not exist
         # As a buffer, so that a resumed run is refused another number of clients.
         self.register_buffer("federation_clients", torch.arange(len(self.client_envs)))
@@ -137,7 +144,7 @@ class Federation(Algorithm):
         return self.global_model.configure_callbacks()
 
     def configure_optimizers(self) -> Any:
-        """They take no step. Changes to their settings are passed on to the clients' own."""
+        """The global model's optimisers never step, but the clients' follow their settings."""
         return self.global_model.configure_optimizers()
 
     def check_resources(self, ranks: Ranks) -> None:
@@ -168,6 +175,7 @@ class Federation(Algorithm):
         ]
         self.server = Server(self.federation, clients, count, ranks)
         self._mirror = EditMirror(self.global_model, [client.learner for client in clients])
+        self._is_training, self._mirrored_settings = True, self.settings
         if resumed and saved:
             self.server.load_state_dict(resumed[SECTION]["server"])
 
@@ -175,22 +183,34 @@ class Federation(Algorithm):
         model, env = self.global_model, self.client_envs[number]
         share = env.num_envs / sum(other.num_envs for other in self.client_envs)
         interval = math.ceil(share * self.steps.log_every_steps)
-        # One model is averaged, so no client measures reward units of its own.
-        changes = self._arguments_of(model, log_every_steps=interval, normalize_rewards=False)
+        changes = self._arguments_of(model, log_every_steps=interval)
         learner = type(model)(env, math.ceil(share * self.total_steps), **self._arguments | changes)
-        learner.settings, learner.normalization = model.settings, model.normalization
         learner.is_pretrained = self.is_pretrained
         learner.buffers_on_device = math.ceil(len(self.client_envs) / self.ranks.size)
         return learner
 
-    def collect(self) -> ClientRollouts:
+    def _mirror_edits(self) -> None:
         assert self.server
         self._mirror.update()
+        if self.settings is not self._mirrored_settings:  # a callback has replaced them
+            self._mirrored_settings = self.settings
+            for client in self.server.clients:
+                client.learner.settings = replace(self.settings, federation=None)
+
+    def _update_global_model(self) -> None:
+        """After training it is the user's, who may load other weights into it."""
+        if self.server and self._is_training:
+            self.server.write_global_model(self)
+            self.reset_targets()
+
+    def collect(self) -> ClientRollouts:
+        assert self.server
+        self._mirror_edits()
         return ClientRollouts([client.learner.collect() for client in self.server.clients])
 
     def training_step(self, batch: ClientRollouts, batch_idx: int) -> None:
         assert self.server
-        self._mirror.update()
+        self._mirror_edits()
         for client, rollout in zip(self.server.clients, batch.rollouts, strict=True):
             client.learn(rollout, batch_idx)
         count_optimizer_steps(self.trainer)  # one for all, since ranks may hold unequal numbers
@@ -207,7 +227,7 @@ class Federation(Algorithm):
         """Play the global model on every client's env, with that client's personal layers."""
         if not self.server:  # it was loaded, and has no clients
             return super().evaluate()
-        self.server.write_global_model(self)
+        self._update_global_model()
         policy, numbers, episodes = copy.deepcopy(self.policy), range(self.eval_config.episodes), []
         with self.env_guard.evaluating():
             for client in self.server.clients:
@@ -233,8 +253,8 @@ class Federation(Algorithm):
         self.global_model.reset_targets()
 
     def on_train_end(self) -> None:
-        if self.server:
-            self.server.write_global_model(self)
+        self._update_global_model()
+        self._is_training = False
 
     def get_config(self) -> dict[str, Any]:
         config = self.global_model.get_config()
@@ -244,12 +264,13 @@ class Federation(Algorithm):
     def restore_normalization(self, checkpoint: Checkpoint, is_new_run: bool = False) -> None:
         model = self.global_model
         model.restore_normalization(checkpoint, is_new_run)
-        self.network, self.normalization = model.network, model.normalization
+        self.network = model.network
         self.settings = replace(self.settings, normalize_rewards=model.settings.normalize_rewards)
 
     def save_state(self, checkpoint: Checkpoint) -> None:
+        self.global_model.save_state(checkpoint)
         if self.server:
-            self.server.write_global_model(self)
+            self._update_global_model()
             checkpoint["state_dict"] = self.state_dict()
             checkpoint[SECTION] |= {
                 "clients": self.server.gather_states(),
@@ -258,6 +279,7 @@ class Federation(Algorithm):
             }
 
     def load_state(self, checkpoint: Checkpoint) -> None:
+        self.server = None  # its clients belong to another run
         self.global_model.load_state(checkpoint)
 
     def _callbacks(self) -> list[AlgorithmCallback]:

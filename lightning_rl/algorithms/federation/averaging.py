@@ -1,5 +1,6 @@
 """What is averaged, and with what weights."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,9 +32,12 @@ def split_layers(policy: nn.Module, settings: FederationSettings) -> tuple[list[
 
 
 def added_tensors(learner: nn.Module) -> list[Tensor]:
-    """The trained weights of modules that a subclass has added, which are shared too."""
+    """What is shared beside the policy: the reward units, and a subclass's added weights."""
     named = learner.named_parameters()
-    return [x.detach() for name, x in named if x.requires_grad and not name.startswith("policy.")]
+    added = [x.detach() for name, x in named if x.requires_grad and not name.startswith("policy.")]
+    return added + [
+        x for name, x in learner.state_dict().items() if name.startswith("normalization.")
+    ]
 
 
 def client_weights(weighting: str, steps: Sequence[int], scores: Sequence[float]) -> np.ndarray:
@@ -67,4 +71,16 @@ def weighted_mean(
             part.add_(tensor.flatten(), alpha=weight)
     total = ranks.sum(total)
     parts = (total[:-1] / total[-1]).split(sizes)
-    return [part.view_as(like) for part, like in zip(parts, models[0], strict=True)]
+    means = [part.view_as(like) for part, like in zip(parts, models[0], strict=True)]
+
+    # Nothing is wider than a float64, so those are added in the order of the clients' numbers.
+    wide = [index for index, tensor in enumerate(models[0]) if tensor.dtype == torch.float64]
+    if wide:
+        own = [
+            {i: weight * x[i].cpu() for i in wide}
+            for x, weight in zip(models, weights, strict=True)
+        ]
+        terms = [x for row in itertools.zip_longest(*ranks.gather(own)) for x in row if x]
+        for index in wide:
+            means[index] = torch.stack([term[index] for term in terms]).sum(0) / total[-1].cpu()
+    return means

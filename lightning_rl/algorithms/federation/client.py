@@ -17,10 +17,10 @@ from lightning_rl.algorithms.dqn.federation_settings import FederationSettings
 from lightning_rl.algorithms.federation.averaging import added_tensors
 from lightning_rl.algorithms.federation.information import Information, information_class
 from lightning_rl.core.algorithm import Algorithm, start_training
-from lightning_rl.core.hooks import overrides
 from lightning_rl.core.lightning_internals import call_module_hook
 from lightning_rl.core.metrics import MetricWindow
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.data.checkpoint import SECTION, Checkpoint
 from lightning_rl.data.episodes import Episodes
 from lightning_rl.data.replay.exchange import Steps
 from lightning_rl.data.rollout import Rollout
@@ -35,18 +35,21 @@ class ClientTrainer:
     """What a client's learner has as its `trainer`: the run's, but with optimisers of its own."""
 
     def __init__(self, trainer: pl.Trainer, learner: DQN) -> None:
-        self._trainer, self.lightning_module = trainer, learner
+        vars(self).update(_trainer=trainer, lightning_module=learner)
         learner.trainer = self
         device, precision = trainer.strategy.root_device, trainer.precision_plugin
-        self.strategy = SingleDeviceStrategy(device, precision_plugin=precision)
-        vars(self.strategy)["reduce"] = trainer.strategy.reduce  # `self.log` needs one for all
-        self.strategy.connect(learner)
-        self.strategy.setup_optimizers(learner.trainer)
-        self.optimizers = self.strategy.optimizers
-        self.lr_scheduler_configs = self.strategy.lr_scheduler_configs
+        strategy = vars(self)["strategy"] = SingleDeviceStrategy(device, precision_plugin=precision)
+        vars(strategy)["reduce"] = trainer.strategy.reduce  # `self.log` needs one for all
+        strategy.connect(learner)
+        strategy.setup_optimizers(learner.trainer)
+        vars(self)["optimizers"] = strategy.optimizers
+        vars(self)["lr_scheduler_configs"] = strategy.lr_scheduler_configs
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_trainer"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._trainer, name, value)  # such as `should_stop`
 
 
 class Client:
@@ -72,6 +75,10 @@ class Client:
         self._unreported: list[Episodes] = []
         learner.ranks, learner.metrics = Ranks(device=device), _ClientMetrics(host.metrics, number)
         learner.captures = host.captures
+        resumed = host.run_state.resumed
+        if resumed and saved:
+            own = saved["state"] | {SECTION: resumed[SECTION] | saved["state"][SECTION]}
+            learner.load_state(resumed | own | {"state_dict": saved["weights"]})
         # All clients start from the global model, priors included.
         learner.load_state_dict(saved["weights"] if saved else host.state_dict(), strict=False)
         for name, parameter in learner.named_parameters():
@@ -108,7 +115,6 @@ class Client:
         self._takes_index = is_param_in_hook_signature(
             learner.training_step, "batch_idx", min_args=2
         )
-        self._has_start_hook = overrides(learner, "on_train_batch_start", pl.LightningModule)
 
     def _load_optimizers(self, saved: dict[str, Any]) -> None:
         optimization = self.learner.optimization
@@ -128,10 +134,11 @@ class Client:
         """Do for the learner what a Trainer does with one batch."""
         learner, information = self.learner, self.information
         learner.steps.advance(learner.count_steps(rollout))
-        if self._has_start_hook:
-            call_module_hook(learner, "on_train_batch_start", rollout, index)
-        call_module_hook(learner, "training_step", rollout, *([index] if self._takes_index else []))
+        call_module_hook(learner, "on_train_batch_start", rollout, index)
+        arguments = (rollout, index) if self._takes_index else (rollout,)
+        output = call_module_hook(learner, "training_step", *arguments)
         learner.optimization.learning_rates.after_rollout()
+        call_module_hook(learner, "on_train_batch_end", output, rollout, index)
         if information:
             information.add(information.unsent, rollout.observation, rollout.action, rollout.valid)
         ended = learner.collector.take_episodes()
@@ -160,7 +167,10 @@ class Client:
     def state_dict(self) -> dict[str, Any]:
         learner = self.learner
         optimization = learner.optimization
+        own: Checkpoint = {SECTION: {}}
+        learner.save_state(own)
         return {
+            "state": own,
             "weights": _on_cpu(learner.state_dict()),
             "optimizers": _on_cpu([x.state_dict() for x in optimization.optimizers]),
             "schedulers": [x.scheduler.state_dict() for x in optimization.learning_rates.configs],

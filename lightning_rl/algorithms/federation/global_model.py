@@ -13,7 +13,11 @@ from lightning_rl.core.lightning_internals import call_module_hook
 from lightning_rl.core.optimization import STEP_HOOKS
 from lightning_rl.nn.internals import HOOK_STORES
 
-_CLIENTS_HOOKS = {"on_train_batch_start", *STEP_HOOKS}  # each client calls its own
+_CLIENTS_HOOKS = {
+    "on_train_batch_start",
+    "on_train_batch_end",
+    *STEP_HOOKS,
+}  # each client calls its own
 _RUN_HOOKS = [
     name
     for name in vars(pl.Callback).keys() - _CLIENTS_HOOKS

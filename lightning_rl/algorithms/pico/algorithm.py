@@ -15,7 +15,6 @@ from lightning_rl.algorithms.pico.collector import FleetCollector, FleetRollout
 from lightning_rl.algorithms.pico.evaluation import FleetEvaluator
 from lightning_rl.algorithms.pico.settings import ENV_ID, PicoSettings, read_task, refuse_changes
 from lightning_rl.core.algorithm import Algorithm, EnvArgument
-from lightning_rl.core.normalization import Normalization
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.signature import document_settings
 from lightning_rl.data.episodes import evaluation_statistics, training_statistics
@@ -63,6 +62,7 @@ class PICO(Algorithm):
 
     def inspect_env(self) -> EnvInterface:
         refuse_changes("network", self.network, NetworkConfig())
+        self.network = replace(self.network, normalize_observations=False)  # it is at unit scale
         self.task = read_task(self.env)
         self.fleet_evaluator = FleetEvaluator(self.env, self.eval_config)
         actions = count_actions(self.task.diagonal)
@@ -70,10 +70,6 @@ class PICO(Algorithm):
         return EnvInterface(
             ENV_ID, space, spaces.Discrete(actions), np.zeros(spaces.flatdim(space))
         )
-
-    def _resolve_auto_and_build(self) -> None:
-        """The observations are already at unit scale, and the network is PICO's own."""
-        self._build_networks(replace(self.network, normalize_observations=False), Normalization())
 
     def build(self) -> None:
         options = self.settings.network_options(self.task.sight)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -36,9 +36,9 @@ class OffPolicy(Algorithm):
         replay: This rank's buffer, for its share of `buffer_size` and of `batch_size`.
     """
 
+    Settings: type = OffPolicySettings
     supports_recurrent = False
     supports_dataset = True
-    measures_rewards_when: ClassVar[tuple[object, ...]] = ("auto", True)
     settings: OffPolicySettings
     train_minibatch: Callable[..., Tensor]
     buffers_on_device = 1  # how many buffers of this size must fit there, as in a federation
@@ -94,23 +94,27 @@ class OffPolicy(Algorithm):
         return super().collect()
 
     def training_step(self, rollout: Rollout) -> None:
-        self.replay.add(self._as_stored(rollout))
-        self.update_normalizer(rollout)
+        self._store(rollout)
         # The ranks' buffers fill alike, so they agree on this, also after resuming without them.
-        first_step = self.settings.learning_starts
-        enough = min(first_step / self.ranks.size, self.replay.capacity)
+        learning_starts = self.settings.learning_starts
+        enough = min(learning_starts / self.ranks.size, self.replay.capacity)
         if self.interface.has_reset_steps:  # one row may hold no transition
             enough = max(enough, 2 * self.collector.envs.num_envs)
-        if self.replay.filled >= enough and self.env_steps >= first_step:
+        if self.replay.filled >= enough and self.env_steps >= learning_starts:
             self.learn()
 
     def learn(self) -> None:
         """Run the `updates_per_rollout` updates that follow one rollout."""
         settings = self.settings
+        self.optimization.follow_schedule(settings.lr_schedule)
+        if self.steps.is_report_due:
+            self.metrics.add("schedule/lr", self.optimization.lr)
         correction = settings.priority_correction
         correction += (1 - correction) * self.progress
         for _ in range(settings.updates_per_rollout):
             batch = self.replay.sample(settings.batch_size // self.ranks.size, correction)
+            if self.normalization is not None:  # rewards are stored in the env's own units
+                batch = batch._replace(reward=self.normalization(batch.reward, batch.discount))
             errors = self.update(batch)
             if batch.weight is not None:
                 self.replay.update_priorities(batch, errors)
@@ -180,7 +184,18 @@ class OffPolicy(Algorithm):
     def _transform_rewards(
         self, reward: Tensor, terminated: Tensor, valid: Tensor | None = None
     ) -> Tensor:
-        return transform_rewards(self.settings, self.normalization, reward, terminated, valid)
+        return transform_rewards(self.settings, reward, terminated, valid)
+
+    def _store(self, rollout: Rollout, is_new: bool = True) -> None:
+        """Add a rollout to the buffer, and if it is new to the run, to the running statistics."""
+        stored = self._as_stored(rollout)
+        self.replay.add(stored)
+        if is_new:
+            self.update_normalizer(rollout)
+        if is_new and self.normalization is not None:
+            self.normalization.update(
+                stored.reward, stored.terminated, stored.valid, self.ranks.sum
+            )
 
     def _as_stored(self, rollout: Rollout) -> Rollout:
         reward = self._transform_rewards(rollout.reward, rollout.terminated, rollout.valid)
@@ -193,7 +208,5 @@ class OffPolicy(Algorithm):
         """A buffer that no checkpoint has filled begins with the dataset, if there is one."""
         if self.dataset_config and not self.replay.filled:
             for rollout in as_rollouts(self.dataset, self.env.num_envs, self.ranks):
-                self.replay.add(self._as_stored(rollout))
-                if not self.env_steps:
-                    self.update_normalizer(rollout)
+                self._store(rollout, is_new=not self.env_steps)
             self.replay.cut()  # resumed envs are in mid-episode

@@ -9,7 +9,6 @@ from torch import Tensor
 from lightning_rl.core.off_policy.base import OffPolicy
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
-from lightning_rl.core.schedules import Schedule
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.continuous import SquashedPolicy
@@ -28,8 +27,6 @@ class CriticSettings(OffPolicySettings):
     """How far a target network moves towards its source at each of its updates."""
     critic_lr: Positive | None = None
     """The critics' learning rate. `null` is `lr`."""
-    lr_schedule: Schedule = "constant"
-    """`linear` takes the learning rates to zero at `total_steps`."""
 
 
 class QActorCritic(OffPolicy):
@@ -39,6 +36,7 @@ class QActorCritic(OffPolicy):
     one backward pass, one exchange between ranks and one optimiser step.
     """
 
+    Settings: type = CriticSettings
     defaults: ClassVar[dict[str, Any]] = {"network": {"hidden": [256, 256], "activation": "relu"}}
     settings: CriticSettings
     policy: SquashedPolicy
@@ -63,12 +61,6 @@ class QActorCritic(OffPolicy):
         self.target_updaters: list[TargetUpdater] = [
             TargetUpdater(self.target_critics, self.policy.critics)
         ]
-
-    def learn(self) -> None:
-        self.optimization.follow_schedule(self.settings.lr_schedule)
-        super().learn()
-        if self.steps.is_report_due:
-            self.metrics.add("schedule/lr", self.optimization.lr)
 
     def sample_noise(self, batch: ReplayBatch) -> Tensor:
         """Sample standard normal noise, `[batch, actions]`."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from lightning_rl.core.rewards import RewardSettings
+from lightning_rl.core.schedules import Schedule
 from lightning_rl.schema import Condition, Fraction, NonNegativeInt, Positive, PositiveInt, setting
 
 _UNIFORM = Condition("without algorithm.prioritized=true", lambda run: not run.settings.prioritized)
@@ -13,6 +14,8 @@ _NO_HINDSIGHT = Condition("without algorithm.her=true", lambda run: not run.sett
 class OffPolicySettings(RewardSettings):
     lr: Positive = 1e-3
     """The learning rate."""
+    lr_schedule: Schedule = "constant"
+    """`linear` takes the learning rates to zero at `total_steps`."""
     batch_size: PositiveInt = 128
     """Transitions in an update, over all devices."""
     rollout_steps: PositiveInt = 4

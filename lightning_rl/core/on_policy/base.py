@@ -26,7 +26,7 @@ from lightning_rl.nn.optimizers import Adam, RMSprop
 from lightning_rl.nn.policy import critic_options
 from lightning_rl.nn.team import TeamPolicy
 
-# The numbers in a rollout's observations. Up to this many, a call costs more than its arithmetic.
+# Up to this many elements in a rollout's observations, the overhead of a call dominates.
 _SMALL_ROLLOUT = 1024
 
 
@@ -37,8 +37,8 @@ class OnPolicy(Algorithm):
     which a subclass writes from `score`, `total_loss` and `step`.
     """
 
+    Settings: type = OnPolicySettings
     supports_teams = True
-    measures_rewards_when = ("auto",)  # `true` alone is the running scale, with no baseline
     settings: OnPolicySettings
     policy: ActorCriticPolicy | TeamPolicy
 
@@ -58,7 +58,7 @@ class OnPolicy(Algorithm):
             normalize_values=settings.normalize_values,
             **critic_options(interface.critic_space),
         )
-        normalizes = settings.normalize_rewards
+        normalizes = settings.normalize_rewards not in (False, "auto")
         self.reward_normalizer = self.reward_layout.normalizer() if normalizes else None
 
     def make_policy(self, **options: Any) -> ActorCriticPolicy | TeamPolicy:
@@ -103,8 +103,10 @@ class OnPolicy(Algorithm):
 
     def training_step(self, rollout: Rollout) -> None:
         self.optimization.follow_schedule(self.settings.lr_schedule)
+        self._seed_normalizer(rollout)
         batch = self.estimate(rollout)
-        if self.steps.rollout_size:  # or every env only reset, and momentum would move the weights
+        # Skip a rollout that is all resets: momentum would still move the weights.
+        if self.steps.rollout_size:
             self.update(batch)
             if self.steps.is_report_due:
                 self._log_diagnostics(rollout, batch)
@@ -112,7 +114,12 @@ class OnPolicy(Algorithm):
         self.update_normalizer(rollout)
 
     def update(self, batch: Batch) -> None:
-        """Update the policy on one rollout."""
+        """Update the policy on one rollout.
+
+        Args:
+            batch: All of this rank's steps. `batch.normalized` standardises the advantages, as the
+                setting `normalize_advantages` asks, and `batch.split` gives minibatches.
+        """
         raise NotImplementedError
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
@@ -181,12 +188,8 @@ class OnPolicy(Algorithm):
     ) -> Batch:
         settings, steps = self.settings, self.reward_layout.split(rollout)
         value, next_value = self._values(rollout, bootstrap)
-        scale = partial(self._scale_by_returns, steps)
-        reward = transform_rewards(
-            settings, self.normalization, steps.reward, steps.terminated, steps.valid, scale
-        )
         advantage = generalized_advantages(
-            reward,
+            self._training_rewards(steps),
             value,
             next_value,
             per_objective(steps.terminated, value),
@@ -235,6 +238,17 @@ class OnPolicy(Algorithm):
             return None
         values = ValueInput.after(rollout).map(lambda x: x[truncated]).values(self.policy)
         return values.new_zeros(*truncated.shape, *values.shape[1:]).index_put((truncated,), values)
+
+    def _training_rewards(self, steps: Rollout) -> Tensor:
+        scale = self.reward_normalizer and partial(self._scale_by_returns, steps)
+        reward = transform_rewards(
+            self.settings, steps.reward, steps.terminated, steps.valid, scale
+        )
+        if self.normalization is None:
+            return reward
+        returns = partial(self._returns.advance, steps)
+        self.normalization.update(reward, steps.terminated, steps.valid, self.ranks.sum, returns)
+        return self.normalization.convert_steps(reward, steps.terminated, steps.valid)
 
     def _scale_by_returns(self, rollout: Rollout, reward: Tensor) -> Tensor:
         """Divide by the running standard deviation of the discounted return."""

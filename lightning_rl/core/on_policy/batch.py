@@ -35,6 +35,7 @@ class Batch(NamedTuple):
         extras: What the algorithm's `extras` returned, and the rollout's own.
         critic_observation: What only the critic sees, if the env has such an observation.
         groups: For a team, how many agents each group has.
+        is_normalized: Whether it came from `normalized`, so that the weights add up to one.
     """
 
     observation: Tensor
@@ -50,6 +51,7 @@ class Batch(NamedTuple):
     extras: dict[str, Tensor] = {}  # never changed in place  # noqa: RUF012
     critic_observation: Tensor | None = None
     groups: tuple[int, ...] | None = None
+    is_normalized: bool = False
 
     @classmethod
     def from_rollout(cls, rollout: Rollout, **fields: Any) -> "Batch":
@@ -70,8 +72,12 @@ class Batch(NamedTuple):
         return self.weight.ndim - (2 if self.groups else 1)
 
     def mean(self, per_step: Tensor) -> Tensor:
-        """A weighted mean such that its average over ranks is the mean over all their steps."""
-        return torch.dot(self.weight.flatten(), per_step.flatten())
+        """Average one number for each step, leaving out padding.
+
+        After `normalized`, its average over the ranks is the mean over all their steps.
+        """
+        total = torch.dot(self.weight.flatten(), per_step.flatten())
+        return total if self.is_normalized else total / self.weight.sum().clamp(min=1e-12)
 
     @property
     def passes(self) -> int:
@@ -108,21 +114,26 @@ class Batch(NamedTuple):
             return [self]
         parts: Any = self.map(lambda x, axis: x.tensor_split(count, axis))
         extras = [{name: x[i] for name, x in parts.extras.items()} for i in range(count)]
-        parts = parts._replace(extras=extras, groups=[self.groups] * count)
+        parts = parts._replace(
+            extras=extras, groups=[self.groups] * count, is_normalized=[self.is_normalized] * count
+        )
         columns = (column or [None] * count for column in parts)
         return [Batch(*fields) for fields in zip(*columns, strict=True)]
 
-    def balanced(self, count: int, ranks: Ranks, normalize_advantages: bool) -> "Batch":
+    def normalized(self, count: int, ranks: Ranks, normalize_advantages: bool) -> "Batch":
         """Weights scaled, and advantages standardised, within each part of `split(count)`.
 
         Ranks may hold unequal numbers of steps, and their gradients are averaged equally. Dividing
         by the weight of all their parts makes that the gradient of the joined minibatch.
         """
+        return self._normalized(count, ranks, normalize_advantages)._replace(is_normalized=True)
+
+    def _normalized(self, count: int, ranks: Ranks, normalize_advantages: bool) -> "Batch":
         if self.groups:
-            return self._balanced_by_group(count, ranks, normalize_advantages)
+            return self._normalized_by_group(count, ranks, normalize_advantages)
         if self.advantage.ndim > self.weight.ndim:
             alone = (self._replace(advantage=own) for own in self.advantage.unbind(-1))
-            parts = [batch.balanced(count, ranks, normalize_advantages) for batch in alone]
+            parts = [batch.normalized(count, ranks, normalize_advantages) for batch in alone]
             return parts[0]._replace(advantage=torch.stack([x.advantage for x in parts], -1))
         weight, advantage = self.weight.double(), self.advantage.double()
         moments = torch.stack([weight, weight * advantage, weight * advantage.square()])
@@ -138,14 +149,14 @@ class Batch(NamedTuple):
             weight=(weight * ranks.size / total).to(dtype), advantage=advantage.to(dtype)
         )
 
-    def _balanced_by_group(self, count: int, ranks: Ranks, normalize_advantages: bool) -> "Batch":
+    def _normalized_by_group(self, count: int, ranks: Ranks, normalize_advantages: bool) -> "Batch":
         """Each group as if it learned alone, and with an equal share of the loss."""
         sizes = list(self.groups or ())
         split = (x.movedim(-1, 0).split(sizes) for x in (self.weight, self.advantage))
         alone = (
             self._replace(weight=w, advantage=a, groups=None) for w, a in zip(*split, strict=True)
         )
-        parts = [batch.balanced(count, ranks, normalize_advantages) for batch in alone]
+        parts = [batch.normalized(count, ranks, normalize_advantages) for batch in alone]
         return self._replace(
             weight=torch.cat([x.weight.movedim(0, -1) for x in parts], -1) / len(parts),
             advantage=torch.cat([x.advantage.movedim(0, -1) for x in parts], -1),

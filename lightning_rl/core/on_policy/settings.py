@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from lightning_rl.core.rewards import RewardSettings
+from lightning_rl.core.rewards import RewardNormalization, RewardSettings
 from lightning_rl.core.schedules import Schedule
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.distributions import GaussianHead
@@ -63,9 +63,10 @@ class OnPolicySettings(RewardSettings):
     """An episode's first steps are left out of the loss, but not of the returns. It must be below
     the time limit."""
 
-    normalize_rewards: bool | Literal["auto"] = "auto"
-    """Divide rewards by the running deviation of the discounted return. `auto` does [if the units
-    call for it](normalization.md)."""
+    normalize_rewards: RewardNormalization = "auto"
+    """`auto` takes a baseline off the values and scales the returns, [as far as the units call for
+    it](normalization.md). `true` divides rewards by the running deviation of the discounted return,
+    and a mapping converts them to fixed units before that."""
 
     optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
     """The optimiser of actor and critic."""
@@ -106,6 +107,10 @@ class OnPolicySettings(RewardSettings):
     """Log percentiles of weights, gradients, means and sigmas."""
     compile: bool = False
     """[Compile the update](fast-path.md#compiling) with torch."""
+
+    @property
+    def adapts_reward_units(self) -> bool:
+        return self.normalize_rewards == "auto" and super().adapts_reward_units
 
     def __post_init__(self) -> None:
         if not self.whole_episodes and self.weighting == "episodes":

@@ -104,7 +104,7 @@ def sweep(plan: Plan) -> SweepResult:
     uri, experiment = _destination(points)
     description = {"configs": ", ".join(plan.configs), "overrides": " ".join(plan.overrides)}
     # More seeds, values or trials continue a sweep. A search's trials must stay comparable.
-    searched = space and [point.key_without_auto for point in points]
+    searched = space and [point.all_keys[-1] for point in points]
     key = digest([address(uri), experiment, description, list(grid), searched])
     description |= {"seeds": str(plan.seeds), "axes": " ".join([*plan.grid, *plan.search])}
     total = plan.trials * (len(plan.seeds) or 1) if space else len(points)

@@ -60,7 +60,7 @@ class SweepHistory:
         return run
 
     def _runs_of(self, point: Point) -> list[Run]:
-        return find_point_runs(self._runs, point.key, point.key_without_auto)
+        return find_point_runs(self._runs, point.all_keys, point.stored)
 
     def refresh(self, point: Point) -> None:
         """Read the point's runs again. If the store is unreachable, keep those read before."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from lightning_rl.config import read_config
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.migrations import without_added_keys
+from lightning_rl.migrations import earlier_configs, without_added_keys
 from lightning_rl.tracking import TrackingConfig
 from lightning_rl.tracking.record import check_is_text
 
@@ -27,7 +27,7 @@ class Point:
     """A checked config, as it stood when the sweep began."""
 
     key: str  # equal for equal experiments, however they were spelt
-    key_without_auto: str  # the key if `auto` normalised nothing, which depends on the config alone
+    all_keys: list[str]  # `key`, and then those that earlier releases may have given it
     name: str
     source: str
     choices: dict[str, str]
@@ -51,16 +51,10 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _key(stored: dict[str, Any], observations: bool = False, rewards: bool = False) -> str:
-    """Hash a config, given what `auto` normalises. An `auto` that does nothing equals `false`."""
+def _keys(stored: dict[str, Any]) -> list[str]:
+    """Hash a config, and then each form that earlier releases may have given it."""
     config = {key: value for key, value in stored.items() if key not in _NOT_PART_OF_A_POINT}
-    for section, key, is_on in (
-        ("network", "normalize_observations", observations),
-        ("algorithm", "normalize_rewards", rewards),
-    ):
-        if config[section].get(key) == "auto" and not is_on:
-            config[section] = config[section] | {key: False}
-    return digest(without_added_keys(config))
+    return [digest(without_added_keys(form)) for form in earlier_configs(config)]
 
 
 def check(
@@ -81,9 +75,8 @@ def check(
     from lightning_rl.training.trainer import make_trainer, quiet_lightning
 
     points: dict[str, Point] = {}
-    decided: dict[int, tuple[bool, bool]] = {}  # for each variant; the same for all seeds
     for index, seeding in enumerate([[f"seed={seed}"] for seed in seeds] or [[]]):
-        for number, (source, choices) in enumerate(variants):
+        for source, choices in variants:
             chosen = [f"{key}={value}" for key, value in choices.items()]
             config = read_config([source], [*overrides, *chosen, *seeding]).resolve()
             check_is_text(config.stored)
@@ -104,14 +97,12 @@ def check(
                     raise config.with_source(error) from None
                 except InputError as error:
                     raise InputError(f"{' '.join([source, *chosen])}: {error}") from None
-                found = algorithm.normalization
-                decided[number] = bool(found.observations), found.rewards
-            key = _key(config.stored, *decided[number])
+            keys = _keys(config.stored)
             words = [source, *(text.removeprefix("algorithm.") for text in chosen)]
             name = " ".join([*words, f"seed={config.seed}"]).replace("${", "{")[-250:]
             point = Point(
-                key=key,
-                key_without_auto=_key(config.stored),
+                key=keys[0],
+                all_keys=keys,
                 name=name,
                 source=source,
                 choices=dict(choices),
@@ -119,7 +110,7 @@ def check(
                 tracking=config.tracking,
                 gpus=count,
             )
-            points.setdefault(key, point)
+            points.setdefault(point.key, point)
     return list(points.values())
 
 

@@ -40,6 +40,7 @@ def test_clients_differ_between_rounds_and_agree_after_one_personal_layers_aside
     between = train_on(devices, config)[0]
     first, *others = clients_of(between)
     everything = {f"{net}.q.{x}" for net in ("policy", "target") for x in ("body.0", "readout")}
+    everything |= {"policy.normalizer", "target.normalizer", "normalization"}
     for other in others:
         assert layers(differing(first, other)) == everything  # but not the priors
     after = train_on(devices, resume=between.result.last_checkpoint, total_steps=3 * 80)[0]
@@ -72,7 +73,8 @@ def test_a_run_is_the_same_however_clients_are_dealt_even_if_that_changes_on_res
 
 def test_each_client_has_its_own_env_metrics_and_checkpoint_reference():
     config = federated(Probe, "plain", clients=LENGTHS, every_steps=32, personal=["readout"])
-    run = train(config, eval={"episodes": 2})
+    raw = {"network.normalize_observations": False, "algorithm.normalize_rewards": False}
+    run = train(config, raw, eval={"episodes": 2})
     path, metrics = run.result.last_checkpoint, run.algorithm.latest
     for number, length in enumerate((2, 3, 5)):
         assert metrics[f"train/client_{number}/return"] == length

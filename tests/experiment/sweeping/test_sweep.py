@@ -198,16 +198,15 @@ def test_a_run_takes_the_gpus_that_are_least_busy():
 def test_a_point_keeps_the_key_that_the_first_release_gave_it(algorithm, env, key):
     """Or its sweeps would start again. A new config key belongs in `migrations.py`."""
     Path("plain.yaml").write_text(f"{{algorithm: {{name: {algorithm}}}, env: {env}}}")
-    assert check([("plain.yaml", {})], [], [])[0].key_without_auto == key
+    assert check([("plain.yaml", {})], [], [])[0].all_keys[-1] == key
 
 
-def test_a_sweep_takes_up_the_first_releases_runs_though_auto_now_normalises():
+def test_a_sweep_takes_up_the_first_releases_runs_though_the_defaults_have_changed():
     Path("raw.yaml").write_text("{algorithm: ppo, env: Pendulum-v1}")
     (point,) = check([("raw.yaml", {})], [], [])
-    (off,) = check([("raw.yaml", {})], ["algorithm.normalize_rewards=false"], [])
-    assert point.key != point.key_without_auto == off.key
+    assert point.key != point.all_keys[-1]
     client = open_client(None)
-    run = client.create_run("0", tags={POINT_TAG: off.key}).info.run_id
+    run = client.create_run("0", tags={POINT_TAG: point.all_keys[-1]}).info.run_id
     client.set_terminated(run)
 
     def outcome():
