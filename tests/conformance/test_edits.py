@@ -266,11 +266,15 @@ class Midway(pl.Callback):
             self.change(algorithm)
 
 
+def stop_training_last_weight(optimizer):
+    del optimizer.state[optimizer.param_groups[0]["params"].pop()]
+
+
 MID_RUN = {
     "actor": lambda a, patch: a.policy.actor.layers.__setitem__(1, nn.Softplus()),
     "critic": lambda a, patch: a.policy.critic.layers.append(nn.Sigmoid()),
     "frozen": lambda a, patch: a.policy.critic.requires_grad_(False),
-    "optimiser": lambda a, patch: a.trainer.optimizers[0].param_groups[0]["params"].pop(),
+    "optimiser": lambda a, patch: stop_training_last_weight(a.trainer.optimizers[0]),
     "gamma": lambda a, patch: setattr(a, "settings", replace(a.settings, gamma=0.1)),
     "code": lambda a, patch: edit(patch, losses.policy_gradient_loss, "return -", "return "),
     "torch": lambda a, patch: patch.setattr(torch, "tanh", torch.sigmoid),
