@@ -22,7 +22,7 @@ def by_agent(rollout: Rollout, team: Team | None) -> Rollout:
     truncated = (outcome[..., TRUNCATED, :] != 0) | rollout.truncated.unsqueeze(-1)
     return replace(
         rollout,
-        reward=outcome[..., REWARD, :] * valid,
+        reward=outcome[..., REWARD, :].to(rollout.reward.dtype) * valid,
         terminated=terminated,
         truncated=valid & truncated & ~terminated,
         episode_step=age.long(),

@@ -14,6 +14,7 @@ from lightning_rl.errors import InputError
 
 LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _SMALLEST_PLAIN_IMAGE = 32
+_LARGEST_EXACT_INTEGER = 2**24  # in float32
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,16 @@ class Part:
         return isinstance(self.space, spaces.Box) and not self.is_bytes
 
     @property
+    def needs_float64(self) -> bool:
+        """Whether its space has members that `float32` would round."""
+        if not isinstance(self.space, spaces.Box):
+            return False
+        low, high = self.space.low, self.space.high
+        if low.dtype.kind == "f":
+            return low.dtype.itemsize > 4
+        return max(-int(low.min(initial=0)), int(high.max(initial=0))) > _LARGEST_EXACT_INTEGER
+
+    @property
     def is_frame_stack(self) -> bool:
         """Whether it is frames with channels of their own, stacked along a first axis."""
         shape = self.shape
@@ -63,8 +74,9 @@ class Part:
 class ObservationCodec:
     """Turns a raw observation into the single array that rollouts store and networks read.
 
-    A `Box` keeps its shape, and stays `uint8` if it is. Any other space is flattened to `float32`
-    in the space's own key order, with discrete values one-hot.
+    A `Box` keeps its shape, and stays `uint8` if it is. Any other space is flattened in the
+    space's own key order, with discrete values one-hot. Numbers are `float32`, or `float64` if a
+    part needs that.
 
     Attributes:
         space: The observation space.
@@ -90,7 +102,9 @@ class ObservationCodec:
             raise InputError(f"the observation space {space} is empty")
         self._is_box = isinstance(space, spaces.Box)
         self.shape: tuple[int, ...] = (self._is_box and space.shape) or (self.size,)
-        self.dtype = np.uint8 if self._is_box and space.dtype == np.uint8 else np.float32
+        self.dtype: Any = np.float64 if any(x.needs_float64 for x in self.parts) else np.float32
+        if self._is_box and space.dtype == np.uint8:
+            self.dtype = np.uint8
         self._dtype = np.dtype(self.dtype)  # which is quicker to compare
 
     @property

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import gymnasium as gym
 import numpy as np
 
+from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError, RunError, SettingError
 
@@ -21,7 +22,7 @@ def noisy_space(space: gym.Space) -> gym.spaces.Box:
     """The space of observations with noise added."""
     if not (isinstance(space, gym.spaces.Box) and space.low.dtype.kind == "f"):
         raise InputError(f"observation_noise needs a Box of floats, not {space}")
-    return gym.spaces.Box(-np.inf, np.inf, space.shape, np.float32)
+    return gym.spaces.Box(-np.inf, np.inf, space.shape, ObservationCodec(space).dtype)
 
 
 class ObservationNoise(gym.ObservationWrapper):
@@ -41,7 +42,7 @@ class ObservationNoise(gym.ObservationWrapper):
         return super().reset(seed=seed, options=options)
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
-        return self._generator.normal(observation, self._sigma).astype(np.float32)
+        return self._generator.normal(observation, self._sigma).astype(self.observation_space.dtype)
 
 
 class KeepComponents(gym.ObservationWrapper):

@@ -62,7 +62,9 @@ class Ring:
         if first + count > self.capacity:
             slots = self.slots(first, count)
         for name, array in steps.items():
-            self.fields[name][slots] = array.reshape(count, *array.shape[2:])
+            field = self.fields[name]  # a restored one keeps its type, and torch does not cast here
+            array = array if isinstance(array, np.ndarray) else array.to(field.dtype)
+            field[slots] = array.reshape(count, *array.shape[2:])
         self.written += count
 
     def _allocate(self, steps: dict[str, Array]) -> None:

@@ -255,7 +255,8 @@ class ParallelTeam(gym.Env):
             raise InputError("state() is not an array of numbers, so the env needs a state_space")
         if array.dtype == np.uint8:
             return spaces.Box(0, 255, array.shape, np.uint8)
-        return spaces.Box(-np.inf, np.inf, array.shape, np.float32)
+        dtype: Any = np.promote_types(array.dtype, np.float32)
+        return spaces.Box(-np.inf, np.inf, array.shape, dtype)
 
     def render(self) -> Any:
         return self._env.render() if hasattr(self._env, "render") else None

@@ -178,7 +178,8 @@ class SingleEnvs(BatchedEnv):
                 raise NotRestored("a replayed episode ended early")
             observed, returns = step.observed, returns + step.reward
         self._run_step = run_step  # replayed steps must not advance `env.schedule`
-        same_observation = np.array_equal(observed.observation, saved["observation"].numpy())
+        then = saved["observation"].numpy()
+        same_observation = np.array_equal(observed.observation.astype(then.dtype), then)
         if not (same_observation and np.all(returns == np.array(saved["returns"]))):
             raise NotRestored(
                 "the same seed and actions did not lead to the same observation and return"

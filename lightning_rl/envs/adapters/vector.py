@@ -292,7 +292,10 @@ class VectorEnvs(BatchedEnv):
             Tensor,
             lambda tensor: like(tensor.numpy(), self._reader.example),
         )
-        self._observed = Observed(*observed)
+        self._observed = Observed._make(
+            None if now is None else convert(x, to_numpy(now[:0]).dtype)
+            for x, now in zip(observed, self._observed, strict=True)
+        )
         return self._observed
 
     def release_without_closing(self) -> None:

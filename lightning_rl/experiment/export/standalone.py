@@ -44,6 +44,7 @@ class StandalonePolicy(nn.Module):
             space, self._status_size = policy.team.observation_space["agents"], prod(status.shape)
             self._agents = [(f"action_mask.{x[0]}", *x[1:]) for x in policy.actions.columns()]
         self._leaves = [part.space for part in parts]
+        self._dtype = torch.float64 if policy.observations.dtype == np.float64 else torch.float32
         self.inputs = list(_ports(space, "observation"))
         self.outputs = list(_ports(policy.actions.space, "action"))
         if len({port.name for port in self.inputs}) < len(self.inputs):
@@ -58,9 +59,9 @@ class StandalonePolicy(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         policy, given, batch = self.policy, iter(inputs), inputs[0].shape[0]
-        parts = [_encode(next(given), leaf) for leaf in self._leaves]
+        parts = [_encode(next(given), leaf).to(self._dtype) for leaf in self._leaves]
         if self._status_size:  # zeros mean that every agent is present
-            parts.append(torch.zeros(batch, self._status_size))
+            parts.append(torch.zeros(batch, self._status_size, dtype=self._dtype))
         observation = torch.cat(parts, 1).reshape(-1, *policy.observations.shape)
         state = next(given) if self._has_state else policy.initial_state(batch)
         mask = None
@@ -102,7 +103,7 @@ def _encode(x: Tensor, space: spaces.Space) -> Tensor:
         ranges = zip(np.ravel(space.start).tolist(), counts.tolist(), strict=True)
         values = torch.cat([torch.arange(start, start + count) for start, count in ranges])
         x = x.long()[:, torch.from_numpy(np.repeat(np.arange(len(counts)), counts))] == values
-    return x.float()
+    return x
 
 
 def _encode_mask(mask: Tensor, choices: tuple[int, ...], width: int) -> Tensor:
