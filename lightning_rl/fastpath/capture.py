@@ -134,9 +134,10 @@ class Captured:
         if program is None:
             return None
         is_valid, replay = program.step_guard.is_valid, program.on_arrays
+        checked_at = program.calls
 
         def call(*arrays: np.ndarray | None) -> list[np.ndarray]:
-            if is_valid():
+            if program.calls == checked_at or is_valid():
                 return replay(*arrays)
             pairs = zip(arrays, tensors, strict=False)
             given = (tensor if x is None else torch.from_numpy(x) for x, tensor in pairs)
@@ -171,7 +172,8 @@ class Captured:
             self.backend = program.backend
         elif program.calls - program.checked_at >= min(16 * (program.checked_at + 1), _CHECK_EVERY):
             program.checked_at = program.calls
-            self._check(program, Recording(self.function, signature, tensors), signature, tensors)
+            recording = Recording(self.function, signature, tensors, is_check=True)
+            self._check(program, recording, signature, tensors)
         return program
 
     def _lower(self, plan: Plan) -> tuple[str, Steps]:
@@ -190,7 +192,8 @@ class Captured:
             with torch.no_grad():
                 for parameter in eager.tape.parameters.values():
                     parameter.data.mul_(_PERTURBATION)
-            if not program.agrees_with(Recording(self.function, signature, perturbed), perturbed):
+            again = Recording(self.function, signature, perturbed, is_check=True)
+            if not program.agrees_with(again, perturbed):
                 raise CannotCapture("its replay gave different results from the eager code")
         finally:
             eager.tape.undo()

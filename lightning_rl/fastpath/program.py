@@ -66,9 +66,16 @@ class Recording:
     """An eager run of `function` on copies of its arguments, whose side effects are then undone.
 
     `effects` holds what it computed: results, arguments of live calls, and modified tensors.
+    With `is_check`, a valid guard already shows what Python code will run, so that is not followed.
     """
 
-    def __init__(self, function: Callable[..., Any], signature: Signature, tensors: list[Tensor]):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        signature: Signature,
+        tensors: list[Tensor],
+        is_check: bool = False,
+    ) -> None:
         if any(tensor.requires_grad for tensor in tensors):
             raise CannotCapture("an argument requires a gradient")
         if torch.is_anomaly_enabled():
@@ -78,11 +85,12 @@ class Recording:
         self.inputs = [self.tape.ref(tensor) for tensor in copies]
         arguments = unflatten(signature, iter(copies))
         reads = Reads()
-        reads.follow((function, signature, Tensor), "an argument")
+        if not is_check:
+            reads.follow((function, signature, Tensor), "an argument")
         watch = Watcher(reads)
         results: list[Tensor] = []
         try:
-            with self.tape.recording(), watch.watching():
+            with self.tape.recording(), nullcontext() if is_check else watch.watching():
                 result = function(*arguments)
             self.result = flatten(result, results)
             self.outputs = [self.tape.ref(tensor) for tensor in results]
