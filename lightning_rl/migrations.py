@@ -54,6 +54,7 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "algorithm.summed_loss": False,
         "algorithm.redraw_every_steps": None,
     },
+    "algorithm.epsilon_end": {"algorithm.joint_actions": False},
     "algorithm.bin_span": {"algorithm.initial_span": None, "algorithm.growth_steps": None},
     "algorithm.federation.sync": {
         "algorithm.federation.share": "weights",
@@ -68,8 +69,13 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
 LATER_KEYS = {key: value for group in _ADDED_KEYS.values() for key, value in group.items()}
 OBSERVATIONS, REWARDS = "network.normalize_observations", "algorithm.normalize_rewards"
 _REWARD_FAMILIES = {"critic_max_grad_value", "priority_correction", "q_lambda", "expectile"}
-# Keys whose default has changed: the default now, and the value that gives the earlier behaviour.
-_CHANGED_DEFAULTS = {OBSERVATIONS: ("auto", False), REWARDS: ("auto", False)}
+# Keys whose default has changed, at the earlier default.
+_EARLIER_DEFAULTS = {
+    "eval.greedy": True,
+    "algorithm.joint_actions": False,
+    "algorithm.summed_loss": False,
+    "algorithm.sgld_decay": 0.0,
+}
 _MOVED_CLASSES = {"lightning_rl.algorithms.dqn.federated:DQN": "lightning_rl.algorithms.dqn:DQN"}
 
 
@@ -84,6 +90,12 @@ def upgrade_config(config: dict[str, Any]) -> None:
         algorithm.setdefault("normalize_rewards", False)
     if algorithm.get("class_path") in _MOVED_CLASSES:
         algorithm["class_path"] = _MOVED_CLASSES[algorithm["class_path"]]
+
+
+def settings_at_earlier_defaults(config: dict[str, Any]) -> dict[str, Any]:
+    """The `algorithm` settings of a stored config that have what was once their default."""
+    earlier = {key.removeprefix("algorithm."): x for key, x in _EARLIER_DEFAULTS.items()}
+    return {key: x for key, x in config["algorithm"].items() if earlier.get(key, ...) == x}
 
 
 def _parent(config: dict[str, Any], key: str) -> dict[str, Any]:
@@ -119,6 +131,7 @@ def _format_1_to_2(checkpoint: dict[str, Any]) -> None:
         section["unmatched_optimizer"] = True  # see `upgrade_optimizer`
     upgrade_config(config)
     upgrade_config({"seed": 0, "network": policy["network"]})
+    policy["acts_greedily"] = None
     policy.setdefault("expects_mask", False)
     policy.setdefault("weight_bits", None)
 
@@ -245,7 +258,7 @@ def without_added_keys(config: Mapping[str, Any], prefix: str = "") -> dict[str,
     """
     kept = {}
     for key, value in config.items():
-        name = prefix + key
+        name = f"{prefix}{key}"
         if name in LATER_KEYS and value == LATER_KEYS[name]:
             continue
         if name == REWARDS and value is False and "buffer_size" in config:
@@ -254,15 +267,24 @@ def without_added_keys(config: Mapping[str, Any], prefix: str = "") -> dict[str,
     return kept
 
 
-def earlier_configs(config: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The forms in which earlier releases may have hashed the same config file, the oldest last."""
-    forms = [copy.deepcopy(dict(config))]
-    for key, (default, earlier) in _CHANGED_DEFAULTS.items():
+def earlier_configs(config: dict[str, Any], given: dict[str, Any]) -> list[dict[str, Any]]:
+    """The forms in which earlier releases may have hashed a config, the oldest last.
+
+    Args:
+        config: The complete config.
+        given: What the user's files and overrides hold of it.
+    """
+    forms = [copy.deepcopy(config)]
+    for key, earlier in _EARLIER_DEFAULTS.items():
         name = key.rpartition(".")[2]
-        if _parent(forms[0], key).get(name) == default:
+        if name in _parent(config, key) and name not in _parent(given, key):
+            _parent(forms[0], key)[name] = earlier
+    for key in (OBSERVATIONS, REWARDS):  # `auto` was hashed as off where it came to that
+        name = key.rpartition(".")[2]
+        if _parent(config, key).get(name) == "auto":
             changed = copy.deepcopy(forms)
             for form in changed:
-                _parent(form, key)[name] = earlier
+                _parent(form, key)[name] = False
             forms += changed
     return forms
 

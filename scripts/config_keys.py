@@ -27,6 +27,7 @@ TITLES = {
     "OnPolicySettings": "On-policy",
     "OffPolicySettings": "Off-policy",
     "QSettings": "Q-learning",
+    "JointActionSettings": "Joint actions",
     "CriticSettings": "Continuous control",
     "OfflineSettings": "Offline",
 }

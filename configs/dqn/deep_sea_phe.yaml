@@ -7,6 +7,7 @@ algorithm:
   name: dqn
   normalize_rewards: false
   variant: phe
+  summed_loss: false  # the penalty below is tuned against the mean loss
   members: 10
   weight_noise: 0.3
   weight_penalty: 1e-4

@@ -202,6 +202,8 @@ class BranchingDQN(_BranchingDQN):
         her: Hindsight replay, for a goal environment.
         her_ratio: The share of replayed transitions that get a new goal.
         compile: Compile the update with torch.
+        joint_actions: Value each combination of discrete action dimensions. `auto` does so for
+            up to 256 combinations.
         variant: The variant of DQN. A resume or `init_from` must keep it, except among `plain`,
             `double` and `langevin`, which have the same network.
         dueling: Learn a state value plus centred advantages.
@@ -233,7 +235,8 @@ class BranchingDQN(_BranchingDQN):
         sgld_steps: Multiplies `updates_per_rollout`; each step draws a new minibatch.
         sgld_a: The weight of the Adam-like drift.
         sgld_s: The scale of the noise.
-        sgld_decay: The strength of a Gaussian prior on the weights.
+        sgld_decay: The strength of a Gaussian prior on the weights. Its variance is `sgld_s^2`
+            over this.
         bins: Evenly spaced values in each action dimension, both ends included.
         bin_span: The part of each dimension's range that the bins cover, about its middle.
         initial_span: Only the bins within this part are allowed at first. It widens evenly to
@@ -272,6 +275,7 @@ class BranchingDQN(_BranchingDQN):
         her: bool = False,
         her_ratio: float = 0.8,
         compile: bool = False,
+        joint_actions: bool | Literal["auto"] = False,
         variant: Literal["plain", "double", "noisy", "bootstrapped", "phe", "langevin"] = "double",
         dueling: bool = True,
         quantiles: int | None = None,
@@ -290,7 +294,7 @@ class BranchingDQN(_BranchingDQN):
         members: int = 10,
         prior_scale: float = 3.0,
         mask_probability: float = 0.5,
-        summed_loss: bool = False,
+        summed_loss: bool = True,
         redraw_every_steps: int | None = None,
         reward_noise: float = 0.01,
         weight_noise: float = 0.01,
@@ -298,7 +302,7 @@ class BranchingDQN(_BranchingDQN):
         sgld_steps: int = 4,
         sgld_a: float = 1.0,
         sgld_s: float = 0.0001,
-        sgld_decay: float = 0.0,
+        sgld_decay: float = 4e-08,
         bins: int = 3,
         bin_span: float = 1.0,
         initial_span: float | None = None,
@@ -343,6 +347,8 @@ class DQN(_DQN):
         her: Hindsight replay, for a goal environment.
         her_ratio: The share of replayed transitions that get a new goal.
         compile: Compile the update with torch.
+        joint_actions: Value each combination of discrete action dimensions. `auto` does so for
+            up to 256 combinations.
         variant: The variant of DQN. A resume or `init_from` must keep it, except among `plain`,
             `double` and `langevin`, which have the same network.
         dueling: Learn a state value plus centred advantages.
@@ -374,7 +380,8 @@ class DQN(_DQN):
         sgld_steps: Multiplies `updates_per_rollout`; each step draws a new minibatch.
         sgld_a: The weight of the Adam-like drift.
         sgld_s: The scale of the noise.
-        sgld_decay: The strength of a Gaussian prior on the weights.
+        sgld_decay: The strength of a Gaussian prior on the weights. Its variance is `sgld_s^2`
+            over this.
         federation: Train several clients that share what they learn. `{}` turns it on with its
             defaults.
     """
@@ -409,6 +416,7 @@ class DQN(_DQN):
         her: bool = False,
         her_ratio: float = 0.8,
         compile: bool = False,
+        joint_actions: bool | Literal["auto"] = "auto",
         variant: Literal["plain", "double", "noisy", "bootstrapped", "phe", "langevin"] = "double",
         dueling: bool = False,
         quantiles: int | None = None,
@@ -427,7 +435,7 @@ class DQN(_DQN):
         members: int = 10,
         prior_scale: float = 3.0,
         mask_probability: float = 0.5,
-        summed_loss: bool = False,
+        summed_loss: bool = True,
         redraw_every_steps: int | None = None,
         reward_noise: float = 0.01,
         weight_noise: float = 0.01,
@@ -435,7 +443,7 @@ class DQN(_DQN):
         sgld_steps: int = 4,
         sgld_a: float = 1.0,
         sgld_s: float = 0.0001,
-        sgld_decay: float = 0.0,
+        sgld_decay: float = 4e-08,
         federation: FederationSettings | None = None,
     ) -> None: ...
 
@@ -535,6 +543,8 @@ class LexicographicDQN(_LexicographicDQN):
         her: Hindsight replay, for a goal environment.
         her_ratio: The share of replayed transitions that get a new goal.
         compile: Compile the update with torch.
+        joint_actions: Value each combination of discrete action dimensions. `auto` does so for
+            up to 256 combinations.
         variant: The variant of DQN. A resume or `init_from` must keep it, except among `plain`,
             `double` and `langevin`, which have the same network.
         dueling: Learn a state value plus centred advantages.
@@ -566,7 +576,8 @@ class LexicographicDQN(_LexicographicDQN):
         sgld_steps: Multiplies `updates_per_rollout`; each step draws a new minibatch.
         sgld_a: The weight of the Adam-like drift.
         sgld_s: The scale of the noise.
-        sgld_decay: The strength of a Gaussian prior on the weights.
+        sgld_decay: The strength of a Gaussian prior on the weights. Its variance is `sgld_s^2`
+            over this.
         bins: Evenly spaced values in each action dimension, both ends included.
         bin_span: The part of each dimension's range that the bins cover, about its middle.
         initial_span: Only the bins within this part are allowed at first. It widens evenly to
@@ -611,6 +622,7 @@ class LexicographicDQN(_LexicographicDQN):
         her: bool = False,
         her_ratio: float = 0.8,
         compile: bool = False,
+        joint_actions: bool | Literal["auto"] = "auto",
         variant: Literal["plain", "double", "noisy", "langevin"] = "double",
         dueling: bool = True,
         quantiles: int | None = None,
@@ -629,7 +641,7 @@ class LexicographicDQN(_LexicographicDQN):
         members: int = 10,
         prior_scale: float = 3.0,
         mask_probability: float = 0.5,
-        summed_loss: bool = False,
+        summed_loss: bool = True,
         redraw_every_steps: int | None = None,
         reward_noise: float = 0.01,
         weight_noise: float = 0.01,
@@ -637,7 +649,7 @@ class LexicographicDQN(_LexicographicDQN):
         sgld_steps: int = 4,
         sgld_a: float = 1.0,
         sgld_s: float = 0.0001,
-        sgld_decay: float = 0.0,
+        sgld_decay: float = 4e-08,
         bins: int = 3,
         bin_span: float = 1.0,
         initial_span: float | None = None,
@@ -1100,6 +1112,8 @@ class PQN(_PQN):
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
+        joint_actions: Value each combination of discrete action dimensions. `auto` does so for
+            up to 256 combinations.
         q_lambda: The lambda of the Q(lambda) returns. 0 is one-step Q-learning.
         learn_scale: Multiply all values by one learned factor.
         rollout_steps: Steps of each environment in a rollout.
@@ -1129,6 +1143,7 @@ class PQN(_PQN):
         normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
+        joint_actions: bool | Literal["auto"] = "auto",
         q_lambda: float = 0.95,
         learn_scale: bool = True,
         rollout_steps: int = 64,

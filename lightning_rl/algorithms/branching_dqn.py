@@ -1,7 +1,7 @@
 """DQN for continuous actions (Tavakoli et al., 2018; Seyde et al., 2023)."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.dqn.settings import QSettings
@@ -26,6 +26,7 @@ class BranchingSettings(QSettings):
     growth_steps: PositiveInt | None = None
     """The environment steps that the widening takes. `null` is half of `total_steps`."""
     dueling: bool = True
+    joint_actions: bool | Literal["auto"] = False
 
 
 @document_settings

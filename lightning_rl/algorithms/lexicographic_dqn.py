@@ -25,6 +25,7 @@ class LexicographicSettings(BranchingSettings):
     """A list has an entry for each objective, and one number stands for them all."""
 
     variant: Literal["plain", "double", "noisy", "langevin"] = "double"
+    joint_actions: bool | Literal["auto"] = "auto"
     normalize_rewards: bool = False
     """`true` is refused, since slack is in the environment's units."""
     gamma: Fraction | list[Fraction] = 0.99  # type: ignore[assignment]

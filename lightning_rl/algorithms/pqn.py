@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lightning_rl.core import lint
 from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.joint_actions import JointActionSettings
 from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.rewards import RewardSettings, transform_rewards
@@ -27,7 +28,7 @@ from lightning_rl.schema import Fraction, Positive, PositiveInt, setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class PQNSettings(RewardSettings):
+class PQNSettings(JointActionSettings, RewardSettings):
     q_lambda: Fraction = 0.95
     """The lambda of the Q(lambda) returns. 0 is one-step Q-learning."""
     learn_scale: bool = setting(True, resume="weights")
@@ -74,8 +75,9 @@ class PQN(Algorithm):
     def build(self) -> None:
         spaces = self.interface.observation_space, self.interface.action_space
         epsilon, learn_scale = self.settings.epsilon_end, self.settings.learn_scale
+        joint = self.settings.joint_options(self.interface.action_space)
         self.policy = NormalizedQPolicy(
-            *spaces, self.network, epsilon=epsilon, learn_scale=learn_scale
+            *spaces, self.network, epsilon=epsilon, learn_scale=learn_scale, **joint
         )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -144,7 +146,9 @@ class PQN(Algorithm):
 
     def loss(self, batch: Batch) -> Tensor:
         """`(y - Q(s, a))^2 / 2`."""
-        value = action_value(self.policy.values(batch.observation)[0], batch.action)
+        value = action_value(
+            self.policy.values(batch.observation)[0], self.policy.to_choice(batch.action)
+        )
         loss = batch.mean(value_loss(value, batch.target)) / 2
         self.metrics.add("loss/q", loss)
         self.metrics.add("value/q_mean", batch.mean(value.detach()))

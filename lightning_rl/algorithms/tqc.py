@@ -46,6 +46,9 @@ class TQC(SAC):
         quantiles = self.settings.quantiles
         return QuantileCriticPolicy(*spaces, self.network, quantiles=quantiles, **options)
 
+    def _quantile_pairs(self) -> int:
+        return (self.settings.critics * self.settings.quantiles) ** 2
+
     def target_value(self, x: Tensor, action: Tensor) -> Tensor:
         """The quantiles that are kept, `[kept, batch]`."""
         return truncated_mixture(self.target_critics(x, action), self.settings.dropped_quantiles)

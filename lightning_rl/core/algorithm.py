@@ -13,9 +13,15 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lightning_rl import trust
 from lightning_rl.core import lint
 from lightning_rl.core.capture import Captures, check_can_compile, check_is_method, live
-from lightning_rl.core.evaluation import EvalConfig, Evaluator, evaluation_interface
+from lightning_rl.core.evaluation import (
+    EvalConfig,
+    Evaluator,
+    evaluation_interface,
+    play_in_best_mode,
+)
 from lightning_rl.core.hooks import AlgorithmCallback
 from lightning_rl.core.lightning_internals import trainer_of
 from lightning_rl.core.local_state import LocalState
@@ -32,7 +38,7 @@ from lightning_rl.core.training_envs import EnvGuard, TrainingEnvs
 from lightning_rl.data.checkpoint import SECTION, Checkpoint, read_checkpoint, stored_arguments
 from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.data.episodes import Episode, Episodes, evaluation_statistics, training_statistics
-from lightning_rl.data.memory import check_fits_in_memory, ranks_on_this_machine
+from lightning_rl.data.memory import MemoryNeed, check_all_fit_in_memory, ranks_on_this_machine
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.attributes import value_at
 from lightning_rl.envs.config import EnvConfig
@@ -42,7 +48,7 @@ from lightning_rl.envs.rewards import scalarization_example
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vectorize import check_trainable
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.migrations import REWARDS
+from lightning_rl.migrations import REWARDS, settings_at_earlier_defaults
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.normalization import check_normalized_keys
 from lightning_rl.nn.policy import Policy
@@ -143,6 +149,7 @@ class Algorithm(pl.LightningModule):
         self.seed, self.fast_path, self.dataset_config = run.seed, run.fast_path, run.dataset
         check_settings_class(type(self), self.Settings)
         self.settings: Any = parse(self.Settings, settings, "algorithm")
+        self._given_settings = set(settings)
         self.network = self._parse_section(NetworkConfig, "network", network)
         self.eval_config = self._parse_section(EvalConfig, "eval", eval)
         env = env if isinstance(env, EnvConfig | Mapping) else {"id": env}
@@ -221,11 +228,15 @@ class Algorithm(pl.LightningModule):
 
     def check_resources(self, ranks: Ranks) -> None:
         """Refuse, before any work, sizes that `ranks` cannot split or memory cannot hold."""
+        check_all_fit_in_memory(self.memory_needs(ranks))
+
+    def memory_needs(self, ranks: Ranks) -> Iterator[MemoryNeed]:
+        """Estimate the large allocations of one rank."""
         num_envs = ranks.share("env.num_envs", self.env.num_envs)
         # Two observations a step, in the rollout and again in its minibatches.
         step_bytes = 4 * self.policy.observation_bytes + 16 * self.policy.state_size + 64
         steps = self.settings.rollout_steps * num_envs
-        check_fits_in_memory("algorithm.rollout_steps", "one rollout", steps * step_bytes)
+        yield MemoryNeed("algorithm.rollout_steps", "one rollout", steps * step_bytes)
 
     def min_rollout_steps(self) -> int:
         """A lower bound on the steps in one batch, over all ranks. It sizes the dataloader."""
@@ -268,11 +279,17 @@ class Algorithm(pl.LightningModule):
         """Play `eval.episodes` episodes. Return their statistics, the same on every rank."""
         numbers = range(self.ranks.index, self.eval_config.episodes, self.ranks.size)
         seed = self.eval_config.episode_seed(self.seed, "evaluation")
-        with self.env_guard.evaluating():
-            episodes = self.evaluator.play(self.policy, seed, numbers)
-            if self.interface.is_single_instance and self.trainer.state.fn == "fit":
-                self.collector.restart()  # those episodes were played on the training env
-        return evaluation_statistics(self._gather_episodes(episodes))
+
+        def play(greedy: bool) -> Episodes:
+            with self.env_guard.evaluating():
+                episodes = self.evaluator.play(self.policy, seed, numbers, greedy=greedy)
+                if self.interface.is_single_instance and self.trainer.state.fn == "fit":
+                    self.collector.restart()  # those episodes were played on the training env
+            return Episodes.join(self.ranks.gather(episodes))
+
+        episodes = Episodes.of(play_in_best_mode(self.policy, self.eval_config, play))
+        mode = self.eval_config.mode_metrics(self.policy)
+        return evaluation_statistics(self._announce(episodes)) | mode
 
     def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
         """Whether the `new` evaluation replaces the `best` so far. A tie goes to the newer."""
@@ -284,6 +301,7 @@ class Algorithm(pl.LightningModule):
     def load_state(self, checkpoint: Checkpoint) -> None:
         """Read what `save_state` wrote. The weights in `checkpoint` are loaded afterwards."""
         section = checkpoint[SECTION]
+        self.policy.acts_greedily = section["policy"]["acts_greedily"]
         ignored_masks = self.interface.mask_source and not section["policy"]["expects_mask"]
         if ignored_masks and section["config"]["env"]["use_action_mask"]:  # so it goes on without
             self.interface = replace(self.interface, has_action_mask=False, mask_source=None)
@@ -403,7 +421,7 @@ class Algorithm(pl.LightningModule):
         }
 
     def restore_normalization(self, checkpoint: Checkpoint, is_new_run: bool = False) -> None:
-        """Where a setting is `auto`, normalise as the checkpoint's weights were trained to."""
+        """Where a setting is `auto`, or its default has changed, follow the checkpoint."""
         before, stored = (self.network, self.settings), checkpoint[SECTION]["policy"]["network"]
         if self.network.normalize_observations == "auto":
             self.network = replace(
@@ -414,6 +432,10 @@ class Algorithm(pl.LightningModule):
         saved = checkpoint[SECTION]["settings"].get(REWARDS)  # behaviour cloning has none
         if isinstance(self.settings, RewardSettings) and saved is not None:
             self.settings = self.settings.continuing(saved, is_new_run)
+        if not is_new_run:
+            kept = settings_at_earlier_defaults(checkpoint[SECTION]["config"])
+            names = kept.keys() & vars(self.settings).keys() - self._given_settings
+            self.settings = replace(self.settings, **{name: kept[name] for name in names})
         if (self.network, self.settings) != before:
             self._build_networks()
 
@@ -423,6 +445,7 @@ class Algorithm(pl.LightningModule):
         checkpoint_path: str | Path,
         map_location: torch.device | str | None = None,
         strict: bool | None = None,
+        allow_imports: trust.AllowImports = False,
         **changes: Any,
     ) -> Self:
         """Rebuild a saved algorithm with its weights.
@@ -430,16 +453,22 @@ class Algorithm(pl.LightningModule):
         Fitting it starts a new run from those weights. Pass `ckpt_path` to `fit` to resume instead.
 
         Args:
-            checkpoint_path: The file. The env and any plug-in that it names are imported.
+            checkpoint_path: The file.
             map_location: The device to put the algorithm on. By default, the CPU.
             strict: False allows weights that are missing or left over.
+            allow_imports: The modules, files or folders that a checkpoint from elsewhere may import
+                code from, or True for any.
             **changes: Constructor arguments that replace the saved ones.
         """
         changes.pop("weights_only", None)  # the file is always read that way
         checkpoint = read_checkpoint(checkpoint_path)
         saved = checkpoint.get(cls.CHECKPOINT_HYPER_PARAMS_KEY)  # from `save_hyperparameters`
+        recorded = [checkpoint[SECTION]["config"], *([saved] if saved else [])]
+        names = [x for x in changes.values() if isinstance(x, str)]
         try:
-            algorithm: Any = cls.from_arguments(**(saved or stored_arguments(checkpoint)) | changes)
+            with trust.allowing(allow_imports, names), trust.reading(*recorded):
+                arguments = (saved or stored_arguments(checkpoint)) | changes
+                algorithm: Any = cls.from_arguments(**arguments)
         except InputError as error:
             raise InputError(f"{checkpoint_path} does not make a {cls.__name__}: {error}") from None
         algorithm.run_state.load(checkpoint, is_resumed=False)
@@ -503,6 +532,12 @@ class Algorithm(pl.LightningModule):
     @property
     def _compiles(self) -> bool:
         return getattr(self.settings, "compile", False)
+
+    def _minibatch_need(self, ranks: Ranks) -> MemoryNeed:
+        """Two observations a transition, stored and prepared, and each layer's outputs for them."""
+        count = ranks.share("algorithm.batch_size", self.settings.batch_size)
+        floats = 4 * self.policy.observations.size + 4 * sum(self.network.hidden) + 16
+        return MemoryNeed("algorithm.batch_size", "one minibatch", 4 * count * floats)
 
     def _make_step_counter(self, run: _RunArguments) -> StepCounter:
         log_every = min(math.ceil(run.total_steps / 100), _LONGEST_DEFAULT_LOG_INTERVAL)

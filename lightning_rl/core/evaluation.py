@@ -1,14 +1,17 @@
 """Scoring a policy on episodes of its own."""
 
+import copy
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from scipy.special import stdtrit
 
 from lightning_rl.core.streams import seeded_globals
 from lightning_rl.data.collector import Collector, Transition
@@ -26,7 +29,9 @@ from lightning_rl.schema.convert import ARGUMENTS
 
 logger = logging.getLogger(__name__)
 
-_LIMIT_OF_UNLIMITED_ENVS = 10_000
+_ENDLESS_AFTER = 100_000  # steps, after which an episode is taken never to end
+_LIMIT_OF_ENDLESS_ENVS = 10_000
+_SIGNIFICANCE = 0.025
 _ALSO_IN_ENV = ("max_episode_steps", "observation_noise")
 
 
@@ -40,11 +45,12 @@ class EvalConfig:
     """Episodes in each evaluation. `0` turns evaluation off."""
     num_envs: PositiveInt = 20
     """The most episodes played at once on each device."""
-    greedy: bool = True
-    """Take the policy's best action. `false` samples."""
+    greedy: bool | Literal["auto"] = "auto"
+    """`true` takes the policy's best action, and `false` samples. `auto` is greedy unless a
+    stochastic policy [does clearly better sampled](evaluation.md#greedy-or-sampled)."""
     max_episode_steps: PositiveInt | None = None
-    """A time limit for evaluation. `null` is training's, or 10,000 if there is none (on Atari,
-    108,000 frames)."""
+    """A time limit for evaluation. `null` is training's (on Atari, 108,000 frames). An env
+    that [never ends](evaluation.md#long-episodes) is cut at 10,000 steps."""
     observation_noise: NonNegative | None = None
     """Noise for evaluation. `null` is `env.observation_noise`."""
     env: dict[str, Any] = field(default_factory=dict, metadata=ARGUMENTS)
@@ -60,6 +66,15 @@ class EvalConfig:
                 raise SettingError(f"eval.{key}", f"set eval.{key} or eval.env.{key}, not both")
         if "num_envs" in self.env:
             raise SettingError("eval.env.num_envs", "set eval.num_envs, not eval.env.num_envs")
+
+    def is_greedy(self, policy: Policy) -> bool:
+        """Whether `policy` is played without sampling."""
+        return policy.acts_greedily is not False if self.greedy == "auto" else self.greedy
+
+    def mode_metrics(self, policy: Policy) -> dict[str, float]:
+        """`greedy`, as 1 or 0, if it was left to `auto` and there was a choice."""
+        has_choice = self.greedy == "auto" and policy.is_stochastic
+        return {"greedy": float(self.is_greedy(policy))} if has_choice else {}
 
     def episode_seed(self, run_seed: int, *labels: str | int) -> int:
         """The seed of the episodes played for one purpose."""
@@ -130,6 +145,7 @@ class Evaluator:
         self.interface = interface
         self._config = config
         self._limit = self.env.max_episode_steps or interface.time_limit
+        self._is_endless: bool | None = None  # not known until an episode has gone on for long
         self._has_warned = False
         # A run that never had two copies open may be on a simulator that allows only one.
         self._width = 1 if env.num_envs == 1 and not config.episodes else config.num_envs
@@ -140,19 +156,24 @@ class Evaluator:
         seed: int,
         numbers: Sequence[int],
         watch: Callable[[Transition], None] = lambda transition: None,
+        *,
+        greedy: bool | None = None,
     ) -> list[Episode]:
         """One episode for each of `numbers`, whose start depends only on it and on `seed`.
 
         A vector env takes one seed, so there it also depends on the episodes played beside it.
+        By default, `greedy` follows `eval.greedy`.
         """
         if not numbers:
             return []
         width = min(len(numbers), self._width)
         generator = None
-        if not self._config.greedy:
+        greedy = self._config.is_greedy(policy) if greedy is None else greedy
+        if not greedy:
             generator = torch.Generator(policy.device).manual_seed(
                 derive_seed(seed, "act", numbers[0])
             )
+        never_ends = partial(self._never_ends, policy, seed, greedy)
         episodes: list[Episode] = []
         with seeded_globals(derive_seed(seed, "globals", numbers[0])):
             own_seed = derive_seed(seed, "building", numbers[0])
@@ -170,21 +191,65 @@ class Evaluator:
                         name=self.env.name,
                         generator=generator,
                     )
-                    limit = self._limit or _LIMIT_OF_UNLIMITED_ENVS
-                    for transition in collector.play_episodes(limit, len(wave)):
+                    steps = self._allowed_steps(wave, collector, never_ends)
+                    for transition in collector.play_episodes(steps, len(wave)):
                         watch(transition)
                     envs.run_deferred_checks()
                     episodes += collector.take_episodes()
-        self._warn_if_cut(episodes)
         return sorted(episodes, key=lambda episode: episode.env)
 
-    def _warn_if_cut(self, episodes: list[Episode]) -> None:
-        longest = max(episode.length for episode in episodes)
-        if not self._limit and longest == _LIMIT_OF_UNLIMITED_ENVS and not self._has_warned:
+    def _allowed_steps(
+        self, wave: list[int], collector: Collector, never_ends: Callable[[int], bool]
+    ) -> Iterator[int]:
+        """Count the steps of a wave of episodes, until those that are left are to be cut."""
+        limit = self._limit or _LIMIT_OF_ENDLESS_ENVS
+        yield from range(limit)
+        if self._limit:
+            return
+        if self._is_endless is None:
+            longest = wave[int(collector.episode_lengths[: len(wave)].argmax())]
+            self._is_endless = never_ends(longest)
+        if not self._is_endless:
+            yield from range(limit, _ENDLESS_AFTER)
+            limit = _ENDLESS_AFTER
+        if not self._has_warned:
             self._has_warned = True
             logger.warning(
                 "%s has no time limit, so evaluation cut an episode at %d steps; "
                 "eval.max_episode_steps sets another",
                 self.env.name,
-                longest,
+                limit,
             )
+
+    def _never_ends(self, policy: Policy, seed: int, greedy: bool, number: int) -> bool:
+        """Play one long episode alone, which costs far less than playing them all to the end."""
+        if self._width == 1 or self.interface.is_single_instance:  # no second copy may be opened
+            return False
+        patient = copy.copy(self)
+        patient._limit = _ENDLESS_AFTER
+        return patient.play(policy, seed, [number], greedy=greedy)[0].length == _ENDLESS_AFTER
+
+
+def play_in_best_mode(
+    policy: Policy, config: EvalConfig, play: Callable[[bool], Sequence[Episode]]
+) -> Sequence[Episode]:
+    """Call `play(greedy)`. Under `greedy: auto`, try both and set `policy.acts_greedily`.
+
+    Returns:
+        The episodes of the mode that was chosen.
+    """
+    if config.greedy != "auto" or not policy.is_stochastic:
+        return play(config.is_greedy(policy))
+    greedy, sampled = play(True), play(False)
+    gains = [a.total - b.total for a, b in zip(sampled, greedy, strict=True)]
+    policy.acts_greedily = not is_clearly_positive(gains)
+    return greedy if policy.acts_greedily else sampled
+
+
+def is_clearly_positive(differences: Sequence[float]) -> bool:
+    """Whether their mean is above zero by a one-sided t-test. One number shows nothing."""
+    count = len(differences)
+    if count < 2:
+        return False
+    error = np.std(differences, ddof=1) / np.sqrt(count)
+    return bool(np.mean(differences) > stdtrit(count - 1, 1 - _SIGNIFICANCE) * error)

@@ -16,7 +16,7 @@ from lightning_rl.core.schedules import Schedule
 from lightning_rl.data.datasets.config import KEY, DatasetConfig
 from lightning_rl.data.datasets.dataset import Dataset, Transitions
 from lightning_rl.data.datasets.minari_reader import StoredDataset
-from lightning_rl.data.memory import check_fits_in_memory
+from lightning_rl.data.memory import MemoryNeed
 from lightning_rl.data.replay.mirror import fits_on_device
 from lightning_rl.envs.config import NO_ENV, EnvConfig, overlay
 from lightning_rl.envs.interface import EnvInterface, inspect_env
@@ -124,10 +124,8 @@ class Offline(Algorithm):
         weights = [p for p in self.policy.parameters() if p.requires_grad]
         return Adam(weights + self.added_parameters.besides(self, weights), self.settings.lr)
 
-    def check_resources(self, ranks: Ranks) -> None:
-        count = ranks.share("algorithm.batch_size", self.settings.batch_size)
-        size = count * 16 * self.policy.observations.size  # two observations, stored and prepared
-        check_fits_in_memory("algorithm.batch_size", "one minibatch", size)
+    def memory_needs(self, ranks: Ranks) -> Iterator[MemoryNeed]:
+        yield self._minibatch_need(ranks)
 
     def start(self) -> None:
         """Prepare the dataset, in place of training envs."""

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import pytorch_lightning as pl
 from torch import nn
 
-from lightning_rl import migrations
+from lightning_rl import migrations, trust
 from lightning_rl.core.hooks import AlgorithmCallback
 from lightning_rl.core.lightning_internals import count_optimizer_steps
 from lightning_rl.core.local_state import LocalState
@@ -75,6 +75,7 @@ class RunState(AlgorithmCallback):
         checkpoint.pop("loops", None)  # a resumed run counts its remaining batches from zero
         if "hyper_parameters" in checkpoint:
             checkpoint["hyper_parameters"] = mask(checkpoint["hyper_parameters"])
+            trust.remember(checkpoint["hyper_parameters"])
         config = self.stored_config or escape(algorithm.get_config())
         checkpoint[SECTION] = {
             "format_version": migrations.FORMAT_VERSION,

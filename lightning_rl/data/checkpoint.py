@@ -1,6 +1,7 @@
 """The checkpoint file: Lightning's dictionary, with a section and a format version of our own."""
 
 import copy
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ Checkpoint = dict[str, Any]
 
 _ARGUMENTS = ("env", "total_steps", "seed", "network", "eval", "fast_path", "dataset", "algorithm")
 _ALWAYS_THERE = ("config", "settings", "policy")
+_RESOLVER_CALL = re.compile(r"\$\{(?!oc\.env:|[\w.]+\})[^}]*")  # which may import anything
 _POLICY_PREFIX = "policy."
 PLUGIN_KEYS = ("encoder", "class_path", "init_args")  # of `network`
 
@@ -85,6 +87,9 @@ def upgrade(checkpoint: Any, name: str) -> None:
 def stored_arguments(checkpoint: Checkpoint) -> Checkpoint:
     """The keyword arguments that build the saved algorithm again."""
     stored = {key: checkpoint[SECTION]["config"][key] for key in _ARGUMENTS}
+    call = _RESOLVER_CALL.search(repr(stored))
+    if call and trust.permissions().is_restricted:
+        raise InputError(f"it calls '{call[0]}'; if you trust the file, pass allow_imports=True")
     arguments: Any = OmegaConf.to_object(OmegaConf.create(stored))  # for `${oc.env:...}`
     settings = arguments.pop("algorithm")
     return arguments | {key: x for key, x in settings.items() if key not in ("name", "class_path")}

@@ -1,7 +1,7 @@
 """Stepping environments under a policy."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,7 @@ class Collector:
 
     def collect_episodes(self) -> Rollout:
         """One whole episode from each env, padded to the longest."""
-        transitions = list(self.play_episodes(single.LONGEST_EPISODE))
+        transitions = list(self.play_episodes(range(single.LONGEST_EPISODE)))
         writer = RolloutWriter(len(transitions), transitions[0])
         for transition in transitions:
             writer.add(transition)
@@ -102,10 +102,10 @@ class Collector:
         return rollout
 
     @torch.no_grad()
-    def play_episodes(self, limit: int, count: int | None = None) -> Iterator[Transition]:
-        """Step the first `count` envs, or all, to the end of an episode or for `limit` steps."""
+    def play_episodes(self, steps: Iterable[int], count: int | None = None) -> Iterator[Transition]:
+        """Step the first `count` envs, or all, to the end of an episode or of `steps`."""
         active = self._array(np.arange(self.envs.num_envs) < (count or self.envs.num_envs))
-        for _ in range(limit):
+        for _ in steps:
             self.policy.check_observations(self._tensor(self._observed.observation))
             transition = self._step(self._choose, active)
             step = transition.step
@@ -120,6 +120,11 @@ class Collector:
                 if not active.any():
                     return
         self._episodes.end(active, {})
+
+    @property
+    def episode_lengths(self) -> Array:
+        """The steps so far in each env's current episode."""
+        return self._episodes.lengths
 
     def take_episodes(self) -> Episodes:
         """The episodes that have ended since the last call."""

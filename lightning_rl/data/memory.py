@@ -1,9 +1,10 @@
 """Refusing an allocation that would get the process killed."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from torch import nn
@@ -25,6 +26,22 @@ def ranks_on_this_machine(ranks: int) -> Iterator[None]:
         yield
     finally:
         _ranks_here.reset(token)
+
+
+class MemoryNeed(NamedTuple):
+    """`size` bytes a rank for `what`, and the config `key` that shrinks it."""
+
+    key: str
+    what: str
+    size: int
+
+
+def check_all_fit_in_memory(needs: Iterable[MemoryNeed]) -> None:
+    """Refuse allocations that do not fit side by side, naming the largest."""
+    *others, largest = sorted(needs, key=lambda need: need.size)
+    check_fits_in_memory(*largest)
+    total = largest.size + sum(need.size for need in others)
+    check_fits_in_memory(largest.key, f"{largest.what}, with the rest of the run,", total)
 
 
 def check_fits_in_memory(key: str, what: str, size: int) -> None:

@@ -38,13 +38,14 @@ class Agent:
         if seed is not None:
             self._generator.manual_seed(seed)
 
-    def act(self, observation: Any, *, action_mask: Any = None, greedy: bool = True) -> Any:
+    def act(self, observation: Any, *, action_mask: Any = None, greedy: bool | None = None) -> Any:
         """Choose an action.
 
         Args:
             observation: As the env's `reset` or `step` returned it.
             action_mask: `info["action_mask"]`, if the env offers one.
-            greedy: Take the policy's best action. False samples.
+            greedy: True takes the policy's best action, and False samples. By default it is greedy,
+                unless `eval.greedy: auto` found sampling clearly better.
 
         Returns:
             A member of the action space.
@@ -59,7 +60,7 @@ class Agent:
         *,
         action_masks: Sequence[Any] | None = None,
         starts: Sequence[bool] | None = None,
-        greedy: bool = True,
+        greedy: bool | None = None,
     ) -> np.ndarray:
         """Choose an action for each of several envs, in one pass through the network.
 
@@ -67,7 +68,7 @@ class Agent:
             observations: One for each env. A recurrent policy keeps a hidden state for each.
             action_masks: Each env's `info["action_mask"]`, if it offers one.
             starts: True where an episode begins, which clears that env's hidden state.
-            greedy: Take the policy's best actions. False samples.
+            greedy: As for `act`.
 
         Returns:
             The actions, `[env, ...]`.
@@ -81,9 +82,13 @@ class Agent:
         if action_masks is None and policy.expects_mask:
             source = mask_in_observation(observations[0], policy.actions.space)
             action_masks = source and [one[source.name] for one in observations]
-        state, generator = self._hidden_state(count, starts), None if greedy else self._generator
+        state, generator = self._hidden_state(count, starts), self._sampler(greedy)
         action, self._state = policy(encoded, state, self._masks(action_masks), generator)
         return policy.actions.decode(action.cpu().numpy())
+
+    def _sampler(self, greedy: bool | None) -> torch.Generator | None:
+        is_greedy = self.policy.acts_greedily is not False if greedy is None else greedy
+        return None if is_greedy else self._generator
 
     def _hidden_state(self, count: int, starts: Sequence[bool] | None) -> Tensor:
         if self._state is None or not self._state.numel():  # PICO's has no fixed size
@@ -127,7 +132,7 @@ class TeamAgent(Agent):
         if kept is not None:
             self._state = kept.masked_fill(self._owned_by([self._names(agents or ())]), 0)
 
-    def act(self, observation: Any, *, action_mask: Any = None, greedy: bool = True) -> Any:
+    def act(self, observation: Any, *, action_mask: Any = None, greedy: bool | None = None) -> Any:
         """`action_mask` is a dict by agent too. An agent that is not named keeps its memory."""
         return super().act(observation, action_mask=action_mask, greedy=greedy)
 
@@ -138,7 +143,7 @@ class TeamAgent(Agent):
         *,
         action_masks: Sequence[Any] | None = None,
         starts: Sequence[bool] | None = None,
-        greedy: bool = True,
+        greedy: bool | None = None,
     ) -> np.ndarray:
         """A dict of actions for each env's dict of observations."""
         policy, count = self.policy, len(observations)
@@ -153,7 +158,7 @@ class TeamAgent(Agent):
                 named, [None] * count if action_masks is None else action_masks, strict=True
             )
             masks = self._stack([self._mask(*pair) for pair in pairs])
-        state, generator = self._hidden_state(count, starts), None if greedy else self._generator
+        state, generator = self._hidden_state(count, starts), self._sampler(greedy)
         action, new_state = policy(encoded, state, masks, generator)
         self._state = torch.where(self._owned_by(named), new_state, state)
         rows = zip(observations, policy.actions.decode(action.cpu().numpy()), strict=True)
@@ -211,15 +216,21 @@ def _check_batch(observations: Sequence[Any], masks: Any, starts: Any) -> None:
             raise InputError(f"{name} has {len(given)} entries, for {count} observations")
 
 
-def load(checkpoint: str | Path, *, allow_imports: bool | Collection[str] = False) -> Agent:
+def load(
+    checkpoint: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    allow_imports: bool | Collection[str] = False,
+) -> Agent:
     """Load a trained agent onto the CPU. It needs no env.
 
     Args:
         checkpoint: A checkpoint, or an MLflow run id for its best.
+        overrides: Only `tracking.uri=...`, to find a run, and the network's masked arguments.
         allow_imports: A policy with a part of your own needs that code imported, which runs it.
             That is refused unless this is True, or lists the part's module or file.
     """
-    saved = open_saved(checkpoint)
+    saved = open_saved(checkpoint, overrides)
     if allow_imports is True:
         policy = restore_policy(saved.checkpoint)
     else:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,11 @@ import torch
 from lightning_rl import trust
 from lightning_rl.config import Config, read_config
 from lightning_rl.config.merging import child, transform
-from lightning_rl.core.evaluation import Evaluator, check_arguments_outlast_schedule
+from lightning_rl.core.evaluation import (
+    Evaluator,
+    check_arguments_outlast_schedule,
+    play_in_best_mode,
+)
 from lightning_rl.data.checkpoint import restore_policy
 from lightning_rl.data.collector import Transition
 from lightning_rl.data.episodes import evaluation_statistics
@@ -124,15 +129,19 @@ def score(
             evaluator.record_video(policy, seed, video)
         return _result(count, evaluation_statistics(evaluator.play(policy, seed, range(count))), [])
     evaluator = make_evaluator(policy, config)
+    if config.eval.greedy == "auto" and policy.is_stochastic and policy.acts_greedily is None:
+        policy, trial_seed = copy.copy(policy), derive_seed(seed, "greedy or sampled")
+        play = partial(evaluator.play, policy, trial_seed, range(count))
+        play_in_best_mode(policy, config.eval, lambda greedy: play(greedy=greedy))
     noisy = [make_evaluator(policy, _with_noise(config, level)) for level in noise]
     if raster is not None:
         _draw_raster(SpikingActor.of(policy, "a spike raster"), evaluator, seed, raster)
     if video is not None:
-        first, greedy = derive_seed(seed, 0, 0), config.eval.greedy
+        first, greedy = derive_seed(seed, 0, 0), config.eval.is_greedy(policy)
         shown = copy.copy(policy)
         shown.expects_mask &= evaluator.env.use_action_mask
         record_video(Agent(shown), evaluator.env, evaluator.interface, video, first, greedy)
-    statistics = _score(evaluator, policy, seed, count)
+    statistics = _score(evaluator, policy, seed, count) | config.eval.mode_metrics(policy)
     sweep = [
         {"noise": level} | evaluation_statistics(own.play(policy, seed, range(count)))
         for level, own in zip(noise, noisy, strict=True)

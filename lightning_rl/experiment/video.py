@@ -95,7 +95,7 @@ def _vector_frames(
         envs, agent.policy, seed=seed, indices=indices, name=config.name, generator=generator
     )
     yield _frame(envs.env, config)
-    for transition in collector.play_episodes(config.max_episode_steps or _MOST_FRAMES, 1):
+    for transition in collector.play_episodes(range(config.max_episode_steps or _MOST_FRAMES), 1):
         if transition.step.done is None or not transition.step.done[0]:
             yield _frame(envs.env, config)
 

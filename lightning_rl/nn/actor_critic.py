@@ -51,6 +51,8 @@ class ActorCriticPolicy(Policy):
             those, and `value` converts them back to the units of the reward.
     """
 
+    is_stochastic = True
+
     def __init__(
         self,
         observation_space: spaces.Space,

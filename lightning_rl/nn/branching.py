@@ -54,16 +54,17 @@ class BranchingPolicy(QPolicy):
                 f"bins need finite bounds, and the actions are {self.actions.space}; give the "
                 "action space bounds, or use ppo"
             )
-        return self.actions.choices or (self.options["bins"],) * self.actions.size
+        bins = (self.options["bins"],) * self.actions.size
+        return bins if self.is_binned else super().action_choices()
 
     def to_action(self, choice: Tensor) -> Tensor:
         if not self.is_binned:
-            return choice
+            return super().to_action(choice)
         return (2 * choice / (self.options["bins"] - 1) - 1) * self.options["bin_span"]
 
     def to_choice(self, action: Tensor) -> Tensor:
         if not self.is_binned:
-            return action
+            return super().to_choice(action)
         last = self.options["bins"] - 1
         # Clamped, as a resumed run's buffer may hold actions from a wider grid.
         return torch.round((action / self.options["bin_span"] + 1) * last / 2).clamp(0, last).long()

@@ -115,6 +115,7 @@ class SquashedPolicy(Policy):
 class SquashedGaussianPolicy(SquashedPolicy):
     """SAC's policy: the tanh of a Gaussian whose mean and sigma depend on the observation."""
 
+    is_stochastic = True
     outputs_per_action = 2
 
     def forward(

@@ -37,6 +37,8 @@ class Policy(nn.Module):
     """
 
     state_size: int = 0
+    is_stochastic: bool = False  # it learns a distribution, so sampling is more than exploration
+    acts_greedily: bool | None  # what `eval.greedy: auto` has found best, if it has tried
     expects_mask: bool = False  # it was trained with action masks
     weight_bits: int | None = None  # its weights have been rounded to so many
     byte_scale: Tensor | None
@@ -55,6 +57,7 @@ class Policy(nn.Module):
         self.actions = ActionCodec.of(action_space)
         self.network = network
         self.options = options
+        self.acts_greedily = None
         size = self.observations.size
         self.normalizer = observation_normalizer(self.observations, network)
         self.scaler = RangeScaler(network.input_range, size) if network.input_range else None
@@ -161,6 +164,7 @@ class Policy(nn.Module):
             "action_space": space_to_plain(self.actions.space),
             "network": to_plain(self.network),
             "options": to_plain(self.options),
+            "acts_greedily": self.acts_greedily,
             "expects_mask": self.expects_mask,
             "weight_bits": self.weight_bits,
         }
@@ -178,6 +182,7 @@ class Policy(nn.Module):
                 parse(NetworkConfig, config["network"], "network"),
                 **config["options"],
             )
+        policy.acts_greedily = config["acts_greedily"]
         policy.expects_mask = config["expects_mask"]
         policy.weight_bits = config["weight_bits"]
         return policy

@@ -1,5 +1,6 @@
 """Policies that act on action values."""
 
+import math
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from lightning_rl.nn.q_network import QNetwork
 
 class QPolicy(Policy):
     """Epsilon-greedy over action values, independently in each action dimension.
+
+    With the option `joint`, every combination of the env's dimensions is a choice of one dimension.
 
     Args:
         observation_space: The observation space of one env.
@@ -35,6 +38,8 @@ class QPolicy(Policy):
 
     algorithm_name = "dqn"  # for error messages
     exists: Tensor | None
+    combinations: Tensor | None  # the env's action for each joint choice, `[choice, dimension]`
+    strides: Tensor | None  # what a step in each of the env's dimensions adds to the joint choice
     _epsilon_number: float
     _explores: bool
     _epsilon: Tensor  # a tensor, so that a captured step follows its schedule
@@ -61,6 +66,13 @@ class QPolicy(Policy):
         self.epsilon, self.prior_scale, self.one_hot = epsilon, prior_scale, one_hot
         self.choices = self.action_choices()
         self.register_buffer("exists", existing_choices(self.choices), persistent=False)
+        combinations = strides = None
+        if options.get("joint"):
+            sizes = self.actions.choices or ()
+            combinations = torch.cartesian_prod(*map(torch.arange, sizes))
+            strides = torch.tensor([math.prod(sizes[i + 1 :]) for i in range(len(sizes))])
+        self.register_buffer("combinations", combinations, persistent=False)
+        self.register_buffer("strides", strides, persistent=False)
         self.q = QNetwork(self.observations, network, self.value_shape(), **layers)
         self.prior: QNetwork | None = None
         if prior_scale:
@@ -90,7 +102,8 @@ class QPolicy(Policy):
                 f"{self.algorithm_name} needs discrete actions, not {self.actions.space}; use sac, "
                 "td3, ppo or branching_dqn"
             )
-        return self.actions.choices
+        choices = self.actions.choices
+        return (math.prod(choices),) if self.options.get("joint") else choices
 
     def value_shape(self) -> tuple[int, ...]:
         """Return the shape of one member's outputs per observation: `(..., dimension, choice)`."""
@@ -106,11 +119,11 @@ class QPolicy(Policy):
         Returns:
             Actions, `[..., dimension]`.
         """
-        return choice
+        return choice if self.combinations is None else self.combinations[choice[..., 0]]
 
     def to_choice(self, action: Tensor) -> Tensor:
         """Convert actions `[..., dimension]` to indices of choices: the inverse of `to_action`."""
-        return action
+        return action if self.strides is None else (action * self.strides).sum(-1, keepdim=True)
 
     def check_observations(self, observation: Tensor) -> None:
         if self.one_hot and not is_one_hot(self.flatten(observation)):
@@ -173,7 +186,10 @@ class QPolicy(Policy):
         Returns:
             A boolean tensor that broadcasts to that shape, or None if every choice is allowed.
         """
-        return self.exists if mask is None else mask
+        if mask is None or self.combinations is None:
+            return self.exists if mask is None else mask
+        index = self.combinations.T.expand(*mask.shape[:-2], -1, -1)
+        return mask.gather(-1, index).all(-2, keepdim=True)
 
     def forward(
         self,

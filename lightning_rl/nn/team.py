@@ -38,6 +38,7 @@ class TeamPolicy(Policy):
         **head: The options of `ActorCriticPolicy` for continuous actions.
     """
 
+    is_stochastic = True
     groups: Any  # a `GroupPolicy` each
 
     def __init__(

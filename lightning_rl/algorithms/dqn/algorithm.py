@@ -71,6 +71,7 @@ class DQN(OffPolicy):
             epsilon=settings.epsilon_end if settings.uses_epsilon else 0.0,
             dueling=settings.dueling,
             one_hot=settings.one_hot,
+            **settings.joint_options(self.interface.action_space),
             **self.variant.policy_options(),
             **({"quantiles": settings.quantiles} if settings.quantiles else {}),
         )
@@ -137,6 +138,9 @@ class DQN(OffPolicy):
     def _observation_bytes(self, shares_frames: bool) -> float:
         return one_hot.BYTES if self.settings.one_hot else super()._observation_bytes(shares_frames)
 
+    def _quantile_pairs(self) -> int:
+        return self.policy.options["members"] * (self.settings.quantiles or 0) ** 2
+
     def _as_stored(self, rollout: Rollout) -> Rollout:
         rollout = super()._as_stored(rollout)
         if self.settings.one_hot:
@@ -150,7 +154,7 @@ class DQN(OffPolicy):
 
     def learn(self) -> None:
         settings = self.settings
-        if settings.summed_loss:
+        if settings.summed_loss and self.variant.needs_data_size:
             self.variant.count_data(self.ranks.total(len(self.replay)))
         if settings.redraw_every_steps and self.crossed(settings.redraw_every_steps):
             self.variant.redraw(self.replay, self.redraw_seed())

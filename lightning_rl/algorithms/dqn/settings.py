@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lightning_rl.algorithms.dqn.federation_settings import FederationSettings
+from lightning_rl.core.joint_actions import JointActionSettings
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.errors import SettingError
 from lightning_rl.schema import (
@@ -40,7 +41,7 @@ _DRAWN_ONCE = Condition(
 
 
 @dataclass(frozen=True, kw_only=True)
-class QSettings(OffPolicySettings):
+class QSettings(JointActionSettings, OffPolicySettings):
     """Other variants' keys draw only a warning, so that `variant` alone switches between them."""
 
     variant: Literal["plain", "double", "noisy", "bootstrapped", "phe", "langevin"] = setting(
@@ -87,7 +88,7 @@ class QSettings(OffPolicySettings):
     mask_probability: PositiveFraction = setting(0.5, unused=_only_for("bootstrapped"))
     """A member's chance to learn from a transition."""
 
-    summed_loss: bool = setting(False, unused=_only_for("phe", "langevin"), resume="fixed")
+    summed_loss: bool = setting(True, unused=_only_for("phe", "langevin"), resume="fixed")
     """Set the penalty and the noise against [the sum over the
     buffer](exploration.md#sampling-a-posterior), not the mean."""
 
@@ -109,8 +110,8 @@ class QSettings(OffPolicySettings):
     """The weight of the Adam-like drift."""
     sgld_s: NonNegative = setting(1e-4, unused=_only_for("langevin"))
     """The scale of the noise."""
-    sgld_decay: NonNegative = setting(0.0, unused=_only_for("langevin"))
-    """The strength of a Gaussian prior on the weights."""
+    sgld_decay: NonNegative = setting(4e-8, unused=_only_for("langevin"))
+    """The strength of a Gaussian prior on the weights. Its variance is `sgld_s^2` over this."""
 
     @property
     def uses_epsilon(self) -> bool:

@@ -20,6 +20,7 @@ class Plain(nn.Module):
     """DQN (Mnih et al., 2015): epsilon-greedy, and the target network's best next value."""
 
     policy_class: ClassVar[type[QPolicy]] = QPolicy
+    needs_data_size: ClassVar[bool] = False  # under `summed_loss`
     generator: torch.Generator | None = None
 
     def __init__(self, settings: QSettings) -> None:
@@ -120,6 +121,7 @@ class PerturbedHistory(Plain):
     """
 
     policy_class = OptimisticQPolicy
+    needs_data_size = True
     xi: Tensor
     data_size: Tensor
 
@@ -167,6 +169,8 @@ class PerturbedHistory(Plain):
 
 class Langevin(Double):
     """Noisy gradient steps keep the weights a sample of their posterior (Ishfaq et al., 2024)."""
+
+    needs_data_size = True
 
     def __init__(self, settings: QSettings) -> None:
         super().__init__(settings)

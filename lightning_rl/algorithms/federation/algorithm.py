@@ -265,7 +265,8 @@ class Federation(Algorithm):
         model = self.global_model
         model.restore_normalization(checkpoint, is_new_run)
         self.network = model.network
-        self.settings = replace(self.settings, normalize_rewards=model.settings.normalize_rewards)
+        own = field_values(model.settings) | {"federation": self.federation}
+        self.settings = replace(self.settings, **own)
 
     def save_state(self, checkpoint: Checkpoint) -> None:
         self.global_model.save_state(checkpoint)

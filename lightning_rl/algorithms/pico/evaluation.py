@@ -65,7 +65,8 @@ class FleetEvaluator:
         self.check(policy)
         streams = [np.random.default_rng(derive_seed(seed, number)) for number in numbers]
         instances = [task.draw(stream, self._max_steps) for stream in streams]
-        controller = PolicyController(policy, streams, shield=False, greedy=self._config.greedy)
+        greedy = self._config.greedy is True  # sampling breaks ties between agents
+        controller = PolicyController(policy, streams, shield=False, greedy=greedy)
         world = World.of(instances, task.diagonal)
         outcomes = play(world, controller, self._max_steps, task.finish_bonus)
         return list(zip(instances, outcomes, strict=True))

@@ -15,7 +15,7 @@ from lightning_rl.core.off_policy.hindsight import HindsightReplay, PlainReplay
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.rewards import transform_rewards
-from lightning_rl.data.memory import check_fits_in_memory
+from lightning_rl.data.memory import MemoryNeed
 from lightning_rl.data.replay import ReplayBatch, ReplayBuffer, observation_bytes
 from lightning_rl.data.replay.mirror import fits_on_device
 from lightning_rl.data.rollout import Rollout
@@ -138,15 +138,29 @@ class OffPolicy(Algorithm):
 
     def check_resources(self, ranks: Ranks) -> None:
         super().check_resources(ranks)
-        ranks.share("algorithm.batch_size", self.settings.batch_size)
         if self.interface.has_reset_steps and self.settings.buffer_size <= self.env.num_envs:
             raise SettingError(
                 "algorithm.buffer_size",
                 "algorithm.buffer_size must be above env.num_envs, or the buffer could hold "
                 f"nothing but steps on which {self.env.name} only reset",
             )
+
+    def memory_needs(self, ranks: Ranks) -> Iterator[MemoryNeed]:
+        yield from super().memory_needs(ranks)
+        yield self._minibatch_need(ranks)
         size = self.buffer_bytes() // ranks.size
-        check_fits_in_memory("algorithm.buffer_size", "the replay buffer", size)
+        yield MemoryNeed("algorithm.buffer_size", "the replay buffer", size)
+        count = self.settings.batch_size // ranks.size
+        if self.settings.n_step > 1:  # an index, a reward and flags for each step ahead
+            size = 32 * count * self.settings.n_step
+            yield MemoryNeed("algorithm.n_step", "one minibatch's returns", size)
+        if self._quantile_pairs():
+            size = 16 * count * self._quantile_pairs()
+            yield MemoryNeed("algorithm.quantiles", "the quantile loss", size)
+
+    def _quantile_pairs(self) -> int:
+        """The pairs of quantiles that the loss compares for one transition."""
+        return 0
 
     def buffer_bytes(self, shares_frames: bool = True) -> int:
         """Estimate the memory of the full buffer, over all ranks."""

@@ -152,6 +152,8 @@ def _output_metadata(policy: Policy) -> dict[str, Any]:
         metadata["action_scale"] = actions.scale
     if isinstance(policy, QPolicy):
         metadata |= {"output": "values", "action_choices": np.array(policy.choices)}
+        if policy.combinations is not None:
+            metadata["action_combinations"] = policy.combinations.numpy()
         if policy.options.get("quantiles"):
             metadata |= {"output": "quantiles", "quantiles": policy.options["quantiles"]}
         if actions.choices is None:

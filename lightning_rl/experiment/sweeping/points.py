@@ -51,10 +51,10 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _keys(stored: dict[str, Any]) -> list[str]:
+def _keys(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:
     """Hash a config, and then each form that earlier releases may have given it."""
     config = {key: value for key, value in stored.items() if key not in _NOT_PART_OF_A_POINT}
-    return [digest(without_added_keys(form)) for form in earlier_configs(config)]
+    return [digest(without_added_keys(form)) for form in (config, *earlier_configs(config, given))]
 
 
 def check(
@@ -97,7 +97,7 @@ def check(
                     raise config.with_source(error) from None
                 except InputError as error:
                     raise InputError(f"{' '.join([source, *chosen])}: {error}") from None
-            keys = _keys(config.stored)
+            keys = _keys(config.stored, config.layers.values)
             words = [source, *(text.removeprefix("algorithm.") for text in chosen)]
             name = " ".join([*words, f"seed={config.seed}"]).replace("${", "{")[-250:]
             point = Point(
