@@ -82,9 +82,9 @@ _MOVED_CLASSES = {"lightning_rl.algorithms.dqn.federated:DQN": "lightning_rl.alg
 def upgrade_config(config: dict[str, Any]) -> None:
     """Complete a stored config in place. One that is complete already is left as it is."""
     for marker, added in _ADDED_KEYS.items():
-        if marker.rpartition(".")[2] in _parent(config, marker):
+        if _name(marker) in _parent(config, marker):
             for key, value in added.items():
-                _parent(config, key).setdefault(key.rpartition(".")[2], copy.deepcopy(value))
+                _parent(config, key).setdefault(_name(key), copy.deepcopy(value))
     algorithm = config.get("algorithm", {})
     if "priority_correction" in algorithm:
         algorithm.setdefault("normalize_rewards", False)
@@ -96,6 +96,10 @@ def settings_at_earlier_defaults(config: dict[str, Any]) -> dict[str, Any]:
     """The `algorithm` settings of a stored config that have what was once their default."""
     earlier = {key.removeprefix("algorithm."): x for key, x in _EARLIER_DEFAULTS.items()}
     return {key: x for key, x in config["algorithm"].items() if earlier.get(key, ...) == x}
+
+
+def _name(key: str) -> str:
+    return key.rpartition(".")[2]
 
 
 def _parent(config: dict[str, Any], key: str) -> dict[str, Any]:
@@ -267,26 +271,58 @@ def without_added_keys(config: Mapping[str, Any], prefix: str = "") -> dict[str,
     return kept
 
 
-def earlier_configs(config: dict[str, Any], given: dict[str, Any]) -> list[dict[str, Any]]:
-    """The forms in which earlier releases may have hashed a config, the oldest last.
+def earlier_defaults(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The earlier default of each key of `config` that the user has not `given`, if it changed."""
+    return {
+        key: earlier
+        for key, earlier in _EARLIER_DEFAULTS.items()
+        if _name(key) in _parent(config, key).keys() - _parent(given, key).keys()
+    }
 
-    Args:
-        config: The complete config.
-        given: What the user's files and overrides hold of it.
-    """
-    forms = [copy.deepcopy(config)]
-    for key, earlier in _EARLIER_DEFAULTS.items():
-        name = key.rpartition(".")[2]
-        if name in _parent(config, key) and name not in _parent(given, key):
-            _parent(forms[0], key)[name] = earlier
-    for key in (OBSERVATIONS, REWARDS):  # `auto` was hashed as off where it came to that
-        name = key.rpartition(".")[2]
-        if _parent(config, key).get(name) == "auto":
-            changed = copy.deepcopy(forms)
-            for form in changed:
-                _parent(form, key)[name] = False
-            forms += changed
+
+def earlier_configs(config: dict[str, Any], defaults: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The forms in which releases with these `defaults` may have hashed a config, oldest last."""
+    forms = [_with(config, defaults)]
+    for key in _left_auto(config):  # `auto` was hashed as off where it came to that
+        forms += [_with(form, {key: False}) for form in forms]
     return forms
+
+
+def config_in_sweep(
+    config: dict[str, Any], defaults: Mapping[str, Any], runs: Sequence["Run"]
+) -> dict[str, Any]:
+    """The config for a new point of a sweep that has these `runs`, so that it compares with them.
+
+    If an earlier release began the sweep, the point keeps that release's `defaults`.
+    """
+    earlier = [run for run in runs if _is_of_earlier_release(run)]
+    if not earlier:
+        return config
+    off = {
+        key: False
+        for key in _left_auto(config)
+        if all(run.data.tags.get(f"decided.{key}", "false") == "false" for run in earlier)
+    }
+    return _with(config, {**defaults, **off})
+
+
+def _is_of_earlier_release(run: "Run") -> bool:
+    params = run.data.params
+    is_oldest = "total_steps" in params and "fast_path" not in params
+    return is_oldest or f"decided.{OBSERVATIONS}" in run.data.tags
+
+
+def _left_auto(config: dict[str, Any]) -> list[str]:
+    return [
+        key for key in (OBSERVATIONS, REWARDS) if _parent(config, key).get(_name(key)) == "auto"
+    ]
+
+
+def _with(config: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    changed = copy.deepcopy(config)
+    for key, value in values.items():
+        _parent(changed, key)[_name(key)] = value
+    return changed
 
 
 def find_point_runs(
@@ -297,16 +333,11 @@ def find_point_runs(
     Runs of an earlier release count for the point until it has runs under its own key, `keys[0]`.
     The other `keys` are those of `earlier_configs`, which another point may have today.
     """
-    left_auto = [
-        x for x in (OBSERVATIONS, REWARDS) if _parent(config, x).get(x.partition(".")[2]) == "auto"
-    ]
 
     def is_of_this_point(run: "Run") -> bool:
         params = run.data.params
-        had_auto = f"decided.{OBSERVATIONS}" in run.data.tags
-        return "fast_path" not in params or (
-            had_auto and all(params.get(x) == "auto" for x in left_auto)
-        )
+        had_auto = all(params.get(key) == "auto" for key in _left_auto(config))
+        return _is_of_earlier_release(run) and (had_auto or "fast_path" not in params)
 
     earlier = (list(filter(is_of_this_point, runs.get(key, []))) for key in keys[1:])
     return runs.get(keys[0]) or next(filter(None, earlier), [])

@@ -7,7 +7,7 @@ import pytest
 
 import lightning_rl
 from tests.support.envs import DelayedCue
-from tests.support.runs import differing, train, train_on
+from tests.support.runs import differing, learned, retrained, train, train_on
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,4 +33,4 @@ def test_the_subclass_on_a_page_trains_on_the_path_that_it_says(page, path):
     Path("mine.py").write_text(f"import torch\nfrom lightning_rl.algorithms import PPO\n{code}")
     run = train(algorithm={"class_path": f"mine.py:{name}"}, env="CartPole-v1", total_steps=1024)
     assert run.result.fast_path.startswith(path)
-    assert differing(run.weights, run.initial) == list(run.weights)
+    assert retrained(run.weights, run.initial) == list(learned(run.weights))

@@ -378,9 +378,9 @@ class Algorithm(pl.LightningModule):
             eager_reason: If given, the method runs as it is, and this is reported as the reason.
         """
         check_is_method(update, "captured")
-        if self.optimization.listener:
-            eager_reason = f"{self.optimization.listener} takes part in each gradient step"
-        return self.captures.get(update, True, eager_reason)
+        if self.optimization.hook_in_use:
+            eager_reason = f"{self.optimization.hook_in_use} takes part in each gradient step"
+        return self.captures.get(update, True, eager_reason, not self.optimization.hook_in_use)
 
     def compiled(self, loss: Method) -> Method:
         """Return a method through `torch.compile` if the setting `compile` is true, else as is."""

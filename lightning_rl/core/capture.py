@@ -38,15 +38,24 @@ class Captures:
         self._compiled: dict[Callable[..., Any], Any] = {}
         self._fast_path = FastPath(compiles, is_quiet) if is_on and FastPath is not None else None
 
-    def get(self, method: F, is_update: bool, eager_reason: str | None = None) -> F:
+    def get(
+        self, method: F, is_update: bool, eager_reason: str | None = None, is_expected: bool = False
+    ) -> F:
+        """With `is_expected`, the user can do nothing about `eager_reason`, and is not warned."""
         if method not in self._kept:
-            self._kept[method] = self.new(method, is_update, eager_reason)
+            self._kept[method] = self.new(method, is_update, eager_reason, is_expected)
         return self._kept[method]
 
-    def new(self, function: F, is_update: bool, eager_reason: str | None = None) -> F:
+    def new(
+        self,
+        function: F,
+        is_update: bool,
+        eager_reason: str | None = None,
+        is_expected: bool = False,
+    ) -> F:
         if self._fast_path is None:
             return function
-        return cast(F, self._fast_path.capture(function, is_update, eager_reason))
+        return cast(F, self._fast_path.capture(function, is_update, eager_reason, is_expected))
 
     def compile(self, method: F, after_call: Callable[[], None]) -> F:
         """`method` through `torch.compile`, with `after_call` run outside the compiled graph."""

@@ -105,8 +105,12 @@ class LocalState:
         return cast(Stream, self._parts[name]).generator
 
     def saved(self, name: str) -> dict[str, Any] | None:
-        """A saved state of the part `name`, for a choice that must be made before it is built."""
-        return next((parts[name] for parts in self._saved if name in parts), None)
+        """A saved state of the part `name`, for a choice that must be made before it is built.
+
+        It is None in a new run, and empty if the checkpoint lacks that part.
+        """
+        states = (parts[name] for parts in self._saved if name in parts)
+        return next(states, {}) if self._saved else None
 
     def after_restore(self, function: Callable[[], None]) -> None:
         """Call `function` once all parts have their saved state, or at that point of a new run."""

@@ -40,7 +40,7 @@ _PLAIN_PRECISIONS = (Precision, DoublePrecision, HalfPrecision, MixedPrecision)
 class Optimization:
     """Takes a module's gradient steps.
 
-    They go through Lightning if a hook, strategy or plug-in has a part in them, which `listener`
+    They go through Lightning if a hook, strategy or plug-in has a part in them, which `hook_in_use`
     then names. Otherwise they skip it, since its wrappers cost as much as a small network's step.
 
     Args:
@@ -72,9 +72,9 @@ class Optimization:
         # A federation's clients have a stand-in for a Trainer, and do not move its `global_step`.
         self._counted_by = trainer if isinstance(trainer, pl.Trainer) else None
         self.learning_rates = LearningRates(module, self.optimizers, trainer.lr_scheduler_configs)
-        self.listener = next(filter(None, ranks.gather(self._find_listener())), None)
+        self.hook_in_use = next(filter(None, ranks.gather(self._find_listener())), None)
         # Without the fast path, several ranks leave the averaging to DDP's own buckets.
-        self._uses_lightning = bool(self.listener) or (ranks.size > 1 and not fast_path)
+        self._uses_lightning = bool(self.hook_in_use) or (ranks.size > 1 and not fast_path)
         if ranks.size > 1:
             RankAgreement(ranks, steps).attach(trainer)
 

@@ -18,6 +18,7 @@ from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.training_envs import OtherRankFailed
 from lightning_rl.data.checkpoint import SECTION, in_memory
 from lightning_rl.data.memory import ranks_on_this_machine
+from lightning_rl.envs.vectorize import check_new_run
 from lightning_rl.errors import InputError
 from lightning_rl.experiment import resuming
 from lightning_rl.experiment.fine_tuning import initialize
@@ -139,6 +140,7 @@ class Attempt:
                 self._best = None
                 resuming.forget_evaluations(checkpoint[SECTION], config.total_steps)
         else:
+            check_new_run(self._algorithm.interface)
             initialize(self._algorithm, config)
         self._algorithm.is_pretrained = config.init_from is not None
         if given:

@@ -36,6 +36,7 @@ _RUN_FIELDS = {
     "evaluated_at",
     "metrics",
     "evaluations",
+    "is_pretrained",
     "local",
     "run",
 }
@@ -117,6 +118,9 @@ def check_can_resume(algorithm: Algorithm, saved: SavedRun) -> None:
     shapes = {name: tensor.shape for name, tensor in algorithm.state_dict().items()}
     stored = {name: tensor.shape for name, tensor in saved.checkpoint["state_dict"].items()}
     changed = sorted({name for name, _ in shapes.items() ^ stored.items()})
+    changed = [
+        name for name in changed if not name.startswith("normalization.")
+    ]  # a setting says why
     if changed:
         raise InputError(
             f"these overrides change the networks in {saved.path} (first at {changed[0]}); "
@@ -159,5 +163,5 @@ def warn_of_initial_values(
     *_, given = flat_sections(config, {}, "algorithm", "network")
     for setting, _ in changed_settings(algorithm, checkpoint[SECTION], ["initial"]):
         if setting.key in given and (is_resumed or not setting.rules.initializes):
-            message = "%s has no effect: it is a first value, and the weights hold a later one"
+            message = "%s has no effect: it only sets an initial value, and the checkpoint holds the learned one"
             logger.warning(message, setting.key)

@@ -37,7 +37,11 @@ class FastPath:
         self._warned: set[str] = set()
 
     def capture(
-        self, function: Callable[..., Any], is_update: bool, reason: str | None = None
+        self,
+        function: Callable[..., Any],
+        is_update: bool,
+        reason: str | None = None,
+        is_expected: bool = False,
     ) -> "Captured":
         """Wrap a function so that its calls are replayed where possible.
 
@@ -45,6 +49,7 @@ class FastPath:
             function: Takes and returns tensors, which may be nested in containers and dataclasses.
             is_update: Whether it takes gradient steps. Only updates are compiled.
             reason: Why it must run eagerly, if the caller already knows.
+            is_expected: Whether that is in stock code, so that no warning is needed.
 
         Returns:
             A callable with the same arguments and results.
@@ -52,7 +57,7 @@ class FastPath:
         captured = Captured(function, is_update, self._compiles and is_update, self._warn)
         self._captured.append(captured)
         if reason:
-            captured.fall_back_to_eager(reason)
+            captured.fall_back_to_eager(reason, is_expected)
         return captured
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lightning_rl.nn.bodies import ACTIVATIONS
+from lightning_rl.nn.normalization import AutoNormalizer
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.quantization import synapses
 from lightning_rl.nn.spiking.neurons import LIF, LeakyIntegrator
@@ -73,6 +74,9 @@ class CostMeter(TorchFunctionMode):
             connected = sum(int(x.count_nonzero()) for x in self._connected.values())
             results["connection_sparsity"] = 1 - connected / weights
         footprint = _bytes(policy) - _bytes(critic)
+        for normalizer in policy.modules():
+            if isinstance(normalizer, AutoNormalizer) and normalizer not in critic.modules():
+                footprint += 8 * len(normalizer.mean) - _bytes(normalizer)  # a shift and a scale
         bits = policy.weight_bits
         if bits:
             saved = (x.nbytes - math.ceil(x.numel() * bits / 8) for x in synapses(policy).values())

@@ -8,7 +8,7 @@ import lightning_rl
 from lightning_rl import InputError
 from tests.support.cases import every_algorithm, every_case
 from tests.support.envs import Probe
-from tests.support.runs import differing, train
+from tests.support.runs import differing, retrained, train
 
 
 class Doors(Probe):
@@ -105,7 +105,7 @@ def test_a_masked_run_resumes_exactly(case):
 def test_a_forced_action_has_no_entropy_and_teaches_the_actor_nothing(name):
     run = train(config(Doors, name, last_mask="missing"), algorithm={"entropy_weight": 0.1})
     assert {entropy for _, entropy in run.logged("policy/entropy")} == {0}
-    assert {key.split(".")[1] for key in differing(run.weights, run.initial)} == {"critic"}
+    assert {key.split(".")[1] for key in retrained(run.weights, run.initial)} == {"critic"}
 
 
 @every_case(lambda case: case.id in ("dqn-plain", "dqn-double", "pqn"))

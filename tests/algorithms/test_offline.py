@@ -15,7 +15,7 @@ from lightning_rl.algorithms import BC, IQL
 from lightning_rl.functional.losses import expectile_loss
 from tests.support.datasets import random_episode, write_with_minari
 from tests.support.envs import Drift, OneState, Probe
-from tests.support.runs import differing, train, train_on
+from tests.support.runs import differing, learned, retrained, train, train_on
 
 SMALL = {"network": {"hidden": [8]}}
 RAW = {"normalize_rewards": False}
@@ -108,7 +108,7 @@ def test_the_rewards_unit_does_not_change_what_iql_learns():
         dataset = write_with_minari(f"unit{unit}-v0", Bandit(), episodes)
         return train(SMALL, algorithm="iql", dataset=dataset, total_steps=20).weights
 
-    assert not differing(weights(1), weights(2))
+    assert not retrained(weights(1), weights(2))
 
 
 @pytest.mark.parametrize(("name", "settings"), [("bc", {}), ("iql", RAW), ("iql", {})])
@@ -119,9 +119,9 @@ def test_ppo_starts_out_as_the_clone_and_keeps_the_units_of_any_values(name, set
     run = train(ppo, init_from=clone.result.last_checkpoint)
     own = [x for x in run.initial if x.startswith("policy.")]
     assert all(torch.equal(run.initial[x], clone.weights[x]) for x in own)
-    assert set(own) <= set(differing(run.weights, run.initial))
-    assert clone.algorithm.normalization.rewards == (name == "iql" and settings != RAW)
-    assert run.algorithm.normalization.rewards == (settings != RAW)
+    assert learned(run.weights).keys() & own <= set(differing(run.weights, run.initial))
+    assert (clone.algorithm.normalization is not None) == (name == "iql" and settings != RAW)
+    assert (run.algorithm.normalization is not None) == (settings != RAW)
 
 
 def test_a_dataset_is_asked_for_or_refused_where_it_has_to_be():

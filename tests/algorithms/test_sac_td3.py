@@ -14,7 +14,7 @@ from lightning_rl import InputError
 from lightning_rl.algorithms import SAC, TD3
 from tests.conformance.cases.continuous import CASES
 from tests.support.envs import Drift, OneState
-from tests.support.runs import differing, snapshot, train
+from tests.support.runs import differing, retrained, snapshot, train
 
 SAC_CASE, TD3_CASE, _ = CASES
 both = pytest.mark.parametrize("case", [SAC_CASE, TD3_CASE], ids=lambda case: case.id)
@@ -91,7 +91,7 @@ def test_a_resumed_run_may_move_a_fixed_temperature_but_not_start_to_learn_it():
 def test_td3_moves_its_actor_and_targets_once_in_every_delay():
     weights = weights_after_each_update(TD3_CASE, policy_delay=3)
     moved = [
-        {key.removeprefix("policy.").split(".")[0] for key in differing(*pair)} - {"_extra_state"}
+        {key.removeprefix("policy.").split(".")[0] for key in retrained(*pair)} - {"_extra_state"}
         for pair in itertools.pairwise(weights)
     ]
     everything = {"critics", "actor", "target_critics", "target_actor"}
@@ -144,7 +144,9 @@ def test_td3_values_the_target_actors_action_under_clipped_noise(noise, expected
 def test_the_critics_are_no_part_of_an_agents_footprint():
     path = train(TD3_CASE.on(Drift), total_steps=1).result.last_checkpoint
     actor_weights = (2 * 16 + 16) + (16 * 2 + 2)
-    assert lightning_rl.evaluate(path, episodes=1).metrics["footprint_bytes"] == 4 * actor_weights
+    assert lightning_rl.evaluate(path, episodes=1).metrics["footprint_bytes"] == 4 * (
+        actor_weights + 2 * 2
+    )
 
 
 @both

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 import lightning_rl
+from lightning_rl import fit
 from lightning_rl.core import evaluation
 from lightning_rl.core.evaluation import is_clearly_positive
 from tests.support.runs import train_on
+from tests.support.stores import section
 
 TINY = {"total_steps": 64, "algorithm": {"name": "ppo", "rollout_steps": 32, "batch_size": 32}}
 ONE_STATE = np.zeros(1, np.float32)
@@ -39,6 +41,10 @@ def config(gain=1.0, length=20, **eval):
     return TINY | {"env": env, "eval": {"episodes": 8} | eval}
 
 
+def latest(result):
+    return section(result.last_checkpoint)["metrics"]
+
+
 def actions(agent, **options):
     agent.reset(seed=0)
     return {int(agent.act(ONE_STATE, **options)) for _ in range(40)}
@@ -46,10 +52,10 @@ def actions(agent, **options):
 
 @pytest.mark.parametrize("gain", [1, 0, -1])
 def test_the_better_mode_is_scored_recorded_and_the_loaded_agents_default(gain):
-    result, is_greedy = lightning_rl.fit(config(gain)), gain <= 0
+    result, is_greedy = fit(config(gain)), gain <= 0
     scored, agent = lightning_rl.evaluate(result), lightning_rl.load(result.best_checkpoint)
-    assert result.metrics["eval/greedy"] == scored.metrics["greedy"] == is_greedy
-    for score in (result.metrics["eval/return_mean"], scored.return_mean):
+    assert latest(result)["eval/greedy"] == scored.metrics["greedy"] == is_greedy
+    for score in (result.eval_return_mean, scored.return_mean):
         assert score == 0 if is_greedy else score > 5
     assert len(actions(agent)) == (1 if is_greedy else 2)
     assert len(actions(agent, greedy=True)) == 1
@@ -58,30 +64,31 @@ def test_the_better_mode_is_scored_recorded_and_the_loaded_agents_default(gain):
 
 
 def test_a_fixed_mode_is_kept():
-    result = lightning_rl.fit(config(greedy=True))
-    assert result.metrics["eval/return_mean"] == lightning_rl.evaluate(result).return_mean == 0
-    assert "eval/greedy" not in result.metrics
+    result = fit(config(greedy=True))
+    assert result.eval_return_mean == lightning_rl.evaluate(result).return_mean == 0
+    assert "eval/greedy" not in latest(result)
 
 
 def test_evaluate_chooses_the_mode_if_training_never_did():
-    assert lightning_rl.evaluate(lightning_rl.fit(config(episodes=0))).return_mean > 5
+    assert lightning_rl.evaluate(fit(config(episodes=0))).return_mean > 5
 
 
 def test_exploration_noise_is_never_scored():
-    result = lightning_rl.fit(config() | {"algorithm": {"name": "dqn", "epsilon_end": 1}})
-    assert result.metrics["eval/return_mean"] == 0
+    result = fit(config() | {"algorithm": {"name": "dqn", "epsilon_end": 1}})
+    assert result.eval_return_mean == 0
 
 
 def test_a_resumed_run_remembers_the_mode():
-    first = lightning_rl.fit(config())
+    first = fit(config())
     overrides = ["total_steps=128", "eval.episodes=0"]
     resumed = lightning_rl.fit(overrides=overrides, resume=first.last_checkpoint)
     assert len(actions(lightning_rl.load(resumed.last_checkpoint))) == 2
 
 
 def test_ranks_choose_together():
-    for run in train_on(2, config(episodes=8)):
-        assert run.algorithm.policy.acts_greedily is False
+    first, _ = train_on(2, config(episodes=8))
+    assert first.logged("eval/greedy") == [(64, 0)]
+    assert first.result.eval_return_mean > 5
 
 
 def test_noise_is_seldom_taken_for_a_gain():
@@ -94,10 +101,10 @@ def test_noise_is_seldom_taken_for_a_gain():
 def test_only_an_endless_episode_is_cut(length, scored, monkeypatch):
     monkeypatch.setattr(evaluation, "_LIMIT_OF_ENDLESS_ENVS", 100)
     monkeypatch.setattr(evaluation, "_ENDLESS_AFTER", 1000)
-    result = lightning_rl.fit(config(length=length, episodes=3))
-    assert result.metrics["eval/length_mean"] == lightning_rl.evaluate(result).length_mean == scored
+    result = fit(config(length=length, episodes=3))
+    assert latest(result)["eval/length_mean"] == lightning_rl.evaluate(result).length_mean == scored
 
 
 def test_an_env_that_truncates_itself_late_is_scored_to_its_end():
-    result = lightning_rl.fit(config(length=12_000, episodes=1, greedy=True))
-    assert result.metrics["eval/length_mean"] == 12_000
+    result = fit(config(length=12_000, episodes=1, greedy=True))
+    assert latest(result)["eval/length_mean"] == 12_000

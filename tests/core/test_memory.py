@@ -30,5 +30,5 @@ def test_allocations_that_fit_one_by_one_are_added_up(monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 100)
     small, large = memory.MemoryNeed("a", "one", 40), memory.MemoryNeed("b", "two", 60)
     memory.check_all_fit_in_memory([large, small])
-    with pytest.raises(InputError, match="two, with the rest of the run.*lower b"):
+    with pytest.raises(InputError, match=r"two, with the rest of the run.*lower b"):
         memory.check_all_fit_in_memory([large, small, small])

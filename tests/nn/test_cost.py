@@ -36,7 +36,7 @@ def test_a_4_11_2_spiking_net_has_66_operations_whatever_its_critic(critic):
         "membrane_updates": 11,
         "activation_sparsity": pytest.approx(8 / 11),
         "connection_sparsity": 0,
-        "footprint_bytes": 4 * (66 + 11 + 2 + 1),  # weights, biases and a leak
+        "footprint_bytes": 4 * (66 + 11 + 2 + 1 + 8),  # weights, biases, a leak, the normaliser
     }
 
 

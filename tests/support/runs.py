@@ -1,6 +1,7 @@
 """Short training runs, and what they leave behind."""
 
 import os
+import re
 import signal
 from dataclasses import dataclass
 
@@ -94,3 +95,13 @@ def differing(weights, others):
     """The names of the tensors that are not bit-identical."""
     assert weights.keys() == others.keys()
     return [name for name in weights if not torch.equal(weights[name], others[name])]
+
+
+def learned(weights):
+    """Without the normalisers' statistics, which follow the data and not the gradients."""
+    return {name: x for name, x in weights.items() if not re.search(r"normaliz(er|ation)\.", name)}
+
+
+def retrained(weights, others):
+    """The names of the learned tensors that are not bit-identical."""
+    return differing(learned(weights), learned(others))

@@ -50,7 +50,8 @@ class Dataset:
     def checksum(self) -> int:
         total = 0
         for tensor in self._tensors().values():
-            total = zlib.crc32(tensor.numpy(force=True).data, total)
+            single = tensor.float() if tensor.dtype == torch.float64 else tensor
+            total = zlib.crc32(single.numpy(force=True).data, total)
         return total
 
     def transitions(self, steps: Tensor, device: torch.device | str) -> Transitions:

@@ -139,14 +139,11 @@ def _read_without_parent(client: MlflowClient, run: Run, metric: str) -> Curve:
 
 
 def _effective_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:
-    """Return the run's current parameters, with each `auto` replaced by what it decided."""
+    """Return the run's current parameters, with `false` for an `auto` that came to that."""
     params = upgrade_run_params(record.current_params(params, tags))
     for key in (OBSERVATIONS, REWARDS):
-        if params.get(key) == "auto":
-            decided = tags.get(f"decided.{key}", "auto")
-            # `auto` gives an on-policy run's rewards a baseline, which `true` does not.
-            has_baseline = key == REWARDS and decided == "true" and "algorithm.gae_lambda" in params
-            params[key] = "auto" if has_baseline else decided
+        if params.get(key) == "auto" and tags.get(f"decided.{key}") == "false":
+            params[key] = "false"
     if "decided.env.is_vector" in tags:
         params[IS_VECTOR_ENV] = "true"
     return params

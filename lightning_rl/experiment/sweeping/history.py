@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightning_rl.errors import RunError
 from lightning_rl.experiment.sweeping.points import Outcome, Point
-from lightning_rl.migrations import find_point_runs
+from lightning_rl.migrations import config_in_sweep, find_point_runs
 from lightning_rl.tracking import find_checkpoint, record, store
 from lightning_rl.tracking.delivery import deliver_for
 from lightning_rl.tracking.lookup import NoCheckpointError
@@ -58,6 +60,12 @@ class SweepHistory:
         for tag, value in tags.items():
             client.set_tag(run.info.run_id, tag, value)
         return run
+
+    def to_train(self, point: Point) -> Point:
+        """Return the point with the defaults of the release that began this sweep."""
+        runs = itertools.chain.from_iterable(self._runs.values())
+        own = [run for run in runs if run.data.tags.get(record.NESTING_TAG) == self.parent_id]
+        return replace(point, stored=config_in_sweep(point.stored, point.earlier_defaults, own))
 
     def _runs_of(self, point: Point) -> list[Run]:
         return find_point_runs(self._runs, point.all_keys, point.stored)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from lightning_rl.config import read_config
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.migrations import earlier_configs, without_added_keys
+from lightning_rl.migrations import earlier_configs, earlier_defaults, without_added_keys
 from lightning_rl.tracking import TrackingConfig
 from lightning_rl.tracking.record import check_is_text
 
@@ -28,6 +28,7 @@ class Point:
 
     key: str  # equal for equal experiments, however they were spelt
     all_keys: list[str]  # `key`, and then those that earlier releases may have given it
+    earlier_defaults: dict[str, Any]  # of the keys that it leaves at a default which has changed
     name: str
     source: str
     choices: dict[str, str]
@@ -51,10 +52,12 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _keys(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:
+def _keys(stored: dict[str, Any], defaults: dict[str, Any]) -> list[str]:
     """Hash a config, and then each form that earlier releases may have given it."""
     config = {key: value for key, value in stored.items() if key not in _NOT_PART_OF_A_POINT}
-    return [digest(without_added_keys(form)) for form in (config, *earlier_configs(config, given))]
+    return [
+        digest(without_added_keys(form)) for form in (config, *earlier_configs(config, defaults))
+    ]
 
 
 def check(
@@ -97,12 +100,14 @@ def check(
                     raise config.with_source(error) from None
                 except InputError as error:
                     raise InputError(f"{' '.join([source, *chosen])}: {error}") from None
-            keys = _keys(config.stored, config.layers.values)
+            defaults = earlier_defaults(config.stored, config.layers.values)
+            keys = _keys(config.stored, defaults)
             words = [source, *(text.removeprefix("algorithm.") for text in chosen)]
             name = " ".join([*words, f"seed={config.seed}"]).replace("${", "{")[-250:]
             point = Point(
                 key=keys[0],
                 all_keys=keys,
+                earlier_defaults=defaults,
                 name=name,
                 source=source,
                 choices=dict(choices),

@@ -118,7 +118,7 @@ class Runner:
         while True:
             while not workers.signal and len(workers) < workers.size:
                 if self._queue:
-                    self._start(self._queue.popleft())
+                    self._start(self._history.to_train(self._queue.popleft()))
                 elif not submit_more():
                     break
             if not len(workers):

@@ -106,7 +106,7 @@ def test_the_determinant_rule_calls_the_rounds_worked_by_hand(share):
     run = train(
         config,
         env={"num_envs": 1},
-        algorithm={"one_hot": True, "rollout_steps": 1},
+        algorithm={"one_hot": True, "rollout_steps": 1, "normalize_rewards": False},
         tracking={"log_every_steps": 1},
     )
     # After n shared visits, a round comes at the first k with k log((1 + n + k) / (1 + n)) > 2:

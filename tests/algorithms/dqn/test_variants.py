@@ -9,7 +9,7 @@ from lightning_rl.algorithms import DQN
 from lightning_rl.data.replay import ReplayBatch
 from tests.conformance.cases.dqn import VARIANTS, case
 from tests.support.envs import Drift, Probe
-from tests.support.runs import differing, train
+from tests.support.runs import differing, retrained, train
 
 # Two transitions from observation 0 to observation 1; the second one terminates.
 BATCH = ReplayBatch(
@@ -123,7 +123,7 @@ def test_langevin_takes_several_noisy_steps_an_update(monkeypatch):
 @pytest.mark.parametrize(("interval", "lags"), [(300, True), (250, False)])
 def test_the_target_waits_for_its_interval(interval, lags):
     run = train(case("plain").on(Drift), algorithm={"target_every_steps": interval})
-    assert lags != any(name.startswith("target") for name in differing(run.weights, run.initial))
+    assert lags != any(name.startswith("target") for name in retrained(run.weights, run.initial))
 
 
 def test_rewards_are_clipped_and_scaled_for_learning_and_logged_raw():
@@ -143,8 +143,8 @@ def test_a_run_saved_without_its_buffer_refills_it_before_learning():
     stopped = train(*config, stop_at=100)
     waited = train(resume=stopped.result.last_checkpoint, stop_at=0)
     assert len(waited.algorithm.replay) == 16
-    assert differing(waited.weights, stopped.weights) == []
-    assert differing(train(resume=waited.result.last_checkpoint).weights, stopped.weights)
+    assert retrained(waited.weights, stopped.weights) == []
+    assert retrained(train(resume=waited.result.last_checkpoint).weights, stopped.weights)
 
 
 @pytest.mark.parametrize(
