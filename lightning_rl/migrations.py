@@ -245,7 +245,9 @@ def upgrade_run_params(params: Mapping[str, str]) -> dict[str, str]:
     """Add to an MLflow run's parameters the keys that its release did not have."""
     added: dict[str, Any] = {}
     if "total_steps" in params:  # else another program logged the run
-        added |= {key: value for key, value in LATER_KEYS.items() if value != {}}
+        for marker, group in _ADDED_KEYS.items():
+            if marker == "seed" or marker in params:
+                added |= {key: value for key, value in group.items() if value != {}}
     if "algorithm.buffer_size" in params:
         added[REWARDS] = False
     as_text = {key: x if isinstance(x, str) else json.dumps(x) for key, x in added.items()}
@@ -337,7 +339,7 @@ def find_point_runs(
     def is_of_this_point(run: "Run") -> bool:
         params = run.data.params
         had_auto = all(params.get(key) == "auto" for key in _left_auto(config))
-        return _is_of_earlier_release(run) and (had_auto or "fast_path" not in params)
+        return "fast_path" not in params or (had_auto and _is_of_earlier_release(run))
 
     earlier = (list(filter(is_of_this_point, runs.get(key, []))) for key in keys[1:])
     return runs.get(keys[0]) or next(filter(None, earlier), [])

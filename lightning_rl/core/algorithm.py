@@ -430,6 +430,10 @@ class Algorithm(pl.LightningModule):
         if self._stacks_frames and stored["encoder"] == "auto":
             self.network = replace(self.network, encoder="auto")
         saved = checkpoint[SECTION]["settings"].get(REWARDS)  # behaviour cloning has none
+        weights = checkpoint["state_dict"]
+        if is_new_run and saved is True and "normalization.spread" in weights:
+            # To an on-policy algorithm, `true` would mean other units than these weights have.
+            saved = {x: float(weights[f"normalization.{x}"]) for x in ("baseline", "spread")}
         if isinstance(self.settings, RewardSettings) and saved is not None:
             self.settings = self.settings.continuing(saved, is_new_run)
         if not is_new_run:

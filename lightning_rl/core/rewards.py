@@ -14,7 +14,7 @@ from lightning_rl.envs.config import WITH_REPLAY
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.functional.shapes import per_objective
 from lightning_rl.migrations import REWARDS
-from lightning_rl.nn.normalization import RunningNormalizer, SumOverRanks
+from lightning_rl.nn.normalization import RunningNormalizer, SumOverRanks, fade_in
 from lightning_rl.nn.precision import FullPrecisionModule
 from lightning_rl.schema import Fraction, Positive, setting
 from lightning_rl.schema.convert import convert
@@ -210,7 +210,7 @@ class RewardNormalizer(FullPrecisionModule):
         if self._is_auto:
             low, high = _USUAL_SIZES
             excess = (size / high).maximum(low / size).maximum(low * size / step_spread)
-            strength = (excess.log() / math.log(3)).clamp(0, 1)
+            strength = fade_in(excess)
         self.baseline.copy_(strength * baseline)
         self.spread.copy_((strength * spread.log()).exp())
 

@@ -118,9 +118,8 @@ def check_can_resume(algorithm: Algorithm, saved: SavedRun) -> None:
     shapes = {name: tensor.shape for name, tensor in algorithm.state_dict().items()}
     stored = {name: tensor.shape for name, tensor in saved.checkpoint["state_dict"].items()}
     changed = sorted({name for name, _ in shapes.items() ^ stored.items()})
-    changed = [
-        name for name in changed if not name.startswith("normalization.")
-    ]  # a setting says why
+    if all("normaliz" in name for name in changed):  # then a setting can say why
+        refuse_changed_settings(algorithm, saved.checkpoint[SECTION], is_resumed=True)
     if changed:
         raise InputError(
             f"these overrides change the networks in {saved.path} (first at {changed[0]}); "
@@ -163,5 +162,5 @@ def warn_of_initial_values(
     *_, given = flat_sections(config, {}, "algorithm", "network")
     for setting, _ in changed_settings(algorithm, checkpoint[SECTION], ["initial"]):
         if setting.key in given and (is_resumed or not setting.rules.initializes):
-            message = "%s has no effect: it only sets an initial value, and the checkpoint holds the learned one"
+            message = "%s has no effect: the checkpoint holds what was learned from that value"
             logger.warning(message, setting.key)

@@ -1,5 +1,6 @@
 """Scaling observations and rewards."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -21,6 +22,9 @@ SumOverRanks = Callable[[Tensor], Tensor]
 _KEY = "network.normalize_observations"
 _LARGEST_CODE = 31  # bytes that go above this are pixels
 _MOST_NUMBERS_PER_UPDATE = 2**20
+_USUAL_SPREADS = (0.02, 3.0)  # of a column; default settings suit these as they are
+_LEAST_WIDEST_SPREAD, _LARGEST_USUAL_MEAN = 0.3, 3.0
+_ENOUGH_SAMPLES = 1000  # to judge a column's units by
 
 
 def byte_scale(codec: ObservationCodec) -> Tensor | None:
@@ -156,6 +160,10 @@ class AutoNormalizer(RunningNormalizer):
     mask, and is passed on as it is. Bytes are divided by 255 if they are pixels, and otherwise by
     the size of their nonzero codes. Columns that a network reads with shared weights, such as the
     items of a set, share their statistics, so that equal items stay equal.
+
+    A measurement of a usual size is left as it is, since standardising it can do harm. Beyond that
+    size the correction fades in. So `mean` and `variance`, which are applied, are `strength` of the
+    way to `data_mean` and `data_variance`.
     """
 
     epsilon = 1e-60
@@ -165,6 +173,9 @@ class AutoNormalizer(RunningNormalizer):
     is_bytes: Tensor
     bright: Tensor
     limits: Tensor
+    data_mean: Tensor
+    data_variance: Tensor
+    strength: Tensor
 
     def __init__(self, codec: ObservationCodec, network: NetworkConfig) -> None:
         super().__init__(codec.size)
@@ -191,6 +202,9 @@ class AutoNormalizer(RunningNormalizer):
                     self.group[columns] = (
                         columns.start + (self.group[columns] - columns.start) % period
                     )
+        self.register_buffer("data_mean", self.mean.clone())
+        self.register_buffer("data_variance", self.variance.clone())
+        self.register_buffer("strength", torch.zeros_like(self.mean))
         self.register_buffer("limits", torch.where(self.adapts, self.limit, torch.inf), False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -218,23 +232,38 @@ class AutoNormalizer(RunningNormalizer):
 
         is_measurement = (x != 0) & (x.abs() != 1)
         added, measured, bright, total = totals(
-            counted, is_measurement, x > _LARGEST_CODE, x - self.mean
+            counted, is_measurement, x > _LARGEST_CODE, x - self.data_mean
         )
         self.bright += bright.long() * self.is_bytes
         is_flag = self.keeps_flags & (self.count == 0) & (measured == 0)
         is_updated = self.adapts & ~is_flag & (added > 0)
         count = (self.count + added).clamp(min=1)
         shift = total / count * (is_updated & ~self.is_bytes)
-        self.mean += shift
+        mean = self.data_mean.add_(shift)
         # A second pass, about the new mean: one pass would lose a small spread far from zero.
-        squares = totals((x - self.mean).square())[0] + self.count * (
-            self.variance + shift.square()
-        )
-        variance = (squares / count).maximum((1e-14 * self.mean).square())  # above mere rounding
-        self.variance.copy_(
-            variance.where(is_updated, self.variance).masked_fill(self.bright > 0, 255**2)
-        )
+        squares = totals((x - mean).square())[0] + self.count * (self.data_variance + shift**2)
+        variance = (squares / count).maximum((1e-14 * mean).square())  # above mere rounding
+        variance = variance.where(is_updated, self.data_variance)
+        self.data_variance.copy_(variance.masked_fill(self.bright > 0, 255**2))
         self.count += added.long() * is_updated
+        self._apply_statistics()
+
+    def _apply_statistics(self) -> None:
+        spread, is_measured = self.data_variance.sqrt(), self.keeps_flags & (self.count > 0)
+        low, high = _USUAL_SPREADS
+        excess = (spread / high).maximum(low / spread)
+        excess = excess.maximum(_LEAST_WIDEST_SPREAD / (spread * is_measured).max())
+        strength = fade_in(excess).where(self.keeps_flags, 1) * (is_measured | ~self.keeps_flags)
+        self.variance.copy_(self.data_variance ** strength.maximum(self.strength))
+        is_known = self.count >= _ENOUGH_SAMPLES  # from then on, a correction is never taken back
+        centring = fade_in(self.data_mean.abs() * self.scale / _LARGEST_USUAL_MEAN)
+        self.mean.copy_(self.data_mean * centring.maximum(strength).maximum(self.strength))
+        self.strength.copy_(self.strength.maximum(strength * is_known))
+
+
+def fade_in(excess: Tensor) -> Tensor:
+    """From 0 for a size that is at most its limit, to 1 where it is three times that."""
+    return (excess.log() / math.log(3)).clamp(0, 1)
 
 
 def _mode_of(part: Part, network: NetworkConfig) -> bool | str:

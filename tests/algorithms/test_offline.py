@@ -121,7 +121,10 @@ def test_ppo_starts_out_as_the_clone_and_keeps_the_units_of_any_values(name, set
     assert all(torch.equal(run.initial[x], clone.weights[x]) for x in own)
     assert learned(run.weights).keys() & own <= set(differing(run.weights, run.initial))
     assert (clone.algorithm.normalization is not None) == (name == "iql" and settings != RAW)
-    assert (run.algorithm.normalization is not None) == (settings != RAW)
+    if clone.algorithm.normalization is not None:
+        units, source = run.algorithm.settings.normalize_rewards, clone.algorithm.normalization
+        assert (units.baseline, units.spread) == (source.baseline, source.spread)
+    assert (run.algorithm.normalization is not None) == (name == "bc")
 
 
 def test_a_dataset_is_asked_for_or_refused_where_it_has_to_be():

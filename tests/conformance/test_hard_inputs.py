@@ -106,7 +106,8 @@ def test_an_interval_fires_once_for_each_multiple_crossed(case):
 
 @every_family("evaluate")
 def test_evaluation_ends_in_an_env_that_does_not(case, caplog, monkeypatch):
-    monkeypatch.setattr("lightning_rl.core.evaluation._LIMIT_OF_UNLIMITED_ENVS", 50)
+    monkeypatch.setattr("lightning_rl.core.evaluation._LIMIT_OF_ENDLESS_ENVS", 50)
+    monkeypatch.setattr("lightning_rl.core.evaluation._ENDLESS_AFTER", 200)
     run = train(case.on(OneState), eval={"episodes": 1})
     assert run.result.eval_return_mean == 50
     assert "no time limit" in caplog.text

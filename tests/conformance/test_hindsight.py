@@ -105,13 +105,15 @@ def test_a_goal_that_never_varies_does_not_make_the_normaliser_clip_relabelled_o
 
 
 @pytest.mark.parametrize(("size", "spread"), [(1.0, 1.0), (200.0, 200.0)])
-def test_auto_only_scales_rewards_that_random_play_finds_almost_constant(size, spread):
+def test_auto_only_scales_rewards_that_are_almost_constant(size, spread):
     class Steady(Walk):
         def cost(self, info):
             return size * (1 + 1e-4 * info["fuel"])
 
-    found = DQN(Steady, her=True).normalization
-    assert (found.baseline, found.spread) == pytest.approx((0, spread), rel=1e-2)
+    found = train(
+        STORING, env={"id": Steady}, algorithm={"normalize_rewards": "auto"}
+    ).algorithm.normalization
+    assert (found.baseline.item(), found.spread.item()) == pytest.approx((0, spread), rel=1e-2)
 
 
 def test_it_learns_a_goal_that_is_too_rare_to_find_by_chance():

@@ -19,7 +19,7 @@ from tests.algorithms.test_pico import TINY
 from tests.support.cases import across, every_algorithm, every_case, every_family
 from tests.support.envs import Drift
 from tests.support.processes import on_two_ranks
-from tests.support.runs import differing, snapshot, train
+from tests.support.runs import RAW_UNITS, differing, retrained, snapshot, train
 from tests.support.stock_runs import EVALUATED, stock_run
 
 every_learner = every_case(lambda case: not case.is_variant or case.id == "dqn-double-federated")
@@ -244,7 +244,7 @@ def test_an_added_module_with_an_optimiser_of_its_own_is_left_to_it():
 
     before = snapshot(model := Mine("CartPole-v1", 80, eval={"episodes": 0}))
     trainer().fit(model)
-    assert {name.split(".")[0] for name in differing(snapshot(model), before)} == {"policy"}
+    assert {name.split(".")[0] for name in retrained(snapshot(model), before)} == {"policy"}
 
 
 def as_first_release(run):
@@ -271,7 +271,9 @@ def test_an_added_module_resumes_from_the_optimisers_of_the_first_release(was_in
             weights = (self if was_in_both else self.policy).parameters()
             return [torch.optim.Adam(weights, fused=True), *self.own()]
 
-    stopped = train(algorithm={"class_path": Then}, env="CartPole-v1", total_steps=160, stop_at=40)
+    stopped = train(
+        RAW_UNITS, algorithm={"class_path": Then}, env="CartPole-v1", total_steps=160, stop_at=40
+    )
     resumed = train(resume=as_first_release(stopped), algorithm={"class_path": Now})
     assert "auxiliary.bias" in differing(resumed.weights, stopped.weights)
 

@@ -10,7 +10,7 @@ from lightning_rl.algorithms import A2C
 from tests.support.cases import every_algorithm, every_case
 from tests.support.envs import Drift
 from tests.support.processes import on_two_ranks
-from tests.support.runs import differing, train, train_on
+from tests.support.runs import differing, learned, train, train_on
 from tests.support.stock_runs import eager_run, stock_run
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -133,7 +133,9 @@ def test_the_check_for_waiting_sees_the_one_that_max_kl_needs():
 def test_mixed_precision_trains_weights_that_stay_in_full_precision(case, device):
     run = train(case.on(Drift), trainer={"accelerator": device, "precision": "bf16-mixed"})
     assert differing(run.weights, run.initial)
-    assert {x.dtype for x in run.weights.values() if x.is_floating_point()} == {torch.float32}
+    assert {x.dtype for x in learned(run.weights).values() if x.is_floating_point()} == {
+        torch.float32
+    }
     assert all(x.isfinite().all() for x in run.weights.values())
 
 

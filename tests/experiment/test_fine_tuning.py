@@ -48,7 +48,8 @@ def test_the_policy_is_the_sources_and_goes_on_learning(case):
     first = train(case.on(Drift, offset=1000))
     second = train(case.on(Drift, offset=0), init_from=first.result.last_checkpoint, seed=1)
     assert not [x for x in differing(second.initial, first.weights) if x.startswith("policy.")]
-    assert second.algorithm.normalization == first.algorithm.normalization
+    if second.algorithm.normalization is not None:
+        assert second.initial["normalization.spread"] == first.weights["normalization.spread"]
     assert differing(second.weights, second.initial)
 
 
@@ -87,7 +88,7 @@ def test_a_mismatch_is_refused_naming_what_the_checkpoint_has():
             {"network": {"hidden": [4], "activation": "relu"}},
             r"hidden=\[8\] network.activation=tanh",
         ),
-        ({"network.normalize_observations": False}, "normalize_observations=true"),
+        ({"network.normalize_observations": False}, "normalize_observations=auto"),
         ({"algorithm.tanh_mean": True}, "algorithm.tanh_mean=false"),
         ({"algorithm.sigma": "state"}, "algorithm.sigma=learned; set the same"),
         ({"env.kwargs.actions": "discrete"}, r"maps Box.* but this env has .*Discrete"),
@@ -120,7 +121,7 @@ def test_rewards_that_the_user_scales_are_not_also_scaled_as_in_the_source():
     start = {"init_from": first.result.last_checkpoint}
     scaled = train(config("dqn", "discrete", reward_scale=1e-3), large, start).algorithm
     assert first.algorithm.normalization.spread > 100
-    assert (scaled.normalization.rewards, scaled.normalization.spread) == (False, 1)
+    assert scaled.normalization is None
 
 
 def test_another_variant_of_dqn_is_taken_or_refused_with_the_settings_to_use():

@@ -16,6 +16,7 @@ QUIET = {
     "eval": {"episodes": 0},
     "trainer": {"accelerator": "cpu", "enable_progress_bar": False},
 }
+RAW_UNITS = {"network.normalize_observations": False, "algorithm.normalize_rewards": False}
 
 
 @dataclass

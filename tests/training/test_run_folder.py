@@ -13,10 +13,10 @@ from lightning_rl.experiment.comparison.runs import read_runs
 from lightning_rl.tracking import open_client, record
 from tests.support.commands import Command, command
 from tests.support.processes import Child
-from tests.support.runs import train
+from tests.support.runs import RAW_UNITS, train
 from tests.support.stores import contents, section, training_runs
 
-SMALL = {
+SMALL = RAW_UNITS | {
     "total_steps": 200,
     "algorithm": {"name": "a2c", "rollout_steps": 5, "lr": 0.05},
     "network": {"hidden": [4]},

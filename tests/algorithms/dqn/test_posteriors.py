@@ -177,4 +177,4 @@ def test_a_summed_langevin_loss_needs_a_prior_and_its_own_optimiser():
     with pytest.raises(InputError, match="PreconditionedSGLD, and configure_optimizers gave SGD"):
         train(case("langevin").with_class(OwnOptimizer, Drift), algorithm=SUMMED)
     with pytest.raises(InputError, match="sgld_decay must be above 0"):
-        DQN(Drift, variant="langevin", summed_loss=True)
+        DQN(Drift, variant="langevin", sgld_decay=0)

@@ -116,7 +116,7 @@ def test_only_plain_and_double_follow_epsilon_after_a_random_warm_up(variant):
 def test_langevin_takes_several_noisy_steps_an_update(monkeypatch):
     steps = []
     monkeypatch.setattr("lightning_rl.nn.sgld.AdamSGLD._move", lambda *args: steps.append(1))
-    train(case("langevin").on(Probe), algorithm={"sgld_steps": 4})
+    train(case("langevin").on(Probe), algorithm={"sgld_steps": 4, "summed_loss": False})
     assert len(steps) == 15 * 2 * 4  # all but the first of 16 rollouts, two updates each
 
 
