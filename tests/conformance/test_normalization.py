@@ -50,9 +50,9 @@ def test_a_network_sees_the_same_numbers_in_any_units(scale):
         run = train(algorithm="dqn", env=env, total_steps=256)  # all of them random steps
         return run.agent.policy.prepare(run.rollouts[-1].observation)
 
-    unit = seen(1)
-    assert 0.3 < unit.std() < 3
-    torch.testing.assert_close(seen(scale), unit, atol=1e-3, rtol=0)
+    standard = seen(1e3)
+    assert 0.3 < standard.std() < 3
+    torch.testing.assert_close(seen(scale), standard, atol=1e-3, rtol=0)
 
 
 class CountsSteps(gym.Wrapper):

@@ -1,6 +1,7 @@
 """`export`: a trained policy, as a file that runs without this package."""
 
 import importlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from lightning_rl.files import user_path
 
 # The modules that each format needs. Its writer is this package's module `to_<format>`, with
 # `check_target(path)` and `write(policy, path)`, which returns more JSON fields.
+logger = logging.getLogger(__name__)
+
 FORMATS = {
     "onnx": ("onnx", "onnxscript"),
     "nir": ("nir",),
@@ -67,6 +70,11 @@ def export(
         policy = restore_policy(saved.checkpoint)
     if getattr(policy, "drives_a_fleet", False):
         raise InputError("a pico policy cannot be exported; run it with solve or lightning_rl.load")
+    if policy.acts_greedily is False:
+        logger.warning(
+            "this agent scored better sampled, and the export acts greedily; to score it as "
+            "exported, run evaluate with eval.greedy=true"
+        )
     try:
         return {"format": format, "path": str(path), **writer.write(policy, path)}
     except OSError as error:
