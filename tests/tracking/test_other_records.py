@@ -66,7 +66,7 @@ class Late(Drift):
 
 def test_a_resumed_runs_table_is_that_of_an_unbroken_one():
     config = [SHORT, OFTEN, {"env.id": Late, "total_steps": 400, "tracking.episodes_csv": True}]
-    whole, stopped = episodes(train(*config)), train(*config, stop_at=160)
+    whole, stopped = episodes(train(*config)), train(*config, stop_at=140)  # between evaluations
     with Path(stopped.result.last_checkpoint).with_name("episodes.csv").open("a") as file:
         file.write("200,train,0,1.0,1,\n24")  # as if it had gone on, and been killed
     resumed = episodes(train(resume=stopped.result.last_checkpoint))

@@ -77,10 +77,10 @@ def weighted_mean(
     wide = [index for index, tensor in enumerate(models[0]) if tensor.dtype == torch.float64]
     if wide:
         own = [
-            {i: weight * x[i].cpu() for i in wide}
-            for x, weight in zip(models, weights, strict=True)
+            (weight, [x[i].cpu() for i in wide]) for x, weight in zip(models, weights, strict=True)
         ]
         terms = [x for row in itertools.zip_longest(*ranks.gather(own)) for x in row if x]
-        for index in wide:
-            means[index] = torch.stack([term[index] for term in terms]).sum(0) / total[-1].cpu()
+        divisor = sum(weight for weight, _ in terms)
+        for place, index in enumerate(wide):
+            means[index] = torch.stack([weight * x[place] for weight, x in terms]).sum(0) / divisor
     return means
