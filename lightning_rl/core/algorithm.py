@@ -28,6 +28,7 @@ from lightning_rl.core.local_state import LocalState
 from lightning_rl.core.loop import Rollouts, StepLoop
 from lightning_rl.core.metrics import MetricWindow, set_tag
 from lightning_rl.core.optimization import AddedParameters, Optimization, check_trainer
+from lightning_rl.core.pending import PendingRows
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.rewards import RewardLayout, RewardNormalizer, RewardSettings
 from lightning_rl.core.run_state import RunState
@@ -50,7 +51,7 @@ from lightning_rl.envs.vectorize import check_trainable
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.migrations import REWARDS, settings_at_earlier_defaults
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.normalization import check_normalized_keys
+from lightning_rl.nn.normalization import AutoNormalizer, check_normalized_keys
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.config import spiking_defaults
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
@@ -175,6 +176,7 @@ class Algorithm(pl.LightningModule):
         self.captures = Captures(self.fast_path)
         self.added_parameters = AddedParameters()
         self.run_state = RunState(self)
+        self._pending = PendingRows()
         self.is_pretrained = False  # the run began with the weights of another run
         self._fast_path_tag: str | None = None
 
@@ -365,9 +367,13 @@ class Algorithm(pl.LightningModule):
         """Update the policy's observation statistics, if it has any, with every rank's rollout."""
         for field, normalizer in self.policy.normalizers().items():
             observations = getattr(rollout, field)
-            if observations is not None:
-                rows = observations.flatten(0, 1).flatten(1)
+            if observations is None:
+                continue
+            rows = observations.flatten(0, 1).flatten(1)
+            if not isinstance(normalizer, AutoNormalizer):
                 normalizer.update(rows, self.ranks.sum, rollout.valid)
+            elif due := self._pending.add(field, self.steps, rollout.valid, rows):
+                normalizer.update(due[0], self.ranks.sum, due[1])
 
     def captured(self, update: Method, eager_reason: str | None = None) -> Method:
         """Return a method of this algorithm on the fast path, which records and replays it.
@@ -647,6 +653,7 @@ def start_training(algorithm: Algorithm, seed: int, resumed: dict[str, Any] | No
     algorithm.optimization.learning_rates.start(is_resumed=bool(resumed))
     saved = resumed["local"] if resumed else None
     algorithm.local = LocalState(seed, algorithm.ranks, algorithm.env_steps, saved)
+    algorithm._pending = algorithm.local.keep("pending", PendingRows())
     algorithm.start()
     algorithm.local.restore()
 

@@ -290,3 +290,14 @@ def test_no_preset_leaves_it_to_auto():
             continue
         assert config.network.normalize_observations != "auto", preset
         assert getattr(config.algorithm, "normalize_rewards", None) != "auto", preset  # bc has none
+
+
+@pytest.mark.parametrize("name", ["dqn", "a2c"])
+def test_steps_held_back_from_the_statistics_are_all_counted_and_survive_a_resume(name):
+    env = {"id": "CartPole-v1", "num_envs": 2, "wrappers": rescaled(scale=1e3, reward_scale=1e3)}
+    config = {"algorithm": {"name": name, "rollout_steps": 4}, "env": env, "total_steps": 1280}
+    whole, stopped = train(config), train(config, stop_at=1200)
+    assert stopped.weights["policy.normalizer.count"][0] < stopped.result.env_steps
+    assert whole.weights["policy.normalizer.count"][0] >= 1280
+    assert whole.weights["normalization.sums"][0] == 1280
+    assert not differing(train(resume=stopped.result.last_checkpoint).weights, whole.weights)

@@ -207,9 +207,9 @@ class OffPolicy(Algorithm):
         if is_new:
             self.update_normalizer(rollout)
         if is_new and self.normalization is not None:
-            self.normalization.update(
-                stored.reward, stored.terminated, stored.valid, self.ranks.sum
-            )
+            columns = stored.reward.flatten(0, 1), stored.terminated.flatten(0, 1)
+            if due := self._pending.add("reward", self.steps, stored.valid, *columns):
+                self.normalization.update(due[0], due[1], due[2], self.ranks.sum)
 
     def _as_stored(self, rollout: Rollout) -> Rollout:
         reward = self._transform_rewards(rollout.reward, rollout.terminated, rollout.valid)

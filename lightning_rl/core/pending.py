@@ -1,0 +1,48 @@
+"""Holding back small rollouts, so that running statistics are updated with many at once."""
+
+import torch
+from torch import Tensor
+
+from lightning_rl.core.steps import StepCounter
+
+_WARM_UP_STEPS, _INTERVAL = 1024, 128
+
+
+class PendingRows:
+    """Rows that await an update of statistics, whose cost hardly depends on their number."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, list[list[Tensor]]] = {}
+
+    def add(
+        self, name: str, steps: StepCounter, valid: Tensor | None, *columns: Tensor
+    ) -> list[Tensor]:
+        """Add rows, and take all of this `name` if an update is due, as it is on every rank alike.
+
+        Args:
+            name: Which statistics they are for.
+            steps: The run's position.
+            valid: False for the rows that are padding, or None.
+            *columns: Tensors `[row, ...]`.
+
+        Returns:
+            `columns` and then `valid`, each joined with those held back; or else nothing.
+        """
+        first = columns[0]
+        valid = first.new_ones(len(first), dtype=torch.bool) if valid is None else valid.flatten()
+        rows = [*columns, valid]
+        if steps.env_steps > _WARM_UP_STEPS and not steps.crossed(_INTERVAL):
+            self._held.setdefault(name, []).append([x.clone() for x in rows])
+            return []
+        if name not in self._held:
+            return rows
+        parts = zip(*self._held.pop(name), rows, strict=True)
+        return [torch.cat([x.to(first.device) for x in part]) for part in parts]
+
+    def state_dict(self) -> dict[str, list[list[Tensor]]]:
+        return {
+            name: [[x.cpu() for x in rows] for rows in held] for name, held in self._held.items()
+        }
+
+    def load_state_dict(self, saved: dict[str, list[list[Tensor]]]) -> None:
+        self._held = {name: list(held) for name, held in saved.items()}
