@@ -10,7 +10,9 @@ import torch
 
 import lightning_rl
 from lightning_rl import InputError, evaluate
+from lightning_rl.algorithms import PPO
 from lightning_rl.cli import main
+from lightning_rl.data.checkpoint import SECTION, read_checkpoint, write_checkpoint
 from tests.support.datasets import write_with_minari
 from tests.support.runs import train
 
@@ -146,3 +148,14 @@ def test_a_dataset_that_names_other_code_is_refused(change, has_spaces):
     assert not Path("marker").exists()
     if has_spaces:
         assert train(algorithm="bc", dataset="sent-v0", env="none", total_steps=1).result.env_steps
+
+
+@pytest.mark.parametrize("env_id", ["os:getcwd", "${oc.coerce:os.getcwd,1}"])
+def test_load_from_checkpoint_refuses_code_that_a_file_from_elsewhere_names(env_id):
+    own = train(algorithm="ppo", env="CartPole-v1", total_steps=1).result.last_checkpoint
+    assert PPO.load_from_checkpoint(own).env.name == "CartPole-v1"
+    checkpoint = read_checkpoint(own)
+    checkpoint[SECTION]["config"]["env"]["id"] = env_id
+    write_checkpoint(checkpoint, Path("theirs.ckpt"))
+    with pytest.raises(InputError, match="allow_imports"):
+        PPO.load_from_checkpoint("theirs.ckpt")
