@@ -69,7 +69,7 @@ class EvalConfig:
 
     def is_greedy(self, policy: Policy) -> bool:
         """Whether `policy` is played without sampling."""
-        return policy.acts_greedily is not False if self.greedy == "auto" else self.greedy
+        return policy.is_greedy_by_default if self.greedy == "auto" else self.greedy
 
     def mode_metrics(self, policy: Policy) -> dict[str, float]:
         """`greedy`, as 1 or 0, if it was left to `auto` and there was a choice."""

@@ -87,7 +87,7 @@ class Agent:
         return policy.actions.decode(action.cpu().numpy())
 
     def _sampler(self, greedy: bool | None) -> torch.Generator | None:
-        is_greedy = self.policy.acts_greedily is not False if greedy is None else greedy
+        is_greedy = self.policy.is_greedy_by_default if greedy is None else greedy
         return None if is_greedy else self._generator
 
     def _hidden_state(self, count: int, starts: Sequence[bool] | None) -> Tensor:

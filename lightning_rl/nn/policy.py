@@ -78,6 +78,11 @@ class Policy(nn.Module):
         codecs = [self.observations, *([self.critic_input.codec] if self.critic_input else [])]
         return sum(codec.size * codec.dtype().itemsize for codec in codecs)
 
+    @property
+    def is_greedy_by_default(self) -> bool:
+        """True unless `eval.greedy: auto` has found sampling clearly better."""
+        return self.acts_greedily is not False
+
     def prepare_for_training(self) -> None:
         """Start recording what `auxiliary_losses` needs. Called once it is on its device."""
         check_kernels(self)
