@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from lightning_rl.config.interpolation import Interpolation
 from lightning_rl.config.merging import SECTIONS, Layers, transform
-from lightning_rl.config.other_names import equivalent_key
 from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.plugins import import_object
@@ -34,6 +33,11 @@ if TYPE_CHECKING:
     from lightning_rl.training.checkpointing import CheckpointConfig
 
 _TRAINER_DEFAULTS = {"accelerator": "auto", "devices": 1}
+# Keys of LightningCLI's configs that none of ours stands for.
+_LIGHTNING_CLI = {
+    "ckpt_path": "give the checkpoint to --resume, or as init_from to start a new run from it",
+    "fit": "put its keys at the top level",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,8 +106,10 @@ def _resolve(layers: Layers) -> Config:
         "tracking": TrackingConfig,
     }
     for key in layers.values:
+        if key in _LIGHTNING_CLI:
+            raise UnknownKeyError(key, f"unknown key '{key}'; {_LIGHTNING_CLI[key]}")
         if key not in (*field_types(_TopLevel), *SECTIONS):
-            raise _unknown(key, _all_keys(classes, layers))
+            raise unknown_key(key, _all_keys(classes, layers))
     choice, algorithm_class = _choose_algorithm(layers)
     classes = {"algorithm": algorithm_class.Settings} | classes
 
@@ -216,14 +222,7 @@ def _explain(
             f"{error.key} is inherited from a config for {previous}, and {algorithm} has no such "
             f"key; start from a config for {algorithm} instead",
         )
-    return error if "." in name else _unknown(error.key, _all_keys(classes, layers))
-
-
-def _unknown(key: str, known: list[str]) -> UnknownKeyError:
-    meant = equivalent_key(key, known)
-    if meant:
-        return UnknownKeyError(key, f"unknown key '{key}' (did you mean '{meant}'?)")
-    return unknown_key(key, known)
+    return error if "." in name else unknown_key(error.key, _all_keys(classes, layers))
 
 
 def _blame(layers: Layers, error: SettingError) -> InputError:

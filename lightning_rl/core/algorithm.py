@@ -32,7 +32,7 @@ from lightning_rl.core.pending import PendingRows
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.rewards import RewardLayout, RewardNormalizer, RewardSettings
 from lightning_rl.core.run_state import RunState
-from lightning_rl.core.signature import SettingsSignature, check_settings_class
+from lightning_rl.core.signature import SettingsSignature, check_setting_names, check_settings_class
 from lightning_rl.core.steps import StepCounter
 from lightning_rl.core.streams import seeded_globals
 from lightning_rl.core.training_envs import EnvGuard, TrainingEnvs
@@ -149,6 +149,7 @@ class Algorithm(pl.LightningModule):
         run = parse(_RunArguments, given | {"fast_path": fast_path, "dataset": dataset})
         self.seed, self.fast_path, self.dataset_config = run.seed, run.fast_path, run.dataset
         check_settings_class(type(self), self.Settings)
+        check_setting_names(self.Settings, settings)
         self.settings: Any = parse(self.Settings, settings, "algorithm")
         self._given_settings = set(settings)
         self.network = self._parse_section(NetworkConfig, "network", network)

@@ -1,13 +1,17 @@
-"""Showing an algorithm's settings in its signature and its docstring, for `help` and editors."""
+"""An algorithm's settings as constructor arguments: their checks, signature and docstring."""
 
 import dataclasses
 import inspect
 import re
 import textwrap
+from collections.abc import Iterable
 from typing import Any, TypeVar, get_type_hints
 
+from lightning_rl.core.evaluation import EvalConfig
+from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import InputError
-from lightning_rl.schema.convert import field_types
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.schema.convert import field_types, known_keys, unknown_key
 from lightning_rl.schema.settings import default_of, help_of
 
 C = TypeVar("C", bound=type)
@@ -61,6 +65,16 @@ def check_settings_class(cls: type, settings: type) -> None:
     base: Any = next(x for x in cls.__mro__ if "__signature__" in vars(x))
     for taken in field_types(settings).keys() & inspect.signature(base.__init__).parameters.keys():
         raise InputError(f"{name}.{taken} has the name of an argument of Algorithm; rename it")
+
+
+def check_setting_names(settings: type, given: Iterable[str]) -> None:
+    """Refuse an unknown keyword argument, with the key of any section that may have been meant."""
+    for name in given:
+        if name not in field_types(settings):
+            sections = {"network": NetworkConfig, "env": EnvConfig, "eval": EvalConfig}
+            known = [*known_keys(settings, "algorithm"), "total_steps", "seed", *sections]
+            known += [key for section, cls in sections.items() for key in known_keys(cls, section)]
+            raise unknown_key(f"algorithm.{name}", known)
 
 
 def document_settings(cls: C) -> C:

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import os
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import MISSING
 from types import NoneType, UnionType
@@ -21,6 +21,7 @@ from lightning_rl.errors import SettingError, suggestion
 from lightning_rl.schema import scalars
 from lightning_rl.schema.masking import MASK
 from lightning_rl.schema.objects import pack
+from lightning_rl.schema.other_names import equivalent_key
 from lightning_rl.schema.ranges import Range
 from lightning_rl.schema.scalars import Reference, TypeMismatch, Unquoted, from_numpy
 
@@ -133,8 +134,11 @@ def known_keys(cls: Any, key: str = "") -> list[str]:
     return keys
 
 
-def unknown_key(key: str, known: Iterable[str]) -> UnknownKeyError:
-    """The error for `key`, suggesting the nearest of the `known` dotted keys."""
+def unknown_key(key: str, known: Collection[str]) -> UnknownKeyError:
+    """The error for `key`, suggesting the `known` dotted key of that meaning, or the nearest."""
+    meant = equivalent_key(key, known)
+    if meant:
+        return UnknownKeyError(key, f"unknown key '{key}' (did you mean '{meant}'?)")
     section, _, name = key.rpartition(".")
     places = [other.rpartition(".") for other in known]
     siblings = [last for parent, _, last in places if parent == section]

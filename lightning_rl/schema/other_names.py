@@ -1,13 +1,19 @@
-"""What other libraries call our settings: Stable-Baselines3 and its Zoo, CleanRL and RLlib."""
+"""What other libraries call our settings: Lightning, MLflow, Stable-Baselines3, CleanRL, RLlib."""
 
 from collections.abc import Collection
 
 # Each of our keys, and the names that it goes by elsewhere.
 _NAMES = {
-    "total_steps": "total_timesteps n_timesteps timesteps max_steps",
+    "total_steps": "total_timesteps n_timesteps timesteps max_steps max_epochs",
+    "seed": "seed_everything",
+    "algorithm": "model",
+    "env": "data",
+    "tracking": "mlflow",
+    "tracking.uri": "tracking_uri",
+    "tracking.experiment": "experiment_name",
     "algorithm.lr": "learning_rate policy_lr actor_lr",
     "algorithm.critic_lr": "q_lr",
-    "algorithm.lr_schedule": "anneal_lr",
+    "algorithm.lr_schedule": "anneal_lr lr_scheduler",
     "algorithm.gamma": "discount discount_factor",
     "algorithm.gae_lambda": "lambda lambda_ lam",
     "algorithm.rollout_steps": "num_steps train_freq train_frequency rollout_fragment_length",
@@ -21,7 +27,7 @@ _NAMES = {
     "algorithm.initial_temperature": "ent_coef alpha initial_alpha",
     "algorithm.learn_temperature": "autotune",
     "algorithm.value_weight": "vf_coef vf_loss_coeff",
-    "algorithm.max_grad_norm": "grad_clip",
+    "algorithm.max_grad_norm": "grad_clip gradient_clip_val",
     "algorithm.normalize_advantages": "normalize_advantage norm_adv",
     "algorithm.normalize_rewards": "norm_reward",
     "algorithm.initial_sigma": "log_std_init",
@@ -53,13 +59,13 @@ _NAMES = {
     "env.info_keys": "info_keywords",
     "env.vectorization": "vec_env_cls",
     "eval.env.kwargs": "eval_env_kwargs",
-    "eval.every_steps": "eval_freq evaluation_interval",
+    "eval.every_steps": "eval_freq evaluation_interval val_check_interval",
     "eval.episodes": "n_eval_episodes eval_episodes",
     "eval.greedy": "deterministic",
-    "checkpoint.every_steps": "save_freq",
-    "checkpoint.dir": "save_path best_model_save_path",
+    "checkpoint.every_steps": "save_freq every_n_train_steps",
+    "checkpoint.dir": "save_path best_model_save_path dirpath",
     "trainer.logger": "tensorboard_log",
-    "tracking.log_every_steps": "log_interval",
+    "tracking.log_every_steps": "log_interval log_every_n_steps",
     "trainer.accelerator": "device",
 }
 _NESTED = ("eval.env.kwargs", "env.pixels.stack")
