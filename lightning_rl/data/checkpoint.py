@@ -28,8 +28,10 @@ PLUGIN_KEYS = ("encoder", "class_path", "init_args")  # of `network`
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     """Replace `path` in one step, so that it is whole whenever the process is killed."""
     try:
-        with atomic_write(path) as scratch, scratch.open("wb") as file:
-            torch.save(checkpoint, file)
+        with atomic_write(path) as scratch:
+            with scratch.open("wb") as file:
+                torch.save(checkpoint, file)
+            _check_readable(scratch)
     except (OSError, RuntimeError) as error:  # torch turns a failed write into a RuntimeError
         cause = error if isinstance(error, OSError) else error.__context__
         if not isinstance(cause, OSError):
@@ -37,6 +39,16 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         raise RunError(
             f"cannot write {path}: {cause.strerror}; any earlier checkpoint there is unchanged"
         ) from None
+
+
+def _check_readable(path: Path) -> None:
+    """Refuse what `read_checkpoint` could not open, before it replaces a good checkpoint."""
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    if names:
+        raise RunError(
+            f"a checkpoint cannot hold {', '.join(sorted(names))}; save_state and every state_dict "
+            "must give only tensors and plain Python data, so convert arrays with torch.as_tensor"
+        )
 
 
 def read_checkpoint(path: str | Path, *, lazily: bool = False) -> Checkpoint:

@@ -3,6 +3,7 @@ import resource
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -106,3 +107,11 @@ def test_a_write_that_runs_out_of_room_leaves_the_previous_checkpoint(path):
     Child(write_with_little_room).result()
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_what_could_not_be_read_back_does_not_replace_a_good_checkpoint(path):
+    checkpoint = read_checkpoint(path)
+    checkpoint[SECTION]["counts"] = np.zeros(3)
+    with pytest.raises(RunError, match=r"cannot hold .*numpy"):
+        write_checkpoint(checkpoint, path)
+    assert "counts" not in read_checkpoint(path)[SECTION]
