@@ -193,3 +193,15 @@ def test_a_resume_takes_a_new_secret_and_still_refuses_a_changed_choice(monkeypa
     monkeypatch.setenv("TIER", "high")
     with pytest.raises(InputError, match=r"algorithm\.tier cannot change"):
         train(again, resume=path)
+
+
+def test_a_searched_secret_is_in_no_file_and_no_output(capsys):
+    urls = [f"https://host/{x}?token={SECRET}" for x in "ab"]
+    axis = f"env.kwargs.url={','.join(urls)}"
+    env = f"env.id={__name__}:Connected"
+    command = ["sweep", "--config", "a2c/cartpole", "--search", axis, "--trials", "1", "--json"]
+    assert main([*command, env, "total_steps=40", "eval.episodes=1"]) == 0
+    output = "".join(capsys.readouterr())
+    assert f"?token={MASK}" in output
+    assert SECRET not in output
+    assert files_with(SECRET) == []

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from lightning_rl.config import read_config
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.migrations import earlier_configs, earlier_defaults, without_added_keys
+from lightning_rl.schema.masking import MASK, mask
 from lightning_rl.tracking import TrackingConfig
 from lightning_rl.tracking.record import check_is_text
 
@@ -31,7 +32,7 @@ class Point:
     earlier_defaults: dict[str, Any]  # of the keys that it leaves at a default which has changed
     name: str
     source: str
-    choices: dict[str, str]
+    choices: dict[str, str]  # to show, so without secrets
     stored: dict[str, Any]
     tracking: TrackingConfig
     gpus: int  # how many to assign to it; 0 if it names its own, or takes all
@@ -82,6 +83,7 @@ def check(
         for source, choices in variants:
             chosen = [f"{key}={value}" for key, value in choices.items()]
             config = read_config([source], [*overrides, *chosen, *seeding]).resolve()
+            shown = [f"{key}={value}" for key, value in mask(choices).items()]
             check_is_text(config.stored)
             devices = config.trainer["devices"]
             count = int(devices) if str(devices).isdecimal() else 0
@@ -99,18 +101,19 @@ def check(
                 except SettingError as error:
                     raise config.with_source(error) from None
                 except InputError as error:
-                    raise InputError(f"{' '.join([source, *chosen])}: {error}") from None
+                    raise InputError(f"{' '.join([source, *shown])}: {error}") from None
             defaults = earlier_defaults(config.stored, config.layers.values)
             keys = _keys(config.stored, defaults)
-            words = [source, *(text.removeprefix("algorithm.") for text in chosen)]
-            name = " ".join([*words, f"seed={config.seed}"]).replace("${", "{")[-250:]
+            words = [source, *(text.removeprefix("algorithm.") for text in shown)]
+            name = " ".join([*words, f"seed={config.seed}"])
+            name = name.replace("${", "{").replace(MASK, "***")[-250:]  # it becomes a config value
             point = Point(
                 key=keys[0],
                 all_keys=keys,
                 earlier_defaults=defaults,
                 name=name,
                 source=source,
-                choices=dict(choices),
+                choices=mask(choices),
                 stored=config.stored,
                 tracking=config.tracking,
                 gpus=count,

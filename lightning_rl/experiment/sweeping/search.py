@@ -14,6 +14,7 @@ from lightning_rl.errors import InputError, RunError
 from lightning_rl.experiment.sweeping.axes import SearchRange
 from lightning_rl.experiment.sweeping.points import Outcome, Point, PrunerFactory
 from lightning_rl.experiment.sweeping.runner import Listener, Runner
+from lightning_rl.schema.masking import mask
 
 if TYPE_CHECKING:
     from lightning_rl.experiment.sweeping.pruning import Pruner
@@ -86,7 +87,7 @@ class Search:
             seed=number, n_startup_trials=_RANDOM_TRIALS, constant_liar=True
         )
         trial = self._study.trial(number)
-        choices = {key: _text(_suggest(trial, key, axis)) for key, axis in self._space.items()}
+        choices = {key: _suggest(trial, key, axis) for key, axis in self._space.items()}
         try:
             first, *rest = self._points_of(choices)
         except (InputError, RunError) as error:
@@ -138,12 +139,19 @@ class Search:
         return {"overrides": overrides, "eval_return_mean": trial.value}
 
 
-def _suggest(trial: Trial, key: str, axis: SearchRange | list[str]) -> object:
+def _suggest(trial: Trial, key: str, axis: SearchRange | list[str]) -> str:
     if not isinstance(axis, SearchRange):
-        return trial.suggest_categorical(key, axis)
+        by_label = {_label(key, choice, index): choice for index, choice in enumerate(axis)}
+        return by_label[trial.suggest_categorical(key, list(by_label))]
     if axis.is_integer:
-        return trial.suggest_int(key, int(axis.low), int(axis.high), log=axis.log)
-    return trial.suggest_float(key, axis.low, axis.high, log=axis.log)
+        return _text(trial.suggest_int(key, int(axis.low), int(axis.high), log=axis.log))
+    return _text(trial.suggest_float(key, axis.low, axis.high, log=axis.log))
+
+
+def _label(key: str, choice: str, index: int) -> str:
+    """What Optuna records of a choice. One with a secret is masked, and told apart by its place."""
+    masked = mask(choice, key)
+    return choice if masked == choice else f"{masked} (choice {index + 1})"
 
 
 def _text(value: object) -> str:
