@@ -73,6 +73,7 @@ _REWARD_FAMILIES = {"critic_max_grad_value", "priority_correction", "q_lambda", 
 _EARLIER_DEFAULTS = {
     "eval.greedy": True,
     "algorithm.joint_actions": False,
+    "algorithm.loss": "huber",
     "algorithm.summed_loss": False,
     "algorithm.sgld_decay": 0.0,
 }
@@ -285,6 +286,8 @@ def earlier_defaults(config: dict[str, Any], given: dict[str, Any]) -> dict[str,
 def earlier_configs(config: dict[str, Any], defaults: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The forms in which releases with these `defaults` may have hashed a config, oldest last."""
     forms = [_with(config, defaults)]
+    if config["algorithm"].get("quantiles"):  # a preset gave the unused `loss` its earlier default
+        forms.append(_with(forms[0], {"algorithm.loss": "huber"}))
     for key in _left_auto(config):  # `auto` was hashed as off where it came to that
         forms += [_with(form, {key: False}) for form in forms]
     return forms

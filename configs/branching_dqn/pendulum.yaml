@@ -3,6 +3,7 @@ total_steps: 16_000
 env: {id: Pendulum-v1, num_envs: 16}
 algorithm:
   name: branching_dqn
+  loss: huber
   normalize_rewards: false
   bins: 5
   gamma: 0.97

@@ -1,3 +1,3 @@
 # Balance a pole, learning quantiles of the return.
 extends: dqn/cartpole
-algorithm: {quantiles: 10, loss: huber}
+algorithm: {quantiles: 10}

@@ -8,6 +8,7 @@ env:
   pixels: {size: 52, sticky: 0.25}
 algorithm:
   name: dqn
+  loss: huber
   normalize_rewards: false
   variant: double
   members: 4

@@ -6,6 +6,7 @@ env:
   pixels: {skip: 4, size: 84, stack: 4}
 algorithm:
   name: dqn
+  loss: huber
   normalize_rewards: false
   variant: double
   dueling: true

@@ -209,7 +209,8 @@ class BranchingDQN(_BranchingDQN):
         dueling: Learn a state value plus centred advantages.
         quantiles: Learn this many quantiles of each return, in place of its mean.
         one_hot: The observations are one-hot, so store and look up their positions.
-        loss: The loss on the TD error.
+        loss: The loss on the TD error. Only `squared` learns the expected return: `huber` gives
+            too little weight to rare, large errors, such as the end of a long episode.
         adam_betas: The decay rates of Adam's two moments.
         adam_eps: Adam's epsilon. `null` is 1e-8, or 1e-15 for `phe` with `summed_loss`.
         max_grad_norm: The limit on the norm of each optimiser's gradient.
@@ -280,7 +281,7 @@ class BranchingDQN(_BranchingDQN):
         dueling: bool = True,
         quantiles: int | None = None,
         one_hot: bool = False,
-        loss: Literal["huber", "squared"] = "huber",
+        loss: Literal["huber", "squared"] = "squared",
         adam_betas: tuple[float, float] = (0.9, 0.999),
         adam_eps: float | None = None,
         max_grad_norm: float | None = 10.0,
@@ -354,7 +355,8 @@ class DQN(_DQN):
         dueling: Learn a state value plus centred advantages.
         quantiles: Learn this many quantiles of each return, in place of its mean.
         one_hot: The observations are one-hot, so store and look up their positions.
-        loss: The loss on the TD error.
+        loss: The loss on the TD error. Only `squared` learns the expected return: `huber` gives
+            too little weight to rare, large errors, such as the end of a long episode.
         adam_betas: The decay rates of Adam's two moments.
         adam_eps: Adam's epsilon. `null` is 1e-8, or 1e-15 for `phe` with `summed_loss`.
         max_grad_norm: The limit on the norm of each optimiser's gradient.
@@ -421,7 +423,7 @@ class DQN(_DQN):
         dueling: bool = False,
         quantiles: int | None = None,
         one_hot: bool = False,
-        loss: Literal["huber", "squared"] = "huber",
+        loss: Literal["huber", "squared"] = "squared",
         adam_betas: tuple[float, float] = (0.9, 0.999),
         adam_eps: float | None = None,
         max_grad_norm: float | None = 10.0,
@@ -550,7 +552,8 @@ class LexicographicDQN(_LexicographicDQN):
         dueling: Learn a state value plus centred advantages.
         quantiles: Learn this many quantiles of each return, in place of its mean.
         one_hot: The observations are one-hot, so store and look up their positions.
-        loss: The loss on the TD error.
+        loss: The loss on the TD error. Only `squared` learns the expected return: `huber` gives
+            too little weight to rare, large errors, such as the end of a long episode.
         adam_betas: The decay rates of Adam's two moments.
         adam_eps: Adam's epsilon. `null` is 1e-8, or 1e-15 for `phe` with `summed_loss`.
         max_grad_norm: The limit on the norm of each optimiser's gradient.
@@ -627,7 +630,7 @@ class LexicographicDQN(_LexicographicDQN):
         dueling: bool = True,
         quantiles: int | None = None,
         one_hot: bool = False,
-        loss: Literal["huber", "squared"] = "huber",
+        loss: Literal["huber", "squared"] = "squared",
         adam_betas: tuple[float, float] = (0.9, 0.999),
         adam_eps: float | None = None,
         max_grad_norm: float | None = 10.0,

@@ -427,7 +427,7 @@ class Algorithm(pl.LightningModule):
             "dataset": to_plain(self.dataset_config),
         }
 
-    def restore_normalization(self, checkpoint: Checkpoint, is_new_run: bool = False) -> None:
+    def restore_settings(self, checkpoint: Checkpoint, is_new_run: bool = False) -> None:
         """Where a setting is `auto`, or its default has changed, follow the checkpoint."""
         before, stored = (self.network, self.settings), checkpoint[SECTION]["policy"]["network"]
         if self.network.normalize_observations == "auto":

@@ -29,7 +29,7 @@ def initialize(algorithm: Algorithm, config: Config) -> None:
         return
     try:
         checkpoint = open_saved(config.init_from, uri=config.tracking.uri).checkpoint
-        algorithm.restore_normalization(checkpoint, is_new_run=True)
+        algorithm.restore_settings(checkpoint, is_new_run=True)
         weights = _matching_weights(algorithm, checkpoint)
     except InputError as error:
         raise SettingError("init_from", f"init_from={config.init_from}: {error}") from None

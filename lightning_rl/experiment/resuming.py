@@ -114,7 +114,7 @@ def forget_evaluations(section: dict[str, Any], total_steps: int) -> None:
 
 def check_can_resume(algorithm: Algorithm, saved: SavedRun) -> None:
     """Refuse, before any work, a config that the saved networks and optimisers do not fit."""
-    algorithm.restore_normalization(saved.checkpoint)
+    algorithm.restore_settings(saved.checkpoint)
     shapes = {name: tensor.shape for name, tensor in algorithm.state_dict().items()}
     stored = {name: tensor.shape for name, tensor in saved.checkpoint["state_dict"].items()}
     changed = sorted({name for name, _ in shapes.items() ^ stored.items()})

@@ -56,8 +56,9 @@ class QSettings(JointActionSettings, OffPolicySettings):
     one_hot: bool = setting(False, resume="weights")
     """The observations are [one-hot](exploration.md#one-hot-observations), so store and look up
     their positions."""
-    loss: Literal["huber", "squared"] = setting("huber", unused=_QUANTILES)
-    """The loss on the TD error."""
+    loss: Literal["huber", "squared"] = setting("squared", unused=_QUANTILES)
+    """The loss on the TD error. Only `squared` learns the expected return: `huber` gives too little
+    weight to rare, large errors, such as the end of a long episode."""
     adam_betas: tuple[AdamBeta, AdamBeta] = (0.9, 0.999)
     """The decay rates of Adam's two moments."""
     adam_eps: Positive | None = None

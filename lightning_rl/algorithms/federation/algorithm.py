@@ -261,9 +261,9 @@ class Federation(Algorithm):
         config["algorithm"]["federation"] = to_plain(self.federation)
         return config
 
-    def restore_normalization(self, checkpoint: Checkpoint, is_new_run: bool = False) -> None:
+    def restore_settings(self, checkpoint: Checkpoint, is_new_run: bool = False) -> None:
         model = self.global_model
-        model.restore_normalization(checkpoint, is_new_run)
+        model.restore_settings(checkpoint, is_new_run)
         self.network = model.network
         own = field_values(model.settings) | {"federation": self.federation}
         self.settings = replace(self.settings, **own)

@@ -1,8 +1,10 @@
 """Each variant's target and loss, against a case worked by hand, and how it is trained."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from pytorch_lightning import Trainer
 
 from lightning_rl import InputError
 from lightning_rl.algorithms import DQN
@@ -160,3 +162,24 @@ def test_a_run_saved_without_its_buffer_refills_it_before_learning():
 def test_what_cannot_work_is_refused_by_key(section, message):
     with pytest.raises(InputError, match=message):
         train(case("plain").on(Probe), section)
+
+
+class Lottery(gym.Env):
+    """One step, which pays 3 on every fourth call."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(1)
+    calls = 0
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        self.calls += 1
+        return 0, 3.0 * (self.calls % 4 == 0), True, False, {}
+
+
+def test_q_is_the_expected_reward_when_rewards_are_rare():
+    dqn = DQN(Lottery, 4000, lr_schedule="linear", learning_starts=200, eval={"episodes": 0})
+    Trainer(logger=False, enable_checkpointing=False, max_epochs=1).fit(dqn)
+    value = dqn.policy.values(torch.ones(1, 1))
+    assert value.item() == pytest.approx(3 / 4, abs=0.1)  # the Huber loss would give 1 / 3
