@@ -23,7 +23,7 @@ class EnvStepProgress(pl.Callback):
         self._line: str | None = None  # what a notebook's cell shows
 
     def on_train_start(self, trainer: pl.Trainer, module: Algorithm) -> None:
-        self._started = self._shown = time.monotonic()
+        self._started = self._shown = time.perf_counter()
         self._first_step = self._shown_step = module.env_steps
         # Rich would need ipywidgets there, and standard error is shown as a failure.
         if trainer.is_global_zero and type(sys.stdout).__module__.startswith("ipykernel"):
@@ -36,7 +36,7 @@ class EnvStepProgress(pl.Callback):
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Algorithm, *args: Any) -> None:
         is_redrawn = self._bar or self._line is not None
-        if time.monotonic() - self._shown > (0.2 if is_redrawn else _SECONDS_BETWEEN_LINES):
+        if time.perf_counter() - self._shown > (0.2 if is_redrawn else _SECONDS_BETWEEN_LINES):
             self._show(trainer, module)
 
     def on_validation_end(self, trainer: pl.Trainer, module: Algorithm) -> None:
@@ -54,7 +54,7 @@ class EnvStepProgress(pl.Callback):
         self._close()
 
     def _show(self, trainer: pl.Trainer, module: Algorithm) -> None:
-        self._shown, self._shown_step = time.monotonic(), module.env_steps
+        self._shown, self._shown_step = time.perf_counter(), module.env_steps
         speed = (module.env_steps - self._first_step) / (self._shown - self._started)
         left = max(module.total_steps - module.env_steps, 0) / speed
         returns = {"return": "train/return", "eval": "eval/return_mean"}
