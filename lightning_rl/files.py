@@ -3,15 +3,19 @@
 import json
 import os
 import shutil
+import tempfile
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lightning_rl.errors import InputError
+from lightning_rl.system import WINDOWS
 
 VIDEO_SUFFIXES = (".gif", ".mp4")
 _SCRATCH = ".partial-"
+_SECONDS_FOR_READERS = 60.0 if WINDOWS else 0.0
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -28,14 +32,52 @@ def decode(data: bytes, errors: str = "strict") -> str:
 def atomic_write(target: Path) -> Iterator[Path]:
     """Yield a temporary path to write to, then flush it and rename it to `target`."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f"{_SCRATCH}{uuid.uuid4().hex}{target.suffix}")
+    with _scratch_file(target.parent, target.suffix) as scratch:
+        yield scratch
+        flush_to_disk(scratch)
+        replace_file(scratch, target)
+
+
+@contextmanager
+def _scratch_file(folder: Path, suffix: str = "") -> Iterator[Path]:
+    scratch = folder / f"{_SCRATCH}{uuid.uuid4().hex}{suffix}"
     try:
         yield scratch
-        with scratch.open("rb") as file:
-            os.fsync(file.fileno())
-        scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def flush_to_disk(path: Path) -> None:
+    """Wait until a file that has been written would survive a power cut."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def replace_file(source: Path, target: Path) -> Path:
+    """Rename `source` to `target`. Windows refuses while either is open, so wait for readers."""
+    deadline = time.monotonic() + _SECONDS_FOR_READERS
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            return source.replace(target)
+        time.sleep(0.05)
+    return source.replace(target)
+
+
+def move_folder(source: Path, target: Path) -> None:
+    """Rename `source` to `target`, which must be new or an empty folder."""
+    with suppress(FileNotFoundError):
+        target.rmdir()
+    source.rename(target)
+
+
+@contextmanager
+def replaceable(path: Path) -> Iterator[Path]:
+    """Yield a file to read slowly while `path` may be replaced. On Windows, that is a copy."""
+    if not WINDOWS:
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(shutil.copyfile(path, Path(folder, path.name)))
 
 
 def atomic_copy(source: Path, target: Path) -> None:
@@ -48,6 +90,13 @@ def remove_scratch_files(folder: Path) -> None:
     """Delete what `atomic_write` left in `folder` when its process was killed."""
     for scratch in folder.glob(f"{_SCRATCH}*"):
         scratch.unlink(missing_ok=True)
+
+
+def try_writing(folder: Path) -> None:
+    """Create `folder`, and raise `OSError` if it takes no files."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with _scratch_file(folder) as scratch:
+        scratch.touch()
 
 
 def check_output(path: Path, *suffixes: str) -> None:

@@ -23,6 +23,8 @@ from lightning_rl.schema.scalars import Reference, TypeMismatch
 _PACKAGE = "lightning_rl"
 _FORMS = "package.module.Name, package.module:Name or path/to/file.py:Name"
 
+imported_files: list[str] = []  # which a new process cannot find by their modules' names
+
 
 @dataclass(frozen=True)
 class Plugin:
@@ -208,4 +210,5 @@ def _import_file(location: str, path: str) -> ModuleType:
     except BaseException:
         del sys.modules[name]
         raise
+    imported_files.append(str(file))
     return module

@@ -19,6 +19,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from platformdirs import user_state_path
+
 from lightning_rl.errors import InputError
 from lightning_rl.files import user_path
 
@@ -76,6 +78,11 @@ def permissions() -> Permissions:
     return _current.get(Permissions())
 
 
+def adopt(new: Permissions) -> None:
+    """Apply the permissions of a parent process from now on."""
+    _current.set(new)
+
+
 @contextmanager
 def using(new: Permissions) -> Iterator[None]:
     """Apply these permissions within the block."""
@@ -120,7 +127,7 @@ def is_own(config: object) -> bool:
 
 
 def _note(config: object) -> Path:
-    folder = user_path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / _PACKAGE / "own"
+    folder = user_state_path(_PACKAGE, appauthor=False) / "own"
     return folder / hashlib.sha256(ascii(config).encode()).hexdigest()
 
 

@@ -80,7 +80,7 @@ def save_files(text):
             r"Save this as\s`(\S+)`[^`]*\Z", text[: found.start()]
         )
         if name:
-            Path(name[1]).write_text(found[2])
+            Path(name[1]).write_text(found[2], "utf-8")
 
 
 def bad_commands(text):
@@ -105,7 +105,7 @@ def bad_commands(text):
 def bad_yaml(text):
     save_files(text)
     for code in blocks(text, "yaml"):
-        Path("block.yaml").write_text(code)
+        Path("block.yaml").write_text(code, "utf-8")
         yield from refusal(["block.yaml"])
 
 
@@ -153,7 +153,7 @@ def bad_flags(text):
     for line in shell_lines(text):
         script = re.search(r"scripts/\S+\.py", line)
         if script and (ROOT / script[0]).exists():
-            own = flags((ROOT / script[0]).read_text())
+            own = flags((ROOT / script[0]).read_text("utf-8"))
             yield from flags(line) - own
             known |= own
     yield from flags(" ".join(span for span in spans(text) if span.startswith("--"))) - known
@@ -167,7 +167,7 @@ def bad_files(text):
 
 @functools.cache
 def run_tags():
-    source = "".join(file.read_text() for file in ROOT.glob("lightning_rl/**/*.py"))
+    source = "".join(file.read_text("utf-8") for file in ROOT.glob("lightning_rl/**/*.py"))
     return re.findall(r'"(lightning_rl\.\w+)"', source)
 
 
@@ -199,12 +199,14 @@ def bad_python(text):
 
 def links(page):
     """Each local link's file and anchor."""
-    found = re.findall(r'(?:\]\(|src=")(?!http)([^)#\s"]*)#?([^)\s"]*)[)"]', page.read_text())
+    found = re.findall(
+        r'(?:\]\(|src=")(?!http)([^)#\s"]*)#?([^)\s"]*)[)"]', page.read_text("utf-8")
+    )
     return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
 
 
 def anchors(page):
-    headings = re.findall(r"(?m)^#+ (.*)", prose(page.read_text()))
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page.read_text("utf-8")))
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
@@ -231,7 +233,7 @@ def test_a_mistake_is_found(check, text):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_everything_that_a_page_names_exists(page):
-    text = page.read_text()
+    text = page.read_text("utf-8")
     assert [each for check in dict(MISTAKES) for each in check(text)] == []
     for file, anchor in links(page):
         assert file.exists()

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.quick
 
 ROOT = Path(__file__).parents[1]
 TREES = {
-    str(path.relative_to(ROOT)): ast.parse(path.read_text())
+    path.relative_to(ROOT).as_posix(): ast.parse(path.read_bytes())
     for path in sorted(ROOT.glob("lightning_rl/**/*.py"))
 }
 # Python's own, or only the way to a private name.

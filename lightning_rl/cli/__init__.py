@@ -8,6 +8,7 @@ optionally `describe(result)`, which returns the text to print without `--json`.
 
 import argparse
 import importlib
+import io
 import logging
 import pkgutil
 import sys
@@ -18,6 +19,7 @@ from contextlib import nullcontext
 from lightning_rl import __version__
 from lightning_rl.cli._shared import ALLOW_IMPORTS, print_json, stdout_to_stderr
 from lightning_rl.errors import InputError, RunError
+from lightning_rl.system import WINDOWS
 from lightning_rl.training.heap import collect_rarely
 
 
@@ -33,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     args = _parse(argv)
     collect_rarely()
+    if WINDOWS and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # so that `--print_config > file` can be read
     messages = logging.StreamHandler()
     messages.setFormatter(logging.Formatter("warning: %(message)s"))
     package_logger = logging.getLogger("lightning_rl")

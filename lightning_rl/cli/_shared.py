@@ -5,9 +5,12 @@ import contextlib
 import json
 import os
 import shlex
+import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+from lightning_rl.system import WINDOWS
 
 ALLOW_IMPORTS = "--allow-imports"
 
@@ -62,6 +65,7 @@ def print_json(result: Mapping[str, object]) -> None:
 
 def command_line(*words: object) -> str:
     """A command for the user to type, through the same entry point that they used."""
-    is_script = sys.argv[0].endswith("lightning-rl")
+    is_script = sys.argv[0].endswith(("lightning-rl", "lightning-rl.exe"))
     usual = "lightning-rl" if is_script else "python -m lightning_rl"
-    return f"{os.environ.get('LIGHTNING_RL_COMMAND', usual)} {shlex.join(map(str, words))}"
+    join = subprocess.list2cmdline if WINDOWS else shlex.join
+    return f"{os.environ.get('LIGHTNING_RL_COMMAND', usual)} {join(map(str, words))}"

@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import os
-import signal
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -38,13 +37,14 @@ def run(args: argparse.Namespace) -> Mapping[str, Any] | None:
         raise InputError(f"nothing to train; try {command_line('fit', '--config', 'ppo/cartpole')}")
 
     from lightning_rl.config import read_config
+    from lightning_rl.system import block_signals
     from lightning_rl.tracking.uploader_process import uploader_process
     from lightning_rl.training.slurm import requeue_signals
 
     # A syntax error need not wait for torch. A resume's overrides may index the stored lists.
     given = read_config(args.config, () if args.resume else args.overrides)
     # SLURM's warning signals would end the process during the imports; `StopSignals` unblocks them.
-    signal.pthread_sigmask(signal.SIG_BLOCK, requeue_signals())
+    block_signals(requeue_signals())
     with uploader_process() if _needs_mlflow(args, given.layers.values) else nullcontext():
         return _fit(args)
 

@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
     try:
         if args.out:
             with atomic_write(args.out) as scratch:
-                scratch.write_text(json.dumps(result | details) + "\n")
+                scratch.write_text(json.dumps(result | details) + "\n", encoding="utf-8")
         if args.video:
             from lightning_rl.mapf.render import write_video
 

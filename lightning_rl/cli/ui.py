@@ -83,7 +83,9 @@ def _serve(uri: str, port: int, ready_message: str) -> None:
     finally:
         with suppress(psutil.Error):
             processes.update(server.children(recursive=True))
-            server.terminate()
+        for process in processes:
+            with suppress(psutil.Error):
+                process.terminate()
         for survivor in psutil.wait_procs(processes, timeout=5)[1]:
             with suppress(psutil.Error):
                 survivor.kill()

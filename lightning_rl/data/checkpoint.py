@@ -15,6 +15,7 @@ from lightning_rl.files import atomic_write
 from lightning_rl.migrations import SECTION
 from lightning_rl.nn.policy import Policy
 from lightning_rl.schema.masking import mask, mask_resolved
+from lightning_rl.system import WINDOWS
 
 Checkpoint = dict[str, Any]
 
@@ -64,8 +65,9 @@ def read_checkpoint(path: str | Path, *, lazily: bool = False) -> Checkpoint:
         raise InputError(f"cannot read the checkpoint {path}: {error.strerror}") from None
     except Exception:  # damage can raise almost anything
         raise InputError(f"{path} is truncated or damaged, or is not a checkpoint") from None
+    mmap = lazily and not WINDOWS  # which cannot replace a file that is mapped
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except MemoryError:
         raise
     except Exception:

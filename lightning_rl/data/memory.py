@@ -14,6 +14,7 @@ from lightning_rl.errors import SettingError
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _COPIES_IN_TRAINING = 4  # of a parameter: itself, its gradient, and Adam's two moments
+_OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "overflow")  # in torch's messages
 
 _ranks_here = ContextVar("ranks on this machine", default=1)
 
@@ -61,14 +62,14 @@ def memory_limit() -> int:
     limits = [psutil.virtual_memory().total]
     for file in _limit_files():
         with contextlib.suppress(OSError, ValueError):  # no such group, or one with no limit
-            limits.append(int(file.read_text()))
+            limits.append(int(file.read_bytes()))
     return min(limits)
 
 
 def _limit_files() -> Iterator[Path]:
     """The memory limits of this process's cgroup and its parents, in cgroup v2 and v1."""
     with contextlib.suppress(OSError):
-        for line in _OWN_CGROUPS.read_text().splitlines():
+        for line in _OWN_CGROUPS.read_text(encoding="utf-8").splitlines():
             _, controllers, name = line.split(":", 2)
             group = Path(name.lstrip("/"))
             for level in (group, *group.parents):
@@ -93,6 +94,6 @@ def parameters_must_fit(key: str) -> Iterator[None]:
         try:
             yield
         except (RuntimeError, TypeError) as error:
-            if not any(x in str(error).lower() for x in ("can't allocate memory", "overflow")):
+            if not any(x in str(error).lower() for x in _OUT_OF_MEMORY):
                 raise
             raise SettingError(key, f"the networks do not fit in memory; lower {key}") from None

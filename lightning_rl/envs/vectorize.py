@@ -15,6 +15,7 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import find_env
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.errors import InputError, SettingError
+from lightning_rl.system import WINDOWS
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,12 @@ def check_trainable(config: EnvConfig, interface: EnvInterface) -> None:
             "env.max_episode_steps",
             f"env.max_episode_steps cannot truncate the episodes of {config.name}, which resets "
             "its own envs; give it a max_episode_steps parameter, or set its limit in env.kwargs",
+        )
+    if WINDOWS and config.step_timeout and config.vectorization != "subprocess":
+        raise SettingError(
+            "env.step_timeout",
+            "on Windows, env.step_timeout needs env.vectorization=subprocess, as a call cannot be "
+            "interrupted there; set that, or env.step_timeout=null",
         )
 
 

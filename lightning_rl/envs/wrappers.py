@@ -1,6 +1,7 @@
 """Wrappers that config keys switch on, or that presets name."""
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -82,7 +83,7 @@ def call_with_timeout(
     seconds: float | None, name: str, method: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
     """Call a method of the env `name`. Native code is interrupted only if it handles signals."""
-    if seconds is None:
+    if seconds is None or sys.platform == "win32":  # which has no timer signal
         return method(*args, **kwargs)
     if threading.current_thread() is not threading.main_thread():
         raise SettingError("env.step_timeout", "env.step_timeout works only in the main thread")

@@ -70,7 +70,7 @@ class Delivery:
         if self.run.info.status != "RUNNING":
             self.client.update_run(run_id, status="RUNNING")
         config = self.outbox.folder / config_name
-        config.write_text(yaml.safe_dump(envelope.config, sort_keys=False))
+        config.write_text(yaml.safe_dump(envelope.config, sort_keys=False), encoding="utf-8")
         envelope.files[config_name] = config.name
         self.client.log_batch(
             run_id,

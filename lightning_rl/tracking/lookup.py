@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import user_path
+from lightning_rl.files import replace_file, user_path
 from lightning_rl.tracking import record, store
 from lightning_rl.tracking.lineage import BEST, LAST, History, RunIdentity
 from lightning_rl.tracking.outbox import has_outbox
@@ -104,4 +104,4 @@ def _download(client: MlflowClient, run_id: str, names: list[str]) -> Path | Non
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         fetched = client.download_artifacts(run_id, f"checkpoints/{name}", scratch)
-        return Path(fetched).replace(folder / name)
+        return replace_file(Path(fetched), folder / name)

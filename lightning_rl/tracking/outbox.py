@@ -109,7 +109,7 @@ class Outbox:
 
     def save(self) -> None:
         with atomic_write(self.folder / "envelope.json") as scratch:
-            scratch.write_text(json.dumps(asdict(self.envelope)))
+            scratch.write_text(json.dumps(asdict(self.envelope)), encoding="utf-8")
 
     def release(self) -> None:
         self._journal.close()

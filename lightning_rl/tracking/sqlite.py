@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from lightning_rl.errors import InputError
 from lightning_rl.files import atomic_copy
@@ -32,7 +33,7 @@ def create(database: Path) -> None:
     """
     import mlflow
 
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lightning_rl"
+    cache = user_cache_path("lightning_rl", appauthor=False)
     template = cache / f"empty-mlflow-{mlflow.__version__}-{version('sqlalchemy')}.db"
     if _is_valid_template(template):
         atomic_copy(template, database)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lightning_rl.errors import InputError
-from lightning_rl.files import atomic_copy
+from lightning_rl.files import atomic_copy, replaceable
 from lightning_rl.tracking import sqlite
 from lightning_rl.tracking.config import chosen_experiment
 from lightning_rl.tracking.uri import (
@@ -248,7 +248,8 @@ def log_artifact(client: MlflowClient, run: Run, source: Path, name: str) -> Non
     """Store `source` as the artifact `name`, whose last part is the file's own name."""
     folder = artifact_folder(client, run)
     if folder is None:
-        client.log_artifact(run.info.run_id, str(source), name.rpartition("/")[0] or None)
+        with replaceable(source) as file:
+            client.log_artifact(run.info.run_id, str(file), name.rpartition("/")[0] or None)
     elif source.resolve() != (folder / name).resolve():
         atomic_copy(source, folder / name)
 

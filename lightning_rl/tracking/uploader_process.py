@@ -16,6 +16,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from lightning_rl.system import ignore_job_signals
 from lightning_rl.tracking import store
 from lightning_rl.tracking.lineage import RunIdentity
 from lightning_rl.tracking.outbox import Outbox
@@ -27,7 +28,8 @@ _idle_connections: list[Connection] = []  # to a forked process that no run uses
 @contextmanager
 def uploader_process() -> Iterator[None]:
     """Fork a process to deliver the next run that starts in this block. It ends with the block."""
-    if _has_imported("torch", "mlflow"):  # forking saves nothing, and threads make it unsafe
+    # A fork is unsafe on macOS. After these imports it saves nothing, and threads make it unsafe.
+    if sys.platform != "linux" or _has_imported("torch", "mlflow"):
         yield
         return
     ours, theirs = Pipe()
@@ -106,9 +108,7 @@ class _UploaderProxy(MetricUploader):
 
 
 def _serve(connection: Connection) -> None:
-    # These ask the run to save and stop, and it then has its last records to send.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN)
+    ignore_job_signals()  # a run that they stop still has its last records to send
     store.import_mlflow()
     import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
 

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
 
 from lightning_rl.errors import InputError
 from lightning_rl.files import user_path
@@ -70,7 +71,8 @@ def sqlite_file(uri: str) -> Path | None:
 def local_path(location: str) -> Path | None:
     """The folder that an artifact location names, if it names one."""
     if location.startswith("file:"):
-        return Path(unquote(urlsplit(location).path))
+        _, host, path, *_ = urlsplit(location)
+        return Path(url2pathname(path if host in ("", "localhost") else f"//{host}{path}"))
     return Path(location) if Path(location).is_absolute() else None
 
 
@@ -90,7 +92,7 @@ def is_http(uri: str) -> bool:
 
 def is_server(uri: str) -> bool:
     """Whether the store keeps its own files: an MLflow server, Databricks, or a plug-in's."""
-    has_scheme = re.match(r"(?i)(?!file:)[a-z][a-z0-9+.-]*:", uri)
+    has_scheme = re.match(r"(?i)(?!file:)[a-z][a-z0-9+.-]+:", uri)  # and not a drive letter
     return uri == "databricks" or bool(has_scheme and not database_url(uri))
 
 

@@ -12,12 +12,14 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from pytorch_lightning.plugins.environments import ClusterEnvironment
 
 from lightning_rl.core.training_envs import OtherRankFailed
 from lightning_rl.errors import RunError
+from lightning_rl.system import signal_main_thread, signals_blocked
 from lightning_rl.training.cluster import OWN_RANK
 from lightning_rl.training.signals import exit_at_once, stop_signals
 
@@ -58,15 +60,15 @@ def other_ranks(
         "PYTHONPATH": os.pathsep.join(path or os.curdir for path in sys.path),
     }
     # A rank inherits the blocked signals, so Ctrl-C waits until it is able to save.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals())
-    ranks = [_start(module, shared | {"LOCAL_RANK": str(i + 1)}, job) for i in range(count)]
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with signals_blocked(stop_signals()):
+        ranks = [_start(module, shared | {"LOCAL_RANK": str(i + 1)}, job) for i in range(count)]
     finished = threading.Event()
     threading.Thread(target=_watch, args=(ranks, finished, on_abort), daemon=True).start()
 
     def send_signal(number: int) -> None:
-        for rank in ranks:
-            rank.send_signal(number)
+        for rank in ranks:  # by its pipe, as a signal from outside would kill it on Windows
+            with contextlib.suppress(OSError, ValueError):  # it has ended
+                _send(rank, number)
 
     try:
         yield send_signal
@@ -87,13 +89,18 @@ def other_ranks(
 
 def receive_job() -> dict[str, Any]:
     """Return the job of a rank that `other_ranks` started, and exit when rank 0 does."""
-    job = json.loads(sys.stdin.readline())
+    # On Windows, a thread that waits on standard input blocks the loading of libraries.
+    pipe = os.fdopen(os.dup(0), "rb", buffering=0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    job = json.loads(pipe.readline())
 
-    def exit_with_parent() -> None:
-        os.read(0, 1)  # returns when the pipe closes
+    def follow_parent() -> None:
+        for line in pipe:
+            signal_main_thread(json.loads(line))
         exit_at_once(1)
 
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    threading.Thread(target=follow_parent, daemon=True).start()
     return job
 
 
@@ -102,8 +109,12 @@ def _start(module: str, variables: dict[str, str], job: dict[str, Any]) -> subpr
     rank = subprocess.Popen(
         command, env=os.environ | variables, stdin=subprocess.PIPE, stdout=2, text=True
     )
-    print(json.dumps(job), file=rank.stdin, flush=True)
+    _send(rank, job)
     return rank
+
+
+def _send(rank: subprocess.Popen[str], message: object) -> None:
+    print(json.dumps(message), file=rank.stdin, flush=True)
 
 
 def _failure(ranks: list[subprocess.Popen[str]]) -> str | None:
@@ -143,4 +154,5 @@ def _wait(ranks: list[subprocess.Popen[str]], seconds: float) -> None:
 def _kill(ranks: list[subprocess.Popen[str]]) -> None:
     for rank in ranks:
         rank.kill()
-        rank.communicate()
+        with contextlib.suppress(OSError):  # from a signal that it did not live to read
+            rank.communicate()

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.files import remove_scratch_files, user_path
+from lightning_rl.files import remove_scratch_files, replace_file, try_writing, user_path
 from lightning_rl.migrations import is_abandoned_branch
 from lightning_rl.tracking import RunLogger
 from lightning_rl.tracking.lineage import BEST, LAST, RunIdentity
@@ -71,14 +70,13 @@ def own_folder(
 def set_aside(path: Path) -> Path:
     """Give the file the first free name of `best-v1.ckpt`, `best-v2.ckpt` and so on."""
     names = (path.with_stem(f"{path.stem}-v{n}") for n in itertools.count(1))
-    return path.rename(next(name for name in names if not name.exists()))
+    return replace_file(path, next(name for name in names if not name.exists()))
 
 
 def _writable(configured: str) -> Path:
     folder = _absolute(configured)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        try_writing(folder)
     except OSError as error:
         message = f"cannot write to checkpoint.dir {folder}: {error.strerror}"
         raise SettingError("checkpoint.dir", message) from None
@@ -138,10 +136,10 @@ def _holding(lock: Path, seconds: float = 0.2) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             stack.enter_context(locked(lock, seconds))
-        except BlockingIOError:
+        except TimeoutError:
             raise InputError(
                 f"another run is going on in {lock.parent}; stop it, or set another checkpoint.dir"
             ) from None
         except OSError as error:
-            raise InputError(f"cannot write to {error.filename}: {error.strerror}") from None
+            raise InputError(f"cannot write to and lock {lock}: {error.strerror}") from None
         yield

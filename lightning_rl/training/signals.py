@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import Any, NoReturn, Self
 
 import psutil
 
+from lightning_rl.system import after_fork, signal_main_thread, unblock_signals
 from lightning_rl.training import slurm
 
 # Launchers forward signals, so a repeat that comes sooner than this is not a second Ctrl-C.
@@ -68,7 +70,7 @@ class StopSignals:
         if threading.current_thread() is threading.main_thread():
             for number in stop_signals():
                 self._previous.setdefault(number, signal.signal(number, self._handle))
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals())
+            unblock_signals(stop_signals())
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.received is None:
@@ -86,10 +88,11 @@ class StopSignals:
 
     @contextlib.contextmanager
     def _watchdog(self) -> Iterator[None]:
-        # Python's handlers wait for a call into C to return, but this pipe is written to at once.
-        reader, writer = os.pipe()
-        os.set_blocking(writer, False)
-        previous = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        # Python's handlers wait for a call into C to return, but the socket is written at once.
+        reader, writer = socket.socketpair()
+        writer.setblocking(False)
+        reader.setblocking(True)  # whatever default timeout an env has set
+        previous = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
         finished = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(reader, finished), daemon=True)
         watcher.start()
@@ -99,15 +102,15 @@ class StopSignals:
             signal.set_wakeup_fd(previous)
             finished.set()
             with contextlib.suppress(BlockingIOError):
-                os.write(writer, b"\0")
+                writer.send(b"\0")
             watcher.join()
-            os.close(reader)
-            os.close(writer)
+            reader.close()
+            writer.close()
 
-    def _watch(self, reader: int, finished: threading.Event) -> None:
+    def _watch(self, reader: socket.socket, finished: threading.Event) -> None:
         number = 0
         while number not in (signal.SIGINT, signal.SIGTERM):
-            (number,) = os.read(reader, 1)
+            (number,) = reader.recv(1)
             if finished.is_set():
                 return
         self.forward_signal(number)
@@ -116,7 +119,7 @@ class StopSignals:
             wait = 0.1
             if self.is_in_env():
                 self._is_overdue = True
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+                signal_main_thread(signal.SIGTERM)
                 if not finished.wait(_SECONDS_TO_UNWIND) and self.is_in_env():
                     os.write(2, b"error: stuck since the signal; stopping without saving\n")
                     self.on_forced_exit()
@@ -149,4 +152,4 @@ def _stop_listening() -> None:
             signal.signal(number, signal.SIG_IGN)
 
 
-os.register_at_fork(after_in_child=_stop_listening)
+after_fork(_stop_listening)

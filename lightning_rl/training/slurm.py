@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from lightning_rl.errors import InputError
 from lightning_rl.files import atomic_write
+from lightning_rl.system import USER_SIGNALS
 from lightning_rl.tracking.lineage import RunIdentity
 from lightning_rl.tracking.uri import runs_folder
 
@@ -22,7 +23,7 @@ _SECONDS_FOR_SCONTROL = 60
 
 def requeue_signals() -> tuple[signal.Signals, ...]:
     """Return the signals that warn a job of its time limit: `--signal=USR1`, or submitit's."""
-    return (signal.SIGUSR1, signal.SIGUSR2) if "SLURM_JOB_ID" in os.environ else ()
+    return USER_SIGNALS if "SLURM_JOB_ID" in os.environ else ()
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ class RequeueRecord:
     def write(self, identity: RunIdentity, folder: Path) -> None:
         try:
             with atomic_write(self._path) as scratch:
-                scratch.write_text(json.dumps({"run": asdict(identity), "folder": str(folder)}))
+                mark = {"run": asdict(identity), "folder": str(folder)}
+                scratch.write_text(json.dumps(mark), encoding="utf-8")
         except OSError as error:
             raise InputError(f"cannot write {self._path}: {error.strerror}") from None
 
@@ -101,5 +103,5 @@ class RequeueRecord:
                     *(job_id(), self._path.parent),
                 )
             return None
-        mark = json.loads(self._path.read_text())
+        mark = json.loads(self._path.read_bytes())
         return RunIdentity.read(mark["run"]), Path(mark["folder"])

@@ -1,11 +1,11 @@
 """One run at a time in a process, since its threads share the global random generators."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lightning_rl.errors import InputError
+from lightning_rl.system import after_fork
 
 _fitting = threading.RLock()  # a run's own callbacks may evaluate, or start another run
 
@@ -37,4 +37,4 @@ def _forget_parents_run() -> None:
     _fitting = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_forget_parents_run)
+after_fork(_forget_parents_run)

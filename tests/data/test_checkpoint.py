@@ -1,5 +1,4 @@
 import random
-import resource
 import signal
 from pathlib import Path
 
@@ -95,10 +94,13 @@ def test_load_imports_the_users_code_only_when_allowed():
     assert lightning_rl.load(path, allow_imports=["own_network.py"]).act([0, 0, 0, 0]) in (0, 1)
 
 
+@pytest.mark.posix
 def test_a_write_that_runs_out_of_room_leaves_the_previous_checkpoint(path):
     before = path.read_bytes()
 
     def write_with_little_room():
+        import resource
+
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
         with pytest.raises(RunError, match=r"cannot write .*last\.ckpt: File too large"):

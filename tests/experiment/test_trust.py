@@ -43,7 +43,8 @@ def edited(path, section, values):
 
 
 def move_to_another_account(monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(Path.cwd() / "state"))
+    for name in ("XDG_STATE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
+        monkeypatch.setenv(name, str(Path.cwd() / "state"))
 
 
 @pytest.mark.parametrize(

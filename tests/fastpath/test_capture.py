@@ -352,14 +352,14 @@ def test_a_tie_broken_by_rounding_does_not_end_the_capture(monkeypatch):
 def test_a_signal_handler_and_a_profiler_are_not_mistaken_for_the_functions_code(monkeypatch):
     monkeypatch.setattr(rules, "builtin_call_problem", lambda function: None)
     received = []
-    previous = signal.signal(signal.SIGUSR2, lambda *_: received.append(1))
+    previous = signal.signal(signal.SIGTERM, lambda *_: received.append(1))
     try:
         with cProfile.Profile() as profile:
-            captured = capture(lambda x: signal.raise_signal(signal.SIGUSR2) or x + 1)
+            captured = capture(lambda x: signal.raise_signal(signal.SIGTERM) or x + 1)
             captured(X)
             copy.copy(X)
     finally:
-        signal.signal(signal.SIGUSR2, previous)
+        signal.signal(signal.SIGTERM, previous)
     assert (captured.eager_reason, received) == (None, [1])
     assert any(getattr(x.code, "co_name", "") == "copy" for x in profile.getstats())
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -32,7 +33,8 @@ class Command:
         files = self._files = [folder / "stdout", folder / "stderr"]
 
         def run():
-            os.setsid()
+            if sys.platform != "win32":
+                os.setsid()
             for descriptor, file in enumerate(files, 1):
                 os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT), descriptor)
             before()

@@ -14,7 +14,7 @@ import psutil
 from torch.distributed import TCPStore
 
 # A process has one fork server, so the sweeps that tests run take their workers from this one.
-_context = multiprocessing.get_context("forkserver")
+_context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
 _context.set_forkserver_preload(["tests.support.preloading"])
 PATIENCE = 300
 

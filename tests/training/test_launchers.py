@@ -23,6 +23,7 @@ SMALL = {
     "algorithm": {"name": "a2c", "rollout_steps": 5},
     "env": {"id": "tests.support.envs:Drift", "num_envs": 4},
 }
+SIGUSR1 = getattr(signal, "SIGUSR1", None)  # so that Windows can collect this file
 TWO = {"trainer": {"devices": 2}}
 TWO_NODES = {"trainer": {"num_nodes": 2}}
 
@@ -72,6 +73,7 @@ def status_and_result(configs, *callbacks, resume=None):
 
 
 @pytest.mark.quick
+@pytest.mark.posix
 @pytest.mark.parametrize("tasks", [1, 2])
 def test_a_job_stopped_twice_and_requeued_is_one_run_with_the_same_weights(tasks, requeued):
     configs = [QUIET, SMALL, {"trainer": {"devices": tasks}, "tracking": {"enabled": True}}]
@@ -119,7 +121,7 @@ def test_each_fit_of_a_requeued_job_finds_its_own_run(in_one_task, requeued):
     assert [run.info.status for run in training_runs()] == ["FINISHED"] * 3
 
 
-@pytest.mark.parametrize(("tasks", "number"), [(1, signal.SIGTERM), (2, signal.SIGUSR1)])
+@pytest.mark.parametrize(("tasks", "number"), [(1, signal.SIGTERM), (2, SIGUSR1)])
 def test_a_signal_in_the_last_rollout_lets_the_run_finish_and_stops_the_script(
     tasks, number, requeued
 ):

@@ -40,8 +40,8 @@ def only_run():
 @pytest.mark.parametrize(
     ("number", "send", "extra"),
     [
-        (signal.SIGTERM, os.kill, []),
-        (signal.SIGINT, os.killpg, ["trainer.devices=2", "env.vectorization=subprocess"]),
+        (signal.SIGTERM, "kill", []),
+        (signal.SIGINT, "killpg", ["trainer.devices=2", "env.vectorization=subprocess"]),
     ],
     ids=["sigterm", "ctrl-c on two ranks with workers"],
 )
@@ -50,7 +50,7 @@ def test_a_signal_saves_and_the_printed_command_continues_the_run(number, send, 
         fit.wait_for(LAST.exists)
         others = fit.descendants()
         assert len(others) >= (5 if extra else 0)
-        send(fit.pid, number)
+        getattr(os, send)(fit.pid, number)
         stopped = fit.finish()
     assert stopped.status == 128 + number
     assert "Traceback" not in stopped.stderr

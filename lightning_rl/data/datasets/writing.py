@@ -16,14 +16,14 @@ from lightning_rl.data.datasets.arrays import decode_observations
 from lightning_rl.data.recording import Transition
 from lightning_rl.envs.arrays import to_numpy
 from lightning_rl.errors import InputError, RunError
-from lightning_rl.files import check_output
+from lightning_rl.files import check_output, flush_to_disk, move_folder
 from lightning_rl.nn.policy import Policy
 
 
 def check_is_new(out: Path) -> None:
     """Raise `InputError` if `out` exists, unless it is an empty folder that can be replaced."""
     is_empty = out.is_dir() and not any(out.iterdir())
-    is_free = is_empty and not (out.is_symlink() or out.is_mount() or out.samefile("."))
+    is_free = is_empty and not (out.is_symlink() or os.path.ismount(out) or out.samefile("."))
     if os.path.lexists(out) and not is_free:
         raise InputError(f"{out} already exists, and is never overwritten; choose another path")
     check_output(out / "data" if is_free else out)
@@ -98,10 +98,9 @@ def writing(
         yield writer
         writer.flush()
         for file in (scratch / "data").iterdir():
-            with file.open("rb") as written:
-                os.fsync(written.fileno())
+            flush_to_disk(file)
         try:
-            scratch.rename(out)  # which fails if anything but an empty folder has appeared there
+            move_folder(scratch, out)
         except OSError as error:
             raise RunError(f"cannot write the dataset to {out}: {error.strerror}") from None
     finally:

@@ -4,8 +4,8 @@ import contextlib
 import math
 import multiprocessing
 import os
+import pickle
 import random
-import signal
 import threading
 import time
 import traceback
@@ -15,24 +15,27 @@ from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
 from typing import Any, NamedTuple
 
+import cloudpickle
+import gymnasium as gym
 import numpy as np
 import psutil
 import torch
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from lightning_rl import plugins, trust
 from lightning_rl.envs.adapters.in_process import InProcessEnvs
 from lightning_rl.envs.batched import Observed, Step
 from lightning_rl.envs.carried_state import Record
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.factory import find_env
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.wrappers import timeout_error
-from lightning_rl.errors import InputError, RunError
+from lightning_rl.errors import InputError, RunError, SettingError
+from lightning_rl.system import ignore_job_signals, wait_for_any
 
 _SECONDS_TO_CLOSE = 2.0
 _POLL_SECONDS = 0.25  # between checks that a silent worker is alive
-# These may reach every process of a job, and the parent needs its envs until it has saved.
-_IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class SubprocessEnvs:
@@ -124,6 +127,28 @@ class _Failure(NamedTuple):
     env: int | None  # among the worker's own
 
 
+class _Inheritance:
+    """What a fork inherits. A worker that is spawned instead gets it by unpickling this."""
+
+    def __init__(self, config: EnvConfig) -> None:
+        self._config = config
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        env = cloudpickle.dumps((self._config, find_env(self._config)))
+        return _inherit, (plugins.imported_files, trust.permissions(), env)
+
+
+def _inherit(files: list[str], permissions: trust.Permissions, env: bytes) -> None:
+    for file in files:
+        plugins.import_module(file)
+    trust.adopt(permissions)
+    config, source = pickle.loads(env)
+    try:
+        find_env(config)
+    except SettingError:  # the parent's script or notebook registered it
+        gym.registry[source.id] = source
+
+
 class _Worker:
     """One worker process. It is not a daemon, since an env may start processes of its own."""
 
@@ -132,9 +157,16 @@ class _Worker:
         self._name = f"{config.name}: the worker for envs {indices[0]} to {indices[-1]}"
         self._timeout = config.step_timeout
         self._pipe, far_end = multiprocessing.Pipe()
-        arguments = CloudpickleWrapper(build), self._name, far_end, self._pipe
+        arguments = _Inheritance(config), CloudpickleWrapper(build), self._name, far_end, self._pipe
         self._process = multiprocessing.Process(target=_serve, args=arguments)
-        self._process.start()
+        try:
+            self._process.start()
+        except (pickle.PicklingError, TypeError) as error:
+            raise SettingError(
+                "env.vectorization",
+                f"{config.name} cannot be sent to a new process ({error}); have the env make that "
+                "object itself, or set env.vectorization=in_process",
+            ) from None
         far_end.close()
 
     def send(self, method: str, *args: Any) -> None:
@@ -146,7 +178,7 @@ class _Worker:
         deadline = time.monotonic() + timeout * len(self.indices) + _SECONDS_TO_CLOSE
         with contextlib.suppress(EOFError, OSError):
             # An env's own processes would hold the pipe of a dead worker open.
-            while not self._pipe.poll(_POLL_SECONDS):
+            while not wait_for_any([self._pipe], _POLL_SECONDS):
                 if not self._process.is_alive():
                     raise EOFError
                 if time.monotonic() > deadline:
@@ -181,11 +213,14 @@ def _kill_descendants(pid: int | None) -> None:
 
 
 def _serve(
-    build: Callable[[], InProcessEnvs], name: str, pipe: Connection, parents_end: Connection
+    _: object,
+    build: Callable[[], InProcessEnvs],
+    name: str,
+    pipe: Connection,
+    parents_end: Connection,
 ) -> None:
     parents_end.close()  # or the pipe would stay open after the parent is killed
-    for number in _IGNORED_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+    ignore_job_signals()  # the parent needs its envs until it has saved
     torch.set_num_threads(1)  # a fork lacks the parent's threads, and torch would wait for them
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with contextlib.suppress(EOFError, OSError):
@@ -204,7 +239,7 @@ def _serve(
                 failure = RunError(f"{name} failed:\n{traceback.format_exc().rstrip()}")
                 reply = _Failure(failure, envs.current if envs else None)
             pipe.send(reply)
-    _kill_descendants(None)  # they inherited `_IGNORED_SIGNALS`
+    _kill_descendants(None)  # they ignore the same signals
 
 
 def _exit_with_parent() -> None:

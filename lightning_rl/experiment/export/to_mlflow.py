@@ -12,7 +12,7 @@ from mlflow.types import Schema, TensorSpec
 
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.export import to_onnx
-from lightning_rl.files import check_output
+from lightning_rl.files import check_output, move_folder
 from lightning_rl.nn.policy import Policy
 
 _SCRIPT = Path(__file__).with_name("served_policy.py")
@@ -38,7 +38,7 @@ def write(policy: Policy, path: Path) -> dict[str, Any]:
             input_example=example if len(example) > 1 else example.popitem()[1],
             pip_requirements=[f"{name}=={version(name)}" for name in ("mlflow", "onnxruntime")],
         )
-        model.replace(path)
+        move_folder(model, path)
     return ports
 
 

@@ -22,6 +22,7 @@ from lightning_rl.experiment.sweeping.jobs import SlurmJobs, jobs_in_queue, read
 from lightning_rl.experiment.sweeping.points import Outcome, Point, Variant, check, digest
 from lightning_rl.experiment.sweeping.runner import Progress, Runner
 from lightning_rl.experiment.sweeping.workers import Workers, busy_lock
+from lightning_rl.system import WINDOWS
 from lightning_rl.tracking import open_client, store
 from lightning_rl.tracking.uri import address, runs_folder, tracking_uri
 from lightning_rl.training import slurm
@@ -152,6 +153,8 @@ def _sbatch_options(plan: Plan) -> dict[str, str | bool]:
         raise InputError("--sbatch needs --launcher slurm")
     options = read_options(plan.sbatch)
     if plan.launcher == "slurm":
+        if WINDOWS:
+            raise InputError("SLURM does not run on Windows; leave out --launcher slurm")
         require_extra("slurm", "submitit", "a sweep on a cluster")
         if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
             raise InputError("--launcher slurm needs sbatch, srun and squeue on PATH")

@@ -1,23 +1,26 @@
 """Run each point of a sweep in a process of its own, a few at a time."""
 
+import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing import connection, forkserver, resource_tracker
+from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 
 from lightning_rl.errors import InputError, RunError
+from lightning_rl.system import signal_main_thread, signals_blocked, wait_for_any
 from lightning_rl.training import slurm
 from lightning_rl.training.signals import stop_signals
 
@@ -27,6 +30,8 @@ PRELOADED = [
     "mlflow.store.tracking.sqlalchemy_store",
     "torch._dynamo",
 ]
+_START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"  # macOS cannot fork safely
+_POLL_SECONDS = 0.1
 _SAVING_SECONDS = 180
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -65,20 +70,49 @@ class Gpus:
         self._taken.pop(run, None)
 
 
+class _Worker(NamedTuple):
+    process: BaseProcess
+    answer: Connection
+    stop: Connection  # closing it asks the worker to save and end; `terminate` kills on Windows
+
+    def has_ended(self, seconds: float) -> bool:
+        # A dead worker's own children may still hold the pipe open.
+        return bool(wait_for_any([self.answer, self.process.sentinel], seconds))
+
+    def result(self) -> Any:
+        answers = []
+        try:
+            while not self.has_ended(_POLL_SECONDS):
+                pass
+            with self.answer, suppress(EOFError, BrokenPipeError):
+                if self.answer.poll():
+                    answers.append(self.answer.recv())
+        except KeyboardInterrupt:
+            self.process.kill()
+            raise
+        self.reap()
+        status = self.process.exitcode
+        return answers[0] if answers else RunError(f"its process ended with status {status}")
+
+    def reap(self) -> None:
+        self.process.join(_SAVING_SECONDS)
+        self.process.kill()
+
+
 class Workers:
     """Processes that each call one function, and that save and end if this process dies."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.signal: int | None = None  # the one that asked the sweep to stop
-        self._running: dict[Connection, tuple[str, BaseProcess]] = {}
-        self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(PRELOADED)
-        resource_tracker.ensure_running()
-        # The server inherits the mask, so Ctrl-C during its imports prints no traceback.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, *slurm.requeue_signals()])
-        forkserver.ensure_running()
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._running: dict[str, _Worker] = {}
+        self._context: Any = multiprocessing.get_context(_START_METHOD)
+        if _START_METHOD == "forkserver":
+            self._context.set_forkserver_preload(PRELOADED)
+            resource_tracker.ensure_running()
+            # The server inherits the mask, so Ctrl-C during its imports prints no traceback.
+            with signals_blocked([signal.SIGINT, *slurm.requeue_signals()]):
+                forkserver.ensure_running()
         self._gpus = Gpus(self.call(visible_gpus) if size > 1 else [])
 
     def __len__(self) -> int:
@@ -91,23 +125,23 @@ class Workers:
             try:
                 yield
             finally:
-                for _, process in self._running.values():
-                    process.terminate()
-                for _, process in self._running.values():
-                    _reap(process)
+                for worker in self._running.values():
+                    worker.stop.close()
+                for worker in self._running.values():
+                    worker.reap()
 
     def _stop(self, number: int, frame: object) -> None:
         is_second_interrupt = self.signal == number == signal.SIGINT
         self.signal = self.signal or number
-        for _, process in list(self._running.values()):
+        for worker in list(self._running.values()):
             if is_second_interrupt:
-                process.kill()
+                worker.process.kill()
             else:
-                process.terminate()
+                worker.stop.close()
 
     def call(self, function: Callable[[], Any]) -> Any:
         """Call `function` in a new process and wait, so that this one need never import torch."""
-        answer = _receive(*self._spawn(function, None, {}))
+        answer = self._spawn(function, None, {}).result()
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -118,30 +152,30 @@ class Workers:
 
     def start(self, job: str, function: Callable[[], Any], log: Path, gpus: int = 0) -> None:
         """Call `function` in a new process, which writes to `log` and holds `busy_lock(log)`."""
-        receiver, process = self._spawn(function, log, self._gpus.take(job, gpus))
-        self._running[receiver] = job, process
+        self._running[job] = self._spawn(function, log, self._gpus.take(job, gpus))
         if self.signal:
-            process.terminate()
+            self._running[job].stop.close()
 
     def wait(self) -> tuple[str, Any]:
         """Wait for a job to end. Return its key, and its function's result or exception."""
-        ends = {process.sentinel: end for end, (_, process) in self._running.items()}
-        ready: Any = connection.wait([*self._running, *ends])[0]  # a pipe or a sentinel
-        receiver = ends.get(ready, ready)
-        job, process = self._running.pop(receiver)
+        # In turn, since Windows cannot wait for more than 63 handles at once.
+        jobs, seconds = itertools.cycle(self._running), _POLL_SECONDS / len(self)
+        job = next(job for job in jobs if self._running[job].has_ended(seconds))
         self._gpus.release(job)
-        return job, _receive(receiver, process)
+        return job, self._running.pop(job).result()
 
     def _spawn(
         self, function: Callable[[], Any], log: Path | None, variables: dict[str, str]
-    ) -> tuple[Connection, BaseProcess]:
-        receiver, sender = self._context.Pipe(duplex=False)
+    ) -> _Worker:
+        answer, sender = self._context.Pipe(duplex=False)
+        stopped, stop = self._context.Pipe(duplex=False)
         threads = str(max(cores() // self.size, 1))
         environment = dict.fromkeys(_THREAD_VARIABLES, threads) | dict(os.environ) | variables
-        process = self._context.Process(target=_work, args=(function, log, environment, sender))
-        process.start()
-        sender.close()
-        return receiver, process
+        arguments = function, log, environment, sender, stopped
+        process = self._context.Process(target=_work, args=arguments)
+        with sender, stopped:
+            process.start()
+        return _Worker(process, answer, stop)
 
 
 @contextmanager
@@ -161,39 +195,24 @@ def busy_lock(log: Path) -> FileLock:
     return FileLock(log.with_suffix(".lock"))
 
 
-def _receive(receiver: Connection, process: BaseProcess) -> Any:
-    answers = []
-    try:
-        with receiver, suppress(EOFError):
-            # A dead worker's own children may still hold the pipe open.
-            if receiver in connection.wait([receiver, process.sentinel]):
-                answers.append(receiver.recv())
-    except KeyboardInterrupt:
-        process.kill()
-        raise
-    _reap(process)
-    return answers[0] if answers else RunError(f"its process ended with status {process.exitcode}")
-
-
-def _reap(process: BaseProcess) -> None:
-    process.join(_SAVING_SECONDS)
-    process.kill()
-
-
 def _work(
-    function: Callable[[], Any], log: Path | None, environment: dict[str, str], sender: Connection
+    function: Callable[[], Any],
+    log: Path | None,
+    environment: dict[str, str],
+    sender: Connection,
+    stopped: Connection,
 ) -> None:
-    import torch
-
     os.environ.clear()  # the fork server keeps the environment that it was started with
     os.environ.update(environment)
-    with suppress(ValueError):
-        torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_stop_when_asked, args=[stopped], daemon=True).start()
     with ExitStack() as stack:
         if log is not None:
             stack.enter_context(busy_lock(log))
             redirect_output(log)
+        import torch
+
+        with suppress(ValueError):
+            torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
         answer = result_or_error(function)
     with suppress(OSError):
         sender.send(answer)
@@ -203,6 +222,8 @@ def redirect_output(log: Path) -> None:
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    # The streams of a Windows console cannot write to a file.
+    sys.stdout = sys.stderr = os.fdopen(2, "w", 1, "utf-8", "backslashreplace", closefd=False)
 
 
 def result_or_error(function: Callable[[], Any]) -> Any:
@@ -218,10 +239,11 @@ def result_or_error(function: Callable[[], Any]) -> Any:
         return RunError(f"{type(error).__name__}: {error}")
 
 
-def _end_with_parent() -> None:
+def _stop_when_asked(stopped: Connection) -> None:
+    wait_for_any([stopped])  # until the sweep closes it, or dies
+    signal_main_thread(signal.SIGTERM)
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(_SAVING_SECONDS)
     os._exit(1)

@@ -1,0 +1,63 @@
+"""Signals and forks, which differ between operating systems."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import connection
+from typing import Any
+
+WINDOWS = sys.platform == "win32"
+USER_SIGNALS = tuple(x for x in signal.Signals if x.name in ("SIGUSR1", "SIGUSR2"))
+
+
+def after_fork(function: Callable[[], None]) -> None:
+    """Have `function` called in each process that is forked from this one."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=function)
+
+
+def ignore_job_signals() -> None:
+    """Ignore the signals that reach every process of a job, in one that must outlast the save."""
+    for number in (signal.SIGINT, signal.SIGTERM, *USER_SIGNALS):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def block_signals(numbers: Iterable[int]) -> set[int]:
+    """Keep signals pending, also in new child processes. Return those that were not blocked yet."""
+    if sys.platform == "win32":
+        return set()
+    return set(numbers) - signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+
+
+def unblock_signals(numbers: Iterable[int]) -> None:
+    """Deliver these signals again."""
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+
+
+@contextmanager
+def signals_blocked(numbers: Iterable[int]) -> Iterator[None]:
+    """Keep signals pending during the block, and in the child processes that it starts."""
+    blocked = block_signals(numbers)
+    try:
+        yield
+    finally:
+        unblock_signals(blocked)
+
+
+def signal_main_thread(number: int) -> None:
+    """Raise a signal from another thread. On Windows, it does not end a blocking system call."""
+    if sys.platform == "win32":
+        signal.raise_signal(number)
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+
+def wait_for_any(pipes: list[Any], seconds: float | None = None) -> list[Any]:
+    """Return the pipes and process sentinels that are ready. Ctrl-C may end the wait early."""
+    with suppress(InterruptedError):  # which Windows raises even if Ctrl-C was handled
+        return connection.wait(pipes, seconds)
+    return []
