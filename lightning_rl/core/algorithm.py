@@ -25,15 +25,17 @@ from lightning_rl.core.evaluation import (
 from lightning_rl.core.hooks import AlgorithmCallback
 from lightning_rl.core.lightning_internals import trainer_of
 from lightning_rl.core.local_state import LocalState
+from lightning_rl.core.loggers import ConfigLogging, set_tag
 from lightning_rl.core.loop import Rollouts, StepLoop
-from lightning_rl.core.metrics import MetricWindow, set_tag
+from lightning_rl.core.metrics import MetricWindow
 from lightning_rl.core.optimization import AddedParameters, Optimization, check_trainer
 from lightning_rl.core.pending import PendingRows
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.rewards import RewardLayout, RewardNormalizer, RewardSettings
-from lightning_rl.core.run_state import RunState
+from lightning_rl.core.run_state import RunState, return_progress_from_spawned_ranks
 from lightning_rl.core.signature import SettingsSignature, check_setting_names, check_settings_class
 from lightning_rl.core.steps import StepCounter
+from lightning_rl.core.stock_callbacks import StockCallbacks
 from lightning_rl.core.streams import seeded_globals
 from lightning_rl.core.training_envs import EnvGuard, TrainingEnvs
 from lightning_rl.data.checkpoint import SECTION, Checkpoint, read_checkpoint, stored_arguments
@@ -177,6 +179,7 @@ class Algorithm(pl.LightningModule):
         self.captures = Captures(self.fast_path)
         self.added_parameters = AddedParameters()
         self.run_state = RunState(self)
+        return_progress_from_spawned_ranks(self)
         self._pending = PendingRows()
         self.is_pretrained = False  # the run began with the weights of another run
         self._fast_path_tag: str | None = None
@@ -507,6 +510,12 @@ class Algorithm(pl.LightningModule):
     def validation_step(self, batch: int, batch_idx: int = 0) -> None:
         """Do nothing: `StepLoop` has just called `evaluate`."""
 
+    def test_dataloader(self) -> range:
+        return range(1)
+
+    def test_step(self, batch: int, batch_idx: int = 0) -> None:
+        """Do nothing, as in `validation_step`."""
+
     def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
         return batch  # rollouts are made there
 
@@ -576,7 +585,7 @@ class Algorithm(pl.LightningModule):
             self.update_normalizer(rollout)
 
     def _callbacks(self) -> list[AlgorithmCallback]:
-        return [self.run_state, Lifecycle(), StepLoop(self)]
+        return [self.run_state, Lifecycle(), ConfigLogging(), StepLoop(self), StockCallbacks()]
 
     def _make_optimization(self) -> None:
         optimizers = self.trainer.optimizers
@@ -616,7 +625,7 @@ class Lifecycle(AlgorithmCallback):
             with ranks_on_this_machine(trainer.num_devices):
                 algorithm.check_resources(algorithm.ranks)
         elif not algorithm.eval_config.episodes:
-            raise InputError("eval.episodes is 0, which leaves validation nothing to play")
+            raise InputError("eval.episodes is 0, which leaves no episodes to play")
 
     def on_fit_start(self, trainer: pl.Trainer, algorithm: Algorithm) -> None:
         """Lightning has made the optimisers, and has not restored them yet."""
@@ -637,8 +646,6 @@ class Lifecycle(AlgorithmCallback):
         if trainer.is_global_zero:
             for warning in algorithm.config_warnings():
                 logger.warning("%s", warning)
-            if algorithm.interface.is_batched:
-                set_tag(trainer.loggers, "decided.env.is_vector", "true")
 
     def on_train_batch_end(self, trainer: pl.Trainer, algorithm: Algorithm, *_: object) -> None:
         algorithm.optimization.learning_rates.after_rollout()

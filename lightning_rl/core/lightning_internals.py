@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import pytorch_lightning as pl
+from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.core.optimizer import (
     LightningOptimizer,
     _configure_optimizers,
@@ -12,6 +13,7 @@ from pytorch_lightning.core.optimizer import (
 )
 from pytorch_lightning.loops import _TrainingEpochLoop
 from pytorch_lightning.profilers import PassThroughProfiler
+from pytorch_lightning.strategies.launchers import _MultiProcessingLauncher
 from pytorch_lightning.trainer.call import _call_lightning_module_hook
 from pytorch_lightning.utilities.types import LRSchedulerConfig
 from torch.optim import Optimizer
@@ -65,6 +67,33 @@ def wrapped_optimizer(trainer: pl.Trainer, optimizer: Optimizer) -> LightningOpt
 
 def has_communication_hook(trainer: pl.Trainer) -> bool:
     return getattr(trainer.strategy, "_ddp_comm_hook", None) is not None
+
+
+def has_spawned_ranks_to_end(module: pl.LightningModule) -> bool:
+    """Whether this is a process of `ddp_spawn` or the like, whose `fit` has just finished."""
+    trainer = trainer_of(module)
+    if not (isinstance(trainer, pl.Trainer) and trainer.state.finished):
+        return False
+    launcher = trainer.strategy.launcher
+    return isinstance(launcher, _MultiProcessingLauncher) and not launcher.procs
+
+
+def checkpoint_intervals(callback: ModelCheckpoint) -> tuple[int, float]:
+    """Its `every_n_train_steps`, and its `train_time_interval` in seconds. Zero is not set."""
+    interval = callback._train_time_interval
+    return callback._every_n_train_steps, interval.total_seconds() if interval else 0
+
+
+def save_with(callback: ModelCheckpoint, trainer: pl.Trainer) -> None:
+    """Have it save as it does at the end of one of its intervals."""
+    if callback._should_skip_saving_checkpoint(trainer):
+        return
+    metrics = callback._monitor_candidates(trainer)
+    if callback.monitor is None or callback.monitor in metrics:
+        callback._save_topk_checkpoint(trainer, metrics)
+        callback._save_last_checkpoint(trainer, metrics)
+    else:
+        callback._defer_save_until_validation = True
 
 
 def use_lean_loop(trainer: pl.Trainer) -> None:

@@ -16,11 +16,21 @@ from lightning_rl.core.metrics import MetricWindow, check_finite, prefixed
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.steps import StepCounter
 from lightning_rl.core.training_envs import EnvGuard
+from lightning_rl.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 # The Trainer's settings that the loop changes while it runs.
 _BORROWED = ("check_val_every_n_epoch", "log_every_n_steps", "limit_val_batches")
+_LIGHTNINGS_LOG_INTERVAL = 50  # its default, which cannot be told from a choice
+# Arguments of a Trainer that the loop cannot obey: their neutral values, and our setting.
+_REPLACED = {
+    "val_check_interval": ((1.0,), "eval={'every_steps': ...}, which is eval.every_steps"),
+    "check_val_every_n_epoch": ((1, None), "eval={'every_steps': ...}, which is eval.every_steps"),
+    "min_steps": ((None, 0), "total_steps"),
+    "min_epochs": ((None, 0), "total_steps"),
+    "overfit_batches": ((0,), "total_steps"),
+}
 
 
 class Stepped(Protocol):
@@ -30,7 +40,9 @@ class Stepped(Protocol):
     ranks: Ranks
     metrics: MetricWindow
     env_guard: EnvGuard
+    latest: dict[str, float]
 
+    def min_rollout_steps(self) -> int: ...
     def count_steps(self, batch: Any) -> int: ...
     def training_statistics(self) -> dict[str, float]: ...
     def evaluate(self) -> dict[str, float]: ...
@@ -76,6 +88,7 @@ class StepLoop(AlgorithmCallback):
         self._steps = algorithm.steps
         self._clock = time.perf_counter()
         self._has_warned = False
+        self._own_log_interval = self._steps.log_every_steps
 
     def attach(self, trainer: Any) -> None:
         super().attach(trainer)
@@ -92,10 +105,27 @@ class StepLoop(AlgorithmCallback):
     def detach(self, trainer: Any) -> None:
         super().detach(trainer)
         vars(trainer).update(self._borrowed)
+        self._steps.log_every_steps = self._own_log_interval
         if vars(trainer.precision_plugin).get("convert_input") is _unchanged:
             del trainer.precision_plugin.convert_input
 
+    def setup(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
+        if stage != "fit":
+            return
+        for name, (unset, ours) in _REPLACED.items():
+            # A `val_check_interval` that is a duration leaves no such attribute.
+            value = self._borrowed.get(name, getattr(trainer, name, "duration"))
+            if value not in unset or (name == "val_check_interval" and type(value) is int):
+                raise InputError(
+                    f"Trainer({name}=...) is not used, as a run is counted in environment steps; "
+                    f"give the algorithm {ours}"
+                )
+        rollouts = self._borrowed["log_every_n_steps"]
+        if rollouts not in (0, _LIGHTNINGS_LOG_INTERVAL):
+            self._steps.log_every_steps = rollouts * self._algorithm.min_rollout_steps()
+
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self._show_callbacks_the_metrics(trainer)  # those of a run that is resumed
         self._clock = time.perf_counter()
         self._last_report = (self._steps.env_steps, self._steps.train_seconds)
         if _lacks_final_evaluation(trainer, self._steps):
@@ -124,6 +154,7 @@ class StepLoop(AlgorithmCallback):
         set_logger_step(trainer, steps.env_steps)
         if is_report_due:
             self._report_training()
+            self._show_callbacks_the_metrics(trainer)
         if steps.interrupted:  # stopping forces a validation, whose callbacks would find no metrics
             trainer.limit_val_batches = 0
         # Lightning validates when the batch count is a multiple of this.
@@ -135,6 +166,9 @@ class StepLoop(AlgorithmCallback):
         elif not trainer.sanity_checking and self._steps.is_evaluation_due(trainer.should_stop):
             self._read_clock()
             self._evaluate(trainer, module)
+
+    def on_test_batch_start(self, trainer: pl.Trainer, module: Any, *_: object) -> None:
+        self._evaluate(trainer, module)
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self._read_clock()
@@ -150,8 +184,12 @@ class StepLoop(AlgorithmCallback):
             self._algorithm.report(metrics)
             module.log_dict(metrics, logger=False)  # for callbacks such as EarlyStopping
         else:
-            module.log_dict(metrics)  # which is what `Trainer.validate` returns
+            module.log_dict(metrics)  # which is what `Trainer.validate` and `test` return
         self._clock = time.perf_counter()  # evaluation is not training time
+
+    def _show_callbacks_the_metrics(self, trainer: pl.Trainer) -> None:
+        latest = self._algorithm.latest
+        trainer.callback_metrics.update(zip(latest, torch.tensor([*latest.values()]), strict=True))
 
     def _read_clock(self) -> None:
         now = time.perf_counter()

@@ -81,10 +81,3 @@ def check_finite(
             f"{name} is not finite at step {env_steps}; the observations and rewards were finite, "
             "so look at how it is computed, or try a lower algorithm.lr"
         )
-
-
-def set_tag(loggers: Iterable[object], key: str, value: str) -> None:
-    """Tag the run in each of the loggers that has tags."""
-    for logger in loggers:
-        if hasattr(logger, "set_tag"):
-            logger.set_tag(key, value)

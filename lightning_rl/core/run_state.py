@@ -10,7 +10,7 @@ from torch import nn
 
 from lightning_rl import migrations, trust
 from lightning_rl.core.hooks import AlgorithmCallback
-from lightning_rl.core.lightning_internals import count_optimizer_steps
+from lightning_rl.core.lightning_internals import count_optimizer_steps, has_spawned_ranks_to_end
 from lightning_rl.core.local_state import LocalState
 from lightning_rl.core.metrics import MetricWindow, check_finite
 from lightning_rl.core.steps import StepCounter
@@ -137,6 +137,30 @@ class RunState(AlgorithmCallback):
     ) -> None:
         if module is self._algorithm:
             self.load(checkpoint, is_resumed=trainer.state.fn == "fit")
+
+
+def return_progress_from_spawned_ranks(algorithm: nn.Module) -> None:
+    """After `ddp_spawn`, Lightning gives the parent only a `state_dict`. Use its metadata."""
+    algorithm.register_state_dict_post_hook(_add_progress)
+    algorithm.register_load_state_dict_pre_hook(_take_progress)
+
+
+def _add_progress(algorithm: Any, weights: object, prefix: str, metadata: dict[str, Any]) -> None:
+    if has_spawned_ranks_to_end(algorithm):
+        steps = algorithm.steps
+        position = steps.env_steps, steps.train_seconds, steps.evaluated_at
+        scores = algorithm.latest, algorithm.evaluations, algorithm.policy.acts_greedily
+        metadata[SECTION] = position, *scores
+
+
+def _take_progress(
+    algorithm: Any, weights: object, prefix: str, metadata: dict[str, Any], *_: object
+) -> None:
+    if SECTION in metadata:
+        position, latest, evaluations, algorithm.policy.acts_greedily = metadata[SECTION]
+        algorithm.steps.move_to(*position)
+        algorithm.latest.update(latest)
+        algorithm.evaluations[:] = evaluations
 
 
 def changed_settings(

@@ -24,9 +24,10 @@ from lightning_rl.experiment import resuming
 from lightning_rl.experiment.fine_tuning import initialize
 from lightning_rl.experiment.naming import default_run_name, recorded_tracking
 from lightning_rl.experiment.saved import SavedRun
+from lightning_rl.schema.flat import flatten, redacted
 from lightning_rl.tracking import RunLogger
 from lightning_rl.tracking.lineage import LAST, RunIdentity
-from lightning_rl.tracking.record import check_is_text, flatten, redacted
+from lightning_rl.tracking.record import check_is_text
 from lightning_rl.training import slurm
 from lightning_rl.training.best import Scores
 from lightning_rl.training.checkpointing import AtomicCheckpointIO, Checkpointer, best_scores
@@ -34,7 +35,7 @@ from lightning_rl.training.cluster import SelfLaunchedEnvironment
 from lightning_rl.training.ddp import RolloutDDP, temporary_process_group
 from lightning_rl.training.heap import frozen_heap
 from lightning_rl.training.launcher import other_ranks
-from lightning_rl.training.loggers import EpisodeTable, Hyperparameters
+from lightning_rl.training.loggers import EpisodeTable
 from lightning_rl.training.peers import Peers
 from lightning_rl.training.run_folder import Origin, own_folder
 from lightning_rl.training.signals import StopSignals, StopTimeout
@@ -62,8 +63,6 @@ class Attempt:
         self._checkpointer = Checkpointer(config.checkpoint, self.logger, signals)
         self._io = AtomicCheckpointIO()
         callbacks = [*callbacks, self._checkpointer.agreement, self._checkpointer]
-        if config.trainer.get("logger"):
-            callbacks.append(Hyperparameters(flatten(redacted(config.stored))))
         self._trainer = make_trainer(
             config.trainer, algorithm, self.logger, callbacks, [self._io], was_on_gpu
         )
@@ -95,10 +94,12 @@ class Attempt:
             with peers.synchronized():
                 if trainer.is_global_zero:
                     self._open(opened)
-            store_name = ""
+            store, store_name = None, ""
             if isinstance(trainer.strategy, RolloutDDP):
-                trainer.strategy.store, store_name = peers.fresh_store()
-            self._train(store_name)
+                store, store_name = peers.fresh_store()
+                trainer.strategy.store = store
+            with self.logger.activated(store):
+                self._train(store_name)
             # A launcher may end every rank once one has exited, so they wait for rank 0 here.
             with peers.synchronized():
                 opened.close()

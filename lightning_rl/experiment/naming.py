@@ -7,9 +7,9 @@ from pathlib import PurePath
 
 from lightning_rl.config import Config
 from lightning_rl.config.merging import STORED
+from lightning_rl.schema.flat import flatten, redacted
 from lightning_rl.schema.masking import is_masked, is_reference, shown
 from lightning_rl.tracking import TrackingConfig
-from lightning_rl.tracking.record import flatten, redacted
 
 _NOT_SHOWN = re.compile(
     r"(seed|threads|algorithm\.(name|class_path)|env\.id)$|(tracking|checkpoint|trainer)\."

@@ -20,9 +20,9 @@ from lightning_rl.envs.spaces import space_from_plain
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.saved import SavedRun
 from lightning_rl.nn.policy import Policy
+from lightning_rl.schema.flat import flatten, redacted
 from lightning_rl.tracking.lineage import LAST, RunIdentity
 from lightning_rl.tracking.lookup import NoCheckpointError, checkpoint_of_run
-from lightning_rl.tracking.record import flatten, redacted
 from lightning_rl.tracking.uri import tracking_uri
 from lightning_rl.training.best import evaluation_scores
 from lightning_rl.training.run_folder import Origin

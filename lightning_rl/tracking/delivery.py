@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from lightning_rl.errors import InputError
+from lightning_rl.schema.flat import CHANGED_PREFIX, flatten, params_and_tags, safe_key
 from lightning_rl.tracking import record, store
 from lightning_rl.tracking.config import DEFAULT_EXPERIMENT
 from lightning_rl.tracking.lineage import LAST, RunIdentity
@@ -33,6 +34,7 @@ _KEYS_THAT_KEEP_THE_CURVE = ("total_steps", "tracking.", "checkpoint.")
 class Delivery:
     """Opens the MLflow run of one outbox, and sends it what the outbox holds."""
 
+    @store.retrying(store.DELIVERY_RETRIES)
     def __init__(self, outbox: Outbox, client: MlflowClient) -> None:
         self.outbox = outbox
         self.envelope = outbox.envelope
@@ -49,38 +51,44 @@ class Delivery:
 
     def _log_config(self) -> None:
         """Log the parameters of a new run, or what has changed in a resumed one."""
-        from mlflow.entities import Param, RunTag
-
         envelope, data, run_id = self.envelope, self.run.data, self.run.info.run_id
-        params = record.flatten(envelope.config)
+        params = flatten(envelope.config)
         attempts = sorted({*record.attempts(data.tags), envelope.attempt})[-_MAX_ATTEMPTS:]
         tags = envelope.tags | record.fork_tags(envelope.parent)
         tags |= {record.KEY_TAG: envelope.key, record.ATTEMPTS_TAG: ",".join(map(str, attempts))}
         config_name = "config.yaml"
         if envelope.resumed and data.params:
             before = record.current_params(data.params, data.tags)
-            after = dict.fromkeys(before, "null") | params
+            # The user's code may have logged other parameters, which stay as they are.
+            ours = [key for key in before if key.partition(".")[0] in envelope.config]
+            after = dict.fromkeys(ours, "null") | params
             changed = {key: value for key, value in after.items() if before.get(key) != value}
-            tags |= {record.CHANGED_PREFIX + key: value for key, value in changed.items()}
+            tags |= {CHANGED_PREFIX + key: value for key, value in changed.items()}
             envelope.repeats = all(key.startswith(_KEYS_THAT_KEEP_THE_CURVE) for key in changed)
             params, config_name = {}, f"config.resume-{len(attempts) - 1}.yaml"
         else:  # `mlflow run` has logged its entry point's parameters, which may share our names
-            taken = {key: params.pop(key) for key in params.keys() & data.params.keys()}
-            tags |= {record.CHANGED_PREFIX + k: v for k, v in taken.items() if v != data.params[k]}
+            params, changed = params_and_tags(params, data.params, data.tags)
+            tags |= changed
         if self.run.info.status != "RUNNING":
             self.client.update_run(run_id, status="RUNNING")
         config = self.outbox.folder / config_name
         config.write_text(yaml.safe_dump(envelope.config, sort_keys=False), encoding="utf-8")
         envelope.files[config_name] = config.name
+        self._log_params(params, tags)
+        envelope.opened = True
+        self.outbox.save()
+
+    def _log_params(self, params: dict[str, str], tags: dict[str, str]) -> None:
+        from mlflow.entities import Param, RunTag
+
         self.client.log_batch(
-            run_id,
+            self.run.info.run_id,
             params=[Param(*item) for item in params.items()],
             tags=[RunTag(*item) for item in tags.items()],
             synchronous=True,
         )
-        envelope.opened = True
-        self.outbox.save()
 
+    @store.retrying(store.DELIVERY_RETRIES)
     def send(self) -> None:
         """Send all that has been logged so far; raises if the store does not take it."""
         while self._send_events():
@@ -104,11 +112,14 @@ class Delivery:
             match event:
                 case ["metrics", time, step, values]:
                     for key, value in values.items():
-                        key = record.safe_key(key)
+                        key = safe_key(key)
                         if key not in self._last_logged_step or step > self._last_logged_step[key]:
                             metrics.append(Metric(key, value, time, step))
                 case ["tags", new]:
                     tags |= {key: RunTag(key, value) for key, value in new.items()}
+                case ["params", values]:
+                    data = self.client.get_run(self.run.info.run_id).data
+                    self._log_params(*params_and_tags(values, data.params, data.tags))
                 case ["file", name, path]:
                     self.envelope.files[name] = path
                 case ["end", status, time]:
@@ -187,7 +198,10 @@ def _has_later_checkpoint(run: Run, envelope: Envelope, client: MlflowClient) ->
 def _new_run(envelope: Envelope, client: MlflowClient) -> Run:
     experiment, tags = _experiment(envelope, client), {record.KEY_TAG: envelope.key}
     preassigned = store.active_run(client, envelope.offered_run_id)
-    if preassigned and preassigned.info.experiment_id == experiment:
+    enclosing = store.active_run(client, envelope.enclosing_run_id)
+    if enclosing:
+        tags[record.NESTING_TAG] = enclosing.info.run_id
+    elif preassigned and preassigned.info.experiment_id == experiment:
         # A second `fit` of one process goes under the first. A sweep has nested its runs itself.
         if record.is_claimed(preassigned.data.tags):
             tags[record.NESTING_TAG] = preassigned.info.run_id
@@ -202,10 +216,10 @@ def _new_run(envelope: Envelope, client: MlflowClient) -> Run:
 
 
 def _experiment(envelope: Envelope, client: MlflowClient) -> str:
-    """Choose by the config, `MLFLOW_RUN_ID`, other variables, or a fork's parent, in order."""
+    """Choose by the config, the active run or `MLFLOW_RUN_ID`, other variables, or a parent."""
     if envelope.config.get("tracking", {}).get("experiment"):
         return store.experiment_id(client, envelope.experiment)
-    preassigned = store.active_run(client, envelope.offered_run_id)
+    preassigned = store.active_run(client, envelope.enclosing_run_id or envelope.offered_run_id)
     if preassigned is not None:
         return preassigned.info.experiment_id
     if envelope.experiment_id:
@@ -218,6 +232,7 @@ def _experiment(envelope: Envelope, client: MlflowClient) -> str:
     return store.experiment_id(client, envelope.experiment)
 
 
+@store.retrying(store.DELIVERY_RETRIES)
 def deliver_abandoned(outbox: Outbox, client: MlflowClient) -> None:
     """Send and remove an outbox whose process has ended."""
     envelope = outbox.envelope
@@ -273,6 +288,7 @@ def deliver_pending(uri: str | None = None) -> int:
     return len(delivered)
 
 
+@store.retrying(store.DELIVERY_RETRIES)
 def _store_has_run(uri: str, run_id: str) -> bool:
     database = sqlite_file(uri)
     if database is not None and not database.exists():

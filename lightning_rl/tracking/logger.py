@@ -2,31 +2,37 @@
 
 import os
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pytorch_lightning.loggers import Logger
+from pytorch_lightning.loggers.logger import DummyLogger, Logger
 
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, RunError
 from lightning_rl.files import atomic_write
+from lightning_rl.schema.flat import flatten, redacted
 from lightning_rl.schema.masking import mask
-from lightning_rl.tracking import record
+from lightning_rl.tracking import fluent, record, store
 from lightning_rl.tracking.config import TrackingConfig, chosen_experiment
 from lightning_rl.tracking.lineage import BEST, RunIdentity
 from lightning_rl.tracking.lookup import checkpoint_of_run
 from lightning_rl.tracking.outbox import Envelope, Outbox
+from lightning_rl.tracking.system_metrics import system_metrics
 from lightning_rl.tracking.uploader import MetricUploader
 from lightning_rl.tracking.uploader_process import make_uploader
 from lightning_rl.tracking.uri import address, local_checkpoint_dir, tracking_uri
+
+if TYPE_CHECKING:
+    from torch.distributed import Store
 
 
 class RunLogger(Logger):
     """Records a run between `start` and `finish`, and does nothing outside them.
 
-    Only global rank 0 starts its logger. Lightning's local `MLFlowLogger` is not used because it
+    Only global rank 0 starts its logger. Lightning's own `MLFlowLogger` is not used because it
     logs synchronously, raises when the server is unreachable, and cannot reopen a run.
 
     Args:
@@ -45,6 +51,7 @@ class RunLogger(Logger):
         self._artifact_folder: Path | None = None
         self._upload_sizes: dict[str, int] = {}
         self._step = 0
+        self._experiment: Any = DummyLogger().experiment
 
     @property
     def name(self) -> str:
@@ -58,7 +65,7 @@ class RunLogger(Logger):
 
     @property
     def save_dir(self) -> str:
-        """The folder under which Lightning's local callbacks and profilers write."""
+        """The folder under which Lightning's callbacks and profilers write."""
         return str(Path.cwd())
 
     @property
@@ -69,11 +76,24 @@ class RunLogger(Logger):
     @property
     def run_id(self) -> str | None:
         """MLflow's id for the run: None with tracking off, or until the store first answers."""
-        return self._envelope.run_id if self._envelope else None
+        if self._envelope is None:
+            return None
+        return self._envelope.run_id or self.identity()["run_id"]  # which asks the uploader
+
+    @property
+    def experiment(self) -> Any:
+        """The store's `MlflowClient`. With tracking off, or on another rank, it does nothing."""
+        return self._experiment
+
+    @property
+    def experiment_id(self) -> str | None:
+        """MLflow's id for the run's experiment, or None where `run_id` is."""
+        run_id = self.run_id
+        return self.experiment.get_run(run_id).info.experiment_id if run_id else None
 
     @property
     def checkpoint_dir(self) -> Path:
-        """Where to write checkpoints: in a local store, among the run's local artifacts."""
+        """Where to write checkpoints: in a local store, among the run's artifacts."""
         if self._checkpoint_dir is None:
             raise RuntimeError("a RunLogger has no checkpoint folder before start()")
         return self._checkpoint_dir
@@ -121,15 +141,49 @@ class RunLogger(Logger):
             experiment=experiment,
             experiment_id=experiment_id,
             offered_run_id=os.environ.get("MLFLOW_RUN_ID") or None,
+            enclosing_run_id=fluent.active_run_id(),
             name=self._name,
-            config=record.redacted(config),
-            tags=record.provenance() | record.flatten(mask(self.config.tags)),
+            config=redacted(config),
+            tags=record.provenance() | flatten(mask(self.config.tags)),
             resumed=resumed,
         )
         outbox = Outbox.create(self._envelope)
         uploader = make_uploader(outbox, uri)
         self._artifact_folder = uploader.start()
         self._live = outbox, uploader
+        self._step = identity.env_steps
+        self._experiment = fluent.Lazy(lambda: store.open_client(uri))
+
+    @contextmanager
+    def activated(self, shared: "Store | None") -> Iterator[None]:
+        """Make this MLflow's active run, and record system metrics. Every rank enters the block.
+
+        Args:
+            shared: The ranks' key-value store, through which the others learn the run's id.
+        """
+        if not self.config.enabled:
+            yield
+            return
+        uri = tracking_uri(self.config.uri)
+        if shared is not None and self._live:
+            shared.set("run id", self.run_id or "")
+
+        def find_run_id() -> str:
+            run_id = self.run_id if self._live or shared is None else shared.get("run id").decode()
+            if not run_id:
+                raise RunError(
+                    f"MLflow at {address(uri)} has not answered, so this run has no id yet; "
+                    "trainer.logger.log_metrics and log_file keep their records until it does"
+                )
+            return run_id
+
+        sampling = system_metrics(self._log_system_metrics) if self._live else nullcontext()
+        with sampling, fluent.activated(uri, find_run_id):
+            yield
+
+    def _log_system_metrics(self, metrics: dict[str, float]) -> None:
+        if self._live:
+            self._append("metrics", _now(), self._step, metrics)
 
     def fetch_best(self, run_id: str | None) -> Path | None:
         """Return the stored `best.ckpt` of any run, or None if it cannot be fetched."""
@@ -150,6 +204,19 @@ class RunLogger(Logger):
             values = {str(key): float(value) for key, value in metrics.items()}
             self._append("metrics", _now(), self._step, values)
 
+    def log_hyperparams(self, params: Mapping[str, Any] | Namespace, *_: Any, **__: Any) -> None:
+        """Add parameters to those of the config, without waiting for the store.
+
+        Args:
+            params: Their values by name. Nested mappings get dotted names.
+        """
+        if self._live:
+            given = flatten(redacted(vars(params) if isinstance(params, Namespace) else params))
+            config = flatten(self._live[0].envelope.config)
+            added = {key: value for key, value in given.items() if key not in config}
+            if added:
+                self._append("params", added)
+
     def set_tag(self, key: str, value: str) -> None:
         """Set a tag on the run.
 
@@ -158,7 +225,7 @@ class RunLogger(Logger):
             value: Its text.
         """
         if self._live:
-            self._append("tags", record.flatten({key: value}))
+            self._append("tags", flatten({key: value}))
 
     def log_file(self, path: str | Path, folder: str | None = None) -> None:
         """Upload a file as an artifact, in the background.
@@ -216,9 +283,6 @@ class RunLogger(Logger):
             outbox.append(*event)
         except OSError as error:
             uploader.warn(f"the journal could not be written: {error.strerror}")
-
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """Do nothing: `start` records the whole config."""
 
     def finalize(self, status: str) -> None:
         """Do nothing: Lightning cannot tell a stopped run from a finished one. See `finish`."""

@@ -35,6 +35,7 @@ class Envelope:
     history: History = field(default_factory=dict)
     experiment_id: str | None = None  # MLFLOW_EXPERIMENT_ID, which overrides `experiment`
     offered_run_id: str | None = None  # MLFLOW_RUN_ID, as `mlflow run` or a platform sets it
+    enclosing_run_id: str | None = None  # of the `mlflow.start_run` around `fit`
 
     opened: bool = False  # the store has the run and its parameters
     repeats: bool = False  # a resume that logs the same values for the steps that it repeats

@@ -1,8 +1,6 @@
-"""The tags and parameters of an MLflow run, and keys in a form that MLflow accepts."""
+"""The tags and parameters of an MLflow run."""
 
-import functools
 import getpass
-import hashlib
 import json
 import platform
 import re
@@ -14,6 +12,7 @@ from typing import Any
 
 from lightning_rl import __version__
 from lightning_rl.errors import SettingError
+from lightning_rl.schema.flat import CHANGED_PREFIX, flatten, redacted
 from lightning_rl.schema.masking import mask
 
 KEY_TAG = "lightning_rl.key"  # names a run before the store has given it an id
@@ -24,46 +23,8 @@ NESTING_TAG = "mlflow.parentRunId"  # the UI shows a run under this one
 FORKED_FROM_TAG = "lightning_rl.forked_from"  # the run whose checkpoint this one went on from
 FORKED_AT_TAG = "lightning_rl.forked_at"  # that checkpoint's step
 POSITION_TAG = "lightning_rl.position"  # of the last.ckpt on a server; see `lineage`
-CHANGED_PREFIX = "resumed."  # MLflow's parameters cannot change, so new values are tags
 
-_MAX_KEY, _MAX_VALUE = 230, 5000
 _PACKAGES = ("torch", "pytorch-lightning", "gymnasium", "numpy", "mlflow", "omegaconf")
-
-
-@functools.lru_cache(maxsize=4096)
-def safe_key(key: str) -> str:
-    """Return `key` if MLflow accepts it, else a similar key that a hash keeps unique."""
-    parts = re.sub(r"[^\w./ -]", "_", key).split("/")
-    safe = "/".join(part for part in parts if part.strip(".")).removeprefix("..")[:_MAX_KEY]
-    if key and safe == key:
-        return key
-    digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:4]
-    return f"{safe.lstrip('.')}-{digest}"
-
-
-def redacted(value: Any) -> Any:
-    """Convert a config to plain JSON data, with its secrets masked."""
-    return mask(_as_json(value))
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    return value if value is None or isinstance(value, bool | int | float) else str(value)
-
-
-def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    """Flatten a config to dotted keys, with each value spelt as an override would spell it."""
-    flat: dict[str, str] = {}
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            flat[safe_key(prefix + key)] = text[:_MAX_VALUE]
-    return flat
 
 
 def check_is_text(config: Mapping[str, Any]) -> None:

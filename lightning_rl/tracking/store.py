@@ -8,12 +8,13 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, SettingError
 from lightning_rl.files import atomic_copy, replaceable
-from lightning_rl.tracking import sqlite
+from lightning_rl.tracking import fluent, sqlite
 from lightning_rl.tracking.config import chosen_experiment
 from lightning_rl.tracking.uri import (
     database_url,
@@ -32,21 +33,43 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PAGE_SIZE = 1000
+# MLflow would retry one request for four minutes. Its first retry is at once, and the next two take
+# 12 seconds. A delivery that fails is tried again as a whole.
+READ_RETRIES, DELIVERY_RETRIES = 3, 1
+_retries: ContextVar[int | None] = ContextVar("retries", default=None)
 # For those versions of MLflow's UI that choose their view by the kind of experiment.
 _TRAINING_EXPERIMENT = {"mlflow.experimentKind": "custom_model_development"}
 
 
 def import_mlflow() -> None:
-    """Import MLflow with logging and retries off, unless the user's variables set them."""
-    # MLflow would retry one call for four minutes. Deliveries are retried as a whole instead.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    """Import MLflow with its logging off, unless the user's variables turn it on."""
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-    import mlflow  # noqa: F401
+    from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES as retries
 
+    def retries_in_this_thread() -> int:
+        ours = _retries.get()
+        return type(retries).get(retries) if ours is None or retries.is_set() else ours
+
+    vars(retries)["get"] = retries_in_this_thread  # a client has no such setting of its own
+    logging.getLogger("urllib3.connectionpool").addFilter(_is_users_request)  # it warns of retries
     if "MLFLOW_LOGGING_LEVEL" not in os.environ:
         for name in ("mlflow", "alembic"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def _is_users_request(_: logging.LogRecord) -> bool:
+    return _retries.get() is None
+
+
+@contextmanager
+def retrying(times: int) -> Iterator[None]:
+    """Retry this thread's requests so often, and leave the user's own calls to MLflow's default."""
+    token = _retries.set(times)
+    try:
+        yield
+    finally:
+        _retries.reset(token)
 
 
 def open_client(uri: str | None) -> MlflowClient:
@@ -102,7 +125,8 @@ def reading(uri: str | None) -> Iterator[MlflowClient]:
     from mlflow.exceptions import MlflowException
 
     try:
-        yield open_client(uri)
+        with retrying(READ_RETRIES):
+            yield open_client(uri)
     except (MlflowException, TimeoutError) as error:
         raise InputError(
             f"the MLflow store {without_credentials(uri)} cannot be read: {describe_error(error)}"
@@ -120,12 +144,17 @@ def describe_error(error: BaseException) -> str:
 
 
 def experiment_name(client: MlflowClient, configured: str | None) -> str:
-    """Return the name of the experiment that the config, or else MLflow's variables, choose."""
+    """Return the name of the experiment that the config, or else MLflow's state, chooses."""
     name, chosen_id = chosen_experiment(configured)
-    run = None if configured else preassigned_run(client)
+    run = None if configured else enclosing_run(client) or preassigned_run(client)
     if run is not None:
         chosen_id = run.info.experiment_id
     return name if chosen_id is None else experiment_name_by_id(client, chosen_id)
+
+
+def enclosing_run(client: MlflowClient) -> Run | None:
+    """Return the run that the user has begun with `mlflow.start_run`, if it is in this store."""
+    return active_run(client, fluent.active_run_id())
 
 
 def preassigned_run(client: MlflowClient) -> Run | None:
@@ -153,6 +182,8 @@ def experiment_id(client: MlflowClient, name: str) -> str:
     """Return the id of the experiment called `name`, which is created if need be."""
     from mlflow.exceptions import MlflowException
 
+    if client.tracking_uri.startswith("databricks") and not name.startswith("/"):
+        raise _refused_name(name, "on Databricks it must be an absolute path, as /Users/YOU/NAME")
     experiment = client.get_experiment_by_name(name)
     if experiment is not None and experiment.lifecycle_stage == "active":
         return experiment.experiment_id
@@ -163,11 +194,18 @@ def experiment_id(client: MlflowClient, name: str) -> str:
         if experiment is not None:
             _rename_deleted(client, experiment.experiment_id, name)
         return client.create_experiment(name, location, _TRAINING_EXPERIMENT)
-    except MlflowException:
+    except MlflowException as error:
+        if error.error_code == "INVALID_PARAMETER_VALUE":
+            raise _refused_name(name, describe_error(error)) from error
         experiment = client.get_experiment_by_name(name)  # another run may have been quicker
         if experiment is None or experiment.lifecycle_stage != "active":
             raise
         return experiment.experiment_id
+
+
+def _refused_name(name: str, reason: str) -> SettingError:
+    key = "tracking.experiment"
+    return SettingError(key, f"set {key} to another name than '{name}': {reason}")
 
 
 def _rename_deleted(client: MlflowClient, deleted: str, name: str) -> None:
@@ -233,7 +271,8 @@ def create_run(
 
     MLflow would put them in the project in which the experiment was created.
     """
-    run = client.create_run(experiment, start, tags, name)
+    with retrying(0):  # if only the answer was lost, a retry would make a second run
+        run = client.create_run(experiment, start, tags, name)
     folder, url = artifact_folder(client, run), database_url(client.tracking_uri)
     if folder is None or url is None or folder.parts[-4:-3] != (runs_folder().name,):
         return run

@@ -1,4 +1,4 @@
-"""Logging besides MLflow: Lightning's other loggers, and `episodes.csv`."""
+"""Logging besides MLflow: Lightning's other loggers, its profilers, and `episodes.csv`."""
 
 import csv
 import re
@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-import pytorch_lightning as pl
 from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger
+from pytorch_lightning.profilers import Profiler
 
 from lightning_rl.data.episodes import Episodes
 from lightning_rl.errors import SettingError, missing_extra
@@ -51,15 +51,18 @@ def _build(item: object, run_name: str) -> Logger:
     return logger
 
 
-class Hyperparameters(pl.Callback):
-    """Gives every logger the run's config."""
-
-    def __init__(self, flat_config: dict[str, str]) -> None:
-        self._config = flat_config
-
-    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        for logger in trainer.loggers:
-            logger.log_hyperparams(self._config)
+def build_profiler(given: object) -> Profiler | str | None:
+    """Build the plug-in that `trainer.profiler` names, or pass on one of Lightning's names."""
+    key = "trainer.profiler"
+    if given is None or isinstance(given, Profiler):
+        return given
+    choice = convert(Literal["simple", "advanced", "pytorch"] | Plugin, given, key)
+    if isinstance(choice, str):
+        return choice
+    profiler = choice.build()
+    if not isinstance(profiler, Profiler):
+        raise SettingError(key, f"{key} '{choice.class_path}' is not a Lightning profiler")
+    return profiler
 
 
 class EpisodeTable:

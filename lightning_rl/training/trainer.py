@@ -20,7 +20,7 @@ from lightning_rl.schema.convert import convert
 from lightning_rl.tracking.uri import runs_folder
 from lightning_rl.training.cluster import SelfLaunchedEnvironment, choose_environment
 from lightning_rl.training.ddp import RolloutDDP
-from lightning_rl.training.loggers import build_loggers
+from lightning_rl.training.loggers import build_loggers, build_profiler
 from lightning_rl.training.progress import EnvStepProgress
 
 # Trainer arguments that would be ignored or would break the run, and what to use instead.
@@ -59,6 +59,7 @@ def make_trainer(
     callbacks = [*_build(arguments, "callbacks"), *callbacks]
     plugins = [*_build(arguments, "plugins"), *plugins]
     others = build_loggers(arguments.pop("logger", None), getattr(logger, "name", ""))
+    arguments["profiler"] = build_profiler(arguments.get("profiler"))
     if arguments.pop("enable_progress_bar", True) is not False:
         callbacks.append(EnvStepProgress())
     if arguments["accelerator"] == "auto":  # Apple's MPS has no doubles, which statistics need
@@ -75,6 +76,7 @@ def make_trainer(
         is_asked = algorithm.has_partial_losses or strategy.endswith("true")
         strategy = RolloutDDP(find_unused_parameters=is_asked or keeps_buckets)
     defaults: dict[str, Any] = {"enable_model_summary": False, "num_sanity_val_steps": 0}
+    defaults["enable_autolog_hparams"] = False  # the config has them, under their own keys
     if SLURMEnvironment.detect():  # Lightning would resume any `hpc_ckpt_*` that it finds there
         defaults["default_root_dir"] = runs_folder()
     trainer = _trainer(
@@ -147,6 +149,7 @@ def torch_threads(threads: int | None, algorithm: Algorithm, local_ranks: int) -
 @contextlib.contextmanager
 def quiet_lightning() -> Iterator[None]:
     """Hide Lightning's banners and its advice, which is meant for supervised learning."""
+    logging.getLogger("pytorch_lightning.profilers").setLevel(logging.INFO)  # for their reports
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():

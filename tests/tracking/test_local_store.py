@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import lightning_rl
 from lightning_rl.errors import InputError
+from lightning_rl.schema.flat import safe_key
 from lightning_rl.tracking import (
     RunLogger,
     TrackingConfig,
@@ -23,7 +24,6 @@ from lightning_rl.tracking import (
     sqlite,
 )
 from lightning_rl.tracking.delivery import deliver_pending
-from lightning_rl.tracking.record import safe_key
 from lightning_rl.tracking.uri import tracking_uri
 
 CONFIG = {"seed": 3, "total_steps": 100, "algorithm": {"lr": 0.001, "hidden": [64, 64]}}

@@ -206,7 +206,7 @@ def test_compare_pages_through_a_server_and_logs_its_report_there(start, line, c
     monkeypatch.setattr(store, "PAGE_SIZE", 2)
     experiment = uuid.uuid4().hex
     for seed in range(3):
-        logger = start({"seed": seed}, uri=line.uri, experiment=experiment)
+        logger = start({"seed": seed, "env": {"id": "A-v0"}}, uri=line.uri, experiment=experiment)
         logger.log_metrics({"x": seed}, 1)
         logger.finish("FINISHED")
     found = compare(experiment, Question(metric="x"), uri=line.uri)

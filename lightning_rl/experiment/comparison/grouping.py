@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from lightning_rl.errors import InputError, suggestion
-from lightning_rl.experiment.comparison.runs import IS_VECTOR_ENV, Curve, LeftOut
-from lightning_rl.tracking.record import flatten
+from lightning_rl.experiment.comparison.runs import ENV_FUNCTION, IS_VECTOR_ENV, Curve, LeftOut
+from lightning_rl.schema.flat import flatten
 
 # Settings that cannot change what is learned.
 _IGNORED_KEYS = (
@@ -25,6 +25,7 @@ _IGNORED_KEYS = (
 # Settings that change what a return means.
 _TASK_KEYS = (
     "env.id",
+    ENV_FUNCTION,
     "env.kwargs",
     "env.wrappers",
     "env.reward",
@@ -67,7 +68,7 @@ def group_runs(runs: Sequence[Curve], group_by: Sequence[str] = (), metric: str 
     by_id = {run.run_id: run for run in runs}
     tasks_alone = [replace(run, params=task_settings(run.params, metric)) for run in runs]
     for members in _split(tasks_alone, ["env.id"]).values():
-        env = members[0].params.get("env.id", "unknown env")
+        env = members[0].params["env.id"]
         keys = [key for key in differing_keys(members) if not {key, f"eval.{key}"} & set(group_by)]
         for variant in _split(members, keys).values():
             label = f"{env} ({_label(variant[0], keys)})" if keys else env

@@ -65,7 +65,7 @@ def find_fronts(
         directions = directions or (
             _shared_terms(multi_objective) if len(rewards) > 1 else _returns(runs)
         )
-        name = runs[0].params.get("env.id", "unknown env")
+        name = runs[0].params["env.id"]
         complete = [
             x
             for x in groups

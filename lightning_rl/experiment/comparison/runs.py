@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 IS_VECTOR_ENV = "tracking.is_vector_env"  # in a section that grouping ignores
+ENV_FUNCTION = "env.function"  # a hash that tells one lambda or closure from another
 _REQUESTS_AT_ONCE = 4
 _STORED_INFINITY = 1.79e308  # MLflow's databases keep infinity as the largest float
 
@@ -91,6 +92,8 @@ def _reason_to_leave_out(run: Run, metric: str) -> str | None:
         return "failed" if run.info.status == "FAILED" else f"unfinished ({run.info.status})"
     if metric not in run.data.metrics:
         return f"did not log {metric}"
+    if "env.id" not in run.data.params:
+        return "its task is unknown (log the parameter env.id to it)"
     return None if abs(run.data.metrics[metric]) < _STORED_INFINITY else f"{metric} is not finite"
 
 
@@ -146,4 +149,6 @@ def _effective_params(params: Mapping[str, str], tags: Mapping[str, str]) -> dic
             params[key] = "false"
     if "decided.env.is_vector" in tags:
         params[IS_VECTOR_ENV] = "true"
+    if f"decided.{ENV_FUNCTION}" in tags:
+        params[ENV_FUNCTION] = tags[f"decided.{ENV_FUNCTION}"]
     return params

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from lightning_rl.errors import RunError
 from lightning_rl.experiment.sweeping.points import Outcome, Point
 from lightning_rl.migrations import config_in_sweep, find_point_runs
+from lightning_rl.schema.flat import flatten, redacted
 from lightning_rl.tracking import find_checkpoint, record, store
 from lightning_rl.tracking.delivery import deliver_for
 from lightning_rl.tracking.lookup import NoCheckpointError
@@ -48,12 +49,15 @@ class SweepHistory:
             parent = parent or self._new_parent(tags, name)
             self.parent_id: str = parent.info.run_id
             client.update_run(self.parent_id, status="RUNNING")
-            for tag, value in record.flatten(record.redacted(description), "sweep.").items():
+            for tag, value in flatten(redacted(description), "sweep.").items():
                 client.set_tag(self.parent_id, tag, value)
 
     def _new_parent(self, tags: dict[str, str], name: str) -> Run:
         """Use the run in `MLFLOW_RUN_ID` as the parent if it is unclaimed, or else create one."""
         run, client = store.preassigned_run(self._client), self._client
+        enclosing = store.enclosing_run(client)
+        if enclosing:
+            run, tags = None, tags | {record.NESTING_TAG: enclosing.info.run_id}
         is_taken = run and record.is_claimed(run.data.tags)
         if run is None or is_taken or run.info.experiment_id != self._experiment:
             return store.create_run(client, self._experiment, name, tags)
@@ -70,6 +74,7 @@ class SweepHistory:
     def _runs_of(self, point: Point) -> list[Run]:
         return find_point_runs(self._runs, point.all_keys, point.stored)
 
+    @store.retrying(store.DELIVERY_RETRIES)
     def refresh(self, point: Point) -> None:
         """Read the point's runs again. If the store is unreachable, keep those read before."""
         with suppress(Exception):
@@ -94,6 +99,7 @@ class SweepHistory:
                 )
         return None
 
+    @store.retrying(store.DELIVERY_RETRIES)
     def checkpoint(self, point: Point) -> Path | None:
         """Find a checkpoint to resume the point from. Delete runs killed before they saved."""
         for run in self._runs_of(point):
@@ -109,6 +115,7 @@ class SweepHistory:
                         self._client.delete_run(run.info.run_id)
         return None
 
+    @store.retrying(store.DELIVERY_RETRIES)
     def close(self, status: str) -> None:
         """Deliver what is pending, and set the parent run's final status."""
         try:

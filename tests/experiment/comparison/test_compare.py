@@ -12,6 +12,7 @@ from lightning_rl.config import read_config
 from lightning_rl.errors import InputError
 from lightning_rl.experiment.comparison import Question, compare, figures, tables
 from lightning_rl.experiment.comparison.analysis import ALL_TASKS
+from lightning_rl.schema.flat import flatten
 from lightning_rl.tracking import open_client, record, store
 
 METRIC = "eval/return_mean"
@@ -141,7 +142,7 @@ def test_labels_stay_short_and_never_pool_different_settings(add):
 
 def params_of(algorithm, **sections):
     config = read_config([{"algorithm": algorithm, "env": "A-v0"}, sections], ()).resolve()
-    return {key: x for key, x in record.flatten(config.stored).items() if key != "seed"}
+    return {key: x for key, x in flatten(config.stored).items() if key != "seed"}
 
 
 def test_a_label_names_everything_that_sets_its_group_apart(add):
