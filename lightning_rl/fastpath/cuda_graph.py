@@ -1,5 +1,8 @@
 """The CUDA back end: each segment between live calls is launched as one graph."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -10,7 +13,7 @@ from lightning_rl.fastpath.tape import CannotCapture, Op
 from lightning_rl.fastpath.watcher import gc_disabled
 
 DEVICE = "cuda"
-_WARM_UP_RUNS = 3  # in which cuBLAS and cuDNN choose their kernels and claim their workspaces
+_WARM_UP_RUNS = 2  # in which cuBLAS and cuDNN choose their kernels and claim their workspaces
 
 
 def uses_cuda(plan: Plan) -> bool:
@@ -48,21 +51,55 @@ def _side_stream(device: int) -> Any:
 class _Graph:
     def __init__(self, steps: list[Step], generators: set[torch.Generator]) -> None:
         self._steps = steps  # they hold the tensors whose addresses the graph keeps
-        self._graph = torch.cuda.CUDAGraph()
         side = _side_stream(torch.cuda.current_device())
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
+        with _on_stream(side):
             for step in steps * _WARM_UP_RUNS:
                 step()
-        torch.cuda.current_stream().wait_stream(side)
-        for generator in generators:
-            self._graph.register_generator_state(generator)
-        # Other threads, such as NCCL's watchdog, go on calling CUDA meanwhile.
-        capturing = torch.cuda.graph(self._graph, capture_error_mode="thread_local")
-        # A failure must not leave torch on the capturing stream, nor a finaliser free a graph.
-        with torch.cuda.stream(torch.cuda.current_stream()), gc_disabled(), capturing:
-            for step in steps:
-                step()
+            # A wait for the device would void a capture half-way, which torch does not fully undo.
+            with _refusing_syncs():
+                for step in steps:
+                    step()
+        try:
+            self._graph = _capture(steps, generators, side)
+        except Exception:
+            # Before 2.13, torch leaves the generators unusable until a capture has ended well.
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                _capture([], generators, side)
+            raise
 
     def __call__(self) -> None:
         self._graph.replay()
+
+
+def _capture(steps: list[Step], generators: set[torch.Generator], stream: Any) -> Any:
+    graph = torch.cuda.CUDAGraph()
+    for generator in generators:
+        graph.register_generator_state(generator)
+    # Other threads, such as NCCL's watchdog, go on calling CUDA meanwhile.
+    capturing = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
+    # A failure must not leave torch on the capturing stream, nor a finaliser free a graph.
+    with _on_stream(stream), gc_disabled(), capturing:
+        for step in steps:
+            step()
+    return graph
+
+
+@contextmanager
+def _on_stream(stream: Any) -> Iterator[None]:
+    """Run the block on `stream`, after the work before it and before the work after it."""
+    stream.wait_stream(torch.cuda.current_stream())
+    try:
+        with torch.cuda.stream(stream):
+            yield
+    finally:
+        torch.cuda.current_stream().wait_stream(stream)
+
+
+@contextmanager
+def _refusing_syncs() -> Iterator[None]:
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

@@ -1,6 +1,6 @@
 """The CUDA back end on the CPU, under a stand-in for the driver, and on a GPU if there is one."""
 
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from unittest.mock import Mock
 
 import pytest
@@ -43,43 +43,104 @@ class Graph(TorchDispatchMode):
                     place.copy_(result)
 
 
-@pytest.fixture
-def graphs(monkeypatch):
-    made = []
+class Driver:
+    """Follows torch's streams. Like torch before 2.13, it does not undo a failed capture."""
+
+    def __init__(self):
+        self.stream, self.sync_mode = Mock(), "default"
+        self.graphs, self.warmed_up, self.is_left_capturing = [], set(), False
+        self.voids_capture = None  # the number of the one to void
 
     @contextmanager
-    def capturing(graph, capture_error_mode):
-        made.append(graph)
+    def on_stream(self, stream):
+        before, self.stream = self.stream, stream
+        try:
+            yield
+        finally:
+            self.stream = before
+
+    def set_sync_debug_mode(self, mode):
+        self.sync_mode = mode
+        self.warmed_up.add(self.stream)
+
+    @contextmanager
+    def capturing(self, graph, stream, capture_error_mode):
+        assert stream in self.warmed_up
+        self.graphs.append(graph)
+        self.stream, self.is_left_capturing, before = stream, True, self.stream
         with graph:
             yield
+        if len(self.graphs) == self.voids_capture:
+            raise RuntimeError("CUDA error: void")
+        self.stream, self.is_left_capturing = before, False
 
+
+@pytest.fixture
+def driver(monkeypatch):
+    driver = Driver()
     monkeypatch.setattr(cuda_graph, "DEVICE", "cpu")
     stand_ins = {
         "CUDAGraph": Graph,
-        "graph": capturing,
+        "graph": driver.capturing,
         "Stream": lambda device: Mock(),
-        "current_stream": Mock,
+        "stream": driver.on_stream,
+        "current_stream": lambda: driver.stream,
+        "current_device": object,
+        "set_sync_debug_mode": driver.set_sync_debug_mode,
     }
-    for name, stand_in in (stand_ins | {"stream": nullcontext, "current_device": object}).items():
+    for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
-    return made
+    return driver
 
 
 @every_case(lambda case: case.is_capturable and "federated" not in case.id)
-def test_graphs_train_exactly_as_eager_torch_does(case, graphs):
+def test_graphs_train_exactly_as_eager_torch_does(case, driver):
     captured, eager = train(case.on(Drift)), train(case.on(Drift), fast_path=False)
     assert captured.result.fast_path == "cuda_graph"
-    assert 2 <= len(graphs) <= 6  # metrics do not cut an update into pieces
+    assert 2 <= len(driver.graphs) <= 6  # metrics do not cut an update into pieces
     assert differing(captured.weights, eager.weights) == []
 
 
 @every_algorithm(lambda case: case.id == "sac")
 @pytest.mark.parametrize("failing", ["graph", "Stream"])
-def test_a_failure_of_the_driver_leaves_an_untouched_eager_run(case, failing, graphs, monkeypatch):
+def test_a_failure_of_the_driver_leaves_an_untouched_eager_run(case, failing, driver, monkeypatch):
     monkeypatch.setattr(torch.cuda, failing, Mock(side_effect=RuntimeError("CUDA error: no")))
     run = train(case.on(Drift))
     assert run.result.fast_path == "eager: capturing it failed with RuntimeError('CUDA error: no')"
     assert differing(run.weights, train(case.on(Drift), fast_path=False).weights) == []
+
+
+@every_algorithm(lambda case: case.id == "sac")
+def test_a_capture_that_fails_half_way_leaves_torch_as_it_was(case, driver):
+    stream, driver.voids_capture = driver.stream, 2
+    run = train(case.on(Drift))
+    assert (
+        run.result.fast_path == "eager: capturing it failed with RuntimeError('CUDA error: void')"
+    )
+    assert (driver.stream, driver.sync_mode, driver.is_left_capturing) == (stream, "default", False)
+    assert differing(run.weights, train(case.on(Drift), fast_path=False).weights) == []
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("waits", ["always", "in the capture"])
+def test_after_a_wait_for_the_device_a_real_gpu_still_draws_and_captures(waits):
+    generator, x = torch.Generator("cuda").manual_seed(0), torch.zeros(4, device="cuda")
+    captured = []
+
+    def draw():
+        x.uniform_(generator=generator)
+
+    def wait():
+        captured.append(torch.cuda.is_current_stream_capturing())
+        if waits == "always" or captured[-1]:
+            x.cpu()
+
+    with pytest.raises(RuntimeError):
+        cuda_graph._Graph([draw, wait], {generator})
+    assert any(captured) == (waits != "always")
+    graph = cuda_graph._Graph([draw], {generator})
+    draws = {(function(), x[0].item())[1] for function in (draw, graph, graph, draw)}
+    assert len(draws) == 4
 
 
 @pytest.mark.gpu
