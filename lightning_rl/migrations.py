@@ -37,6 +37,7 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "env.step_timeout": None,
         "env.info_keys": [],
         "env.schedule": {},
+        "env.action_bounds": None,
         "env.vmas_agents": "joint",
         "eval.env": {},
         "eval.seed": None,

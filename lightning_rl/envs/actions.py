@@ -10,7 +10,9 @@ from gymnasium import spaces
 
 from lightning_rl.envs.arrays import Array, convert, like, namespace
 from lightning_rl.envs.spaces import AgentSpaces
-from lightning_rl.errors import InputError, prefix_errors
+from lightning_rl.errors import InputError, SettingError, prefix_errors
+
+Bounds = tuple[float, float]  # the lowest and the highest
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,7 @@ class ActionCodec:
             return TeamActionCodec(space, None, np.ones(size), np.zeros(size), parts=parts)
         if isinstance(space, spaces.Box):
             low, high = (bound.ravel().astype(np.float64) for bound in (space.low, space.high))
-            # Some envs spell "unbounded" as the largest float.
-            bounded = np.maximum(np.abs(low), np.abs(high)) < 1e30
+            bounded = _is_bound(low) & _is_bound(high)
             low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
             return cls(space, None, (high - low) / 2, (high + low) / 2, bool(bounded.all()))
         if isinstance(space, spaces.Discrete):
@@ -190,6 +191,45 @@ class TeamActionCodec(ActionCodec):
     def exists(self) -> np.ndarray:
         choices = [x for part in self.parts.values() for x in part.choices or [1] * part.size]
         return np.arange(max(choices)) < np.array(choices)[:, None]
+
+
+def with_bounds(space: spaces.Space, bounds: Bounds | None) -> spaces.Space:
+    """The action space, with `env.action_bounds` in place of each bound that it lacks."""
+    if bounds is None:
+        return space
+    bounded = _fill_bounds(space, bounds)
+    if bounded == space and not _spans(space, bounds):
+        raise SettingError(
+            "env.action_bounds",
+            f"env.action_bounds is for a Box of actions that lacks bounds, not for {space}",
+        )
+    return bounded
+
+
+def _fill_bounds(space: spaces.Space, bounds: Bounds) -> spaces.Space:
+    if isinstance(space, spaces.Dict):
+        return type(space)([(key, _fill_bounds(x, bounds)) for key, x in space.items()])
+    if not isinstance(space, spaces.Box):
+        return space
+    low, high = (
+        np.where(_is_bound(own), own, given).astype(space.dtype)
+        for own, given in zip((space.low, space.high), bounds, strict=True)
+    )
+    if (low > high).any():
+        problem = f"env.action_bounds={list(bounds)} leaves no action in {space}"
+        raise SettingError("env.action_bounds", problem)
+    return spaces.Box(low, high, dtype=space.low.dtype.type)
+
+
+def _spans(space: spaces.Space, bounds: Bounds) -> bool:
+    if not isinstance(space, spaces.Box):
+        return False
+    return np.allclose(space.low, bounds[0]) and np.allclose(space.high, bounds[1])
+
+
+def _is_bound(values: np.ndarray) -> np.ndarray:
+    """Some envs spell "unbounded" as the largest float."""
+    return np.abs(values.astype(np.float64)) < 1e30
 
 
 def _rows(mask: Any) -> list[np.ndarray]:

@@ -80,6 +80,8 @@ class EnvConfig:
     """A time limit, in place of the registered one."""
     observation_noise: NonNegative = 0.0
     """Standard deviation of Gaussian noise added to a float `Box` observation."""
+    action_bounds: tuple[float, float] | None = setting(None, resume="weights")
+    """`[low, high]` for a `Box` of actions that has no bounds, which SAC, TD3 and others need."""
     use_action_mask: bool = setting(True, resume="fixed", resume_when=WITH_REPLAY)
     """Obey an [action mask](action-masks.md) where the environment gives one."""
     info_keys: list[str] = field(default_factory=list)
@@ -105,6 +107,11 @@ class EnvConfig:
                 "env.id",
                 "env.id must be a Gymnasium id such as CartPole-v1, or a function that returns "
                 f"an env, not {self.id!r}",
+            )
+        if self.action_bounds and not self.action_bounds[0] < self.action_bounds[1]:
+            raise SettingError(
+                "env.action_bounds",
+                f"env.action_bounds is [low, high] with low < high, not {list(self.action_bounds)}",
             )
         if not all(self.reward):
             raise SettingError(

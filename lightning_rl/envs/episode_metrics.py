@@ -1,12 +1,13 @@
 """Episode metrics that are read from `info`: `env.info_keys`, goal success, and MuJoCo's."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from torch import Tensor
 
 from lightning_rl.envs.arrays import Array, namespace, select
 from lightning_rl.envs.rewards import is_number
@@ -54,6 +55,32 @@ class SuccessMetric(gym.Wrapper):
         return *result[:4], with_episode_metrics(result[4], {SUCCESS: np.mean(success)})
 
 
+def info_entries(info: Mapping[Any, Any], key: str, name: str = "") -> dict[str, Any]:
+    """What one of `env.info_keys` names, by metric name, with any of Gymnasium's `_name` flags.
+
+    `log/speed` and `log.speed` are `info["log"]["speed"]`. A dict stands for all that it holds.
+    """
+    name = name or key
+    if key not in info:
+        for head, inner in info.items():
+            if isinstance(inner, Mapping) and key.startswith((f"{head}/", f"{head}.")):
+                return info_entries(inner, key[len(str(head)) + 1 :], name)
+        return {}
+    value = info[key]
+    if not isinstance(value, Mapping):
+        return {name: value} | ({f"_{name}": info[f"_{key}"]} if f"_{key}" in info else {})
+    parts = (info_entries(value, x, f"{name}/{x}") for x in value if not str(x).startswith("_"))
+    return dict(ChainMap(*parts))
+
+
+def _all_keys(info: Mapping[Any, Any]) -> Iterator[str]:
+    """For the message about a missing one."""
+    for key, value in info.items():
+        yield key
+        if isinstance(value, Mapping):
+            yield from (f"{key}/{inner}" for inner in value if not str(inner).startswith("_"))
+
+
 def _missing_key_error(key: str, seen: Iterable[Any]) -> SettingError:
     names = sorted(str(name) for name in seen if not str(name).startswith("_"))
     has = f"it had {', '.join(names)}" if names else "it was always empty"
@@ -91,16 +118,17 @@ class InfoMetrics(gym.Wrapper):
         return observation, reward, terminated, truncated, info
 
     def _record(self, info: Mapping[str, Any]) -> None:
-        if self._seen is not None:
-            self._seen.update(info)
         for key in self._keys:
-            value = info.get(key)
-            if value is not None:
-                try:
-                    self._last[key] = float(np.reshape(value, ()))
-                except (TypeError, ValueError):
-                    problem = f"info['{key}'] must be one number, not {value!r:.80}"
-                    raise SettingError(_KEY, f"{_KEY}: {problem}") from None
+            entries = info_entries(info, key)
+            if self._seen is not None:
+                self._seen.update(_all_keys(info), [key] if entries else [])
+            for name, value in entries.items():
+                if value is not None and name != f"_{key}":
+                    try:
+                        self._last[name] = float(np.reshape(value, ()))
+                    except (TypeError, ValueError):
+                        problem = f"info['{name}'] must be one number, not {value!r:.80}"
+                        raise SettingError(_KEY, f"{_KEY}: {problem}") from None
 
 
 class BatchedInfoMetrics:
@@ -117,29 +145,43 @@ class BatchedInfoMetrics:
     ) -> None:
         self.keys = list(dict.fromkeys([*required, *optional]))
         self._required, self._to_metrics = required, to_metrics
-        self._seen: set[str] = set()
+        self._found: set[str] = set()
+        self._seen: set[str] = set()  # all of `info`'s keys, until the required ones are found
         self._last: dict[str, Array] = {}
 
     def step(
         self, info: Mapping[str, Any], final_info: Mapping[str, Any], done: Array
     ) -> dict[str, Array]:
         """Each key's last value in each env; NaN where its episode has had none."""
-        now, final = self._read(info), self._read(final_info)
+        now, final = self._read(info, done), self._read(final_info, done)
+        for key in self._required:
+            if key not in self._found and done.any():
+                raise _missing_key_error(key, self._seen)
+        nothing = namespace(done).full_like(done, math.nan, dtype=namespace(done).float64)
         metrics = {}
-        for key in self.keys:
-            if key not in self._seen:
-                if key in self._required and done.any():
-                    raise _missing_key_error(key, self._seen)
-                continue
-            nothing = namespace(done).full_like(done, math.nan, dtype=namespace(done).float64)
-            value = now.get(key, nothing)
+        for name in self._last | now | final:
+            value = now.get(name, nothing)
             if final_info:  # then `info` is already of the next episode, where one has ended
-                value = select(done, final.get(key, nothing), value)
-            metrics[key] = select(value == value, value, self._last.get(key, nothing))
-            self._last[key] = select(done, nothing, metrics[key])
+                value = select(done, final.get(name, nothing), value)
+            metrics[name] = select(value == value, value, self._last.get(name, nothing))
+            self._last[name] = select(done, nothing, metrics[name])
         return metrics
 
-    def _read(self, info: Mapping[str, Any]) -> dict[str, Array]:
-        self._seen.update(info)
-        names = [name for key in self.keys for name in (key, f"_{key}") if name in info]
-        return self._to_metrics({name: info[name] for name in names})
+    def _read(self, info: Mapping[str, Any], done: Array) -> dict[str, Array]:
+        if not self._found.issuperset(self._required):
+            self._seen.update(_all_keys(info))
+        entries = {}
+        for key in self.keys:
+            for name, value in info_entries(info, key).items():
+                self._found.add(key)
+                entries[name] = _for_each_env(value, done)
+        return self._to_metrics(entries)
+
+
+def _for_each_env(value: Any, done: Array) -> Any:
+    """One number, such as Isaac Lab's mean over the envs that ended, counts for every env."""
+    if isinstance(value, Tensor) and not value.ndim and value.device == done.device:
+        return value.expand(len(done))
+    if isinstance(value, int | float | np.generic) or getattr(value, "ndim", None) == 0:
+        return namespace(done).full_like(done, float(value), dtype=namespace(done).float64)
+    return value

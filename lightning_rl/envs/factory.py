@@ -24,7 +24,7 @@ from lightning_rl.envs.pixels import add_pixel_pipeline
 from lightning_rl.envs.rewards import WeightedReward
 from lightning_rl.envs.running_statistics import refuse_vec_normalize
 from lightning_rl.envs.seeding import SeededSpaces
-from lightning_rl.envs.wrappers import ObservationNoise, StepTimeout
+from lightning_rl.envs.wrappers import BoundedActions, ObservationNoise, StepTimeout
 from lightning_rl.errors import SettingError, require_extra, suggestion
 from lightning_rl.plugins import copy_arguments, import_module, import_object, signature_mismatch
 
@@ -76,6 +76,8 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
         env = SuccessMetric(env)
     if not type(env.unwrapped).__module__.startswith(_NEVER_SAMPLE) or wrappers:
         env = SeededSpaces(env)
+    if config.action_bounds:
+        env = BoundedActions(env, config.action_bounds)
     if config.schedule:
         env = Scheduled(env, config.schedule)
     if is_mujoco(env):

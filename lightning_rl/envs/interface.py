@@ -27,6 +27,7 @@ from lightning_rl.envs.factory import find_env, make_env
 from lightning_rl.envs.goals.layout import InfoCodec
 from lightning_rl.envs.masks import MASK_KEY, MaskInInfo, MaskSource
 from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.placement import current_placement
 from lightning_rl.envs.running_statistics import find_running_statistics
 from lightning_rl.envs.team import Team
 from lightning_rl.envs.wrappers import noisy_space
@@ -49,6 +50,7 @@ class EnvInterface:
         needs_noop_starts: Whether it is an Atari game whose episodes would all be the same.
         mask_source: Where a single env's mask was found, if not in `info["action_mask"]`.
         is_batched: Whether it is a vector env.
+        is_on_gpu: Whether it returns tensors that are on a GPU.
         critic_space: The space of the observation that only a critic may see.
         first_critic_observation: Such an observation from a reset, encoded.
         has_reset_steps: Whether the step after an episode's end may only reset the env.
@@ -69,6 +71,7 @@ class EnvInterface:
     needs_noop_starts: bool = False
     mask_source: MaskSource | None = None
     is_batched: bool = False
+    is_on_gpu: bool = False
     critic_space: gym.Space | None = None
     first_critic_observation: np.ndarray | None = None
     has_reset_steps: bool = False
@@ -83,11 +86,12 @@ class EnvInterface:
         return Team.of(self.observation_space, self.action_space)
 
 
-def inspect_env(config: EnvConfig) -> EnvInterface:
+def inspect_env(config: EnvConfig, render_mode: str | None = None) -> EnvInterface:
     """Build and reset the env once, to learn its interface.
 
     Args:
         config: The `env` section.
+        render_mode: For a vector env, since one that allows one instance is kept for later use.
 
     Returns:
         Its spaces, reward shape, time limit and conventions.
@@ -96,11 +100,9 @@ def inspect_env(config: EnvConfig) -> EnvInterface:
         InputError: If the env cannot be trained on.
     """
     if may_be_batched(config):
-        # With one device, try it at full size, so that training can reuse an env that allows only
-        # one instance. With several GPUs, each one's share is not known, and the whole may not fit.
-        count = config.num_envs if torch.cuda.device_count() < 2 else min(config.num_envs, 2)
+        count = current_placement().share(config.num_envs)
         try:
-            built = build_vector_env(config, count, exact_size=True)
+            built = build_vector_env(config, count, exact_size=True, render_mode=render_mode)
         except NotAVectorEnv:
             if config.vectorization == "native" or not _num_envs_is_optional(config):
                 raise
@@ -221,6 +223,7 @@ def _inspect_vector_env(built: BuiltEnv, config: EnvConfig) -> EnvInterface:
         has_action_mask=first.action_mask is not None,
         time_limit=next((x for x in (config.max_episode_steps, *limits) if type(x) is int), None),
         is_batched=True,
+        is_on_gpu=isinstance(first.observation, torch.Tensor) and first.observation.is_cuda,
         critic_space=conventions.critic_space,
         first_critic_observation=None if critic is None else to_numpy(critic[0]).copy(),
         has_reset_steps=conventions.has_reset_steps,

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import gymnasium as gym
 import numpy as np
 
+from lightning_rl.envs.actions import Bounds, with_bounds
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError, RunError, SettingError
@@ -44,6 +45,14 @@ class ObservationNoise(gym.ObservationWrapper):
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
         return self._generator.normal(observation, self._sigma).astype(self.observation_space.dtype)
+
+
+class BoundedActions(gym.Wrapper):
+    """Declares `env.action_bounds`. An agent keeps to its space, so no action needs changing."""
+
+    def __init__(self, env: gym.Env, bounds: Bounds) -> None:
+        super().__init__(env)
+        self.action_space = with_bounds(env.action_space, bounds)
 
 
 class KeepComponents(gym.ObservationWrapper):

@@ -54,7 +54,6 @@ class Attempt:
         algorithm: Algorithm,
         callbacks: list[pl.Callback],
         signals: StopSignals,
-        was_on_gpu: bool,
     ) -> None:
         self._config, self._algorithm, self._signals = config, algorithm, signals
         self._callbacks = callbacks
@@ -63,9 +62,7 @@ class Attempt:
         self._checkpointer = Checkpointer(config.checkpoint, self.logger, signals)
         self._io = AtomicCheckpointIO()
         callbacks = [*callbacks, self._checkpointer.agreement, self._checkpointer]
-        self._trainer = make_trainer(
-            config.trainer, algorithm, self.logger, callbacks, [self._io], was_on_gpu
-        )
+        self._trainer = make_trainer(config.trainer, algorithm, self.logger, callbacks, [self._io])
         self._cluster = (
             getattr(self._trainer.strategy, "cluster_environment", None)
             or SelfLaunchedEnvironment()

@@ -55,7 +55,8 @@ def collect(
 
     Args:
         checkpoint: A checkpoint, or an MLflow run id or `FitResult` for its best.
-        overrides: `key=value` texts that change the stored `env`, `eval` or `seed`.
+        overrides: `key=value` texts that change the stored `env`, `eval` or `seed`, or choose the
+            device by `trainer.accelerator` and `trainer.devices`.
         episodes: How many to play. They are played as by `evaluate`, from other starts.
         out: A new folder for the dataset.
         random_fraction: The share of the episodes, at the end, that take uniformly random actions.

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -26,9 +26,11 @@ from lightning_rl.core.evaluation import (
 from lightning_rl.data.checkpoint import restore_policy
 from lightning_rl.data.collector import Transition
 from lightning_rl.data.episodes import evaluation_statistics
+from lightning_rl.envs.adapters.building import close_idle_instance
 from lightning_rl.envs.adapters.pettingzoo import is_pettingzoo
 from lightning_rl.envs.borrowed import with_env
 from lightning_rl.envs.interface import inspect_env, match_agent_spaces
+from lightning_rl.envs.placement import Placement, placed
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
 from lightning_rl.experiment import plots
@@ -40,7 +42,9 @@ from lightning_rl.nn.cost import CostMeter
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.actor import SpikingActor
 from lightning_rl.schema.masking import MASK, is_masked
+from lightning_rl.training.devices import playing_placement
 from lightning_rl.training.threads import check_no_other_fit
+from lightning_rl.training.trainer import quiet_lightning
 
 if TYPE_CHECKING:
     from lightning_rl.experiment.fitting import FitResult
@@ -48,7 +52,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _DEFAULT_EPISODES = 20
-_READ_WHEN_PLAYING = {"env", "eval", "seed", "tracking"}
+_READ_WHEN_PLAYING = {"env", "eval", "seed", "tracking", "trainer"}
+_CHOOSE_THE_DEVICE = {"accelerator", "devices"}
 _NO_CONFIG = {"algorithm": "ppo", "env": "unknown"}  # only its defaults for `eval` are used
 
 
@@ -80,7 +85,8 @@ def evaluate(
 
     Args:
         checkpoint: A loaded agent, a checkpoint, or an MLflow run id or `FitResult` for its best.
-        overrides: `key=value` texts that change the stored `env`, `eval` or `seed`.
+        overrides: `key=value` texts that change the stored `env`, `eval` or `seed`, or choose the
+            device by `trainer.accelerator` and `trainer.devices`.
         env: An env, an id or a function to play instead, inside the config's wrappers and limit.
         episodes: How many to play. By default, `eval.episodes`.
         video: A GIF or MP4 file for the first episode.
@@ -128,7 +134,7 @@ def score(
         if video is not None:
             evaluator.record_video(policy, seed, video)
         return _result(count, evaluation_statistics(evaluator.play(policy, seed, range(count))), [])
-    evaluator = make_evaluator(policy, config)
+    evaluator = make_evaluator(policy, config, None if video is None else "rgb_array")
     if config.eval.greedy == "auto" and policy.is_stochastic and policy.acts_greedily is None:
         policy, trial_seed = copy.copy(policy), derive_seed(seed, "greedy or sampled")
         play = partial(evaluator.play, policy, trial_seed, range(count))
@@ -181,7 +187,10 @@ def playing(
     allow_imports: trust.AllowImports = False,
     env: Any = None,
 ) -> Iterator[tuple[Policy, Config]]:
-    """A saved policy, and its stored config with `overrides` and `env`, to play in the block."""
+    """A saved policy, and its stored config with `overrides` and `env`, to play in the block.
+
+    The policy is on the device that was chosen, where vector envs are built too.
+    """
     check_no_other_fit()
     stored = source.config or _NO_CONFIG
     layers = read_config([], overrides, base=stored).layers
@@ -193,7 +202,25 @@ def playing(
     with trust.allowing(allow_imports, names), trusted:
         config = _config(stored, overrides, layers.given, replaces_env=env is not None)
         policy = source.policy if isinstance(source, Agent) else restore_policy(source.checkpoint)
-        yield policy, config if env is None else _on_env(config, env, layers.given)
+        placement = _placement(config, layers.given.get("trainer", {}), env, policy)
+        if placement.device != policy.device:
+            policy = copy.deepcopy(policy).to(placement.device)  # an agent's own stays where it is
+        with placed(placement), ExitStack() as stack:
+            stack.callback(close_idle_instance)
+            if overrides:
+                _check_schedule(stored, config, replaces_env=env is not None)
+            yield policy, config if env is None else _on_env(config, env, layers.given)
+
+
+def _placement(config: Config, given: dict[str, Any], env: Any, policy: Policy) -> Placement:
+    for key in sorted(given.keys() - _CHOOSE_THE_DEVICE):
+        logger.warning("trainer.%s has no effect on a trained agent's episodes", key)
+    played = config.eval.env_config(config.env)
+    if callable(env) or (isinstance(env, str) and env):
+        played = replace(played, id=env, kwargs={})
+    with quiet_lightning():
+        chosen = given.keys() & _CHOOSE_THE_DEVICE
+        return playing_placement(config.trainer, chosen, played, policy.device)
 
 
 def _config(
@@ -213,14 +240,16 @@ def _config(
     config = read_config([], overrides, base=stored).resolve()
     env = given.get("env", {})
     fixed = set(env.get("kwargs") or ()) - set(env.get("schedule") or ())
-    config = replace(config, env=config.env.unscheduled(fixed))
+    return replace(config, env=config.env.unscheduled(fixed))
+
+
+def _check_schedule(saved: dict[str, Any], config: Config, replaces_env: bool) -> None:
     new = config.eval.env_config(config.env)
-    if overrides and new.schedule and not is_masked([saved["env"], saved.get("eval")]):
+    if new.schedule and not is_masked([saved["env"], saved.get("eval")]):
         before = _config(saved, (), {}, replaces_env)
         old = before.eval.env_config(before.env)
         if old.id == new.id:
             check_arguments_outlast_schedule(old, new)
-    return config
 
 
 def _is_masked_at(stored: object, given: object) -> bool:
@@ -264,8 +293,8 @@ def _on_env(config: Config, env: Any, given: dict[str, Any]) -> Config:
     return replace(config, env=with_env(evaluated, env), eval=evaluation)
 
 
-def make_evaluator(policy: Policy, config: Config) -> Evaluator:
-    interface = inspect_env(config.eval.env_config(config.env))
+def make_evaluator(policy: Policy, config: Config, render_mode: str | None = None) -> Evaluator:
+    interface = inspect_env(config.eval.env_config(config.env), render_mode)
     interface = match_agent_spaces(interface, policy.observations.space, policy.actions.space)
     return Evaluator(config.env, interface, config.eval)
 
@@ -301,7 +330,7 @@ def _with_noise(config: Config, level: float) -> Config:
 def _draw_raster(actor: SpikingActor, evaluator: Evaluator, seed: int, path: Path) -> None:
     with actor.recording() as spikes:
         evaluator.play(actor.policy, seed, [0])
-    layers = [torch.cat(updates).numpy() for updates in spikes]
+    layers = [torch.cat(updates).cpu().numpy() for updates in spikes]
     plots.plot_raster(layers, actor.policy.network.spiking.passes, path)
 
 

@@ -3,17 +3,19 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 
 from lightning_rl import trust
 from lightning_rl.config import Config, Source, read_config
 from lightning_rl.config.merging import transform
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.data.memory import parameters_must_fit
+from lightning_rl.envs.placement import placed
 from lightning_rl.errors import RunError, SettingError
 from lightning_rl.experiment.attempt import Attempt
 from lightning_rl.experiment.resuming import check_holds_a_run
@@ -24,6 +26,7 @@ from lightning_rl.schema.objects import lost_arguments
 from lightning_rl.tracking.lineage import BEST, LAST
 from lightning_rl.tracking.uri import without_credentials
 from lightning_rl.training.cluster import restored_environment
+from lightning_rl.training.devices import choose_accelerator, training_placement
 from lightning_rl.training.peers import report_failure_to_peers
 from lightning_rl.training.signals import StopSignals, StopTimeout
 from lightning_rl.training.threads import only_fit
@@ -151,6 +154,13 @@ def _storable(config: Config) -> Config:
     return config
 
 
+def on_chosen_accelerator(config: Config, has_gpu: bool, saved: SavedRun | None = None) -> Config:
+    """`config`, with `trainer.accelerator: auto` decided as far as it can be with no env built."""
+    envs = config.env, config.eval.env_config(config.env)
+    chosen = choose_accelerator(config.trainer, envs, has_gpu, saved.device if saved else None)
+    return replace(config, trainer=config.trainer | {"accelerator": chosen})
+
+
 @parameters_must_fit("network.hidden")
 def build_algorithm(config: Config) -> Algorithm:
     return config.algorithm_class.from_arguments(
@@ -173,12 +183,15 @@ def run(
     with quiet_lightning(), StopSignals(config.checkpoint.stop_seconds) as signals:
         try:
             with report_failure_to_peers():
-                algorithm = build_algorithm(config)
-            with restored_environment():
+                config = on_chosen_accelerator(config, torch.cuda.is_available(), saved)
+                placement = training_placement(config.trainer)
+            with placed(placement):
                 with report_failure_to_peers():
-                    was_on_gpu = saved is not None and saved.device == "cuda"
-                    attempt = Attempt(config, algorithm, list(callbacks), signals, was_on_gpu)
-                attempt.run(saved)
+                    algorithm = build_algorithm(config)
+                with restored_environment():
+                    with report_failure_to_peers():
+                        attempt = Attempt(config, algorithm, list(callbacks), signals)
+                    attempt.run(saved)
         except SettingError as error:
             raise config.with_source(error) from None
         except StopTimeout:

@@ -69,7 +69,7 @@ def prune(
         raise InputError(f"the loss of return to allow must be zero or more, not {max_loss}")
     saved = open_to_shrink(checkpoint, out, overrides)
     with playing(saved, overrides, allow_imports) as (policy, config):
-        return _prune(saved, policy, config, out, episodes, max_loss)
+        return _prune(saved, policy.cpu(), config, out, episodes, max_loss)
 
 
 def _prune(

@@ -39,7 +39,8 @@ def record_video(
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     # ale-py's vector env cannot draw, and under `env.pixels` a single game shows the same.
     if interface.is_batched and not (config.pixels and is_atari(find_env(config))):
-        built = build_vector_env(config, 1, agent.policy.device, seed, render_mode="rgb_array")
+        device = agent.policy.device
+        built = build_vector_env(config, 1, device, seed, borrow=True, render_mode="rgb_array")
         with closing(VectorEnvs(built, config, with_critic=False, warns=False)) as envs:
             _write(_vector_frames(agent, envs, config, seed, greedy), envs.env, path)
     else:

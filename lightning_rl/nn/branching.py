@@ -51,8 +51,8 @@ class BranchingPolicy(QPolicy):
     def action_choices(self) -> tuple[int, ...]:
         if not self.actions.is_bounded:
             raise InputError(
-                f"bins need finite bounds, and the actions are {self.actions.space}; give the "
-                "action space bounds, or use ppo"
+                f"bins need finite bounds, and the actions are {self.actions.space}; set "
+                "env.action_bounds=[-1,1] or the like, or use ppo"
             )
         bins = (self.options["bins"],) * self.actions.size
         return bins if self.is_binned else super().action_choices()

@@ -49,7 +49,7 @@ class SquashedPolicy(Policy):
         if not self.actions.is_bounded:
             raise InputError(
                 f"tqc, sac and td3 need finite bounds on every action, and {action_space} lacks "
-                "some; give it bounds, or use ppo"
+                "some; set env.action_bounds=[-1,1] or the like, or use ppo"
             )
         encoder, size = build_encoder(self.observations, network)
         outputs = self.outputs_per_action * self.actions.size

@@ -10,16 +10,19 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.environments import ClusterEnvironment, SLURMEnvironment
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.core.lightning_internals import use_lean_loop
 from lightning_rl.errors import SettingError
-from lightning_rl.plugins import Plugin
-from lightning_rl.schema.convert import convert
 from lightning_rl.tracking.uri import runs_folder
-from lightning_rl.training.cluster import SelfLaunchedEnvironment, choose_environment
+from lightning_rl.training.cluster import choose_environment
 from lightning_rl.training.ddp import RolloutDDP
+from lightning_rl.training.devices import (
+    checked_trainer,
+    is_worth_a_gpu,
+    local_devices,
+    read_plugins,
+)
 from lightning_rl.training.loggers import build_loggers, build_profiler
 from lightning_rl.training.progress import EnvStepProgress
 
@@ -43,7 +46,6 @@ _REPLACED = {
 _STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
 _PRECISIONS = ("32", "32-true", "64", "64-true", "bf16", "bf16-mixed", "bf16-true")
 _PARAMETERS_WORTH_THREADS = 500_000
-_PARAMETERS_WORTH_A_GPU, _ENVS_WORTH_A_GPU = 50_000, 256
 
 
 def make_trainer(
@@ -52,9 +54,8 @@ def make_trainer(
     logger: Any,
     callbacks: list[pl.Callback],
     plugins: list[Any],
-    was_on_gpu: bool = False,
 ) -> pl.Trainer:
-    """`arguments` are the `trainer` section of a config. A resumed run may have been on a GPU."""
+    """`arguments` are the `trainer` section of a config, after `choose_accelerator`."""
     arguments = _checked(arguments)
     callbacks = [*_build(arguments, "callbacks"), *callbacks]
     plugins = [*_build(arguments, "plugins"), *plugins]
@@ -62,11 +63,11 @@ def make_trainer(
     arguments["profiler"] = build_profiler(arguments.get("profiler"))
     if arguments.pop("enable_progress_bar", True) is not False:
         callbacks.append(EnvStepProgress())
-    if arguments["accelerator"] == "auto":  # Apple's MPS has no doubles, which statistics need
-        is_wanted = arguments["devices"] != 1 or _is_worth_a_gpu(algorithm) or was_on_gpu
-        arguments["accelerator"] = "cuda" if is_wanted and torch.cuda.is_available() else "cpu"
+    if arguments["accelerator"] == "auto":
+        is_wanted = torch.cuda.is_available() and is_worth_a_gpu(algorithm)
+        arguments["accelerator"] = "cuda" if is_wanted else "cpu"
     given = next((x for x in plugins if isinstance(x, ClusterEnvironment)), None)
-    nodes, devices = arguments.get("num_nodes", 1), count_devices(arguments)
+    nodes, devices = arguments.get("num_nodes", 1), len(local_devices(arguments))
     cluster = choose_environment(devices, nodes, given)
     strategy = arguments.pop("strategy", "auto")
     if strategy != "auto" or devices * nodes > 1:
@@ -79,7 +80,7 @@ def make_trainer(
     defaults["enable_autolog_hparams"] = False  # the config has them, under their own keys
     if SLURMEnvironment.detect():  # Lightning would resume any `hpc_ckpt_*` that it finds there
         defaults["default_root_dir"] = runs_folder()
-    trainer = _trainer(
+    trainer = checked_trainer(
         **defaults | arguments,
         strategy=strategy,
         logger=[logger, *others] if logger else False,
@@ -90,28 +91,6 @@ def make_trainer(
     )
     use_lean_loop(trainer)
     return trainer
-
-
-def _is_worth_a_gpu(algorithm: Algorithm) -> bool:
-    """A small network's step on a few envs takes less time than a trip to the device."""
-    size = sum(p.numel() for p in algorithm.policy.parameters())
-    return size >= _PARAMETERS_WORTH_A_GPU or algorithm.env.num_envs >= _ENVS_WORTH_A_GPU
-
-
-def count_devices(arguments: dict[str, Any]) -> int:
-    """On each node, as Lightning reads `auto`, `-1`, `[2]` and the like."""
-    devices = arguments["devices"]
-    if type(devices) is int and devices > 0:
-        return devices
-    chosen = {name: arguments[name] for name in ("accelerator", "devices")}
-    return _trainer(**chosen, barebones=True, plugins=[SelfLaunchedEnvironment()]).num_devices
-
-
-def _trainer(**arguments: Any) -> pl.Trainer:
-    try:
-        return pl.Trainer(**arguments)
-    except (MisconfigurationException, ValueError, TypeError) as error:
-        raise SettingError("trainer", f"trainer: {error}") from None
 
 
 def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -127,7 +106,8 @@ def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _build(arguments: dict[str, Any], name: str) -> list[Any]:
-    plugins = convert(list[Plugin], arguments.pop(name, None) or [], f"trainer.{name}")
+    plugins = read_plugins(arguments, name)
+    arguments.pop(name, None)
     return [plugin.build() for plugin in plugins]
 
 

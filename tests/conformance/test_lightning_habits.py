@@ -14,7 +14,6 @@ from torch.optim import lr_scheduler
 
 from lightning_rl import InputError
 from lightning_rl.algorithms import A2C, DQN, PICO, PPO, SAC, Federation
-from lightning_rl.training import trainer as trainers
 from tests.algorithms.test_pico import TINY
 from tests.support.cases import across, every_algorithm, every_case, every_family
 from tests.support.envs import Drift
@@ -376,19 +375,6 @@ def test_clients_get_a_subclasss_own_arguments_and_changes_to_the_global_model()
 def test_global_step_goes_on_after_a_resume():
     stopped = train(algorithm={"name": "a2c"}, env="CartPole-v1", total_steps=400, stop_at=120)
     assert train(resume=stopped.result.last_checkpoint).algorithm.global_step == 10
-
-
-@pytest.mark.parametrize(("hidden", "expected"), [(64, "cpu"), (256, "cuda")])
-def test_auto_keeps_a_small_network_off_the_gpu(hidden, expected, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(trainers, "count_devices", lambda arguments: 1)
-    monkeypatch.setattr(trainers, "_trainer", dict)
-    monkeypatch.setattr(trainers, "use_lean_loop", lambda trainer: None)
-    model, section = (
-        PPO("CartPole-v1", network={"hidden": [hidden] * 2}),
-        {"accelerator": "auto", "devices": 1},
-    )
-    assert trainers.make_trainer(section, model, None, [], [])["accelerator"] == expected
 
 
 def test_a_federation_can_be_pickled_and_copied():

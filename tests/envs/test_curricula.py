@@ -224,6 +224,21 @@ def test_an_info_keys_last_value_is_logged(env):
     assert evaluate(run.result.last_checkpoint).metrics["profit"] == 20
 
 
+class NestedGlider(Glider):
+    def step(self, action):
+        *result, info = super().step(action)
+        return *result, {"log": {"money": {k: x for k, x in info.items() if k == "profit"}}}
+
+
+@pytest.mark.parametrize("key", ["log", "log/money/profit"])
+@pytest.mark.parametrize(
+    "env", [NestedGlider, lambda num_envs: gym.vector.SyncVectorEnv([NestedGlider] * num_envs)]
+)
+def test_an_info_key_reaches_into_nested_dicts(env, key):
+    run = train(config(40, id=env, info_keys=[key]))
+    assert run.algorithm.latest["train/log/money/profit"] == 20
+
+
 @pytest.mark.parametrize(
     "env", [{}, {"vectorization": "subprocess", "workers": 2}, {"id": gliders}]
 )

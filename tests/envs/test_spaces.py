@@ -4,10 +4,12 @@ import pytest
 from gymnasium import spaces
 
 from lightning_rl.envs.actions import ActionCodec
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.factory import make_env
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.spaces import space_from_plain, space_to_plain
 from lightning_rl.errors import InputError
-from tests.support.envs import ACTION_SPACES, OBSERVATION_SPACES
+from tests.support.envs import ACTION_SPACES, OBSERVATION_SPACES, Probe
 
 SUPPORTED = [x for name, x in OBSERVATION_SPACES.items() if name not in ("text", "sequence")]
 
@@ -62,3 +64,31 @@ def test_an_observation_outside_its_space_is_not_misread(space, observation):
 def test_a_discrete_space_keeps_its_dtype():
     space = spaces.Discrete(3, start=1, dtype=np.int32)
     assert space_from_plain(space_to_plain(space)) == space
+
+
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [
+        (spaces.Box(-np.inf, np.inf, (2,)), spaces.Box(-1, 2, (2,))),
+        (
+            spaces.Box(np.float32([0, -5]), np.float32([np.finfo(np.float32).max, 5])),
+            spaces.Box(np.float32([0, -5]), np.float32([2, 5])),
+        ),
+        (spaces.Box(-1, 2, (1,)), spaces.Box(-1, 2, (1,))),
+        (spaces.Box(-3, 3, (1,)), "is for a Box of actions that lacks bounds"),
+        (spaces.Discrete(2), "is for a Box of actions that lacks bounds"),
+        (spaces.Box(3, np.inf, (1,)), "leaves no action"),
+    ],
+)
+def test_action_bounds_fill_in_only_those_that_a_single_env_lacks(space, expected):
+    class Task(Probe):
+        def __init__(self):
+            super().__init__()
+            self.action_space = space
+
+    config = EnvConfig(id=Task, action_bounds=(-1, 2))
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            make_env(config)
+    else:
+        assert make_env(config).action_space == expected

@@ -17,10 +17,12 @@ from gymnasium.vector import VectorEnv
 from lightning_rl.envs import atari
 from lightning_rl.envs.adapters import vmas
 from lightning_rl.envs.adapters.conventions import Conventions, is_vector_env
+from lightning_rl.envs.adapters.envpool import with_seeded_pool
 from lightning_rl.envs.arrays import Array
 from lightning_rl.envs.attributes import attribute, on_members
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import check_arguments, find_env
+from lightning_rl.envs.placement import CPU, current_placement, likely_device
 from lightning_rl.envs.running_statistics import refuse_vec_normalize
 from lightning_rl.envs.team import check_multi_agent_config
 from lightning_rl.errors import InputError, SettingError, prefix_errors
@@ -41,6 +43,7 @@ class BuiltEnv:
     num_envs: int
     device: torch.device | None  # if it was given one
     has_time_limit: bool  # it was given `env.max_episode_steps`
+    render_mode: str | None  # that it was asked for
     users: int = 1
 
     def check_device(self, observation: Array) -> None:
@@ -55,6 +58,7 @@ class BuiltEnv:
     def release(self, keep_open: bool = False) -> None:
         """Stop using the env. The last user closes it, unless it is kept open for a later one."""
         self.users -= 1
+        keep_open |= self.conventions.is_single_instance and current_placement().keeps_open
         if self.users == 0 and not keep_open:
             self.close()
 
@@ -68,6 +72,23 @@ class BuiltEnv:
 
 # The open env of a simulator that allows one in a process. It may have no users, and be reused.
 _only_instance: list[BuiltEnv] = []
+
+
+def close_idle_instance() -> None:
+    """Close the simulator that has been kept open, unless it is in use."""
+    for built in _only_instance:
+        if not built.users:
+            built.close()
+
+
+def takes_device(config: EnvConfig) -> bool:
+    """Whether the config names a vector env that is told where to put its tensors."""
+    try:
+        if "device" in config.kwargs or not may_be_batched(config):
+            return False
+        return "device" in inspect.signature(_creator(config, find_env(config))[0]).parameters
+    except InputError:  # there is no such env, which building it will report
+        return False
 
 
 def may_be_batched(config: EnvConfig) -> bool:
@@ -95,12 +116,13 @@ def build_vector_env(
     Args:
         config: The `env` section.
         num_envs: How many envs to ask for.
-        device: Where to put them; None lets the env choose.
+        device: Where to put them; the current `Placement` overrules it.
         seed: Passed to an env that has a `seed` parameter.
         exact_size: Whether to refuse an env that ignores `num_envs`.
         borrow: Whether to accept, at any size, the open instance of an env that allows only one.
         render_mode: Passed to an env that has a `render_mode` parameter.
     """
+    device = current_placement().device or device
     reused = _reuse_only_instance(config, num_envs, device, borrow, render_mode)
     if reused:
         return reused
@@ -110,8 +132,7 @@ def build_vector_env(
     creator, kwargs = _creator(config, source)
     parameters = inspect.signature(creator).parameters
     if device is None and "device" in parameters:
-        has_default = parameters["device"].default is not inspect.Parameter.empty
-        device = None if has_default and torch.cuda.is_available() else torch.device("cpu")
+        device = CPU if str(parameters["device"].default) == "cpu" else likely_device()
     offered = {
         "device": device and str(device),
         "seed": seed,
@@ -135,7 +156,7 @@ def build_vector_env(
         on_failure.callback(getattr(env, "close", lambda: None))
         env = _wrap(config, env, render_mode)
         with prefix_errors(config.name):
-            conventions = Conventions.of(env)
+            conventions = Conventions.of(env, config.action_bounds)
         count = attribute(env, "num_envs")
         is_count = isinstance(count, int | np.integer) and count >= 1
         if not is_count or (exact_size and count != num_envs):
@@ -146,7 +167,7 @@ def build_vector_env(
         on_failure.pop_all()
     has_limit = "max_episode_steps" in given or atari.is_atari(source)
     placed = device if "device" in given else None
-    built = BuiltEnv(env, config, conventions, int(count), placed, has_limit)
+    built = BuiltEnv(env, config, conventions, int(count), placed, has_limit, render_mode)
     if conventions.is_single_instance:
         _only_instance[:] = [built]
     return built
@@ -161,8 +182,9 @@ def _reuse_only_instance(
 ) -> BuiltEnv | None:
     """The open single-instance env if it fits the request; otherwise it is closed if unused."""
     for built in _only_instance:
-        is_same = _arguments(built.config) == _arguments(config) and not render_mode
-        place = attribute(built.env, "device") or built.device
+        can_render = render_mode in (None, built.render_mode)
+        is_same = _arguments(built.config) == _arguments(config) and can_render
+        place = built.device
         is_placed = device is None or place is None or _resolved(place) == _resolved(device)
         if is_same and (borrow or (built.num_envs == num_envs and is_placed and not built.users)):
             built.users += 1
@@ -174,8 +196,8 @@ def _reuse_only_instance(
     return None
 
 
-def _arguments(config: EnvConfig) -> tuple[Any, str, str]:
-    return config.id, repr(config.kwargs), repr(config.wrappers)
+def _arguments(config: EnvConfig) -> tuple[Any, ...]:
+    return config.id, repr(config.kwargs), repr(config.wrappers), config.action_bounds
 
 
 def _creator(
@@ -224,6 +246,7 @@ def _wrap(config: EnvConfig, env: Any, render_mode: str | None) -> Any:
             f"env.pixels is for single envs and Atari games, and {config.name} is a vector env; "
             "have it show the frames to learn from",
         )
+    env = with_seeded_pool(env)
     if config.pixels:
         env = atari.StackedFrames(env)
     for wrapper in config.wrappers:

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from lightning_rl.envs.actions import Bounds, with_bounds
 from lightning_rl.envs.attributes import attribute, layers
 from lightning_rl.errors import InputError
 
@@ -41,7 +42,7 @@ class Conventions:
     is_single_instance: bool
 
     @classmethod
-    def of(cls, env: Any) -> "Conventions":
+    def of(cls, env: Any, action_bounds: Bounds | None) -> "Conventions":
         """Read them right after `env` is built, since its `metadata` may be a shared dict."""
         observations = _space(env, "single_observation_space")
         is_isaac = bool(attribute(env, "is_vector_env")) and not any(
@@ -54,7 +55,7 @@ class Conventions:
         metadata = attribute(env, "metadata") or {}
         return cls(
             observation_space=groups[actor] if actor else observations,
-            action_space=_space(env, "single_action_space"),
+            action_space=with_bounds(_space(env, "single_action_space"), action_bounds),
             critic_space=groups.get(CRITIC_GROUP),
             actor_group=actor,
             unused_groups=tuple(name for name in groups if name not in (actor, CRITIC_GROUP)),

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.episode_metrics import info_entries
 from lightning_rl.envs.masks import MASK_KEY, agent_mask
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.seeding import distinct_leaves, seed_spaces
@@ -208,9 +210,13 @@ class ParallelTeam(gym.Env):
         """The agents' infos merged; a logged value is the mean over the agents that gave it."""
         info = {key: x for agent_info in infos for key, x in agent_info.items() if key != MASK_KEY}
         for key in self._config.info_keys:
-            given = [agent_info[key] for agent_info in infos if agent_info.get(key) is not None]
-            if given and all(np.size(x) == 1 and np.asarray(x).dtype.kind in "biuf" for x in given):
-                info[key] = np.mean([np.squeeze(x) for x in given])
+            found = [info_entries(agent_info, key) for agent_info in infos]
+            means = {
+                name.removeprefix(f"{key}/"): _mean([x.get(name) for x in found])
+                for name in ChainMap(*found)
+            }
+            if means:
+                info[key] = means.get(key, means)
         if "episode_metrics" in info:
             given = [agent_info.get("episode_metrics", {}) for agent_info in infos]
             info["episode_metrics"] = {
@@ -278,6 +284,15 @@ def _space(env: Any, kind: str, agent: Any) -> spaces.Space:
     if not isinstance(space, spaces.Space):
         raise InputError(f"{kind}({agent!r}) must give a Gymnasium space")
     return space
+
+
+def _mean(values: list[Any]) -> Any:
+    """Of those that are not None. If one is not a number, it is returned, to be refused later."""
+    given = [x for x in values if x is not None]
+    for x in given:
+        if np.size(x) != 1 or np.asarray(x).dtype.kind not in "biuf":
+            return x
+    return np.mean([np.squeeze(x) for x in given]) if given else None
 
 
 def _are_dicts(result: Any, count: int) -> bool:

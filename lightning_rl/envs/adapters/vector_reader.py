@@ -25,6 +25,11 @@ from lightning_rl.errors import InputError
 # NumPy's letters for the kinds of dtype that a field may have, and what messages call them.
 BOOLEANS, INTEGERS, FLOATS, NUMBERS = "b", "biu", "f", "biuf"
 _KIND_NAMES = {BOOLEANS: "bool", INTEGERS: "integers", FLOATS: "floats", NUMBERS: "real numbers"}
+_JAX_ADVICE = (
+    "; add gymnasium.wrappers.vector.JaxToTorch to env.wrappers, and if the step that ends an "
+    "episode also resets it, as in Brax and gymnax, set the env's metadata['autoreset_mode'] to "
+    "AutoresetMode.SAME_STEP"
+)
 
 
 class VectorReader:
@@ -104,7 +109,11 @@ class VectorReader:
     def check(self, field: str, value: Any, shape: tuple[int, ...], kinds: str) -> Array:
         """Return `value` if it is an array `[num_envs, *shape]` of one of these dtype `kinds`."""
         if not isinstance(value, np.ndarray | Tensor):
-            raise InputError(f"{field} is a {type(value).__name__}, not a NumPy array or a tensor")
+            is_jax = type(value).__module__.startswith("jax")
+            what = "JAX array" if is_jax else type(value).__name__
+            raise InputError(
+                f"{field} is a {what}, not a NumPy array or a tensor{_JAX_ADVICE * is_jax}"
+            )
         if self.example is None:
             self.example = namespace(value).empty(0, device=value.device)
             self._first_field = field

@@ -18,8 +18,8 @@ from lightning_rl.config.sources import split_overrides
 from lightning_rl.errors import InputError, require_extra
 from lightning_rl.experiment.sweeping import axes
 from lightning_rl.experiment.sweeping.history import SweepHistory
-from lightning_rl.experiment.sweeping.jobs import SlurmJobs, jobs_in_queue, read_options
-from lightning_rl.experiment.sweeping.points import Outcome, Point, Variant, check, digest
+from lightning_rl.experiment.sweeping.jobs import SlurmJobs, has_gpus, jobs_in_queue, read_options
+from lightning_rl.experiment.sweeping.points import Cluster, Outcome, Point, Variant, check, digest
 from lightning_rl.experiment.sweeping.runner import Progress, Runner
 from lightning_rl.experiment.sweeping.workers import Workers, busy_lock
 from lightning_rl.system import WINDOWS
@@ -142,8 +142,8 @@ def sweep(plan: Plan) -> SweepResult:
 
 
 def _check_in_worker(workers: Workers, plan: Plan, variants: list[Variant]) -> list[Point]:
-    runs_here = plan.launcher == "local"
-    return workers.call(functools.partial(check, variants, plan.overrides, plan.seeds, runs_here))
+    cluster = None if plan.launcher == "local" else Cluster(has_gpus(read_options(plan.sbatch)))
+    return workers.call(functools.partial(check, variants, plan.overrides, plan.seeds, cluster))
 
 
 def _sbatch_options(plan: Plan) -> dict[str, str | bool]:
@@ -156,8 +156,8 @@ def _sbatch_options(plan: Plan) -> dict[str, str | bool]:
         if WINDOWS:
             raise InputError("SLURM does not run on Windows; leave out --launcher slurm")
         require_extra("slurm", "submitit", "a sweep on a cluster")
-        if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
-            raise InputError("--launcher slurm needs sbatch, srun and squeue on PATH")
+        if not all(map(shutil.which, ("sbatch", "srun", "squeue", "sinfo"))):
+            raise InputError("--launcher slurm needs sbatch, srun, squeue and sinfo on PATH")
     return options
 
 

@@ -32,6 +32,7 @@ _SECONDS_FOR_SHARED_DISK = 60.0
 _INTERRUPTED = ("PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "TIMEOUT")
 _ENDED = (*_INTERRUPTED, "COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE", "GONE")
 _USER_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")  # which submitit would clear
+_GPU_RESOURCE = r"\bgpu\b"
 _RESERVED_OPTIONS = ("array", "job-name", "nodes", "ntasks", "ntasks-per-node", "output", "error")
 
 
@@ -56,8 +57,29 @@ def read_options(texts: Sequence[str]) -> dict[str, str | bool]:
     return options
 
 
+def has_gpus(options: dict[str, str | bool]) -> bool:
+    """Whether the jobs ask for GPUs already, or go to a partition in which some node has one."""
+    if _asks_for_gpus(options):
+        return True
+    named = options.get("partition") or os.environ.get("SBATCH_PARTITION")
+    lines = _call("sinfo", "--noheader", "--format=%P %G").splitlines()
+    return any(
+        partition.rstrip("*") in str(named).split(",") if named else partition.endswith("*")
+        for partition, resources in (line.split(maxsplit=1) for line in lines)
+        if re.search(_GPU_RESOURCE, resources)
+    )
+
+
+def _asks_for_gpus(options: dict[str, str | bool]) -> bool:
+    variables = {k: x for k, x in os.environ.items() if k.startswith("SBATCH_")}
+    given = {k.removeprefix("SBATCH_").lower(): x for k, x in variables.items()} | options
+    resources = f"{given.get('gres')},{given.get('tres_per_task')}"
+    return any(x.startswith("gpus") for x in given) or bool(re.search(_GPU_RESOURCE, resources))
+
+
 class SlurmJobs:
-    """Has the interface of `Workers`. Points started between two waits form one job array.
+    """Has the interface of `Workers`. Points started between two waits form a job array for each
+    number of GPUs.
 
     `folder` is the sweep's. Its jobs that are still queued or running are watched, not repeated.
     """
@@ -69,8 +91,8 @@ class SlurmJobs:
 
         self.size = size
         self.signal: int | None = None
-        self._folder = folder
-        self._unsubmitted: dict[str, tuple[Callable[[], Any], Path]] = {}
+        self._folder, self._options = folder, {"requeue": True} | options
+        self._unsubmitted: dict[str, tuple[Callable[[], Any], Path, int]] = {}
         self._watched: dict[str, str] = {}  # the key of each job's point, by job id
         self._states: dict[str, str] = {}
         self._polled_at = -POLL_SECONDS
@@ -81,7 +103,6 @@ class SlurmJobs:
             time=_DEFAULT_MINUTES,
             array_parallelism=at_once or _LARGEST_ARRAY,
             stderr_to_stdout=True,
-            additional_parameters={"requeue": True} | options,
         )
 
     def __len__(self) -> int:
@@ -106,7 +127,7 @@ class SlurmJobs:
         return job is not None
 
     def start(self, key: str, function: Callable[[], Any], log: Path, gpus: int = 0) -> None:
-        self._unsubmitted[key] = function, log
+        self._unsubmitted[key] = function, log, 0 if _asks_for_gpus(self._options) else gpus
 
     def wait(self) -> tuple[str, Any]:
         """Wait for a job to end. Return its point's key, and its function's result or exception."""
@@ -133,8 +154,14 @@ class SlurmJobs:
 
         settings = {k: v for k, v in os.environ.items() if k.startswith(_USER_VARIABLES)}
         while self._unsubmitted:
-            keys = list(self._unsubmitted)[:_LARGEST_ARRAY]
-            functions, logs = zip(*map(self._unsubmitted.pop, keys), strict=True)
+            gpus = next(iter(self._unsubmitted.values()))[2]
+            keys = [key for key, x in self._unsubmitted.items() if x[2] == gpus][:_LARGEST_ARRAY]
+            functions, logs, _ = zip(*map(self._unsubmitted.pop, keys), strict=True)
+            options = self._options
+            if gpus:  # `--gpus` needs SLURM's cons_tres plug-in, and `--gres` does not
+                others = [str(options["gres"])] if "gres" in options else []
+                options = options | {"gres": ",".join([*others, f"gpu:{gpus}"])}
+            self._executor.update_parameters(additional_parameters=options)
             try:
                 with submitit.helpers.clean_env():  # of a job that this sweep itself runs in
                     os.environ.update(settings)

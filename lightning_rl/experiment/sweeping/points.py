@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from lightning_rl.config import read_config
+from lightning_rl.config import Config, read_config
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.migrations import earlier_configs, earlier_defaults, without_added_keys
 from lightning_rl.schema.masking import MASK, mask
@@ -21,6 +21,7 @@ PrunerFactory = Callable[[], "Pruner"]  # called in the worker, which alone impo
 Variant = tuple[str, dict[str, str]]  # a config, and a value for each swept key
 
 _NOT_PART_OF_A_POINT = ("tracking", "checkpoint", "threads")
+_GPUS = ("cuda", "gpu")
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,14 @@ class Point:
     choices: dict[str, str]  # to show, so without secrets
     stored: dict[str, Any]
     tracking: TrackingConfig
-    gpus: int  # how many to assign to it; 0 if it names its own, or takes all
+    gpus: int  # how many to assign to it, or to ask SLURM for
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Where the points run, if not on this machine."""
+
+    has_gpus: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,39 +73,26 @@ def check(
     variants: Sequence[Variant],
     overrides: Sequence[str],
     seeds: Sequence[int],
-    runs_here: bool = True,
+    cluster: Cluster | None = None,
 ) -> list[Point]:
     """The points of each config and choice of values, seed by seed; or an `InputError`.
 
-    Each variant's env, networks and trainer are built once, as `fit` would build them. Unless
-    the points run here, this machine's devices and memory are no limit.
+    Each variant's env, networks and trainer are built once, as `fit` would build them. If the
+    points run on a `cluster`, this machine's devices and memory are no limit.
     """
-    from lightning_rl.core.ranks import Ranks
-    from lightning_rl.data.memory import ranks_on_this_machine
-    from lightning_rl.experiment.fine_tuning import initialize
-    from lightning_rl.experiment.fitting import build_algorithm
-    from lightning_rl.training.trainer import make_trainer, quiet_lightning
-
     points: dict[str, Point] = {}
+    gpus: dict[tuple[str, ...], int] = {}
     for index, seeding in enumerate([[f"seed={seed}"] for seed in seeds] or [[]]):
         for source, choices in variants:
             chosen = [f"{key}={value}" for key, value in choices.items()]
             config = read_config([source], [*overrides, *chosen, *seeding]).resolve()
             shown = [f"{key}={value}" for key, value in mask(choices).items()]
             check_is_text(config.stored)
-            devices = config.trainer["devices"]
-            count = int(devices) if str(devices).isdecimal() else 0
             if config.trainer.get("num_nodes", 1) != 1:
                 raise InputError("a run of a sweep is on one node; leave trainer.num_nodes at 1")
             if index == 0:
-                stand_ins = {} if runs_here else {"accelerator": "cpu", "devices": count or 1}
                 try:
-                    with quiet_lightning():
-                        algorithm = build_algorithm(config)
-                        initialize(algorithm, config)
-                        trainer = make_trainer(config.trainer | stand_ins, algorithm, False, [], [])
-                    with ranks_on_this_machine(trainer.num_devices if runs_here else 0):
-                        algorithm.check_resources(Ranks(0, trainer.world_size))
+                    gpus[source, *chosen] = _try_to_build(config, cluster)
                 except SettingError as error:
                     raise config.with_source(error) from None
                 except InputError as error:
@@ -116,10 +111,45 @@ def check(
                 choices=mask(choices),
                 stored=config.stored,
                 tracking=config.tracking,
-                gpus=count,
+                gpus=gpus[source, *chosen],
             )
             points.setdefault(point.key, point)
     return list(points.values())
+
+
+def _try_to_build(config: Config, cluster: Cluster | None) -> int:
+    """Return how many GPUs the run needs. Here that is 0 if it names its own, or takes them all."""
+    import torch
+
+    from lightning_rl.core.ranks import Ranks
+    from lightning_rl.data.memory import ranks_on_this_machine
+    from lightning_rl.envs.adapters.building import takes_device
+    from lightning_rl.envs.placement import Placement, placed
+    from lightning_rl.experiment.fine_tuning import initialize
+    from lightning_rl.experiment.fitting import build_algorithm, on_chosen_accelerator
+    from lightning_rl.training.devices import is_worth_a_gpu, requested_devices, training_placement
+    from lightning_rl.training.trainer import make_trainer, quiet_lightning
+
+    has_gpu_here = torch.cuda.is_available()
+    config = on_chosen_accelerator(config, cluster.has_gpus if cluster else has_gpu_here)
+    section, count = config.trainer, requested_devices(config.trainer) or 1
+    accelerator = section["accelerator"]
+    if cluster and accelerator in _GPUS and not has_gpu_here and takes_device(config.env):
+        return count  # a simulator may refuse the CPU, so only its job can try it
+    if cluster:
+        section = section | {"accelerator": "cpu", "devices": count}
+    with quiet_lightning():
+        is_built_on_gpu = cluster and accelerator in _GPUS
+        with placed(Placement(ranks=count) if is_built_on_gpu else training_placement(section)):
+            algorithm = build_algorithm(config)
+        initialize(algorithm, config)
+        trainer = make_trainer(section, algorithm, False, [], [])
+    with ranks_on_this_machine(0 if cluster else trainer.num_devices):
+        algorithm.check_resources(Ranks(0, trainer.world_size))
+    if cluster is None:
+        return count if str(section["devices"]).isdecimal() else 0
+    needs_gpus = is_worth_a_gpu(algorithm) if accelerator == "auto" else accelerator in _GPUS
+    return count if needs_gpus else 0
 
 
 def train(
