@@ -26,7 +26,7 @@ def test_the_algorithm_written_in_one_outside_file_learns_on_two_ranks():
     assert first.agent.act([1.0, 0.0]) == 11
 
 
-@pytest.mark.parametrize(("page", "path"), [("fast-path", "numpy"), ("extending", "eager: ")])
+@pytest.mark.parametrize(("page", "path"), [("fast-path", "native"), ("extending", "eager: ")])
 def test_the_subclass_on_a_page_trains_on_the_path_that_it_says(page, path):
     text = (ROOT / "docs" / f"{page}.md").read_text()
     code, name = re.search(r"(?s)```python\n(class (\w+).*?)```", text).groups()

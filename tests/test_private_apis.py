@@ -48,7 +48,7 @@ def test_each_private_name_has_one_home():
         is_private = re.match("_[A-Za-z]", name) or name in PRIVATE_WITHOUT_UNDERSCORE
         if is_private and name not in own and not PUBLIC.fullmatch(name):
             homes[name].add(file)
-    assert homes["_fused_adam_"] == {"lightning_rl/nn/optimizers.py"}  # so the search does find
+    assert homes["_opt_called"] == {"lightning_rl/nn/internals.py"}  # so the search does find
     assert {name: files for name, files in homes.items() if len(files) > 1} == {}
 
 

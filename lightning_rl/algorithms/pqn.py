@@ -23,7 +23,6 @@ from lightning_rl.functional.q_learning import action_value, best_value
 from lightning_rl.functional.returns import lambda_returns
 from lightning_rl.nn.modes import evaluating
 from lightning_rl.nn.normalized_q import NormalizedQPolicy
-from lightning_rl.nn.optimizers import Adam
 from lightning_rl.schema import Fraction, Positive, PositiveInt, setting
 
 
@@ -82,7 +81,8 @@ class PQN(Algorithm):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         weights = [p for p in self.policy.parameters() if p.requires_grad]
-        return Adam(weights + self.added_parameters.besides(self, weights), self.settings.lr)
+        weights += self.added_parameters.besides(self, weights)
+        return torch.optim.Adam(weights, self.settings.lr, fused=True)
 
     def start(self) -> None:
         super().start()

@@ -19,7 +19,7 @@ except ImportError:  # it has been deleted, or does not fit this version of torc
     def is_recording() -> bool:
         return False
 
-    def live(function: Any, can_wait: bool = False) -> Any:  # type: ignore[misc]
+    def live(function: Any, **promises: bool) -> Any:  # type: ignore[misc]
         return function
 
 

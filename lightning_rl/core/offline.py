@@ -25,7 +25,6 @@ from lightning_rl.functional.chunks import rows_per_pass
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.bodies import check_is_stateless
 from lightning_rl.nn.distributions import GaussianHead
-from lightning_rl.nn.optimizers import Adam
 from lightning_rl.schema import Positive, PositiveInt, parse
 from lightning_rl.schema.masking import unmask
 
@@ -122,7 +121,8 @@ class Offline(Algorithm):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         weights = [p for p in self.policy.parameters() if p.requires_grad]
-        return Adam(weights + self.added_parameters.besides(self, weights), self.settings.lr)
+        weights += self.added_parameters.besides(self, weights)
+        return torch.optim.Adam(weights, self.settings.lr, fused=True)
 
     def memory_needs(self, ranks: Ranks) -> Iterator[MemoryNeed]:
         yield self._minibatch_need(ranks)

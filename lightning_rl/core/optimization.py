@@ -3,7 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import pytorch_lightning as pl
@@ -129,12 +129,14 @@ class Optimization:
         max_values = max_values[: len(optimizers)]
         for optimizer, max_value in itertools.zip_longest(optimizers, max_values):
             gradients = [p.grad for p in _weights_of(optimizer)]
-            is_clipped = max_norm is not None or max_value is not None
-            if is_clipped:
+            if max_norm is None and max_value is None:
+                self._log_norm(gradients)
+            else:
                 gradients = self._clipped(gradients, max_norm, max_value)
-                if is_recording():  # in which `_apply` is not called
-                    _assign(optimizer, gradients)
-            self._apply(optimizer, gradients, not is_clipped)
+            if is_recording():  # in which `_step` is not called
+                _assign(optimizer, gradients)
+            (self._step_with_hooks if self._uses_lightning else _step)(optimizer, gradients)
+            self._after_step(optimizer)
 
     def _backward(self, loss: Tensor, optimizers: list[Optimizer]) -> None:
         parameters = _weights_of(*optimizers)
@@ -186,20 +188,21 @@ class Optimization:
         return [gradient if gradient is None else next(parts) for gradient in gradients]
 
     @live
-    def _apply(self, optimizer: Optimizer, gradients: list[Any], logs_norm: bool) -> None:
-        """The optimiser's own `step`, which runs eagerly even in a captured update."""
-        module = self._module
-        _assign(optimizer, gradients)
-        if logs_norm and self._steps.is_report_due:
+    def _log_norm(self, gradients: list[Any]) -> None:
+        if self._steps.is_report_due:
             dense = [x.to_dense() for x in gradients if x is not None]
             self._metrics.add("norm/gradient", torch.nn.utils.get_total_norm(dense))
-        if self._uses_lightning:
-            module.configure_gradient_clipping(optimizer, None, None)
-            module.optimizer_step(module.current_epoch, self._batch_index, *self._hooked(optimizer))
-        else:
-            optimizer.step()
-            if self._counted_by:
-                internals.count_optimizer_steps(self._counted_by)
+
+    def _step_with_hooks(self, optimizer: Optimizer, gradients: list[Any]) -> None:
+        module = self._module
+        _assign(optimizer, gradients)
+        module.configure_gradient_clipping(optimizer, None, None)
+        module.optimizer_step(module.current_epoch, self._batch_index, *self._hooked(optimizer))
+
+    @live
+    def _after_step(self, optimizer: Optimizer) -> None:
+        if self._counted_by and not self._uses_lightning:
+            internals.count_optimizer_steps(self._counted_by)
         self.learning_rates.after_step(optimizer)
 
     def _hooked(self, optimizer: Optimizer) -> tuple[Any, Callable[[], None]]:
@@ -227,6 +230,12 @@ def _weights_of(*optimizers: Optimizer) -> list[Tensor]:
 def _assign(optimizer: Optimizer, gradients: list[Any]) -> None:
     for parameter, gradient in zip(_weights_of(optimizer), gradients, strict=True):
         parameter.grad = gradient
+
+
+@partial(live, steps_optimizer=True)
+def _step(optimizer: Optimizer, gradients: list[Any]) -> None:
+    _assign(optimizer, gradients)
+    optimizer.step()
 
 
 @cache

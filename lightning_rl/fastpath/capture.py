@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.fastpath import cpu, cuda_graph, inductor
+from lightning_rl.fastpath import cuda_graph, inductor, native
 from lightning_rl.fastpath.plan import Plan, Steps
 from lightning_rl.fastpath.program import Program, Recording, Signature, flatten, unflatten
 from lightning_rl.fastpath.tape import CannotCapture, is_recording
@@ -184,7 +184,7 @@ class Captured:
     def _lower(self, plan: Plan) -> tuple[str, Steps]:
         if self._compiles:
             return inductor.lower(plan)
-        return cuda_graph.lower(plan) if cuda_graph.uses_cuda(plan) else cpu.lower(plan)
+        return cuda_graph.lower(plan) if cuda_graph.uses_cuda(plan) else native.lower(plan)
 
     def _check(
         self, program: Program, eager: Recording, signature: Signature, tensors: list[Tensor]

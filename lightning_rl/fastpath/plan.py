@@ -10,7 +10,6 @@ from torch import Tensor
 
 from lightning_rl.fastpath.tape import Op, Ref, Tape, replace
 
-NUMPY_TYPES = {torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool}
 Step = Callable[[], Any]
 Steps = list[tuple[Step, bool]]  # each with whether it is a live call
 
@@ -28,6 +27,8 @@ class Plan:
         self.ops = _needed(ops, {ref.storage for ref in results} | tape.outside.keys())
         self.kept = {ref.storage for op in self.ops if op.is_live for ref in op.reads}
         self.kept |= {ref.storage for ref in results}
+        calls = [op for op in self.ops if op.is_live]
+        self._shared = {*tape.outside, *(ref.storage for op in calls for ref in op.writes)}
         self._storages = self._assign(tape)
         self._tensors: dict[Ref, Tensor] = {}
 
@@ -56,6 +57,11 @@ class Plan:
         if ref not in self._tensors:
             self._tensors[ref] = ref.on(self._storages[ref.storage])
         return self._tensors[ref]
+
+    def shared_storages(self, ops: list[Op]) -> list[torch.UntypedStorage]:
+        """The storages of `ops` that code outside the plan can reach."""
+        used = {ref.storage for op in ops for ref in (*op.reads, *op.makes)}
+        return [self._storages[number] for number in used & self._shared]
 
     def torch_step(self, op: Op) -> Step:
         """`op` as torch runs it, or a live call, with its results left in their places."""

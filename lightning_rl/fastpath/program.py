@@ -1,18 +1,16 @@
 """One recording of a function, and its replay."""
 
-import contextvars
 import dataclasses
-import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.fastpath.plan import NUMPY_TYPES, Plan, Step, Steps
+from lightning_rl.fastpath.plan import Plan, Step, Steps
 from lightning_rl.fastpath.reads import Reads
 from lightning_rl.fastpath.tape import CannotCapture, Op, Ref, Tape
 from lightning_rl.fastpath.watcher import Watcher
@@ -20,6 +18,7 @@ from lightning_rl.nn.internals import foreach_copy_
 
 Signature = tuple[Any, ...]  # the nesting, each tensor's shape and dtype, and every other value
 _NONE = None, None
+_NUMPY_TYPES = {torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool}
 Backend = Callable[[Plan], tuple[str, Steps]]
 
 
@@ -139,8 +138,6 @@ class Program:
         self._steps = [step for step, _ in steps]
         self._dry_steps = [step for step, is_live in steps if not is_live]
         self._effects = [plan.tensor(ref) for ref in recording.effect_refs()]
-        with np.errstate(all="ignore"):  # as in torch; the algorithm reports a diverged loss
-            self._run_all: Callable[..., Any] = partial(contextvars.copy_context().run, list)
         self._result = recording.result
         inputs, used = recording.inputs, {ref.storage for op in plan.ops for ref in op.reads}
         # An argument that comes back as it is need not be copied, either way.
@@ -152,7 +149,7 @@ class Program:
         self._inputs = [plan.tensor(inputs[i]) for i in self._used]
         types = {ref.dtype for ref in (*inputs, *recording.outputs)}
         self._supports_arrays = (
-            self.backend == "numpy" and types <= NUMPY_TYPES and not self._has_autocast
+            self.backend == "native" and types <= _NUMPY_TYPES and not self._has_autocast
         )
         self._effects[: len(self._outputs)] = self._outputs  # type: ignore[assignment]
 
@@ -163,7 +160,8 @@ class Program:
         if self._inputs:
             foreach_copy_(self._inputs, [tensors[i] for i in self._used])
         with self._context():
-            self._run_all(map(operator.call, steps))
+            for step in steps:
+                step()
 
     def __call__(self, tensors: list[Tensor]) -> Any:
         if self._supports_arrays:  # skip torch, which would only copy the inputs and outputs
@@ -184,7 +182,8 @@ class Program:
             self.calls += 1
             for i, place in inputs:
                 place[...] = arrays[i]
-            self._run_all(map(operator.call, self._steps))
+            for step in self._steps:
+                step()
             return [arrays[x] if isinstance(x, int) else x.copy() for x in outputs]
 
         return call

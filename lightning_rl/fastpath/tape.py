@@ -56,6 +56,7 @@ class Op:
     generator: torch.Generator | None = None
     is_live: bool = False
     can_wait: bool = False
+    steps_optimizer: bool = False
 
     @property
     def is_view(self) -> bool:
@@ -90,13 +91,15 @@ def is_recording() -> bool:
     return _thread.tape is not None
 
 
-def live(function: F, can_wait: bool = False) -> F:
+def live(function: F, can_wait: bool = False, steps_optimizer: bool = False) -> F:
     """Wrap a function so that it is skipped while recording and runs as Python in every replay.
 
     Args:
         function: It must return nothing, and may modify its tensor arguments in place.
         can_wait: Promises that it only reads its tensors, and accepts a number in place of a scalar
             tensor. It may then be called later, which avoids splitting a CUDA graph.
+        steps_optimizer: Promises that it takes an optimiser and a gradient for each weight, and
+            only assigns those and calls `step`. A back end may then take the step itself.
 
     Returns:
         A function with the same arguments.
@@ -107,7 +110,7 @@ def live(function: F, can_wait: bool = False) -> F:
         if _thread.tape is None:
             function(*args, **kwargs)
         else:
-            _thread.tape.add_call(function, args, kwargs, can_wait)
+            _thread.tape.add_call(function, args, kwargs, can_wait, steps_optimizer)
 
     return cast(F, call)
 
@@ -160,12 +163,16 @@ class Tape(TorchDispatchMode):
     def tensor(self, ref: Ref) -> Tensor:
         return ref.on(self.storages[ref.storage])
 
-    def add_call(self, function: Any, args: Any, kwargs: Any, can_wait: bool) -> None:
+    def add_call(
+        self, function: Any, args: Any, kwargs: Any, can_wait: bool, steps_optimizer: bool
+    ) -> None:
         with _unwatched(), torch.utils._python_dispatch._disable_current_modes():
             args, kwargs = replace(Tensor, self.ref, (args, kwargs))
         reads = refs_in((args, kwargs))
         writes = [] if can_wait else reads
-        self.ops.append(Op(function, args, kwargs, reads, writes, is_live=True, can_wait=can_wait))
+        op = Op(function, args, kwargs, reads, writes, is_live=True)
+        op.can_wait, op.steps_optimizer = can_wait, steps_optimizer
+        self.ops.append(op)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with _unwatched():

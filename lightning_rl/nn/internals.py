@@ -41,6 +41,11 @@ def has_forward_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def note_optimizer_stepped(optimizer: Optimizer) -> None:
+    """Without this, a scheduler warns that it was stepped before its optimiser."""
+    optimizer._opt_called = True  # type: ignore[attr-defined]
+
+
 def has_step_hooks(optimizer: Optimizer) -> bool:
     own = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
     return bool(own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)

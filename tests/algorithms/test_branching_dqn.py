@@ -68,7 +68,7 @@ def test_larger_actions_come_within_reach_and_a_saved_agent_keeps_its_span():
     rest = train(resume=stopped.result.last_checkpoint)
     largest = [x.action.abs().max().item() for x in stopped.rollouts + rest.rollouts]
     assert largest == [0.5] * 7 + [1] * 3  # of rollouts that begin at steps 0, 32, 64...
-    assert rest.result.fast_path == "numpy"
+    assert rest.result.fast_path == "native"
 
 
 def test_a_longer_run_takes_no_bins_away_and_a_fine_tuned_one_has_its_own_span():

@@ -53,7 +53,7 @@ def test_it_finds_the_exact_answer_for_each_order(order, answer):
     run = learn(Routes, order, 8000, lr=0.005, entropy_weight=0.1, relative_slack=0.02)
     scores = lightning_rl.evaluate(run.result.last_checkpoint, episodes=1).metrics
     assert [scores["return_0"], scores["return_1"]] == answer
-    assert run.result.fast_path == "numpy"
+    assert run.result.fast_path == "native"
 
 
 @pytest.mark.parametrize(("order", "slack"), [((0, 1), 0.3), ((1, 0), 0.6)])

@@ -60,7 +60,7 @@ def test_agents_come_and_go_and_an_env_step_counts_once(tidy):
     assert steps.terminated[:5, 0].nonzero().tolist() == [[1, 2], [4, 1]]
     assert steps.truncated[:5, 0].nonzero().tolist() == [[2, 0]]
     assert steps.episode_step[2:5, 0, 1].tolist() == [0, 1, 2]
-    assert (run.result.env_steps, len(run.rollouts), run.result.fast_path) == (80, 2, "numpy")
+    assert (run.result.env_steps, len(run.rollouts), run.result.fast_path) == (80, 2, "native")
     logged = run.reports[-1][1]
     assert logged["train/return"] == pytest.approx((2 + 6 + 9) / 3)
     assert (logged["train/length"], logged["train/hours"]) == (5, 5)
@@ -196,7 +196,7 @@ def test_a_stopped_team_resumes_exactly_in_mid_episode(devices, sections, caplog
 
 def test_the_fast_path_trains_a_team_as_eager_code_does():
     fast, eager = (train(on("Crew"), fast_path=x) for x in (True, False))
-    assert fast.result.fast_path == "numpy"
+    assert fast.result.fast_path == "native"
     torch.testing.assert_close(fast.weights, eager.weights, atol=1e-3, rtol=0)
 
 

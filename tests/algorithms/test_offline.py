@@ -64,7 +64,7 @@ def test_cloning_gives_actions_in_the_envs_units_from_observations_in_any():
     run = train(SMALL, algorithm={"name": "bc", "lr": 0.05}, dataset=name, total_steps=300)
     assert run.agent.act([1000, 1002]) == pytest.approx([2.9, 0.5], abs=0.1)
     assert run.agent.policy.head.log_sigma.min() >= -5
-    assert run.result.fast_path == "numpy"
+    assert run.result.fast_path == "native"
 
 
 @pytest.mark.parametrize("is_recorded", [False, True])

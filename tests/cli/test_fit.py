@@ -30,7 +30,7 @@ def test_a_fit_is_one_mlflow_run_that_evaluate_can_name():
     run_id = run.info.run_id
     assert (run_id, run.info.status) == (fit.json["run_id"], "FINISHED")
     assert run.data.params["seed"] == "3"
-    assert run.data.tags["fast_path"] == fit.json["fast_path"] == "numpy"
+    assert run.data.tags["fast_path"] == fit.json["fast_path"] == "native"
     assert {"train/return", "loss/value", "time/steps_per_second"} <= set(run.data.metrics)
     assert [x.step for x in client.get_metric_history(run_id, "eval/return_mean")] == [512, 1024]
     saved = {artifact.path for artifact in client.list_artifacts(run_id, "checkpoints")}

@@ -79,7 +79,7 @@ def test_updates_stay_on_the_fast_path_where_steps_only_reset(case):
     config = on(case, "torch-next", Drift)
     config["network"] = config["network"] | {"normalize_observations": True}
     run = train(config, total_steps=600)
-    assert run.result.fast_path == "numpy"
+    assert run.result.fast_path == "native"
     assert run.algorithm.policy.normalizer.count == run.result.env_steps
 
 

@@ -107,7 +107,7 @@ def test_an_edit_to_the_source_is_captured_and_changes_the_weights(case, part, m
     stock = stock_run(case)
     edit(monkeypatch, *source_edit(case.algorithm, part))
     edited = train(case.on(Drift))
-    assert edited.result.fast_path == "numpy"
+    assert edited.result.fast_path == "native"
     assert distance(edited, stock) > 1e-2
     assert distance(edited, train(case.on(Drift), fast_path=False)) < 1e-3
 
@@ -172,7 +172,7 @@ def test_an_override_changes_the_weights_and_is_captured_only_if_it_opts_in(case
     is_outside_the_update = part == "target" and issubclass(case.algorithm, PPO | A2C | PQN)
     for config, is_captured in ((plain, is_outside_the_update), (opted_in, True)):
         run = train(config)
-        assert run.result.fast_path.startswith("numpy" if is_captured else "eager")
+        assert run.result.fast_path.startswith("native" if is_captured else "eager")
         assert distance(run, stock_run(case)) > 1e-2
         assert distance(run, eager) < 1e-3
 
@@ -182,7 +182,7 @@ def test_an_override_changes_the_weights_and_is_captured_only_if_it_opts_in(case
 def test_captured_and_eager_runs_agree_in_weights_and_metrics(case):
     captured, eager = stock_run(case), eager_run(case)
     assert captured.result.fast_path.startswith("eager: ") != case.is_capturable
-    assert captured.result.fast_path == "numpy" or not case.is_capturable
+    assert captured.result.fast_path == "native" or not case.is_capturable
     assert eager.result.fast_path == "eager: fast_path is false"
     torch.testing.assert_close(captured.weights, eager.weights, rtol=1e-3, atol=1e-4)
     for (_, ours), (_, theirs) in zip(captured.reports, eager.reports, strict=True):
@@ -198,7 +198,7 @@ def test_two_ranks_are_captured_and_agree_with_ddp(case):
         torch.testing.assert_close(captured.weights, eager.weights, rtol=1e-3, atol=1e-4)
         return captured.result.fast_path
 
-    assert on_two_ranks(one_rank) == ["numpy"] * 2
+    assert on_two_ranks(one_rank) == ["native"] * 2
 
 
 @every_family("train_minibatch", among=every_algorithm(offline=True))
@@ -288,7 +288,7 @@ def test_a_change_in_mid_run_reaches_acting_estimates_and_updates_at_once(change
         with monkeypatch.context() as patch:
             callback = Midway(partial(MID_RUN[change], patch=patch))
             runs.append(train(SHORT_A2C, fast_path=fast_path, callbacks=[callback]))
-    assert runs[0].result.fast_path == "numpy"
+    assert runs[0].result.fast_path == "native"
     assert distance(*runs) < 1e-4
     assert distance(runs[0], train(SHORT_A2C)) > 1e-3
 
@@ -312,7 +312,7 @@ def test_acting_follows_a_value_that_the_env_changes_within_a_rollout(monkeypatc
         "total_steps": 64,
     }
     captured, eager = (train(config, fast_path=x) for x in (True, False))
-    assert captured.result.fast_path == "numpy"
+    assert captured.result.fast_path == "native"
     assert torch.equal(captured.rollouts[0].action, eager.rollouts[0].action)
 
 

@@ -37,7 +37,7 @@ def test_it_is_captured_and_resumes_exactly(case, caplog):
     devices = 2 if case.id == "sac" else 1
     sections = {"algorithm": settings, "network": {"normalize_observations": True}}
     runs = assert_resumes_exactly(devices, case, case.on(FuelAsInSB3), caplog, sections)
-    assert {run.result.fast_path for run in runs} == {"numpy"}
+    assert {run.result.fast_path for run in runs} == {"native"}
     assert runs[0].logged("train/is_success")[-1][1] == 1
 
 

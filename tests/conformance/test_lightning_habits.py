@@ -65,7 +65,7 @@ def test_a_users_optimiser_keeps_its_rate_on_the_fast_path(case):
         )
         for lr in (0.0, 0.0123)
     )
-    assert moving.result.fast_path == "numpy"
+    assert moving.result.fast_path == "native"
     assert set(rates(moving)) == {0.0123}
     trained = {name for name, p in frozen.algorithm.named_parameters() if p.requires_grad}
     assert not trained & set(differing(frozen.weights, frozen.initial))
@@ -227,7 +227,7 @@ def test_a_module_added_in_build_is_trained_synchronised_and_saved(case):
         return run.result, run.initial, run.weights
 
     (result, initial, first), (_, _, second) = on_two_ranks(one_rank)
-    assert result.fast_path == "numpy"
+    assert result.fast_path == "native"
     assert {"auxiliary.weight", "auxiliary.bias"} <= set(differing(first, initial))
     assert differing(first, second) == []
     assert differing(torch.load(result.last_checkpoint)["state_dict"], first) == []
@@ -402,7 +402,7 @@ def test_what_is_logged_lands_on_environment_steps(case):
 
     sections = {"tracking": {"log_every_steps": 64}, "eval": {"episodes": 1, "every_steps": 128}}
     run = train(case.with_class(Logging, Drift), sections, callbacks=[LearningRateMonitor("step")])
-    assert run.result.fast_path == "numpy"
+    assert run.result.fast_path == "native"
     assert run.logged("mine/one") == [(step, 1) for step in (64, 128, 192, 256)]
     clients = len(learners(run))  # each counts its own steps
     assert run.logged("mine/last") == [(step, step / clients) for step in (64, 128, 192, 256)]
@@ -447,7 +447,7 @@ def test_a_true_precision_trains_resumes_and_loads(case, precision, dtype):
     sections = {"network": {"normalize_observations": True}, "eval": {"episodes": 1}}
     stopped = train(config, sections, stop_at=case.short_steps // 2)
     run = train(resume=stopped.result.last_checkpoint)
-    assert run.result.fast_path == "numpy" or not case.is_capturable
+    assert run.result.fast_path == "native" or not case.is_capturable
     assert {p.dtype for p in run.algorithm.parameters()} == {dtype}
     assert differing(run.weights, stopped.weights)
     assert all(x.isfinite().all() for x in run.weights.values())

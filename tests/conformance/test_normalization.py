@@ -33,7 +33,7 @@ def test_the_defaults_learn_in_raw_units(case):
     auto = dict.fromkeys(OFF, "auto")
     run = train(config, case.learning, auto, total_steps=case.learning_steps)
     assert lightning_rl.evaluate(run.result.last_checkpoint).return_mean == pytest.approx(1e6)
-    assert run.result.fast_path == "numpy" or not case.is_capturable
+    assert run.result.fast_path == "native" or not case.is_capturable
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])

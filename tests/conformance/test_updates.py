@@ -72,7 +72,7 @@ def test_a_step_is_counted_alike_whether_or_not_hooks_watch_it(case):
     hooks = CountSteps()
     unwatched, watched = stock_run(case), train(case.on(Drift), callbacks=[hooks])
     assert (unwatched.result.fast_path, watched.result.fast_path) == (
-        "numpy",
+        "native",
         "eager: CountSteps.on_after_backward takes part in each gradient step",
     )
     assert hooks.backwards == hooks.steps == watched.algorithm.global_step > 0

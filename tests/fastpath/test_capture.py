@@ -23,7 +23,7 @@ import torch
 from torch import nn
 
 from lightning_rl.fastpath import FastPath, live, rules
-from lightning_rl.fastpath.kernels import KERNELS
+from lightning_rl.fastpath.native.formulas import FORMULAS
 from tests.support.capturing import capture
 
 pytestmark = pytest.mark.quick
@@ -324,13 +324,13 @@ def test_a_real_error_reaches_the_caller_as_it_is():
 
 
 def test_a_wrong_kernel_is_caught_before_its_first_result(monkeypatch, caplog):
-    monkeypatch.setitem(KERNELS, "exp", KERNELS["expm1"])
+    monkeypatch.setitem(FORMULAS, "exp", FORMULAS["expm1"])
     assert torch.equal(capture(lambda x: x.exp())(X), X.exp())
     assert "gave different results" in caplog.text
 
 
 def test_a_kernel_that_is_wrong_on_later_inputs_is_caught_by_a_later_check(monkeypatch):
-    monkeypatch.setitem(KERNELS, "abs", KERNELS["neg"])
+    monkeypatch.setitem(FORMULAS, "abs", FORMULAS["neg"])
     captured = capture(lambda x: x.abs())
     captured(-X.abs())
     assert captured.eager_reason is None
@@ -339,10 +339,8 @@ def test_a_kernel_that_is_wrong_on_later_inputs_is_caught_by_a_later_check(monke
 
 
 def test_a_tie_broken_by_rounding_does_not_end_the_capture(monkeypatch):
-    exact = KERNELS["exp"]
-    monkeypatch.setitem(
-        KERNELS, "exp", lambda out, x: [*exact(out, x), lambda: out.__imul__(1 + 1e-6)]
-    )
+    exact = FORMULAS["exp"]
+    monkeypatch.setitem(FORMULAS, "exp", lambda x: exact(x) * (1 + 1e-6))
     edge = X.exp()
     captured = capture(lambda x: (x.exp() > edge).float())
     assert captured(X).all()

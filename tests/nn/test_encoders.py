@@ -29,7 +29,7 @@ class Forgetful(ByName):
 @every_algorithm(lambda case: case.id in ("ppo", "sac", "dqn"))
 def test_an_encoder_gets_the_parts_by_name_and_trains_on_the_fast_path(case):
     run = train(case.on(Sampled), network={"encoder": ByName})
-    assert run.result.fast_path == "numpy"
+    assert run.result.fast_path == "native"
     assert any("body" in name for name in differing(run.weights, run.initial))
 
     policy, seen = run.algorithm.policy, []

@@ -11,7 +11,6 @@ from lightning_rl.data.replay import ReplayBatch, ReplayBuffer
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.errors import SettingError
 from lightning_rl.functional.q_learning import action_value, best_actions, best_value, double_value
-from lightning_rl.nn.optimizers import Adam
 from lightning_rl.nn.q_policy import OptimisticQPolicy, QPolicy, SampledQPolicy
 from lightning_rl.nn.sgld import AdamSGLD, PreconditionedSGLD
 
@@ -35,7 +34,7 @@ class Plain(nn.Module):
         """Make whatever depends on the policy's shape, and is saved with the weights."""
 
     def optimizer(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return Adam(weights, **self._optimizer_options())
+        return torch.optim.Adam(weights, fused=True, **self._optimizer_options())
 
     def start(self, local: LocalState, optimizer: Any) -> None:
         self.generator = local.generator("variant")
@@ -138,7 +137,7 @@ class PerturbedHistory(Plain):
         if not self.settings.summed_loss:
             return super().optimizer(weights)
         # A weight that no data reaches has only the penalty's gradient, far below the usual eps.
-        return Adam(weights, **self._optimizer_options(eps=1e-15))
+        return torch.optim.Adam(weights, fused=True, **self._optimizer_options(eps=1e-15))
 
     def count_data(self, size: int) -> None:
         self.data_size.fill_(size)

@@ -12,7 +12,6 @@ from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.functional.returns import td_target
 from lightning_rl.nn.continuous import SquashedPolicy
-from lightning_rl.nn.optimizers import Adam
 from lightning_rl.schema import Positive, PositiveInt, setting
 from lightning_rl.schema.ranges import PositiveFraction
 
@@ -53,7 +52,7 @@ class QActorCritic(OffPolicy):
         others = self.added_parameters.besides(self, critics)
         rates = (others, settings.lr), (critics, settings.critic_lr or settings.lr)
         groups = [{"params": weights, "lr": lr} for weights, lr in rates]
-        return Adam(groups)
+        return torch.optim.Adam(groups, fused=True)
 
     def start(self) -> None:
         super().start()

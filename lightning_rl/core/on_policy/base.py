@@ -22,7 +22,6 @@ from lightning_rl.functional.shapes import per_objective
 from lightning_rl.nn.actor_critic import ActorCriticPolicy, Scores
 from lightning_rl.nn.distributions import GaussianHead
 from lightning_rl.nn.modes import evaluating
-from lightning_rl.nn.optimizers import Adam, RMSprop
 from lightning_rl.nn.policy import critic_options
 from lightning_rl.nn.team import TeamPolicy
 
@@ -83,9 +82,9 @@ class OnPolicy(Algorithm):
     def _optimizer(self, parameters: list[nn.Parameter], lr: float) -> torch.optim.Optimizer:
         match self.settings.optimizer:
             case "adam":
-                return Adam(parameters, lr, betas=self.settings.betas, eps=1e-5)
+                return torch.optim.Adam(parameters, lr, self.settings.betas, eps=1e-5, fused=True)
             case "rmsprop":
-                return RMSprop(parameters, lr, eps=1e-5)
+                return torch.optim.RMSprop(parameters, lr, eps=1e-5, foreach=True)
             case "sgd":
                 return torch.optim.SGD(parameters, lr, foreach=True)
 

@@ -54,7 +54,7 @@ def test_a_preset_finds_a_treasure_that_chance_would_not_in_another_deep_sea(pre
     env = {"id": f"{__name__}:Cavern", "kwargs": {"size": 8}}  # one dive in 6,561 finds it
     stop = StopAtTreasures()
     sources = [f"dqn/deep_sea_{preset}", QUIET, {"env": env, "total_steps": 8 * 2000}]
-    assert lightning_rl.fit(sources, callbacks=[stop]).fast_path == "numpy"
+    assert lightning_rl.fit(sources, callbacks=[stop]).fast_path == "native"
     assert stop.treasures >= 20
 
 
@@ -74,7 +74,7 @@ def test_a_look_up_gives_the_values_and_gradients_of_the_product(members):
 def test_every_variant_stores_positions_and_resumes_exactly(variant):
     config = case(variant).on(Sampled, observations="discrete"), {"algorithm": {"one_hot": True}}
     whole = train(*config, total_steps=96)
-    assert whole.result.fast_path == "numpy"
+    assert whole.result.fast_path == "native"
     assert set(whole.algorithm.replay.sample(50).observation.tolist()) == {1, 2}
     stopped = train(*config, total_steps=96, stop_at=48).result.last_checkpoint
     assert differing(train(resume=stopped).weights, whole.weights) == []

@@ -159,7 +159,7 @@ SUMMED = {"summed_loss": True, "redraw_every_steps": 48, "sgld_decay": 0.1}
 def test_two_ranks_sum_over_both_buffers_stay_equal_and_resume_exactly(variant):
     config = case(variant).on(Drift), {"algorithm": SUMMED, "total_steps": 128}
     first, second = train_on(2, *config)
-    assert first.result.fast_path == "numpy"
+    assert first.result.fast_path == "native"
     assert differing(first.weights, second.weights) == []
     assert first.weights.get("variant.data_size", 100) == 100
     stopped = train_on(2, *config, stop_at=64)[0].result.last_checkpoint
