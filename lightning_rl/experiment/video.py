@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -34,7 +35,8 @@ def record_video(
     """Write one episode to `path`, a GIF or an MP4."""
     check_output(path, *VIDEO_SUFFIXES)
     # Frames need no screen and no sound card. Some envs draw nothing under the driver `dummy`.
-    if os.environ.get("SDL_VIDEODRIVER", "dummy") == "dummy":
+    # pygame for Windows has no `offscreen`, and the system's own driver serves there.
+    if sys.platform == "linux" and os.environ.get("SDL_VIDEODRIVER", "dummy") == "dummy":
         os.environ["SDL_VIDEODRIVER"] = "offscreen"
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     # ale-py's vector env cannot draw, and under `env.pixels` a single game shows the same.
