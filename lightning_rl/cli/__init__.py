@@ -35,8 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     args = _parse(argv)
     collect_rarely()
-    if WINDOWS and isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # so that `--print_config > file` can be read
+    for stream in (sys.stdout, sys.stderr):  # so that `--print_config > file` can be read back
+        if WINDOWS and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     messages = logging.StreamHandler()
     messages.setFormatter(logging.Formatter("warning: %(message)s"))
     package_logger = logging.getLogger("lightning_rl")
