@@ -166,7 +166,7 @@ class Tape(TorchDispatchMode):
     def add_call(
         self, function: Any, args: Any, kwargs: Any, can_wait: bool, steps_optimizer: bool
     ) -> None:
-        with _unwatched(), torch.utils._python_dispatch._disable_current_modes():
+        with profile_hook(None), torch.utils._python_dispatch._disable_current_modes():
             args, kwargs = replace(Tensor, self.ref, (args, kwargs))
         reads = refs_in((args, kwargs))
         writes = [] if can_wait else reads
@@ -175,7 +175,7 @@ class Tape(TorchDispatchMode):
         self.ops.append(op)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with _unwatched():
+        with profile_hook(None):
             return self._record(func, args, kwargs or {})
 
     def _record(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -224,13 +224,16 @@ def _caller() -> str:
 
 
 @contextmanager
-def _unwatched() -> Iterator[None]:
-    watch = sys.getprofile()
-    sys.setprofile(None)
+def profile_hook(hook: Callable[..., None] | None) -> Iterator[None]:
+    """Put `hook` in place of Python's profile hook for a while."""
+    previous: Any = sys.getprofile()
+    sys.setprofile(hook)
     try:
         yield
     finally:
-        sys.setprofile(watch)
+        sys.setprofile(previous if callable(previous) else None)
+        if hasattr(previous, "enable"):  # cProfile's
+            previous.enable()
 
 
 @functools.cache

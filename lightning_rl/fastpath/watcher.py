@@ -6,7 +6,6 @@ set `capturable = True`, and a replay is valid only while what the code can read
 
 import gc
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -14,7 +13,7 @@ from typing import Any
 
 from lightning_rl.fastpath import rules
 from lightning_rl.fastpath.reads import COMPUTING_LIBRARIES, Reads
-from lightning_rl.fastpath.tape import CannotCapture
+from lightning_rl.fastpath.tape import CannotCapture, profile_hook
 
 
 @contextmanager
@@ -46,15 +45,8 @@ class Watcher:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        previous: Any = sys.getprofile()
-        with gc_disabled():  # or unrelated finalisers could run
-            sys.setprofile(self._on_event)
-            try:
-                yield
-            finally:
-                sys.setprofile(previous if callable(previous) else None)
-                if hasattr(previous, "enable"):  # cProfile's
-                    previous.enable()
+        with gc_disabled(), profile_hook(self._on_event):  # or unrelated finalisers could run
+            yield
 
     def _on_event(self, frame: FrameType, event: str, arg: Any) -> None:
         try:

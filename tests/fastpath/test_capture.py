@@ -354,11 +354,12 @@ def test_a_signal_handler_and_a_profiler_are_not_mistaken_for_the_functions_code
     try:
         with cProfile.Profile() as profile:
             captured = capture(lambda x: signal.raise_signal(signal.SIGTERM) or x + 1)
-            captured(X)
+            for _ in range(17):  # the last is checked
+                captured(X)
             copy.copy(X)
     finally:
         signal.signal(signal.SIGTERM, previous)
-    assert (captured.eager_reason, received) == (None, [1])
+    assert (captured.eager_reason, received) == (None, [1, 1])
     assert any(getattr(x.code, "co_name", "") == "copy" for x in profile.getstats())
 
 

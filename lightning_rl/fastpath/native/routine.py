@@ -15,8 +15,9 @@ from lightning_rl.fastpath.native.formulas import Formula, identity
 from lightning_rl.fastpath.native.jit import TYPES, VECTOR_BYTES
 
 # On one thread, and on several. Torch is as quick with more, and can share them between threads.
-_MOST_VALUES, _MOST_MULTIPLIES = (2**20, 2**15), (2**25, 2**20)
+_MOST_VALUES, _MOST_MULTIPLIES = (2**20, 2**15), (2**22, 2**20)
 _MOST_CALLS = 64  # for one operation, over the axes that its kernel has no loop for
+_MOST_TRANSPOSED = 2**13  # values in the right factor of a product
 _TILE_HEIGHTS = (6, 4, 2, 1)
 
 Address = tuple[UntypedStorage, int]  # with an offset in bytes
@@ -92,7 +93,8 @@ class Routine:
             terms = a.unsqueeze(-2), b.mT.unsqueeze(-3)
             self.map(operator.mul, out.unsqueeze(-1), *terms, combine=operator.add)
             return
-        if not (out.is_floating_point() and out.is_contiguous()):
+        is_slow_to_copy = b.stride(-1) != 1 and k * n > _MOST_TRANSPOSED
+        if is_slow_to_copy or not (out.is_floating_point() and out.is_contiguous()):
             raise Unsupported
         addend = self._with_contiguous_rows(addend.expand(*addend.shape[:-1], n))
         matrices = out, addend.expand(out.shape), a, self._with_contiguous_rows(b)
