@@ -1,5 +1,8 @@
 """Every algorithm's update under hooks, in mixed precision and compiled, and never waiting."""
 
+from dataclasses import replace
+from functools import partial, update_wrapper
+
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -119,6 +122,54 @@ def test_an_update_never_waits_for_the_device(case, device):
     watcher = WatchUpdates()
     train(case.on(Drift), callbacks=[watcher], trainer={"accelerator": device})
     assert watcher.watched
+    assert watcher.reads.found == set()
+
+
+class WatchSteps(pl.Callback):
+    """Watches each env step and all of `training_step`, late in a run and between reports."""
+
+    def on_train_epoch_start(self, trainer, algorithm):
+        self.reads, self.watched = HostReads(), set()
+        algorithm.interface = replace(algorithm.interface, is_on_gpu=True)
+
+        def watched(function, *arguments):
+            if algorithm.progress < 0.75 or algorithm.steps.is_report_due:
+                return function(*arguments)
+            self.watched.add(function.__name__)
+            set_mode = torch.cuda.set_sync_debug_mode if algorithm.on_gpu else str
+            try:
+                set_mode("error")
+                with self.reads:
+                    return function(*arguments)
+            finally:
+                set_mode("default")
+
+        update = algorithm.training_step
+        algorithm.training_step = update_wrapper(partial(watched, update), update)
+        algorithm.collector._step = partial(watched, algorithm.collector._step)
+
+
+def has_static_shapes(case):
+    return case.is_capturable and not case.objectives and "federated" not in case.id
+
+
+@every_case(has_static_shapes)
+@pytest.mark.gpu
+def test_neither_a_step_nor_an_update_on_a_torch_env_waits_for_the_gpu(case):
+    assert_never_waits(case, "cuda")
+
+
+@every_algorithm(lambda case: case.id in ("ppo", "pqn"))  # replay on the host works in NumPy
+def test_neither_a_step_nor_an_update_on_a_torch_env_reads_a_tensor(case):
+    assert_never_waits(case, "cpu")
+
+
+def assert_never_waits(case, device):
+    task = "TorchPendulum" if case.actions[0] == "box" else "TorchCartPole"
+    config, watcher = case.on(f"lightning_rl/{task}-v0"), WatchSteps()
+    config["env"]["max_episode_steps"], config["total_steps"] = 7, 2 * case.short_steps
+    train(config, fast_path=False, callbacks=[watcher], trainer={"accelerator": device})
+    assert watcher.watched == {"_step", "training_step"}
     assert watcher.reads.found == set()
 
 

@@ -232,10 +232,13 @@ class OnPolicy(Algorithm):
 
     def _truncation_bootstrap_values(self, rollout: Rollout) -> Tensor | None:
         """The value of each truncated episode's last observation, which no later row holds."""
-        truncated = rollout.truncated
+        truncated, after = rollout.truncated, ValueInput.after(rollout)
+        if self.interface.is_on_gpu:  # picking those rows would wait for it, so all are valued
+            values = after.map(lambda x: x.flatten(0, 1)).values(self.policy)
+            return values.unflatten(0, truncated.shape)
         if not truncated.any():
             return None
-        values = ValueInput.after(rollout).map(lambda x: x[truncated]).values(self.policy)
+        values = after.map(lambda x: x[truncated]).values(self.policy)
         return values.new_zeros(*truncated.shape, *values.shape[1:]).index_put((truncated,), values)
 
     def _training_rewards(self, steps: Rollout) -> Tensor:

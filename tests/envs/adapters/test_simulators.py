@@ -1,5 +1,7 @@
 """Runs on stand-ins for the simulators that users bring, and the devices that they are built on."""
 
+from dataclasses import replace
+
 import imageio.v2 as imageio
 import pytest
 import torch
@@ -9,6 +11,7 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 import lightning_rl
 from lightning_rl import InputError
 from lightning_rl.algorithms import PPO
+from lightning_rl.core.capture import Captures
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import inspect_env
 from tests.support.processes import Child
@@ -66,6 +69,17 @@ def test_maniskill_is_evaluated_recorded_and_collected_on_its_gpu():
     use_in_every_way(run.result.last_checkpoint)
     lightning_rl.quantize(run.result.last_checkpoint, "small.ckpt", episodes=2)
     assert {device for _, device, _ in builds()} == {"cuda:0"}
+
+
+@pytest.mark.gpu
+def test_a_time_limit_is_bootstrapped_on_the_gpu_as_on_the_cpu():
+    run = train(short(MANISKILL))
+    algorithm, rollout = run.algorithm.cuda(), run.rollouts[-1]
+    algorithm.captures, algorithm.normalization = Captures(False), None
+    without_waiting = algorithm.estimate(rollout).target
+    algorithm.interface = replace(algorithm.interface, is_on_gpu=False)
+    assert rollout.truncated.any()
+    torch.testing.assert_close(without_waiting, algorithm.estimate(rollout).target)
 
 
 @pytest.mark.gpu
