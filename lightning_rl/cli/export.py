@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
 
 
 def describe(result: Mapping[str, Any]) -> str:
-    lines = [f"Wrote {result['path']}"]
+    lines = [f"Wrote {result['path']}{'' if result['greedy'] else ', which samples its actions'}"]
     for side in ("input", "output"):
         for port in result.get(f"{side}s", ()):
             shape = ", ".join(map(str, ("batch", *port["shape"])))

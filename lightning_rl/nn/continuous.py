@@ -128,7 +128,7 @@ class SquashedGaussianPolicy(SquashedPolicy):
         x = self.prepare(observation)
         if generator is None:
             return full_precision(self.actor(x)[..., : self.actions.size]).tanh(), state
-        noise = torch.randn(len(x), self.actions.size, generator=generator, device=x.device)
+        noise = torch.randn(x.shape[0], self.actions.size, generator=generator, device=x.device)
         return self.sample(x, noise)[0], state
 
     def sample(self, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,10 +1,9 @@
 """`export`: a trained policy, as a file that runs without this package."""
 
 import importlib
-import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lightning_rl import trust
 from lightning_rl.errors import InputError, RunError, require_extra, suggestion
@@ -12,8 +11,6 @@ from lightning_rl.files import user_path
 
 # The modules that each format needs. Its writer is this package's module `to_<format>`, with
 # `check_target(path)` and `write(policy, path)`, which returns more JSON fields.
-logger = logging.getLogger(__name__)
-
 FORMATS = {
     "onnx": ("onnx", "onnxscript"),
     "nir": ("nir",),
@@ -29,13 +26,14 @@ def export(
     *,
     allow_imports: trust.AllowImports = False,
 ) -> dict[str, Any]:
-    """Write a trained agent's greedy policy to a file.
+    """Write a trained agent's policy to a file. It is greedy or samples as `agent.act` does.
 
     Args:
         checkpoint: A checkpoint, or the id of an MLflow run, whose best checkpoint is used.
         out: The file to write, or for `mlflow` a new or empty folder.
         format: `"onnx"`, `"nir"` or `"mlflow"`.
-        overrides: Only `tracking.uri=...`, to find a run, and the network's masked arguments.
+        overrides: Only `eval.greedy=...`, to choose that mode, `tracking.uri=...`, to find a run,
+            and the network's masked arguments.
         allow_imports: The modules, files or folders that a checkpoint from elsewhere may import
             code from, or True for any.
 
@@ -54,6 +52,7 @@ def export(
     from lightning_rl.config import read_config
     from lightning_rl.data.checkpoint import restore_policy
     from lightning_rl.experiment.saved import open_saved
+    from lightning_rl.schema.convert import convert
     from lightning_rl.schema.masking import is_masked
 
     writer = importlib.import_module(f"{__name__}.to_{format}")
@@ -61,21 +60,25 @@ def export(
     writer.check_target(path)
     saved = open_saved(checkpoint, overrides)
     given = read_config([], overrides, base=saved.config).layers.given
-    unused = given.keys() - {"tracking", *(["network"] if is_masked(saved.recorded[1]) else [])}
+    evaluation = given.get("eval", {})
+    keys = {*given.keys() - {"eval"}, *(f"eval.{key}" for key in evaluation)}
+    unused = keys - {"tracking", "eval.greedy", *["network"] * is_masked(saved.recorded[1])}
     if unused:
         raise InputError(
-            f"'{min(unused)}' cannot change a trained policy; export takes only tracking.uri"
+            f"'{min(unused)}' cannot change a trained policy; export takes only eval.greedy and "
+            "tracking.uri"
         )
+    greedy = convert(bool | Literal["auto"], evaluation.get("greedy", "auto"), "eval.greedy")
     with trust.allowing(allow_imports), saved.trusted():
         policy = restore_policy(saved.checkpoint)
     if getattr(policy, "drives_a_fleet", False):
         raise InputError("a pico policy cannot be exported; run it with solve or lightning_rl.load")
-    if policy.acts_greedily is False:
-        logger.warning(
-            "this agent scored better sampled, and the export acts greedily; to score it as "
-            "exported, run evaluate with eval.greedy=true"
-        )
+    if greedy != "auto":
+        policy.acts_greedily = greedy
+    if not (policy.is_greedy_by_default or policy.is_stochastic):
+        raise InputError("this policy samples only to explore, so its export is always greedy")
     try:
-        return {"format": format, "path": str(path), **writer.write(policy, path)}
+        described = writer.write(policy, path) | {"greedy": policy.is_greedy_by_default}
+        return {"format": format, "path": str(path), **described}
     except OSError as error:
         raise RunError(f"cannot write {path}: {error.strerror or error}") from None

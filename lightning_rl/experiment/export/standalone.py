@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from lightning_rl.envs.actions import ActionCodec, TeamActionCodec
 from lightning_rl.errors import InputError
@@ -74,9 +75,26 @@ class StandalonePolicy(nn.Module):
                 for _, codec, _ in self._agents
             ]
             mask = torch.cat(masks, 1)
-        action, state = policy(observation, state, mask)
+        if policy.is_greedy_by_default:
+            action, state = policy(observation, state, mask)
+        else:
+            with _NoiseInGraph():
+                action, state = policy(observation, state, mask, torch.default_generator)
         actions = tuple(_decode(action[:, columns], codec) for _, codec, columns in self._agents)
         return (*actions, state) if self._has_state else actions
+
+
+class _NoiseInGraph(TorchFunctionMode):
+    """Turns draws from a generator, which a graph cannot hold, into the runtime's own."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = {key: x for key, x in (kwargs or {}).items() if key != "generator"}
+        if func is Tensor.exponential_ and len(args) == 1 and not kwargs:
+            # A uniform draw of exactly 0 or 1 would make Gumbel noise infinite, beyond any mask.
+            return args[0].copy_(-torch.rand_like(args[0]).clamp(1e-20, 1 - 2**-24).log())
+        return func(*args, **kwargs)
 
 
 def _ports(space: spaces.Space, name: str) -> Iterator[Port]:

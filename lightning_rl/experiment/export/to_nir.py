@@ -36,6 +36,8 @@ def write(policy: Policy, path: Path) -> dict[str, Any]:
     metadata = {"dt": DT, **_input_metadata(actor), **_output_metadata(policy)}
     if not policy.network.spiking.memory:
         metadata["passes"] = policy.network.spiking.passes
+    if not policy.is_greedy_by_default:
+        metadata["sample"] = 1
     if policy.weight_bits:
         metadata["weight_bits"] = policy.weight_bits
 
@@ -88,6 +90,11 @@ def _check_expressible(actor: SpikingActor) -> None:
         raise InputError(
             "a NIR graph is cleared as a whole, and only this network's readout has a memory; "
             "train with network.readout=linear"
+        )
+    if not (actor.policy.is_greedy_by_default or actor.policy.actions.choices):
+        raise InputError(
+            "this agent samples its actions, and a NIR graph gives only their mean; add "
+            "eval.greedy=true to export that, and to evaluate for its score"
         )
     if actor.encoder:
         raise InputError(

@@ -33,6 +33,7 @@ def test_mlflow_model_from_the_registry_acts_as_the_agent(capsys, tmp_path, monk
     agent = save_agent()
     assert export("--format mlflow --out models/lander --json") == 0
     assert json.loads(capsys.readouterr().out) == {
+        "greedy": True,
         "format": "mlflow",
         "path": str(tmp_path / "models/lander"),
         "inputs": [{"name": "observation", "dtype": "float32", "shape": [4]}],

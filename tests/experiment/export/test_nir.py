@@ -179,3 +179,19 @@ def test_a_convolutional_encoder_is_refused():
     network = NetworkConfig(kind="spiking", encoder="cnn")
     with pytest.raises(InputError, match="encoder"):
         export(saved(ActorCriticPolicy(image, spaces.Discrete(2), network)), "a.nir", "nir")
+
+
+def test_an_agent_that_samples_says_so_or_is_refused_if_the_graph_has_no_sigma():
+    def sampling(actions):
+        network = NetworkConfig(kind="spiking", hidden=[4])
+        policy = ActorCriticPolicy(spaces.Box(-1, 1, (2,)), actions, network)
+        policy.acts_greedily = False
+        return saved(policy)
+
+    export(sampling(spaces.Discrete(2)), "a.nir", "nir")
+    assert nir.read("a.nir").metadata["sample"] == 1
+    continuous = sampling(spaces.Box(-1, 1, (1,)))
+    with pytest.raises(InputError, match=r"samples its actions.*eval\.greedy=true"):
+        export(continuous, "a.nir", "nir")
+    export(continuous, "a.nir", "nir", ["eval.greedy=true"])
+    assert "sample" not in nir.read("a.nir").metadata

@@ -8,6 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
+from scipy import stats
 
 import lightning_rl
 from lightning_rl import InputError
@@ -18,6 +19,7 @@ from lightning_rl.data.checkpoint import (
 )
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.continuous import SquashedGaussianPolicy
 from lightning_rl.nn.stack import StatefulLayer
 from tests.support.cases import every_case
 from tests.support.envs import ACTION_SPACES, OBSERVATION_SPACES, Drift
@@ -164,3 +166,34 @@ def test_network_that_branches_on_its_input_is_refused_and_an_older_file_is_kept
     with pytest.raises(InputError, match=r"cannot be exported to ONNX: .*data-dependent"):
         lightning_rl.export(checkpoint, "policy.onnx")
     assert Path("policy.onnx").read_text() == "older"
+
+
+@pytest.mark.parametrize(
+    ("kind", "actions"),
+    [
+        (ActorCriticPolicy, spaces.Discrete(3)),
+        (ActorCriticPolicy, spaces.Box(-4, 4, (1,))),
+        (SquashedGaussianPolicy, spaces.Box(-4, 4, (1,))),
+    ],
+    ids=["masked", "gaussian", "squashed"],
+)
+def test_an_agent_that_scored_better_sampled_is_exported_sampling(kind, actions):
+    torch.manual_seed(0)
+    policy, count = kind(spaces.Box(-1, 1, (2,)), actions, NetworkConfig(hidden=[4])), 4000
+    policy.acts_greedily, policy.expects_mask = False, actions == spaces.Discrete(3)
+    write_checkpoint(policy_checkpoint(policy, {}), Path("sampled.ckpt"))
+    feed = {"observation": np.ones((count, 2), np.float32)}
+    if policy.expects_mask:
+        feed["action_mask"] = np.tile(np.int8([1, 0, 1]), (count, 1))
+    agent = lightning_rl.load(scrambled("sampled.ckpt"))
+    agent.reset(seed=0)
+    onnxruntime.set_seed(0)
+    expected = agent.act_batch(feed["observation"], action_masks=feed.get("action_mask"))
+    session = exported("scrambled.ckpt")
+    first, second = (session.run(None, feed)[0] for _ in range(2))
+    assert not np.array_equal(first, second)
+    assert stats.ks_2samp(first.ravel(), expected.ravel()).statistic < 0.04
+    if policy.expects_mask:
+        assert set(first) == {0, 2}
+        lightning_rl.export("scrambled.ckpt", "g.onnx", "onnx", ["eval.greedy=true"])
+        assert len(set(onnxruntime.InferenceSession("g.onnx").run(None, feed)[0])) == 1
