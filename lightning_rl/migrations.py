@@ -137,7 +137,8 @@ def _format_1_to_2(checkpoint: dict[str, Any]) -> None:
         section["unmatched_optimizer"] = True  # see `upgrade_optimizer`
     upgrade_config(config)
     upgrade_config({"seed": 0, "network": policy["network"]})
-    policy["acts_greedily"] = None
+    is_pico = "priming_steps" in config.get("algorithm", {})
+    policy["acts_greedily"] = config.get("eval", {}).get("greedy") is True if is_pico else None
     policy.setdefault("expects_mask", False)
     policy.setdefault("weight_bits", None)
 

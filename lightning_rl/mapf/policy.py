@@ -40,6 +40,11 @@ class PicoPolicy(Policy):
             self.net = PicoNetwork(**options, sight=self.sight)
 
     @property
+    def is_greedy_by_default(self) -> bool:
+        """Only if it was scored so, since sampling breaks the ties between agents."""
+        return self.acts_greedily is True
+
+    @property
     def diagonal(self) -> bool:
         return self.options["diagonal"]
 

@@ -55,7 +55,7 @@ MIXED = {
 def actions_of(agent, agents=4):
     env, history = GridEnv(agents=agents, max_steps=12), []
     observations, _ = env.reset(seed=0)
-    agent.reset()
+    agent.reset(seed=0)
     while env.agents:
         history.append(agent.act(observations))
         observations, *_ = env.step(history[-1])
@@ -90,6 +90,21 @@ def test_an_agent_loaded_in_a_new_process_acts_the_same_for_a_fleet_of_any_size(
     assert loaded == actions_of(Agent(run.algorithm.policy), agents=7)
 
 
+def test_a_loaded_agent_samples_unless_it_was_scored_greedily():
+    def is_repeatable(checkpoint):
+        agent = lightning_rl.load(checkpoint)
+        options = {"observation": agent.policy.sight.observation, "agents": 12, "size": 8}
+        observations, choices = GridEnv(**options).reset(seed=0)[0], []
+        for seed in range(20):
+            agent.reset(seed)
+            choices.append(agent.act(observations))
+        return all(x == choices[0] for x in choices)
+
+    assert not is_repeatable(DEFAULT_POLICY)
+    assert not is_repeatable(train(TINY).result.last_checkpoint)
+    assert is_repeatable(train(TINY, eval={"greedy": True}).result.last_checkpoint)
+
+
 def test_an_agent_drives_the_pettingzoo_env_as_evaluation_would():
     agent, env = (
         lightning_rl.load(DEFAULT_POLICY),
@@ -99,7 +114,7 @@ def test_an_agent_drives_the_pettingzoo_env_as_evaluation_would():
     memory = agent.policy.net.initial_memory(1, 12)
     while env.agents:
         heads, memory = agent.policy.run_network(env._world.observe(agent.policy.sight), memory)
-        actions = agent.act(observations)
+        actions = agent.act(observations, greedy=True)
         assert list(actions.values()) == heads.policy[0].argmax(-1).tolist()
         observations, *_ = env.step(actions)
     assert find_faults(*env.instance, solve(*env.instance, agent).paths) == []

@@ -93,6 +93,7 @@ class PICO(Algorithm):
         check_fits_in_memory("env.num_envs", "one rollout", size)
 
     def start(self) -> None:
+        self.policy.acts_greedily = self.eval_config.greedy is True
         collector = FleetCollector(
             self.policy,
             self.task,
