@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 from lightning_rl.errors import InputError, SettingError, suggestion
 
 Points = Sequence[tuple[int, float]]  # (step, value), by rising step
+WORKER_HOOK = "_lightning_rl_call"  # the attribute through which `on_members` reaches a worker
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -46,7 +48,7 @@ def nested_envs(env: Any, with_members: bool = False) -> list[Any]:
             inside = [*filter(_is_env, held.values())] or [getattr(layer, "unwrapped", layer)]
         if with_members and isinstance(held.get("envs"), list):
             inside += filter(_is_env, held["envs"])
-        if _defines(layer, "vmas_random_state"):  # VMAS keeps a task's parameters there
+        if defines(layer, "vmas_random_state"):  # VMAS keeps a task's parameters there
             inside.append(layer.scenario)
         for inner in inside:
             if not any(inner is x for x in found):
@@ -67,7 +69,7 @@ def _is_env(value: Any) -> bool:
         return False
 
 
-def _defines(value: Any, name: str) -> bool:
+def defines(value: Any, name: str) -> bool:
     """Whether it has the attribute itself, and not only through `__getattr__`."""
     return name in _attributes(value) or hasattr(type(value), name)
 
@@ -75,12 +77,12 @@ def _defines(value: Any, name: str) -> bool:
 def _owners(env: Any, name: str) -> list[Any]:
     """The env, wrappers or other objects that hold the attribute, outermost first."""
     found = nested_envs(env)
-    owners = [layer for layer in found if _defines(layer, name)]
+    owners = [layer for layer in found if defines(layer, name)]
     if owners or any(isinstance(x, SyncVectorEnv | AsyncVectorEnv) for x in found):
         return owners
     # The innermost reader forwards to something other than an env, such as a simulator.
     readers = [layer for layer in found if hasattr(layer, name)][-1:]
-    held = [x for layer in readers for x in _attributes(layer).values() if _defines(x, name)]
+    held = [x for layer in readers for x in _attributes(layer).values() if defines(x, name)]
     return held or readers
 
 
@@ -95,21 +97,24 @@ def _missing(env: Any, name: str) -> InputError:
     )
 
 
-def on_members(env: Any, function: Callable[..., Any], *args: Any) -> list[Any]:
+def on_members(env: Any, function: Callable[..., Any] | list[Any], *args: Any) -> list[Any]:
     """Call `function(member, *args)` on each member of a Gymnasium vector env inside `env`.
 
-    The list of results is empty if there is no such vector env. `function` must be importable.
+    The list of results is empty if there is no such vector env. `function` must be importable,
+    and may be a list with one for each member.
     """
     for layer in nested_envs(env):
+        if not isinstance(layer, SyncVectorEnv | AsyncVectorEnv):
+            continue
+        functions = function if isinstance(function, list) else [function] * layer.num_envs
         if isinstance(layer, SyncVectorEnv):
-            return [function(member, *args) for member in layer.envs]
-        if isinstance(layer, AsyncVectorEnv):
-            layer.set_attr("_lightning_rl_call", _call_in_worker)
-            results = list(layer.call("_lightning_rl_call", function, *args))
-            for result in results:
-                if isinstance(result, InputError):
-                    raise result
-            return results
+            return [own(member, *args) for own, member in zip(functions, layer.envs, strict=True)]
+        layer.set_attr(WORKER_HOOK, [partial(_call_in_worker, own) for own in functions])
+        results = list(layer.call(WORKER_HOOK, *args))
+        for result in results:
+            if isinstance(result, InputError):
+                raise result
+        return results
     return []
 
 

@@ -10,6 +10,7 @@ import enum
 import functools
 import hashlib
 import io
+import itertools
 import logging
 import sys
 import sysconfig
@@ -20,9 +21,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from gymnasium.vector import AsyncVectorEnv
 from torch import Tensor
 
-from lightning_rl.envs.attributes import nested_envs
+from lightning_rl.envs.attributes import WORKER_HOOK, nested_envs, on_members
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.plain_values import (
     NUMBERS,
@@ -71,7 +73,7 @@ class CarriedState:
 
     def __init__(self, env: Any, scheduled: Collection[str]) -> None:
         envs = nested_envs(env, with_members=True)
-        self._ignored = {*_SEEDED_BY_RESET, *scheduled}
+        self._ignored = {*_SEEDED_BY_RESET, WORKER_HOOK, *scheduled}
         self._layers: dict[str, Any] = {}
         counts: Counter[str] = Counter()
         for layer in envs:
@@ -236,6 +238,63 @@ class CarriedState:
             else:
                 parts[key] = self._apply(edit, first.parts.get(key, _ABSENT), is_edited)
         return tuple(value) if isinstance(first.value, tuple) else value
+
+
+class VectorCarriedState:
+    """The `CarriedState` of a vector env, and then of each member in an `AsyncVectorEnv`'s workers.
+
+    Args:
+        env: A vector env that has just been reset for the first time.
+        config: Its `env` section.
+    """
+
+    def __init__(self, env: Any, config: EnvConfig) -> None:
+        self._own, self._name = CarriedState(env, config.schedule), config.name
+        self._workers = next((x for x in nested_envs(env) if isinstance(x, AsyncVectorEnv)), None)
+        self._members: list[Record] = []
+        if self._workers is not None:
+            self._members = on_members(self._workers, _start_in_worker, list(config.schedule))
+
+    def record(self) -> list[Record]:
+        """Return the changes so far. For workers that are gone, those that were fetched last."""
+        self.fetch()
+        return [self._own.record(), *self._members]
+
+    def fetch(self) -> None:
+        """Take the changes so far from any workers."""
+        if self._workers is not None and not self._workers.closed:
+            try:
+                self._members = on_members(self._workers, _record_in_worker)
+            except (Exception, KeyboardInterrupt):  # Gymnasium raises whatever ended a worker
+                self._workers = None
+                message = "a worker of %s has failed, so its envs are saved as they last were"
+                logger.warning(message, self._name)
+
+    def load(self, records: list[Record], is_edited: bool) -> None:
+        """Apply what `record` returned, and warn of what could not be restored."""
+        own, *members = records
+        failed = self._own.load(own, is_edited)
+        if members and len(members) == len(self._members):
+            loads = [functools.partial(_load_in_worker, record=x) for x in members]
+            failed += itertools.chain(*on_members(self._workers, loads, is_edited))
+            self._members = members
+        warn_of_unrestored(self._name, failed)
+
+
+_in_worker: list[CarriedState] = []  # of the one env that a worker of an `AsyncVectorEnv` holds
+
+
+def _start_in_worker(member: Any, scheduled: list[str]) -> Record:
+    _in_worker[:] = [CarriedState(member, scheduled)]
+    return _record_in_worker(member)
+
+
+def _record_in_worker(member: Any) -> Record:
+    return _in_worker[0].record()
+
+
+def _load_in_worker(member: Any, is_edited: bool, record: Record) -> list[str]:
+    return _in_worker[0].load(record, is_edited)
 
 
 def has_state_dict(env: Any) -> bool:

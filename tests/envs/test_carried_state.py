@@ -7,6 +7,7 @@ import itertools
 import random
 import zipfile
 from collections import Counter, deque
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +16,7 @@ import pytest
 import torch
 from pettingzoo.utils import BaseParallelWrapper
 
+from lightning_rl.data.checkpoint import read_checkpoint
 from tests.support.envs import Probe
 from tests.support.runs import train, train_on
 from tests.support.teams import Shifts
@@ -146,6 +148,19 @@ def markets(num_envs):
     return gym.vector.SyncVectorEnv([Market] * num_envs, autoreset_mode="SameStep")
 
 
+def markets_in_workers(num_envs):
+    makers = [partial(Market, start=100 * i, length=2 + i) for i in range(num_envs)]
+    return gym.vector.AsyncVectorEnv(makers, autoreset_mode="SameStep")
+
+
+def busy_workers(num_envs):
+    return gym.vector.AsyncVectorEnv([Busy] * num_envs, autoreset_mode="SameStep")
+
+
+def busy_members(num_envs):
+    return gym.vector.SyncVectorEnv([Busy] * num_envs, autoreset_mode="SameStep")
+
+
 def config(steps=40, **env):
     return {"algorithm": "a2c", "total_steps": steps, "env": {"id": Market, "num_envs": 2} | env}
 
@@ -180,6 +195,35 @@ def test_a_resumed_env_goes_on_from_its_day(env, caplog):
     assert "cannot be restored" not in caplog.text
     assert SECRET.encode() not in stored
     assert PIN.to_bytes(8, "little") not in stored
+
+
+def test_each_worker_of_an_async_vector_env_goes_on_from_its_own_day():
+    first = train(config(20, id=markets_in_workers))  # 10 steps, so on days 6 and 104
+    second = train(resume=first.result.last_checkpoint, total_steps=30)
+    assert rewards(second)[0] == [7, 105]
+
+
+def test_workers_carry_every_kind_of_value_that_members_in_this_process_do():
+    def resumed(env):
+        path = train(config(20, id=env)).result.last_checkpoint
+        return rewards(train(resume=path, total_steps=40))
+
+    assert resumed(busy_workers) == resumed(busy_members)
+
+
+def test_a_run_whose_worker_fails_is_still_saved(caplog):
+    def failing(num_envs):
+        def make():
+            env = Market()
+            env.pay = lambda action: 1 / (env.day != 5)
+            return env
+
+        return gym.vector.AsyncVectorEnv([make] * num_envs, autoreset_mode="SameStep")
+
+    with pytest.raises(ZeroDivisionError), pytest.warns(UserWarning, match="Worker"):
+        train(config(id=failing), checkpoint={"dir": "run"})
+    assert read_checkpoint("run/last.ckpt")["lightning_rl"]["env_steps"] == 20
+    assert "a worker of failing has failed" in caplog.text
 
 
 def test_changed_arguments_take_effect():

@@ -19,7 +19,7 @@ from lightning_rl.envs.adapters.conventions import BAD_STEP, unpack_reset
 from lightning_rl.envs.adapters.vector_reader import NUMBERS, VectorReader
 from lightning_rl.envs.arrays import Array, convert, like, may_hold_any, namespace, select, to_numpy
 from lightning_rl.envs.batched import BatchedEnv, NotRestored, Observed, Step
-from lightning_rl.envs.carried_state import CarriedState, arguments_checksum, has_state_dict
+from lightning_rl.envs.carried_state import VectorCarriedState, arguments_checksum, has_state_dict
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.episode_metrics import SUCCESS, BatchedInfoMetrics
 from lightning_rl.envs.goals.layout import has_goals
@@ -63,7 +63,7 @@ class VectorEnvs(BatchedEnv):
         self._built, self._config, self._warns = built, config, warns
         # A simulator that allows one instance keeps its state outside Python.
         self._carries = is_saved and not (self.can_be_saved or built.conventions.is_single_instance)
-        self._carried: CarriedState | None = None
+        self._carried: VectorCarriedState | None = None
         self._mode = built.conventions.autoreset_mode
         self._actions = ActionCodec.of(built.conventions.action_space)
         self._reader = VectorReader(built, config, with_critic)
@@ -89,7 +89,7 @@ class VectorEnvs(BatchedEnv):
             self._episode_steps = like(np.zeros(self.num_envs, np.int64), observed.observation)
             self._set_observed(observed)
         if self._carries and not self._carried:
-            self._carried = CarriedState(self.env, self._config.schedule)
+            self._carried = VectorCarriedState(self.env, self._config)
         return observed
 
     def reset_members(self, **arguments: Any) -> Observed:
@@ -159,7 +159,7 @@ class VectorEnvs(BatchedEnv):
                     f"info has '{final_key}', as after a same-step reset, but its autoreset_mode "
                     "is NEXT_STEP"
                 )
-            self._resetting = None
+            self._resetting, self._warns = None, False  # nothing is left to guess
             observed = self._reader.read(observation, info)
             final = self._reader.read_final(final_key, info[final_key], final_info, done)
             return observed, _select(done, final, observed)
@@ -255,7 +255,7 @@ class VectorEnvs(BatchedEnv):
     def state_dict(self) -> dict[str, Any]:
         if self._carried:
             arguments = arguments_checksum(self._config)
-            return {"carried": [self._carried.record()], "arguments": arguments}
+            return {"carried": self._carried.record(), "arguments": arguments}
         if not self.can_be_saved:
             return {}
         generator = self._reader.noise_generator
@@ -275,7 +275,7 @@ class VectorEnvs(BatchedEnv):
         fits = "actions" not in saved and len(saved["lengths"]) == self.num_envs
         if self._carried and "carried" in saved and fits:
             is_edited = saved["arguments"] != arguments_checksum(self._config)
-            self._carried.load(saved["carried"][0], is_edited)
+            self._carried.load(saved["carried"], is_edited)
 
     def restore(self, saved: dict[str, Any]) -> Observed:
         if not self.can_be_saved:
@@ -303,6 +303,8 @@ class VectorEnvs(BatchedEnv):
         self._built.release(keep_open=True)
 
     def close(self) -> None:
+        if self._carried:
+            self._carried.fetch()  # the run may be saved after its workers have ended
         self._built.release()
 
 
