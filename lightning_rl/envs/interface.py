@@ -58,6 +58,7 @@ class EnvInterface:
         ignores_time_limit: Whether it has no way to obey `env.max_episode_steps`.
         info_codec: Encodes the entries of a single env's `info` that rollouts keep.
         running_statistics: Describes its wrappers that normalise by running statistics, if any.
+        goal_mismatch: With hindsight, describes rewards that relabelling cannot compute, if any.
     """
 
     name: str
@@ -79,6 +80,7 @@ class EnvInterface:
     ignores_time_limit: bool = False
     info_codec: InfoCodec | None = None
     running_statistics: str | None = None
+    goal_mismatch: str | None = None
 
     @cached_property
     def team(self) -> Team | None:

@@ -41,8 +41,9 @@ def check_trainable(config: EnvConfig, interface: EnvInterface) -> None:
 
 def check_new_run(interface: EnvInterface) -> None:
     """Refuse an env on which a new run would give a useless agent. A stored run may go on."""
-    if interface.running_statistics:
-        raise InputError(f"{interface.name}: {interface.running_statistics}")
+    problem = interface.running_statistics or interface.goal_mismatch
+    if problem:
+        raise InputError(f"{interface.name}: {problem}")
 
 
 def make_training_envs(

@@ -167,9 +167,39 @@ def test_an_env_that_cannot_be_relabelled_is_refused_by_name(env, complaint):
         DQN(env, her=True)
 
 
-def test_a_wrapper_that_changes_rewards_draws_a_warning(caplog):
-    DQN(lambda: gym.wrappers.ClipReward(walk(compute_terminated=unwritten)(), 2, 3), her=True)
-    assert "returned the reward 2 where its compute_reward gives 0" in caplog.text
+def penalised():
+    return gym.wrappers.TransformReward(Walk(), lambda reward: reward - 1)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        lambda: gym.wrappers.TransformReward(penalised(), lambda reward: 5 * reward),
+        lambda num_envs: gym.wrappers.vector.TransformReward(
+            gym.vector.SyncVectorEnv([penalised] * num_envs), lambda rewards: 5 * rewards
+        ),
+    ],
+    ids=["single", "vector"],
+)
+def test_reward_wrappers_apply_to_relabelled_rewards_too(env):
+    reached, _, reward = drawn(train(STORING, env={"id": env, "num_envs": 2}))
+    assert reward.equal(5 * (reached - 1))
+
+
+def test_a_wrapper_that_changes_rewards_in_its_step_needs_its_own_compute_reward():
+    class Fined(gym.Wrapper):
+        def step(self, action):
+            observation, reward, *rest = self.env.step(action)
+            return observation, reward - 2, *rest
+
+    class Declared(Fined):
+        def compute_reward(self, *arguments):
+            return self.env.compute_reward(*arguments) - 2
+
+    with pytest.raises(InputError, match="returned the reward -2 where compute_reward gives 0"):
+        train(STORING, env={"id": lambda: Fined(Walk())})
+    reached, _, reward = drawn(train(STORING, env={"id": lambda: Declared(Walk())}))
+    assert reward.equal(reached - 2)
 
 
 @pytest.mark.parametrize("is_vector", [False, True])

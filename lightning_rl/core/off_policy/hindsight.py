@@ -70,7 +70,8 @@ class HindsightReplay(PlainReplay):
             goals = probe_goals(env, interface)
         except InputError as error:
             raise SettingError(KEY, f"{KEY} cannot be used on {env.name}: {error}") from None
-        super().__init__(replace(interface, info_codec=goals.info if goals.info.size else None))
+        info = goals.info if goals.info.size else None
+        super().__init__(replace(interface, info_codec=info, goal_mismatch=goals.mismatch))
         self.extra_bytes = 8 * (2 + goals.info.size)
         self._env, self._goals, self._ratio, self._transform = env, goals, ratio, transform
 

@@ -3,6 +3,7 @@
 import copy
 import logging
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -29,6 +30,7 @@ from lightning_rl.errors import InputError
 logger = logging.getLogger(__name__)
 
 _STEPS = 67  # an unlikely size for a goal, so that one goal cannot be mistaken for a batch
+_ROUNDED_STEPS = 2  # so many may differ, as a goal stored in 32 bits can cross a threshold
 
 
 class _Steps(NamedTuple):
@@ -50,8 +52,8 @@ def probe_goals(config: EnvConfig, interface: EnvInterface) -> GoalInterface:
         else:
             steps = _play(env.env, interface, layout)
         goals = _try_functions(env, layout, steps)
-        _compare_rewards(GoalFunctions(env, goals), goals.info, steps, config.name)
-    return goals
+        mismatch = _compare_rewards(GoalFunctions(env, goals), goals.info, steps, config.name)
+    return replace(goals, mismatch=mismatch)
 
 
 def _has_method(env: SpareEnv, name: str) -> bool:
@@ -133,7 +135,10 @@ def _check_is_available(keys_read: set[Any], steps: _Steps) -> None:
     InfoCodec(keys, steps.infos)
 
 
-def _compare_rewards(rules: GoalFunctions, codec: InfoCodec, steps: _Steps, name: str) -> None:
+def _compare_rewards(
+    rules: GoalFunctions, codec: InfoCodec, steps: _Steps, name: str
+) -> str | None:
+    """Describe how the computed rewards differ from those of the steps, if they do."""
     info = np.stack([codec.encode(info) for info in steps.infos])
     computed, returned = rules.reward(steps.achieved, steps.desired, info), steps.reward
     if_achieved = rules.reward(steps.achieved, steps.achieved, info)
@@ -143,10 +148,13 @@ def _compare_rewards(rules: GoalFunctions, codec: InfoCodec, steps: _Steps, name
             "nothing to teach; it must use its arguments, not the env's own goal or info",
             *(REWARD, name),
         )
-    differs = returned is not None and ~np.isclose(computed, returned, rtol=1e-3, atol=1e-5)
-    if returned is not None and np.any(differs):
-        logger.warning(
-            "a step of %s returned the reward %.4g where its %s gives %.4g, and relabelled steps "
-            "get the latter; a wrapper that changes rewards needs a %s of its own",
-            *(name, returned[differs][0], REWARD, computed[differs][0], REWARD),
-        )
+    if returned is None:
+        return None
+    differs = ~np.isclose(computed, returned, rtol=1e-3, atol=1e-5)
+    if differs.sum() <= _ROUNDED_STEPS:
+        return None
+    return (
+        f"a step returned the reward {returned[differs][0]:.4g} where {REWARD} gives "
+        f"{computed[differs][0]:.4g}, so hindsight would learn two tasks at once; a wrapper that "
+        f"changes rewards must be a gymnasium.RewardWrapper, or have a {REWARD} of its own"
+    )

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
+from gymnasium import RewardWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorRewardWrapper
 from torch import Tensor
 
 from lightning_rl.envs import attributes
@@ -122,11 +125,19 @@ def find_call(function: GoalFunction, achieved: Array, desired: Array, infos: In
 
 @dataclass(frozen=True)
 class GoalInterface:
-    """What hindsight needs to know of an env. `calls` has the functions that it offers."""
+    """What hindsight needs to know of an env.
+
+    Attributes:
+        layout: Where the goals are in an observation.
+        info: Encodes the entries of `info` that its functions read.
+        calls: How to call each function that it offers.
+        mismatch: Describes how the rewards of its steps differ from those computed, if they do.
+    """
 
     layout: GoalLayout
     info: InfoCodec
     calls: dict[str, Call]
+    mismatch: str | None = None
 
 
 class SpareEnv:
@@ -144,6 +155,7 @@ class SpareEnv:
             self.env = make_env(unscheduled)
             self.env.reset(seed=0)
             self.close = self.env.close
+        self._has_reward_wrappers = _has_reward_wrappers(self.env)
         self.set_step = attributes.Schedule(self.env, config.schedule).move_to
 
     def set_attr(self, name: str, value: Any) -> None:
@@ -152,9 +164,42 @@ class SpareEnv:
     def function(self, name: str) -> GoalFunction:
         return attributes.method(self.env, name)
 
+    def wrap_rewards(self, rewards: np.ndarray) -> np.ndarray:
+        """Pass rewards `[batch]` through each `RewardWrapper` that is outside `compute_reward`."""
+        if not self._has_reward_wrappers:
+            return rewards
+        distinct, places = np.unique(rewards, return_inverse=True)
+        return _wrap_rewards(self.env, distinct, self.first)[places]
+
     def goals(self, layout: GoalLayout, encoded: np.ndarray) -> Array:
         """Decode goals into the kind of array that the env takes."""
         return like(layout.decode(encoded), self.first)
+
+
+def _outside_compute_reward(env: Any) -> list[Any]:
+    """The wrappers that change what it gives before `step` returns that, innermost first."""
+    outside = takewhile(lambda x: not attributes.defines(x, REWARD), attributes.nested_envs(env))
+    return list(outside)[::-1]
+
+
+def _has_reward_wrappers(env: Any) -> bool:
+    return any(
+        any(attributes.on_members(x, _has_reward_wrappers))
+        if isinstance(x, SyncVectorEnv | AsyncVectorEnv)
+        else isinstance(x, RewardWrapper | VectorRewardWrapper)
+        for x in _outside_compute_reward(env)
+    )
+
+
+def _wrap_rewards(env: Any, rewards: np.ndarray, example: Array) -> np.ndarray:
+    for layer in _outside_compute_reward(env):
+        if isinstance(layer, SyncVectorEnv | AsyncVectorEnv):
+            rewards = attributes.on_members(layer, _wrap_rewards, rewards, example)[0]
+        elif isinstance(layer, VectorRewardWrapper):
+            rewards = _numbers(layer.rewards(like(rewards, example)), len(rewards))
+        elif isinstance(layer, RewardWrapper):
+            rewards = _numbers([layer.reward(x) for x in rewards.tolist()], len(rewards))
+    return rewards
 
 
 class GoalFunctions:
@@ -166,7 +211,8 @@ class GoalFunctions:
         self.can_terminate = TERMINATED in goals.calls
 
     def reward(self, achieved: np.ndarray, desired: np.ndarray, info: np.ndarray) -> np.ndarray:
-        return self._call(REWARD, achieved, desired, info).astype(np.float32)
+        rewards = self._call(REWARD, achieved, desired, info)
+        return self._env.wrap_rewards(rewards).astype(np.float32)
 
     def terminated(self, achieved: np.ndarray, desired: np.ndarray, info: np.ndarray) -> np.ndarray:
         return self._call(TERMINATED, achieved, desired, info) != 0
