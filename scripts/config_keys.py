@@ -57,6 +57,9 @@ default `1`), `num_nodes`, `callbacks` and so on. `strategy` is `auto` or a plai
 that one of our keys replaces, such as `max_steps` or `gradient_clip_val`, is refused with the key
 to use instead.
 
+One key is our own. `timeout_seconds` is [how long a rank waits](distributed.md#a-rank-that-is-lost)
+for the others, and by default 1,800.
+
 ## `algorithm`
 
 `algorithm.name` chooses a built-in algorithm, and `algorithm: ppo` is short for it.

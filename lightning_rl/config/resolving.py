@@ -7,14 +7,14 @@ import inspect
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import NoneType
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from lightning_rl.config.interpolation import Interpolation
 from lightning_rl.config.merging import SECTIONS, Layers, transform
 from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.plugins import import_object
-from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
+from lightning_rl.schema import NonNegativeInt, PositiveInt, Range, parse, to_plain
 from lightning_rl.schema.convert import (
     UnknownKeyError,
     convert,
@@ -168,10 +168,10 @@ def _choose_algorithm(layers: Layers) -> tuple[dict[str, str], Any]:
 
 
 def _trainer_types() -> dict[str, Any]:
-    """Each argument of `Trainer`, with its type where that is a plain number or a switch."""
+    """Each key of `trainer`, with its type where that is a plain number or a switch."""
     from pytorch_lightning import Trainer
 
-    types = {}
+    types: dict[str, Any] = {"timeout_seconds": Annotated[float, Range(1, 10**6)] | None}
     for name, parameter in inspect.signature(Trainer).parameters.items():
         members = set(get_args(parameter.annotation) or [parameter.annotation])
         types[name] = parameter.annotation if members <= {bool, int, float, NoneType} else Any

@@ -32,7 +32,7 @@ from lightning_rl.training import slurm
 from lightning_rl.training.best import Scores
 from lightning_rl.training.checkpointing import AtomicCheckpointIO, Checkpointer, best_scores
 from lightning_rl.training.cluster import SelfLaunchedEnvironment
-from lightning_rl.training.ddp import RolloutDDP, temporary_process_group
+from lightning_rl.training.ddp import RolloutDDP, reporting_lost_ranks, temporary_process_group
 from lightning_rl.training.heap import frozen_heap
 from lightning_rl.training.launcher import other_ranks
 from lightning_rl.training.loggers import EpisodeTable
@@ -82,7 +82,8 @@ class Attempt:
 
     def run(self, saved: SavedRun | None) -> None:
         trainer, signals = self._trainer, self._signals
-        peers = Peers.of(self._cluster, trainer.num_nodes)
+        timeout = self._config.trainer.get("timeout_seconds")
+        peers = Peers.of(self._cluster, trainer.num_nodes, timeout)
         with ranks_on_this_machine(trainer.num_devices), ExitStack() as opened:
             with peers.synchronized() as facts:
                 self._check()
@@ -95,7 +96,7 @@ class Attempt:
             if isinstance(trainer.strategy, RolloutDDP):
                 store, store_name = peers.fresh_store()
                 trainer.strategy.store = store
-            with self.logger.activated(store):
+            with self.logger.activated(store), reporting_lost_ranks():
                 self._train(store_name)
             # A launcher may end every rank once one has exited, so they wait for rank 0 here.
             with peers.synchronized():

@@ -274,7 +274,7 @@ class RunLogger(Logger):
         if self._live:
             self._append("end", status, _now())
             (_, uploader), self._live = self._live, None
-            uploader.close(sum(self._upload_sizes.values()))
+            uploader.close(sum(self._upload_sizes.values()), status == "FAILED")
 
     def _append(self, *event: Any) -> None:
         assert self._live is not None

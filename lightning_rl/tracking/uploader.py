@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,6 +31,7 @@ class MetricUploader:
         self._uri = uri
         self._delivery: Delivery | None = None
         self._error: Exception | None = None
+        self._sending_since: float | None = None
         self._warned = False
         self._first_try_ended = threading.Event()
         self._training_started = threading.Event()
@@ -74,10 +76,13 @@ class MetricUploader:
         """Return the run's identity, which gains its MLflow id when the store first answers."""
         return self._outbox.envelope.identity
 
-    def close(self, upload_bytes: int) -> None:
+    def close(self, upload_bytes: int, has_failed: bool) -> None:
         """Make one last delivery, and wait a bounded time for it."""
         uploading = min(upload_bytes / _UPLOAD_BYTES_PER_SECOND, _MAX_UPLOAD_SECONDS)
         timeout = START_SECONDS if self._error else FINISH_SECONDS + uploading
+        since = self._sending_since
+        if has_failed and since is not None:  # the network that failed may be the store's too
+            timeout -= time.monotonic() - since
         self._closing.set()
         self._thread.join(timeout)
         if self._thread.is_alive() and self._outbox.folder.exists():
@@ -126,6 +131,7 @@ class MetricUploader:
         return self._delivery
 
     def _send(self) -> bool:
+        self._sending_since = time.monotonic()
         try:
             self._connect().send()
         except Exception as error:  # whatever went wrong, training goes on
@@ -133,6 +139,7 @@ class MetricUploader:
             self.warn(store.describe_error(error))
         else:
             self._error = None
+        self._sending_since = None
         return self._error is None
 
     def _deliver_others(self) -> None:

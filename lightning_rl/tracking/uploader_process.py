@@ -88,8 +88,8 @@ class _UploaderProxy(MetricUploader):
         self._call("identity")
         return super().identity()
 
-    def close(self, upload_bytes: int) -> None:
-        self._call("close", upload_bytes)
+    def close(self, upload_bytes: int, has_failed: bool) -> None:
+        self._call("close", upload_bytes, has_failed)
         self._outbox.release()
 
     def _call(self, method: str, *arguments: Any) -> Any:

@@ -35,23 +35,24 @@ _stores: dict[tuple[str, int], tuple[dist.Store, Iterator[int]]] = {}
 class Peers:
     """This process, as number `index` of the `size` that were started from outside."""
 
-    def __init__(self, cluster: ClusterEnvironment, index: int, size: int) -> None:
-        self._cluster, self._index, self._size = cluster, index, size
+    def __init__(self, cluster: ClusterEnvironment, index: int, size: int, seconds: float) -> None:
+        self._cluster, self._index, self._size, self._seconds = cluster, index, size, seconds
         self._stores = _stores if size > 1 else {}
 
     @classmethod
-    def of(cls, cluster: ClusterEnvironment, nodes: int) -> Self:
+    def of(cls, cluster: ClusterEnvironment, nodes: int, timeout: float | None = None) -> Self:
+        seconds = timeout or _RENDEZVOUS_SECONDS
         if not isinstance(cluster, SelfLaunchedEnvironment):
-            return cls(cluster, cluster.global_rank(), cluster.world_size())
-        return cls(cluster, cluster.node_rank(), 1 if cluster.local_rank() else nodes)
+            return cls(cluster, cluster.global_rank(), cluster.world_size(), seconds)
+        return cls(cluster, cluster.node_rank(), 1 if cluster.local_rank() else nodes, seconds)
 
-    def fresh_store(self, seconds: float = _RENDEZVOUS_SECONDS) -> tuple[dist.Store, str]:
+    def fresh_store(self, seconds: float | None = None) -> tuple[dist.Store, str]:
         """Return an empty key-value store and its name. Every peer must call this equally often.
 
         A rank that `fit` started is given the name, and joins the store of its parent.
         """
         place = address, port = self._cluster.main_address, self._cluster.main_port
-        timeout = timedelta(seconds=seconds)
+        timeout = timedelta(seconds=seconds or self._seconds)
         name = os.environ.get(OWN_RANK)
         if name:
             return dist.PrefixStore(name, dist.TCPStore(address, port, timeout=timeout)), name
@@ -78,7 +79,7 @@ class Peers:
         except (Exception, SystemExit) as error:
             self.report_failure(error)
             raise
-        reports = self._all_gather({"facts": facts}, _RENDEZVOUS_SECONDS)
+        reports = self._all_gather({"facts": facts}, self._seconds)
         for index, report in enumerate(reports):
             if "error" in report:
                 kind = InputError if report["is_input_error"] else RunError

@@ -69,13 +69,13 @@ def make_trainer(
     given = next((x for x in plugins if isinstance(x, ClusterEnvironment)), None)
     nodes, devices = arguments.get("num_nodes", 1), len(local_devices(arguments))
     cluster = choose_environment(devices, nodes, given)
-    strategy = arguments.pop("strategy", "auto")
+    strategy, timeout = arguments.pop("strategy", "auto"), arguments.pop("timeout_seconds", None)
     if strategy != "auto" or devices * nodes > 1:
         # Unless it looks for unused parameters, DDP rearranges its buckets after one step. Beyond
         # two ranks that changes the order of sums, so a resumed run would round differently.
         keeps_buckets = devices * nodes > 2 and not strategy.endswith("false")
         is_asked = algorithm.has_partial_losses or strategy.endswith("true")
-        strategy = RolloutDDP(find_unused_parameters=is_asked or keeps_buckets)
+        strategy = RolloutDDP(is_asked or keeps_buckets, timeout)
     defaults: dict[str, Any] = {"enable_model_summary": False, "num_sanity_val_steps": 0}
     defaults["enable_autolog_hparams"] = False  # the config has them, under their own keys
     if SLURMEnvironment.detect():  # Lightning would resume any `hpc_ckpt_*` that it finds there

@@ -213,3 +213,18 @@ def test_compare_pages_through_a_server_and_logs_its_report_there(start, line, c
     assert [(group.n, group.mean.value) for group in found.groups] == [(3, 1)]
     run_id = log_comparison(found, {"report.html": b"<p>"}, line.uri)
     assert [file.path for file in client.list_artifacts(run_id)] == ["report.html"]
+
+
+def test_a_failed_run_does_not_wait_again_for_a_server_that_has_long_been_silent(
+    start, line, client, monkeypatch, eventually
+):
+    logger = start(uri=line.uri)
+    monkeypatch.setattr(uploader, "FINISH_SECONDS", 1.0)
+    line.state = "silent"
+    logger.log_metrics({"x": 1}, 1)
+    time.sleep(1.5)
+    began = time.monotonic()
+    logger.finish("FAILED")
+    assert time.monotonic() - began < 1.0
+    line.state = "up"
+    eventually(lambda: client.get_run(logger.run_id).info.status == "FAILED")

@@ -19,6 +19,8 @@ _IGNORED_KEYS = (
     "threads",
     "trainer.enable_progress_bar",
     "trainer.logger",
+    "trainer.profiler",
+    "trainer.timeout_seconds",
     "env.info_keys",
     "eval.seed",
 )
