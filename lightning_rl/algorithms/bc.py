@@ -12,6 +12,7 @@ class BC(Offline):
     """Maximises the likelihood of the dataset's actions, and never reads its rewards."""
 
     Settings: type = OfflineSettings
+    supports_composite_actions = True
 
     def build(self) -> None:
         super().build()

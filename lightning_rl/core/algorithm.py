@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import pytorch_lightning as pl
 import torch
+from gymnasium import spaces
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -121,6 +122,8 @@ class Algorithm(pl.LightningModule):
     supports_recurrent: ClassVar[bool] = True
     supports_vector_rewards: ClassVar[bool] = False
     supports_teams: ClassVar[bool] = False
+    supports_composite_actions: ClassVar[bool] = False
+    """Whether actions may be a `Dict` or a `Tuple`."""
     supports_dataset: ClassVar[bool] = False
     custom_evaluator: ClassVar[type | None] = None
     """Replaces `Evaluator` for a saved agent, if the env is not one of Gymnasium's kind."""
@@ -168,6 +171,7 @@ class Algorithm(pl.LightningModule):
             check_can_compile(self.network, self.fast_path)
         with seeded_globals(derive_seed(self.seed, "inspection")):
             self.interface = self.inspect_env()
+        self._check_action_space()
 
         self.steps = self._make_step_counter(run)
         self._set_ranks(Ranks())
@@ -548,6 +552,15 @@ class Algorithm(pl.LightningModule):
             spiking = spiking_defaults(values, self.supports_recurrent)
             given = values | {"spiking": spiking | values.get("spiking", {})} if spiking else values
         return parse(schema, given, key)
+
+    def _check_action_space(self) -> None:
+        space = self.interface.action_space
+        is_supported = self.supports_composite_actions or self.interface.team
+        if isinstance(space, spaces.Dict | spaces.Tuple) and not is_supported:
+            raise InputError(
+                f"{self.interface.name} has the actions {space}, which {type(self).__name__} "
+                "cannot take; use ppo or a2c, or bc with a dataset"
+            )
 
     @property
     def _compiles(self) -> bool:

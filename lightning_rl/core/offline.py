@@ -24,7 +24,6 @@ from lightning_rl.errors import SettingError
 from lightning_rl.functional.chunks import rows_per_pass
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.bodies import check_is_stateless
-from lightning_rl.nn.distributions import GaussianHead
 from lightning_rl.schema import Positive, PositiveInt, parse
 from lightning_rl.schema.masking import unmask
 
@@ -168,10 +167,9 @@ class Offline(Algorithm):
     def train_minibatch(self, batch: Transitions) -> None:
         """Take one gradient step on `loss`."""
         self.gradient_step(self.loss(batch))
-        head = self.policy.head
-        if isinstance(head, GaussianHead) and head.log_sigma is not None:
-            with torch.no_grad():
-                head.log_sigma.clamp_(min=_LOWEST_LOG_SIGMA)
+        with torch.no_grad():
+            for log_sigma in self.policy.head.parameters():
+                log_sigma.clamp_(min=_LOWEST_LOG_SIGMA)
 
     def loss(self, batch: Transitions) -> Tensor:
         """Return the scalar to minimise on a minibatch of the dataset."""

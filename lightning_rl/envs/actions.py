@@ -1,6 +1,6 @@
 """Actions of any supported space, as one row of numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from lightning_rl.envs.arrays import Array, convert, like, namespace
-from lightning_rl.envs.spaces import AgentSpaces
-from lightning_rl.errors import InputError, SettingError, prefix_errors
+from lightning_rl.envs.spaces import AgentSpaces, Path, children, leaves, path_name
+from lightning_rl.errors import InputError, SettingError, prefix_errors, suggestion
 
 Bounds = tuple[float, float]  # the lowest and the highest
 
@@ -24,7 +24,7 @@ class ActionCodec:
 
     Attributes:
         space: The env's action space.
-        choices: How many values each dimension has, or None for a `Box`.
+        choices: How many values each dimension has, or None unless the space is a discrete one.
         scale: `[size]`.
         offset: `[size]`.
         is_bounded: Whether every dimension has both bounds.
@@ -40,10 +40,11 @@ class ActionCodec:
     @classmethod
     def of(cls, space: spaces.Space) -> "ActionCodec":
         """Make the codec of `space`, or raise `InputError` if the space is not supported."""
-        if isinstance(space, AgentSpaces):
-            parts = {name: cls.of(child) for name, child in space.items()}
+        if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+            parts = {key: cls.of(child) for key, child in children(space)}
             size = sum(part.size for part in parts.values())
-            return TeamActionCodec(space, None, np.ones(size), np.zeros(size), parts=parts)
+            kind = TeamActionCodec if isinstance(space, AgentSpaces) else CompositeActionCodec
+            return kind(space, None, np.ones(size), np.zeros(size), parts=parts)
         if isinstance(space, spaces.Box):
             low, high = (bound.ravel().astype(np.float64) for bound in (space.low, space.high))
             bounded = _is_bound(low) & _is_bound(high)
@@ -59,7 +60,7 @@ class ActionCodec:
         else:
             raise InputError(
                 f"the action space {space} is not supported; use Discrete, MultiDiscrete, "
-                "MultiBinary or Box"
+                "MultiBinary or Box, or a Dict or Tuple of them"
             )
         return cls(space, tuple(choices.tolist()), np.ones_like(start), start)
 
@@ -67,6 +68,19 @@ class ActionCodec:
     def size(self) -> int:
         """How many numbers one action has."""
         return len(self.scale)
+
+    def leaves(self) -> Iterator[tuple[Path, "ActionCodec", slice]]:
+        """Yield the path, codec and columns of each space that is no `Dict` or `Tuple`."""
+        yield (), self, slice(0, self.size)
+
+    def matches(self, space: spaces.Space) -> bool:
+        """Whether `space` is this codec's, with its parts in the same order."""
+        paths = ([path for path, _ in leaves(x)] for x in (self.space, space))
+        return space == self.space and next(paths) == next(paths)
+
+    def decode_batched(self, actions: Array) -> Any:
+        """`decode` for a vector env, which takes a `Dict` or `Tuple` as a batch for each part."""
+        return self.decode(actions)
 
     def decode(self, actions: Array) -> Array:
         """Turn a policy's actions into members of the space, clipped to its bounds.
@@ -128,13 +142,29 @@ class ActionCodec:
 
     @cached_property
     def exists(self) -> np.ndarray:
-        """Which places of an encoded mask are choices, and not padding."""
-        if self.choices is None:
+        """Which places of an encoded mask are not padding. A continuous dimension has one."""
+        return self.in_flat_mask | (np.arange(self.in_flat_mask.shape[1]) == 0)
+
+    @cached_property
+    def in_flat_mask(self) -> np.ndarray:
+        """Which places of an encoded mask are the entries of a flat one."""
+        counts = [n for _, leaf, _ in self.leaves() for n in leaf.choices or [0] * leaf.size]
+        if not any(counts):
             raise InputError(
                 f"an action mask cannot apply to the continuous space {self.space}; "
                 "env.use_action_mask=false ignores it"
             )
-        return np.arange(max(self.choices)) < np.array(self.choices)[:, None]
+        return np.arange(max(counts)) < np.array(counts)[:, None]
+
+    @property
+    def flat_mask_columns(self) -> np.ndarray:
+        """For each place that is `in_flat_mask`, its index there."""
+        return (self.in_flat_mask.cumsum().reshape(self.in_flat_mask.shape) - 1).clip(0)
+
+    @cached_property
+    def mask_size(self) -> int:
+        """How many entries a flat mask has: one for each choice of each discrete dimension."""
+        return sum(sum(leaf.choices or ()) for _, leaf, _ in self.leaves())
 
     def _mask_entries(self, mask: Any) -> np.ndarray:
         rows, choices = _rows(mask), self.choices or ()
@@ -154,43 +184,76 @@ class ActionCodec:
 
 
 @dataclass(frozen=True)
-class TeamActionCodec(ActionCodec):
-    """Every agent's row, side by side. Both indices and continuous actions are floats."""
+class CompositeActionCodec(ActionCodec):
+    """The rows of a `Dict`'s or `Tuple`'s parts, side by side. Their indices are floats too."""
 
-    parts: dict[str, ActionCodec] = field(default_factory=dict)
+    parts: dict[Any, ActionCodec] = field(default_factory=dict)
 
-    def columns(self) -> Iterator[tuple[str, ActionCodec, slice]]:
-        """Yield each agent's name, its codec, and its columns of the team's action."""
+    def columns(self) -> Iterator[tuple[Any, ActionCodec, slice]]:
+        """Yield each part's key, its codec, and its columns of the whole action."""
         start = 0
-        for name, part in self.parts.items():
-            yield name, part, slice(start, start + part.size)
+        for key, part in self.parts.items():
+            yield key, part, slice(start, start + part.size)
             start += part.size
 
+    def leaves(self) -> Iterator[tuple[Path, ActionCodec, slice]]:
+        for key, part, outer in self.columns():
+            for path, leaf, inner in part.leaves():
+                yield (key, *path), leaf, slice(outer.start + inner.start, outer.start + inner.stop)
+
     def decode(self, actions: Array) -> Array:
-        """For arrays, a dict by agent for each row. For tensors, one dict of batches."""
-        batches = {name: part.decode(actions[:, columns]) for name, part, columns in self.columns()}
-        if not isinstance(actions, np.ndarray):
-            return batches
-        for name, part in self.parts.items():
-            if isinstance(part.space, spaces.Discrete):
-                batches[name] = batches[name].tolist()
-        rows = zip(*batches.values(), strict=True)
-        return np.array([dict(zip(batches, row, strict=True)) for row in rows], object)
+        """Return an array of objects: a dict or a tuple for each row of `actions`."""
+        batches = []
+        for _, part, columns in self.columns():
+            batch = part.decode(actions[:, columns])
+            batches.append(batch.tolist() if isinstance(part.space, spaces.Discrete) else batch)
+        return np.fromiter(map(self._join, zip(*batches, strict=True)), object, len(actions))
+
+    def decode_batched(self, actions: Array) -> Any:
+        return self._join(part.decode_batched(actions[:, x]) for _, part, x in self.columns())
+
+    def _join(self, values: Iterable[Any]) -> Any:
+        if isinstance(self.space, spaces.Tuple):
+            return tuple(values)
+        return dict(zip(self.parts, values, strict=True))
 
     def encode_mask(self, mask: Any, has_ended: bool = False) -> np.ndarray:
-        """From a dict of masks by agent. One that has none may do anything."""
-        allowed = self.exists.copy()
-        for name, part, columns in self.columns():
-            if mask.get(name) is not None:
-                with prefix_errors(f"agent '{name}'"):
-                    encoded = part.encode_mask(mask[name], has_ended)
+        """From a flat mask, or one nested like the space. A part that has none allows anything."""
+        allowed, by_part = self.exists.copy(), self._masks_by_part(mask)
+        for key, part, columns in self.columns():
+            if by_part.get(key) is not None:
+                with prefix_errors(self._describe(key)):
+                    encoded = part.encode_mask(by_part[key], has_ended)
                 allowed[columns, : encoded.shape[1]] = encoded
         return allowed
 
-    @cached_property
-    def exists(self) -> np.ndarray:
-        choices = [x for part in self.parts.values() for x in part.choices or [1] * part.size]
-        return np.arange(max(choices)) < np.array(choices)[:, None]
+    def _masks_by_part(self, mask: Any) -> Mapping[Any, Any]:
+        if isinstance(mask, Mapping):
+            for key in mask.keys() - self.parts.keys():
+                hint = suggestion(str(key), map(str, self.parts))
+                raise InputError(f"action_mask has the key {key!r}, and {self.space} has not{hint}")
+            return mask
+        is_nested = isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))
+        if is_nested and len(mask) == len(self.parts):
+            return dict(zip(self.parts, mask, strict=True))
+        entries = np.concatenate(_rows(mask))
+        if len(entries) != self.mask_size:
+            raise InputError(
+                f"action_mask has {len(entries)} entries, but {self.space} needs {self.mask_size}"
+            )
+        ends = np.cumsum([part.mask_size for part in self.parts.values()])
+        pieces = zip(self.parts, np.split(entries, ends[:-1]), strict=True)
+        return {key: piece for key, piece in pieces if len(piece)}
+
+    def _describe(self, key: Any) -> str:
+        return path_name("action", (key,))
+
+
+class TeamActionCodec(CompositeActionCodec):
+    """A team's actions, with a part for each agent."""
+
+    def _describe(self, key: Any) -> str:
+        return f"agent '{key}'"
 
 
 def with_bounds(space: spaces.Space, bounds: Bounds | None) -> spaces.Space:
@@ -209,6 +272,8 @@ def with_bounds(space: spaces.Space, bounds: Bounds | None) -> spaces.Space:
 def _fill_bounds(space: spaces.Space, bounds: Bounds) -> spaces.Space:
     if isinstance(space, spaces.Dict):
         return type(space)([(key, _fill_bounds(x, bounds)) for key, x in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(_fill_bounds(x, bounds) for x in space)
     if not isinstance(space, spaces.Box):
         return space
     low, high = (

@@ -19,7 +19,7 @@ from lightning_rl.envs.attributes import Scheduled
 from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.envs.episode_metrics import InfoMetrics, MujocoMetrics, SuccessMetric, is_mujoco
 from lightning_rl.envs.goals.layout import has_goals
-from lightning_rl.envs.masks import MASKABLE_SPACES, MaskInInfo
+from lightning_rl.envs.masks import MaskInInfo, is_maskable
 from lightning_rl.envs.pixels import add_pixel_pipeline
 from lightning_rl.envs.rewards import WeightedReward
 from lightning_rl.envs.running_statistics import refuse_vec_normalize
@@ -92,7 +92,7 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
         env = ObservationNoise(env, config.observation_noise)
     if config.step_timeout:
         env = StepTimeout(env, config.step_timeout, config.name)
-    if config.use_action_mask and isinstance(getattr(env, "action_space", None), MASKABLE_SPACES):
+    if config.use_action_mask and is_maskable(getattr(env, "action_space", None)):
         env = MaskInInfo(env)
     return env
 

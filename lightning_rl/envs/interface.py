@@ -139,7 +139,9 @@ def match_agent_spaces(
     given, expected = (ObservationCodec(x).layout for x in (env.observation_space, observations))
     # A single env's parts are picked out by name, so their order in its space does not matter.
     is_reordered = not env.is_batched and sorted(given, key=repr) == sorted(expected, key=repr)
-    if not (given == expected or is_reordered) or env.action_space != actions:
+    if not (given == expected or is_reordered) or not ActionCodec.of(actions).matches(
+        env.action_space
+    ):
         raise InputError(
             f"the agent maps {observations} to {actions}, but {env.name} has "
             f"{env.observation_space} and {env.action_space}"
@@ -151,7 +153,7 @@ def step_once(env: gym.Env, info: dict[str, Any]) -> tuple[Any, ...]:
     """Take the middle action of a `Box`, or the first action that the last `info` allows."""
     actions = ActionCodec.of(env.action_space)
     action = np.zeros(actions.size, dtype=np.int64)
-    if actions.choices and MASK_KEY in info:
+    if actions.mask_size and MASK_KEY in info:
         action = actions.encode_mask(info[MASK_KEY]).argmax(1)
     return env.step(actions.decode(action[None])[0])
 

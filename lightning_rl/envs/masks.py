@@ -10,10 +10,11 @@ from gymnasium.envs.registration import EnvSpec
 
 from lightning_rl.envs.adapters.conventions import unpack_reset
 from lightning_rl.envs.attributes import attribute
+from lightning_rl.envs.spaces import AgentSpaces, leaves
 from lightning_rl.errors import InputError
 
 MASK_KEY = "action_mask"
-MASKABLE_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_DISCRETE_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MISSING_MASK = "info had an action_mask after reset() but has none now"
 LATE_MASK = (
     "info has an action_mask now but had none after reset(); give one there too, or set "
@@ -67,13 +68,19 @@ class MaskSource(NamedTuple):
         return np.isin(np.arange(space.n) + space.start, allowed)
 
 
+def is_maskable(action_space: Any) -> bool:
+    """Whether it is one agent's action space, and has a discrete part."""
+    has_choices = any(isinstance(leaf, _DISCRETE_SPACES) for _, leaf in leaves(action_space))
+    return has_choices and not isinstance(action_space, AgentSpaces)
+
+
 def find_mask(
     env: Any, observation: Any, info: Mapping[str, Any], action_space: gym.Space
 ) -> MaskSource | None:
     """Find where a single or vector env keeps its mask, given what its `reset` returned."""
     if MASK_KEY in info:
         return MaskSource("info", MASK_KEY)
-    if not isinstance(action_space, MASKABLE_SPACES):
+    if not is_maskable(action_space):
         return None
     for name in _MASK_NAMES + (_LEGAL_ACTION_NAMES if isinstance(env, gym.Env) else ()):
         if name in info:
@@ -93,7 +100,7 @@ def _members_have(env: Any, method: str) -> bool:
 
 def mask_in_observation(observation: Any, action_space: gym.Space) -> MaskSource | None:
     """Find the key of a `Dict` observation that holds a mask, if there is one."""
-    if not (isinstance(observation, Mapping) and isinstance(action_space, MASKABLE_SPACES)):
+    if not (isinstance(observation, Mapping) and is_maskable(action_space)):
         return None
     # Tianshou's plain `mask` could mean anything, so it counts only beside `obs`.
     names = _MASK_NAMES + (("mask",) if "obs" in observation else ())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from lightning_rl.envs.spaces import Path, leaves
+from lightning_rl.envs.spaces import Path, leaves, path_name
 from lightning_rl.errors import InputError
 
 LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -27,7 +27,7 @@ class Part:
 
     @property
     def name(self) -> str:
-        return _name(self.path)
+        return path_name("observation", self.path)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,8 +92,9 @@ class ObservationCodec:
         self.size = 0
         for path, leaf in leaves(space):
             if not isinstance(leaf, LEAF_SPACES):
+                name = path_name("observation", path)
                 raise InputError(
-                    f"{_name(path)} has the unsupported space {leaf}; use Box, Discrete, "
+                    f"{name} has the unsupported space {leaf}; use Box, Discrete, "
                     "MultiDiscrete or MultiBinary, or a Dict or Tuple of them"
                 )
             start, self.size = self.size, self.size + spaces.flatdim(leaf)
@@ -179,7 +180,3 @@ def _encode_leaf(space: spaces.Space, value: Any, dtype: Any) -> np.ndarray:
     if dtype == np.uint8 != array.dtype and not np.array_equal(encoded, array):
         raise ValueError("values that are not whole numbers from 0 to 255")
     return encoded
-
-
-def _name(path: Path) -> str:
-    return "observation" + "".join(f"[{key!r}]" for key in path)

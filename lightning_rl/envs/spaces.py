@@ -1,6 +1,6 @@
 """Walking Gymnasium spaces, and describing them as plain data for checkpoints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,23 @@ class AgentSpaces(spaces.Dict):
     """The action space of a multi-agent env: each agent's, by its name."""
 
 
+def children(space: spaces.Dict | spaces.Tuple) -> Iterable[tuple[Any, spaces.Space]]:
+    """Return each part of the space, with its key or index."""
+    return space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+
+
 def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
     """Yield each space inside nested `Dict` and `Tuple` spaces, with its path."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        for key, child in children(space):
             yield from leaves(child, (*path, key))
     else:
         yield path, space
+
+
+def path_name(whole: str, path: Path) -> str:
+    """Name a leaf as Python would index it, such as `action['arm'][0]`."""
+    return whole + "".join(f"[{key!r}]" for key in path)
 
 
 def space_to_plain(space: spaces.Space) -> dict[str, Any]:

@@ -195,7 +195,7 @@ class TeamAgent(Agent):
         }
         if given is not None:
             masks |= self._by_name(given, "action masks")
-        chooses = any(self.policy.team.group_of[name].actions.choices for name in observations)
+        chooses = any(self.policy.team.group_of[name].actions.mask_size for name in observations)
         if chooses and all(mask is None for mask in masks.values()):
             self._warn_of_no_mask()
         # An env's last observations include those of agents that have ended, and may do nothing.

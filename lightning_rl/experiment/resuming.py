@@ -144,10 +144,9 @@ def check_same_spaces(policy: Policy, stored: dict[str, Any]) -> None:
     observations, actions = (
         space_from_plain(stored[f"{x}_space"]) for x in ("observation", "action")
     )
-    if (
-        ObservationCodec(observations).layout != policy.observations.layout
-        or actions != policy.actions.space
-    ):
+    if ObservationCodec(
+        observations
+    ).layout != policy.observations.layout or not policy.actions.matches(actions):
         raise InputError(
             f"the saved agent maps {observations} to {actions}, but this env has "
             f"{policy.observations.space} and {policy.actions.space}"

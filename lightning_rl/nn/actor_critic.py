@@ -12,7 +12,7 @@ from lightning_rl.errors import SettingError
 from lightning_rl.nn.bodies import Body, build_body, with_readout
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.critic_input import CriticInput
-from lightning_rl.nn.distributions import CategoricalHead, GaussianHead, Head
+from lightning_rl.nn.distributions import make_head
 from lightning_rl.nn.encoders import build_encoder, image_parts
 from lightning_rl.nn.normalization import RunningNormalizer
 from lightning_rl.nn.policy import Policy
@@ -71,12 +71,7 @@ class ActorCriticPolicy(Policy):
         options |= {"normalize_values": True} if normalize_values else {}
         super().__init__(observation_space, action_space, network, **gaussian, **options)
         self.value_normalizer = RunningNormalizer(objectives) if normalize_values else None
-        choices = self.actions.choices
-        self.head: Head = (
-            CategoricalHead(choices)
-            if choices
-            else GaussianHead(self.actions.size, sigma, initial_sigma, tanh_mean)
-        )
+        self.head = make_head(self.actions, sigma, initial_sigma, tanh_mean)
         has_images = bool(image_parts(self.observations, network))
         shared, critic_input = network.shared, self.critic_input
         if shared is None:

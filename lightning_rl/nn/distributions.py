@@ -5,11 +5,13 @@ objects cost more to build than a small network does to run.
 """
 
 import math
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.envs.actions import ActionCodec, CompositeActionCodec
 from lightning_rl.functional.q_learning import existing_choices
 from lightning_rl.nn.precision import full_precision
 
@@ -73,7 +75,7 @@ class CategoricalHead(Head):
     def logits(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         """Reshape outputs `[..., size]` into masked logits `[..., dimension, choice]`."""
         logits = full_precision(outputs.reshape(*outputs.shape[:-1], *self.shape))
-        allowed = self.exists if mask is None else mask
+        allowed = self.exists if mask is None else mask[..., : self.shape[1]]
         return logits if allowed is None else logits.masked_fill(~allowed, _MASKED_LOGIT)
 
     def act(
@@ -86,7 +88,7 @@ class CategoricalHead(Head):
 
     def score(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = self.logits(outputs, mask).log_softmax(-1)
-        chosen = log_probs.gather(-1, action.unsqueeze(-1))
+        chosen = log_probs.gather(-1, action.long().unsqueeze(-1))
         return chosen.sum((-2, -1)), -(log_probs.exp() * log_probs).sum((-2, -1))
 
 
@@ -139,3 +141,51 @@ class GaussianHead(Head):
         log_scale = log_sigma.sum(-1) + self.dimensions * _LOG_SQRT_TWO_PI
         log_prob = -0.5 * ((action - mean) / log_sigma.exp()).square().sum(-1) - log_scale
         return log_prob, (log_scale + 0.5 * self.dimensions).expand_as(log_prob)
+
+
+class ProductHead(Head):
+    """Independent distributions, one for each part of a `Dict` or `Tuple` of actions.
+
+    Args:
+        heads: Each part's distribution.
+        widths: Each part's number of action dimensions.
+    """
+
+    def __init__(self, heads: list[Head], widths: list[int]) -> None:
+        super().__init__()
+        self.heads, self.widths = nn.ModuleList(heads), widths
+        self.output_sizes = [head.size for head in heads]
+        self.size = sum(self.output_sizes)
+
+    def act(
+        self, outputs: Tensor, mask: Tensor | None, generator: torch.Generator | None
+    ) -> Tensor:
+        actions = [head.act(*inputs, generator) for head, *inputs in self._split(outputs, mask)]
+        return torch.cat([action.to(full_precision(outputs).dtype) for action in actions], -1)
+
+    def score(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> tuple[Tensor, Tensor]:
+        parts = zip(self._split(outputs, mask), action.split(self.widths, -1), strict=True)
+        log_probs, entropies = zip(
+            *(head.score(*inputs, taken) for (head, *inputs), taken in parts), strict=True
+        )
+        return torch.stack(log_probs).sum(0), torch.stack(entropies).sum(0)
+
+    def _split(self, outputs: Tensor, mask: Tensor | None) -> Iterator[tuple[Any, ...]]:
+        masks = [None] * len(self.heads) if mask is None else mask.split(self.widths, -2)
+        return zip(self.heads, outputs.split(self.output_sizes, -1), masks, strict=True)
+
+
+def make_head(
+    actions: ActionCodec,
+    sigma: float | Literal["learned", "state"],
+    initial_sigma: float,
+    tanh_mean: bool,
+) -> Head:
+    """Make the distribution for an action space. The other arguments are `GaussianHead`'s."""
+    if isinstance(actions, CompositeActionCodec):
+        leaves = [leaf for _, leaf, _ in actions.leaves()]
+        heads = [make_head(leaf, sigma, initial_sigma, tanh_mean) for leaf in leaves]
+        return ProductHead(heads, [leaf.size for leaf in leaves])
+    if actions.choices:
+        return CategoricalHead(actions.choices)
+    return GaussianHead(actions.size, sigma, initial_sigma, tanh_mean)

@@ -140,7 +140,7 @@ class TeamPolicy(Policy):
         for (group, scaled, group_state, group_mask), taken, is_new in zip(
             inputs, actions, joins, strict=True
         ):
-            taken = group.to_rows(taken.long() if group.actions.choices else taken)
+            taken = group.to_rows(taken)
             steps = group.actor_rows(scaled), taken, group_mask, group_state, is_new.flatten(-2)
             scores.append(
                 map(group.by_agent, group.score(*steps, group.critic_rows(scaled, global_state)))
@@ -253,10 +253,10 @@ class GroupPolicy(ActorCriticPolicy):
 
     def mask_rows(self, mask: Tensor) -> Tensor | None:
         """Reshape the group's part of a team's mask to `[..., env * agent, dimension, choice]`."""
-        choices = self.actions.choices
-        if choices is None:
+        if not self.actions.mask_size:
             return None
-        return mask[..., : max(choices)].unflatten(-2, (self.count, len(choices))).flatten(-4, -3)
+        size, width = self.actions.exists.shape
+        return mask[..., :width].unflatten(-2, (self.count, size)).flatten(-4, -3)
 
     def to_rows(self, x: Tensor) -> Tensor:
         """Reshape `[..., env, agent * size]` to `[..., env * agent, size]`."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lightning_rl.envs.actions import ActionCodec, TeamActionCodec
+from lightning_rl.envs.actions import ActionCodec, CompositeActionCodec
 from lightning_rl.functional.q_learning import random_actions
 from lightning_rl.nn.policy import Policy
 
@@ -18,11 +18,11 @@ class UniformPolicy(Policy):
         mask: Tensor | None = None,
         generator: torch.Generator | None = None,
     ) -> tuple[Tensor, Tensor]:
-        if not isinstance(self.actions, TeamActionCodec):
+        if not isinstance(self.actions, CompositeActionCodec):
             return _sample(self.actions, state, mask, generator), state
         parts = [
             _sample(part, state, None if mask is None else mask[:, columns], generator).float()
-            for _, part, columns in self.actions.columns()
+            for _, part, columns in self.actions.leaves()
         ]
         return torch.cat(parts, -1), state
 

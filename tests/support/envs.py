@@ -13,6 +13,10 @@ ACTION_SPACES = {
     "multi_discrete": spaces.MultiDiscrete([2, 3], start=[-1, 4]),
     "multi_binary": spaces.MultiBinary(3),
     "unbounded": spaces.Box(-np.inf, np.inf, (2,)),
+    "hybrid": spaces.Dict(
+        gear=spaces.Discrete(2, start=10),
+        arm=spaces.Tuple([spaces.Box(2, 5, (2,)), spaces.MultiDiscrete([2, 3])]),
+    ),
 }
 
 OBSERVATION_SPACES = {
@@ -58,6 +62,8 @@ class Probe(gym.Env):
 
     def is_high(self, action):
         """Whether the first dimension of `action` is in the upper half of its range."""
+        if isinstance(action, dict):
+            return action["gear"] == 11
         middle = {"Discrete": 10.5, "MultiDiscrete": -0.5, "MultiBinary": 0.5, "Box": 2.5}
         return np.ravel(action)[0] > middle[type(self.action_space).__name__]
 

@@ -38,6 +38,7 @@ class OnPolicy(Algorithm):
 
     Settings: type = OnPolicySettings
     supports_teams = True
+    supports_composite_actions = True
     settings: OnPolicySettings
     policy: ActorCriticPolicy | TeamPolicy
 

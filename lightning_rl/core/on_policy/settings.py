@@ -91,13 +91,13 @@ class OnPolicySettings(RewardSettings):
         unused=_DISCRETE,
         resume="weights",
         compare_by=lambda sigma: sigma == "state",
-        initializes="head.log_sigma",
+        initializes=".log_sigma",
     )
     """Of a Gaussian policy: `learned` (one for each dimension), `state` (a network output in (0,
     1)) or a fixed number. Neither a resume nor `init_from` can change it to or from
     `state`."""
     initial_sigma: Positive = setting(
-        1.0, unused=(_DISCRETE, _SIGMA_NOT_LEARNED), resume="initial", initializes="head.log_sigma"
+        1.0, unused=(_DISCRETE, _SIGMA_NOT_LEARNED), resume="initial", initializes=".log_sigma"
     )
     """Where a learned sigma starts."""
     tanh_mean: bool = setting(False, unused=_DISCRETE, resume="weights")

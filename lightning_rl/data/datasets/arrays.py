@@ -10,7 +10,8 @@ from gymnasium import spaces
 from numpy.typing import DTypeLike
 
 from lightning_rl.envs.actions import ActionCodec
-from lightning_rl.envs.observations import ObservationCodec, Path
+from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.spaces import Path, path_name
 from lightning_rl.errors import InputError
 
 
@@ -52,10 +53,17 @@ def decode_observations(codec: ObservationCodec, encoded: np.ndarray) -> Any:
 
 def encode_actions(codec: ActionCodec, stored: Any, count: int) -> np.ndarray:
     """The inverse of `codec.decode`: the outputs, `[count, size]`, that give these actions."""
-    values = _rows(stored, count, codec.space, "action")
-    if codec.choices:
-        return _indices(codec, values, "action")
-    return finite((values - codec.offset) / np.where(codec.scale, codec.scale, 1), "action")
+    columns = []
+    for path, leaf, _ in codec.leaves():
+        name = path_name("action", path)
+        values = _rows(functools.reduce(getitem, path, stored), count, leaf.space, name)
+        if leaf.choices:
+            columns.append(_indices(leaf, values, name))
+        else:
+            columns.append(
+                finite((values - leaf.offset) / np.where(leaf.scale, leaf.scale, 1), name)
+            )
+    return np.hstack(columns, dtype=np.int64 if codec.choices else np.float32)
 
 
 def finite(values: np.ndarray, name: str, dtype: DTypeLike = np.float32) -> np.ndarray:

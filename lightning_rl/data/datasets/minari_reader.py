@@ -3,15 +3,17 @@
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from operator import getitem
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from lightning_utilities import apply_to_collection
 
 from lightning_rl import trust
 from lightning_rl.data.datasets.arrays import encode_actions, encode_observations, finite
@@ -109,7 +111,8 @@ class StoredDataset:
                 raise InputError(f"it holds {first - episodes:,} of its {steps:,} steps")
             names = set.intersection(*map(set, parts))  # masks count only if every episode has them
             arrays = {name: np.concatenate([part[name] for part in parts]) for name in names}
-        self._clip(arrays["action"], codecs[1])
+        for _, leaf, columns in codecs[1].leaves():
+            self._clip(arrays["action"][:, columns], leaf)
         tensors: Any = {name: torch.from_numpy(array) for name, array in arrays.items()}
         return Dataset(torch.from_numpy(observation), **{"action_mask": None} | tensors)
 
@@ -191,7 +194,9 @@ def _encode(
         "truncated": truncated,
         "episode_step": times - starts,
     }
-    stored = _stored_masks(episode, actions) if with_masks and actions.choices else None
+    stored = _stored_masks(episode, actions) if with_masks and actions.mask_size else None
+    if isinstance(stored, Mapping):  # an array for each part
+        stored = [apply_to_collection(stored, np.ndarray, getitem, t) for t in range(count + 1)]
     if stored is not None:
         if len(stored) != count + 1:
             raise InputError(
@@ -200,6 +205,7 @@ def _encode(
             )
         masks = np.array([actions.encode_mask(stored[t], t == count) for t in range(count + 1)])
         # The recorded action must have a nonzero probability, even if the mask forbade it.
-        np.put_along_axis(masks[:-1], fields["action"][..., None], True, -1)
+        choice = np.where(actions.in_flat_mask[:, 0], fields["action"], 0).astype(np.int64)
+        np.put_along_axis(masks[:-1], choice[..., None], True, -1)
         fields["action_mask"] = masks
     return encode_observations(observations, episode.observations, count + 1), fields

@@ -66,12 +66,12 @@ class EpisodeWriter:
         truncated[-1] = not terminated[-1]
         infos = {}
         if first[1] is not None:
-            allowed = np.array([first[1], *masks])[:, policy.actions.exists]
+            allowed = np.array([first[1], *masks])[:, policy.actions.in_flat_mask]
             infos["action_mask"] = allowed.astype(np.int8)
         shown = np.array([first[0], *observations])
         fields: Any = {
             "observations": decode_observations(policy.observations, shown),
-            "actions": policy.actions.decode(np.array(actions)),
+            "actions": policy.actions.decode_batched(np.array(actions)),
             "rewards": np.array(rewards, np.float64),
             "terminations": np.array(terminated),
             "truncations": truncated,

@@ -99,7 +99,7 @@ class VectorEnvs(BatchedEnv):
     def step(self, actions: Array, active: Array | None = None) -> Step:
         with prefix_errors(self._config.name):
             step = self._read_step(
-                self._timed(self.env.step, self._actions.decode(actions)), active
+                self._timed(self.env.step, self._actions.decode_batched(actions)), active
             )
             self._set_observed(step.observed)
         return step

@@ -215,21 +215,25 @@ class VectorReader:
             return np.stack(
                 [codec.exists if x is None else codec.encode_mask(x, True) for x in value]
             )
+        if not choices and isinstance(value, Mapping | tuple | list):  # nested like the actions
+            leaves = ((path, leaf.mask_size) for path, leaf, _ in codec.leaves() if leaf.choices)
+            found = (self.check(*_lookup(field, value, x), (n,), NUMBERS) for x, n in leaves)
+            value = xp.concat(list(found), axis=1)
         if isinstance(value, tuple | list) and len(value) == len(choices):
             parts = zip(value, choices, strict=True)
             value = xp.concat([self.check(field, x, (n,), NUMBERS) for x, n in parts], axis=1)
         if isinstance(space, spaces.MultiBinary) and np.shape(value)[1:] == space.shape:
             bits = self.check(field, value, space.shape, NUMBERS).reshape(self._num_envs, -1)
             return xp.stack([bits != 1, bits != 0], 2)  # 0 and 1 force that value; 2 leaves it free
-        real_choices, columns = self._mask_tables
-        return (self.check(field, value, (sum(choices),), NUMBERS) == 1)[:, columns] & real_choices
+        exists, in_flat_mask, columns = self._mask_tables
+        flat = self.check(field, value, (codec.mask_size,), NUMBERS) == 1
+        return exists & (flat[:, columns] | ~in_flat_mask)
 
     @cached_property
-    def _mask_tables(self) -> tuple[Array, Array]:
-        """Which entries of an encoded mask are not padding, and their columns in a flat mask."""
-        exists = self._actions.exists
-        columns = exists.cumsum().reshape(exists.shape) - 1
-        return like(exists, self.example), like(columns, self.example)
+    def _mask_tables(self) -> list[Array]:
+        codec = self._actions
+        tables = codec.exists, codec.in_flat_mask, codec.flat_mask_columns
+        return [like(table, self.example) for table in tables]
 
 
 def _lookup(field: str, value: Any, path: tuple[str | int | None, ...]) -> tuple[str, Any]:
@@ -249,7 +253,9 @@ def _lookup(field: str, value: Any, path: tuple[str | int | None, ...]) -> tuple
 def _first_row(mask: Any) -> Any:
     if isinstance(mask, tuple | list):
         return [_first_row(part) for part in mask]
-    return to_numpy(mask[:1])[0]
+    if isinstance(mask, Mapping):  # beside each key, Gymnasium's `_key` says which envs gave it
+        return {key: _first_row(x) for key, x in mask.items() if not str(key).startswith("_")}
+    return None if mask is None else to_numpy(mask[:1])[0]
 
 
 def _dtype_kind(array: Array) -> str:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lightning_rl.envs.actions import ActionCodec, TeamActionCodec
+from lightning_rl.envs.spaces import children
 from lightning_rl.errors import InputError
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.team import TeamPolicy
@@ -55,8 +56,8 @@ class StandalonePolicy(nn.Module):
             self.inputs.append(Port("state", "float32", (policy.state_size,)))
             self.outputs.append(Port("next_state", "float32", (policy.state_size,)))
         for name, codec, _ in self._agents:
-            if policy.expects_mask and codec.choices:
-                self.inputs.append(Port(name, "int8", (sum(codec.choices),)))
+            if policy.expects_mask and codec.mask_size:
+                self.inputs.append(Port(name, "int8", (codec.mask_size,)))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         policy, given, batch = self.policy, iter(inputs), inputs[0].shape[0]
@@ -67,20 +68,14 @@ class StandalonePolicy(nn.Module):
         state = next(given) if self._has_state else policy.initial_state(batch)
         mask = None
         if policy.expects_mask:
-            width = policy.actions.exists.shape[1]
-            masks = [
-                _encode_mask(next(given), codec.choices, width)
-                if codec.choices
-                else torch.ones(batch, codec.size, width, dtype=torch.bool)
-                for _, codec, _ in self._agents
-            ]
-            mask = torch.cat(masks, 1)
+            flat = [next(given) for _, codec, _ in self._agents if codec.mask_size]
+            mask = _encode_mask(torch.cat(flat, 1), policy.actions)
         if policy.is_greedy_by_default:
             action, state = policy(observation, state, mask)
         else:
             with _NoiseInGraph():
                 action, state = policy(observation, state, mask, torch.default_generator)
-        actions = tuple(_decode(action[:, columns], codec) for _, codec, columns in self._agents)
+        actions = tuple(_decode(action[:, x], leaf) for _, leaf, x in policy.actions.leaves())
         return (*actions, state) if self._has_state else actions
 
 
@@ -99,7 +94,7 @@ class _NoiseInGraph(TorchFunctionMode):
 
 def _ports(space: spaces.Space, name: str) -> Iterator[Port]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        for key, child in children(space):
             yield from _ports(child, f"{name}.{key}")
     else:
         yield Port(name, str(space.dtype), tuple(map(int, space.shape or ())))
@@ -124,10 +119,11 @@ def _encode(x: Tensor, space: spaces.Space) -> Tensor:
     return x
 
 
-def _encode_mask(mask: Tensor, choices: tuple[int, ...], width: int) -> Tensor:
-    """`ActionCodec.encode_mask` for a batch of flat masks, padded to `width` choices."""
-    rows = mask.float().split(list(choices), 1)
-    return torch.stack([nn.functional.pad(row, (0, width - row.shape[1])) for row in rows], 1) != 0
+def _encode_mask(flat: Tensor, codec: ActionCodec) -> Tensor:
+    """`ActionCodec.encode_mask` for a batch of flat masks."""
+    tables = codec.exists, codec.in_flat_mask, codec.flat_mask_columns
+    exists, in_flat_mask, columns = (torch.tensor(table.tolist()) for table in tables)
+    return exists & ((flat.float() != 0)[:, columns] | ~in_flat_mask)
 
 
 def _decode(action: Tensor, codec: ActionCodec) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.envs.actions import CompositeActionCodec
 from lightning_rl.errors import InputError
 from lightning_rl.files import atomic_write, check_output
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
@@ -33,6 +34,8 @@ def check_target(path: Path) -> None:
 def write(policy: Policy, path: Path) -> dict[str, Any]:
     actor = SpikingActor.of(policy, "export to nir")
     _check_expressible(actor)
+    if isinstance(policy.actions, CompositeActionCodec):
+        raise InputError(f"NIR cannot describe the actions {policy.actions.space}; export to ONNX")
     metadata = {"dt": DT, **_input_metadata(actor), **_output_metadata(policy)}
     if not policy.network.spiking.memory:
         metadata["passes"] = policy.network.spiking.passes

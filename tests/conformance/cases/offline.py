@@ -32,7 +32,7 @@ def case(name, **settings):
     return OfflineCase(
         name,
         {"algorithm": {"name": name, "batch_size": 32, **settings}, "network": {"hidden": [16]}},
-        actions=tuple(ACTION_SPACES),
+        actions=tuple(x for x in ACTION_SPACES if name == "bc" or x != "hybrid"),
         short_steps=88,
         learning_steps=400,
         learning={"algorithm": {"lr": 0.03}},

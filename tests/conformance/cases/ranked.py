@@ -45,7 +45,7 @@ CASES = [
             },
             "network": {"hidden": [16]},
         },
-        actions=("discrete", "box", "multi_discrete", "multi_binary", "unbounded"),
+        actions=("discrete", "box", "multi_discrete", "multi_binary", "unbounded", "hybrid"),
         value=first_value,
         objectives=2,
     ),
