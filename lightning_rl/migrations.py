@@ -42,11 +42,18 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "eval.env": {},
         "eval.seed": None,
     },
+    "algorithm.clip_schedule": {"algorithm.cost_limit": None},
+    "algorithm.q_lambda": {"algorithm.bonus": None},
     "algorithm.critic_max_grad_value": {
+        "algorithm.bonus": None,
         "algorithm.normalize_values": False,
         "algorithm.agent_id": True,
     },
-    "algorithm.priority_correction": {"algorithm.her": False, "algorithm.her_ratio": 0.8},
+    "algorithm.priority_correction": {
+        "algorithm.her": False,
+        "algorithm.her_ratio": 0.8,
+        "algorithm.bonus": None,
+    },
     "algorithm.sgld_steps": {
         "algorithm.adam_betas": [0.9, 0.999],
         "algorithm.adam_eps": None,

@@ -24,6 +24,7 @@ HEAD = ["| Key | Type and limits | Default | Meaning |", "|---|---|---|---|"]
 # For a class of settings that several algorithms build on. Others take their algorithm's name.
 TITLES = {
     "RewardSettings": "Rewards",
+    "BonusSettings": "Bonuses",
     "OnPolicySettings": "On-policy",
     "OffPolicySettings": "Off-policy",
     "QSettings": "Q-learning",

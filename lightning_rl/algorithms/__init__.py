@@ -8,6 +8,7 @@ from typing import Any
 
 from lightning_rl.algorithms.registry import class_names, find_algorithm
 from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.bonus import RewardBonus
 from lightning_rl.core.off_policy.base import OffPolicy
 from lightning_rl.core.off_policy.critics import QActorCritic
 from lightning_rl.core.offline import Offline
@@ -16,7 +17,7 @@ from lightning_rl.core.signature import document_settings
 from lightning_rl.schema import Condition, setting
 
 __all__ = ["Algorithm", "Condition", "OffPolicy", "Offline", "OnPolicy", "QActorCritic"]
-__all__ += ["document_settings", "setting"]
+__all__ += ["RewardBonus", "document_settings", "setting"]
 __all__ += ["Federation", *class_names()]
 
 

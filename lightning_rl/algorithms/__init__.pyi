@@ -21,6 +21,8 @@ from lightning_rl.algorithms.sac import SAC as _SAC
 from lightning_rl.algorithms.td3 import TD3 as _TD3
 from lightning_rl.algorithms.tqc import TQC as _TQC
 from lightning_rl.core.algorithm import Algorithm as Algorithm
+from lightning_rl.core.bonus import BonusConfig
+from lightning_rl.core.bonus import RewardBonus as RewardBonus
 from lightning_rl.core.evaluation import EvalConfig
 from lightning_rl.core.off_policy.base import OffPolicy as OffPolicy
 from lightning_rl.core.off_policy.critics import QActorCritic as QActorCritic
@@ -54,6 +56,7 @@ class A2C(_A2C):
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
         gae_lambda: The lambda of generalised advantage estimation. 0 gives one-step errors, and
             1 Monte Carlo returns.
         entropy_weight: Weight of the bonus for the policy's entropy.
@@ -101,6 +104,7 @@ class A2C(_A2C):
         normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
+        bonus: BonusConfig | None = None,
         gae_lambda: float = 1.0,
         entropy_weight: float = 0.0,
         value_weight: float = 0.5,
@@ -183,6 +187,7 @@ class BranchingDQN(_BranchingDQN):
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
         lr: The learning rate.
         lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
@@ -261,6 +266,7 @@ class BranchingDQN(_BranchingDQN):
         normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
+        bonus: BonusConfig | None = None,
         lr: float = 0.001,
         lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 128,
@@ -329,6 +335,7 @@ class DQN(_DQN):
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
         lr: The learning rate.
         lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
@@ -403,6 +410,7 @@ class DQN(_DQN):
         normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
+        bonus: BonusConfig | None = None,
         lr: float = 0.001,
         lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 128,
@@ -526,6 +534,7 @@ class LexicographicDQN(_LexicographicDQN):
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
         lr: The learning rate.
         lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
@@ -610,6 +619,7 @@ class LexicographicDQN(_LexicographicDQN):
         normalize_rewards: bool = False,
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
+        bonus: BonusConfig | None = None,
         lr: float = 0.001,
         lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 128,
@@ -684,6 +694,7 @@ class LexicographicPPO(_LexicographicPPO):
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
         gae_lambda: The lambda of generalised advantage estimation. 0 gives one-step errors, and
             1 Monte Carlo returns.
         entropy_weight: Weight of the bonus for the policy's entropy.
@@ -721,6 +732,8 @@ class LexicographicPPO(_LexicographicPPO):
         value_clip: How far a value may move from its old estimate before it is clipped.
         max_kl: The rest of a rollout's update is skipped once the estimated KL divergence
             exceeds this.
+        cost_limit: Keep the mean over episodes of the summed `info["cost"]` under this. A
+            resume may change it, but not add or remove it.
         slack: The episode return that an objective may give up is `slack + relative_slack *
             abs(best)`. One number, or one for each objective.
         relative_slack: That tolerance's share of the best return.
@@ -745,6 +758,7 @@ class LexicographicPPO(_LexicographicPPO):
         normalize_rewards: bool = True,
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
+        bonus: BonusConfig | None = None,
         gae_lambda: float = 0.95,
         entropy_weight: float = 0.01,
         value_weight: float = 0.5,
@@ -774,6 +788,7 @@ class LexicographicPPO(_LexicographicPPO):
         clip_schedule: Literal["constant", "linear"] = "constant",
         value_clip: float | None = None,
         max_kl: float | None = None,
+        cost_limit: float | None = None,
         slack: float | list[float] = 0.0,
         relative_slack: float | list[float] = 0.05,
         stage_shares: float | list[float] = 1.0,
@@ -805,6 +820,7 @@ class MAPPO(_MAPPO):
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
         gae_lambda: The lambda of generalised advantage estimation. 0 gives one-step errors, and
             1 Monte Carlo returns.
         entropy_weight: Weight of the bonus for the policy's entropy.
@@ -842,6 +858,8 @@ class MAPPO(_MAPPO):
         value_clip: How far a value may move from its old estimate before it is clipped.
         max_kl: The rest of a rollout's update is skipped once the estimated KL divergence
             exceeds this.
+        cost_limit: Keep the mean over episodes of the summed `info["cost"]` under this. A
+            resume may change it, but not add or remove it.
         critic_input: What the critic sees: the environment's `state()`, or the joined
             observations of the agents that are playing. `auto` takes `state()` if there is one.
     """
@@ -861,6 +879,7 @@ class MAPPO(_MAPPO):
         normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
+        bonus: BonusConfig | None = None,
         gae_lambda: float = 0.95,
         entropy_weight: float = 0.01,
         value_weight: float = 0.5,
@@ -890,6 +909,7 @@ class MAPPO(_MAPPO):
         clip_schedule: Literal["constant", "linear"] = "constant",
         value_clip: float | None = None,
         max_kl: float | None = None,
+        cost_limit: float | None = None,
         critic_input: Literal["auto", "state", "observations"] = "auto",
     ) -> None: ...
 
@@ -1011,6 +1031,7 @@ class PPO(_PPO):
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
         gae_lambda: The lambda of generalised advantage estimation. 0 gives one-step errors, and
             1 Monte Carlo returns.
         entropy_weight: Weight of the bonus for the policy's entropy.
@@ -1048,6 +1069,8 @@ class PPO(_PPO):
         value_clip: How far a value may move from its old estimate before it is clipped.
         max_kl: The rest of a rollout's update is skipped once the estimated KL divergence
             exceeds this.
+        cost_limit: Keep the mean over episodes of the summed `info["cost"]` under this. A
+            resume may change it, but not add or remove it.
     """
 
     def __init__(
@@ -1065,6 +1088,7 @@ class PPO(_PPO):
         normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
+        bonus: BonusConfig | None = None,
         gae_lambda: float = 0.95,
         entropy_weight: float = 0.0,
         value_weight: float = 0.5,
@@ -1094,6 +1118,7 @@ class PPO(_PPO):
         clip_schedule: Literal["constant", "linear"] = "constant",
         value_clip: float | None = None,
         max_kl: float | None = None,
+        cost_limit: float | None = None,
     ) -> None: ...
 
 class PQN(_PQN):
@@ -1117,6 +1142,7 @@ class PQN(_PQN):
         reward_clip: Learn from rewards clipped to plus or minus this.
         joint_actions: Value each combination of discrete action dimensions. `auto` does so for
             up to 256 combinations.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
         q_lambda: The lambda of the Q(lambda) returns. 0 is one-step Q-learning.
         learn_scale: Multiply all values by one learned factor.
         rollout_steps: Steps of each environment in a rollout.
@@ -1147,6 +1173,7 @@ class PQN(_PQN):
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         joint_actions: bool | Literal["auto"] = "auto",
+        bonus: BonusConfig | None = None,
         q_lambda: float = 0.95,
         learn_scale: bool = True,
         rollout_steps: int = 64,
@@ -1180,6 +1207,7 @@ class SAC(_SAC):
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
         lr: The learning rate.
         lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
@@ -1223,6 +1251,7 @@ class SAC(_SAC):
         normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
+        bonus: BonusConfig | None = None,
         lr: float = 0.001,
         lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 256,
@@ -1265,6 +1294,7 @@ class TD3(_TD3):
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
         lr: The learning rate.
         lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
@@ -1308,6 +1338,7 @@ class TD3(_TD3):
         normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
+        bonus: BonusConfig | None = None,
         lr: float = 0.001,
         lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 256,
@@ -1353,6 +1384,7 @@ class TQC(_TQC):
         reward_scale: Multiplies the rewards that are learned from, after clipping and
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
         lr: The learning rate.
         lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         batch_size: Transitions in an update, over all devices.
@@ -1398,6 +1430,7 @@ class TQC(_TQC):
         normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
+        bonus: BonusConfig | None = None,
         lr: float = 0.001,
         lr_schedule: Literal["constant", "linear"] = "constant",
         batch_size: int = 256,

@@ -2,26 +2,24 @@
 
 import bisect
 import itertools
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from lightning_rl.algorithms.ppo import PPO, PPOSettings
+from lightning_rl.core.multipliers import Multipliers
 from lightning_rl.core.objectives import RankedObjectives, Scores
 from lightning_rl.core.on_policy.batch import Batch
-from lightning_rl.core.rewards import DiscountedReturns
 from lightning_rl.core.signature import document_settings
 from lightning_rl.data.checkpoint import SECTION, Checkpoint
 from lightning_rl.data.rollout import Rollout
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, SettingError
 from lightning_rl.functional.losses import clipped_surrogate_loss
 from lightning_rl.migrations import task_digest
-from lightning_rl.nn.precision import FullPrecisionModule
 from lightning_rl.schema import NonNegative, Positive, PositiveInt
 
-_FIRST_MULTIPLIER, _LEAST_MULTIPLIER, _GREATEST_MULTIPLIER = 3.0, 0.03, 100.0
+_FIRST_MULTIPLIER = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +41,11 @@ class LexicographicPPOSettings(PPOSettings):
     entropy_weight: NonNegative = 0.01  # keeps open the choices that later objectives will make
     normalize_rewards: bool = True
     """Scale each objective for the critic. Slack stays in the environment's units."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cost_limit is not None:
+            raise SettingError("algorithm.cost_limit", "algorithm.cost_limit is for ppo")
 
 
 @document_settings
@@ -72,15 +75,11 @@ class LexicographicPPO(PPO):
 
     def start(self) -> None:
         super().start()
-        shape = (self.collector.envs.num_envs, self.objectives.count)
-        self._earned = self.local.keep("earned", DiscountedReturns(1.0, shape, self.device))
+        self.priorities.start(self.local, self.collector.envs.num_envs)
 
     def training_step(self, rollout: Rollout) -> None:
-        returns = self._earned.advance(rollout, rollout.reward.float())
-        ended = rollout.done.unsqueeze(-1)
-        count_and_totals = torch.cat([ended, returns * ended], -1).sum((0, 1))
-        count, totals = self.ranks.sum(count_and_totals).split([1, self.objectives.count])
-        self.priorities.update(bisect.bisect_left(self.stage_ends, self.progress), count, totals)
+        stage = bisect.bisect_left(self.stage_ends, self.progress)
+        self.priorities.update(stage, *self.priorities.ended(rollout))
         for objective, weight in enumerate(self.priorities.weights.clone()):
             self.metrics.add(f"schedule/weight_{objective}", weight)
         super().training_step(rollout)
@@ -106,34 +105,26 @@ class LexicographicPPO(PPO):
         surrogates = clipped_surrogate_loss(ratio, batch.advantage, clip)
         loss = self.total_loss(
             policy_loss=batch.mean((surrogates * self.priorities.weights).sum(-1)),
-            value_loss=batch.mean(self.value_error(value, batch).mean(-1)),
+            value_loss=batch.mean(self.value_error(value, batch)),
             entropy=batch.mean(entropy),
         )
         return loss, log_ratio.detach()
 
 
-class Priorities(FullPrecisionModule):
+class Priorities(Multipliers):
     """The `weights` of the objectives' surrogates, from the returns of recent episodes."""
 
-    weights: Tensor  # they add up to one
     stage: Tensor
-    log_multiplier: Tensor
-    episodes: Tensor
-    recent: Tensor  # a moving average of each objective's return
-    best: Tensor  # the highest that it has been, while the objectives above were within their slack
+    best: Tensor  # the highest of `recent`, while the objectives above were within their slack
     slack: Tensor
     relative_slack: Tensor
 
     def __init__(
         self, slack: list[float], relative_slack: list[float], settings: LexicographicPPOSettings
     ) -> None:
-        super().__init__()
-        self._lr, self._window, count = settings.multiplier_lr, settings.return_window, len(slack)
-        self.register_buffer("weights", torch.eye(count)[0].clone())
-        self.register_buffer("log_multiplier", torch.full([count], math.log(_FIRST_MULTIPLIER)))
+        count = len(slack)
+        super().__init__(count, _FIRST_MULTIPLIER, settings.multiplier_lr, settings.return_window)
         self.register_buffer("stage", torch.zeros((), dtype=torch.int64))
-        self.register_buffer("episodes", torch.zeros(1))
-        self.register_buffer("recent", torch.zeros(count))
         self.register_buffer("best", torch.full([count], torch.finfo().min))
         self.register_buffer("slack", torch.tensor(slack), persistent=False)
         self.register_buffer("relative_slack", torch.tensor(relative_slack), persistent=False)
@@ -143,23 +134,14 @@ class Priorities(FullPrecisionModule):
         self.stage.clamp_(min=stage)
         rank = torch.arange(len(self.best), device=self.best.device)
         is_held, is_sought = rank < self.stage, rank == self.stage
-        self.episodes += count
-        span = self.episodes.clamp(1, self._window).maximum(count)
-        rise = (totals - count * self.recent) / span
-        self.recent += rise
+        rise = self._average(count, totals)
 
         is_short = (self._violation() > 0).float()
         is_known = (is_held & (self.episodes > 0)) | (is_sought & (self.episodes >= self._window))
         counts = is_known & (is_short.cumsum(0) == is_short)
         self.best.copy_(torch.where(counts, self.best.maximum(self.recent), self.best))
 
-        violation = self._violation()
-        is_stuck = violation * rise <= 0  # if the return is on its way to the edge, wait
-        self.log_multiplier += self._lr * violation * (is_held & is_stuck & (count > 0))
-        self.log_multiplier.clamp_(math.log(_LEAST_MULTIPLIER), math.log(_GREATEST_MULTIPLIER))
-        # The violation itself damps a multiplier that would swing for ever (Stooke et al., 2020).
-        weights = (self.log_multiplier + violation).exp() * is_held + is_sought
-        self.weights.copy_(weights / weights.sum())
+        self._adjust(self._violation(), rise, is_held, is_sought)
 
     def _violation(self) -> Tensor:
         """How far each return is below its slack, in units of that, within -1 and 1."""

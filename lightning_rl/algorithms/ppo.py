@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,12 +10,15 @@ from torch import Tensor
 
 from lightning_rl.core import lint
 from lightning_rl.core.capture import live
+from lightning_rl.core.multipliers import CostLimit, with_cost
 from lightning_rl.core.on_policy.base import OnPolicy
 from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.on_policy.settings import OnPolicySettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.schedules import Schedule, scheduled
 from lightning_rl.core.signature import document_settings
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.config import EnvConfig
 from lightning_rl.functional.chunks import join
 from lightning_rl.functional.losses import (
     approximate_kl,
@@ -24,7 +27,7 @@ from lightning_rl.functional.losses import (
     value_loss,
 )
 from lightning_rl.nn.modes import evaluating
-from lightning_rl.schema import Positive, PositiveInt
+from lightning_rl.schema import NonNegative, Positive, PositiveInt, setting
 
 _MOST_STEPS_SHUFFLED_AT_ONCE = 2**16  # a longer rollout is not copied whole for each epoch
 
@@ -43,6 +46,11 @@ class PPOSettings(OnPolicySettings):
     """How far a value may move from its old estimate before it is clipped."""
     max_kl: Positive | None = None
     """The rest of a rollout's update is skipped once the estimated KL divergence exceeds this."""
+    cost_limit: NonNegative | None = setting(
+        None, resume="weights", compare_by=lambda limit: limit is None
+    )
+    """Keep the mean over episodes of the summed `info["cost"]` [under this](cost-limits.md). A
+    resume may change it, but not add or remove it."""
 
 
 class _KLEarlyStop(Exception):
@@ -56,9 +64,29 @@ class PPO(OnPolicy):
     Settings: type = PPOSettings
     settings: PPOSettings
 
+    @classmethod
+    def adapt_env(cls, env: EnvConfig, settings: PPOSettings) -> EnvConfig:
+        return env if settings.cost_limit is None else with_cost(env)
+
+    @property
+    def supports_vector_rewards(self) -> bool:  # type: ignore[override]
+        return self.settings.cost_limit is not None  # the cost is a second objective
+
+    def build(self) -> None:
+        super().build()
+        limit = self.settings.cost_limit
+        self.constraint = None if limit is None else CostLimit(limit)
+
     def start(self) -> None:
         super().start()
         self._order = self.local.generator("minibatches")
+        if self.constraint:
+            self.constraint.start(self.local, self.collector.envs.num_envs)
+
+    def estimate(self, rollout: Rollout) -> Batch:
+        if self.constraint:
+            self.metrics.add("schedule/cost_multiplier", self.constraint.update(rollout))
+        return super().estimate(rollout)
 
     def update(self, batch: Batch) -> None:
         settings = self.settings
@@ -80,6 +108,8 @@ class PPO(OnPolicy):
 
     def train_minibatch(self, batch: Batch, clip: float | Tensor, measures_kl: bool) -> None:
         """Take one gradient step on `loss`, unless the KL divergence has exceeded `max_kl`."""
+        if self.constraint:
+            batch = batch._replace(advantage=self.constraint.combine(batch.advantage))
         loss, log_ratio = self.loss(batch, clip)
         if measures_kl:
             kl = batch.mean(approximate_kl(log_ratio))
@@ -120,6 +150,10 @@ class PPO(OnPolicy):
         if self.settings.value_clip is None:
             return value_loss(value, batch.target)
         return clipped_value_loss(value, batch.value, batch.target, self.settings.value_clip)
+
+    def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
+        is_better = self.constraint.is_better if self.constraint else super().is_better
+        return is_better(new, best)
 
     def check_resources(self, ranks: Ranks) -> None:
         super().check_resources(ranks)

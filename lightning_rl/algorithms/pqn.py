@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lightning_rl.core import lint
 from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.bonus import BonusSettings
 from lightning_rl.core.joint_actions import JointActionSettings
 from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.ranks import Ranks
@@ -27,7 +28,7 @@ from lightning_rl.schema import Fraction, Positive, PositiveInt, setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class PQNSettings(JointActionSettings, RewardSettings):
+class PQNSettings(BonusSettings, JointActionSettings, RewardSettings):
     q_lambda: Fraction = 0.95
     """The lambda of the Q(lambda) returns. 0 is one-step Q-learning."""
     learn_scale: bool = setting(True, resume="weights")
@@ -106,7 +107,7 @@ class PQN(Algorithm):
             self.update(self._batch(rollout, self.targets(rollout)))
         self.metrics.add("schedule/epsilon", self.policy.epsilon)
         self.metrics.add("schedule/lr", self.optimization.lr)
-        self.update_normalizer(rollout)
+        self._update_statistics(rollout)
 
     @torch.no_grad()
     def targets(self, rollout: Rollout) -> Tensor:
@@ -120,7 +121,7 @@ class PQN(Algorithm):
             self.normalization.update(reward, *ends, self.ranks.sum)
             reward = self.normalization.convert_steps(reward, *ends)
         return lambda_returns(
-            reward,
+            self._with_bonus(reward, rollout),
             best.view_as(rollout.reward),
             rollout.terminated,
             rollout.truncated,

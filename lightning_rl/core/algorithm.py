@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 
 from lightning_rl import trust
 from lightning_rl.core import lint
+from lightning_rl.core.bonus import Bonus, BonusConfig
 from lightning_rl.core.capture import Captures, check_can_compile, check_is_method, live
 from lightning_rl.core.evaluation import (
     EvalConfig,
@@ -103,6 +104,7 @@ class Algorithm(pl.LightningModule):
         interface: The env's spaces, and what else was found by trying it.
         policy: What acts, and what is evaluated, loaded and exported.
         normalization: The `baseline` and `spread` of its values, if they follow the rewards.
+        bonus: The exploration bonus, if the settings have one.
         steps: The run's position.
         ranks: This process's place among those of the run, and sums over all of them.
         local: What this rank saves in checkpoints: random streams, envs, replay. From `start` on.
@@ -131,6 +133,7 @@ class Algorithm(pl.LightningModule):
     __signature__ = SettingsSignature()
     policy: Policy
     normalization: RewardNormalizer | None
+    bonus: Bonus | None
     evaluator: Evaluator
     optimization: Optimization
     local: LocalState
@@ -170,6 +173,7 @@ class Algorithm(pl.LightningModule):
         if self._compiles:
             check_can_compile(self.network, self.fast_path)
         with seeded_globals(derive_seed(self.seed, "inspection")):
+            self.env = self.adapt_env(self.env, self.settings)
             self.interface = self.inspect_env()
         self._check_action_space()
 
@@ -199,6 +203,11 @@ class Algorithm(pl.LightningModule):
         self._build_networks()
 
     # Hooks that an algorithm overrides, in the order in which they are first called.
+
+    @classmethod
+    def adapt_env(cls, env: EnvConfig, settings: Any) -> EnvConfig:
+        """Return the `env` section with whatever these `settings` need, to train and to score."""
+        return env
 
     def inspect_env(self) -> EnvInterface:
         """Try one copy of the env, and make `self.evaluator`.
@@ -264,6 +273,8 @@ class Algorithm(pl.LightningModule):
         collector = self.training_envs.open(self.env, interface, self.policy, self.local)
         collector.act = self.captures.new(Policy.act, is_update=False)
         self.collector = collector
+        if self.bonus:
+            self.bonus.start(self.local)
 
     def config_warnings(self) -> Iterator[str]:
         """Yield a warning for each setting that is unlikely to do what the user meant."""
@@ -590,6 +601,22 @@ class Algorithm(pl.LightningModule):
         adapts = getattr(self.settings, "adapts_reward_units", False)
         layout = RewardLayout(self.interface)
         self.normalization = RewardNormalizer(self.settings, layout) if adapts else None
+        bonus = getattr(self.settings, "bonus", None)
+        with seeded_globals(derive_seed(self.seed, "bonus")):
+            self.bonus = Bonus(bonus, self.policy) if isinstance(bonus, BonusConfig) else None
+
+    def _with_bonus(self, reward: Tensor, rollout: Rollout) -> Tensor:
+        """Add any bonus to the rewards `[time, env, ...]` that are learned from a new rollout."""
+        if self.bonus is None:
+            return reward
+        steps = reward, rollout.observation, rollout.action, rollout.next_observation
+        return self.bonus.add(*(x.flatten(0, 1) for x in steps)).view_as(reward)
+
+    def _update_statistics(self, rollout: Rollout) -> None:
+        """Let the observation normaliser and any bonus learn from a new rollout."""
+        self.update_normalizer(rollout)
+        if self.bonus:
+            self.bonus.learn(rollout)
 
     def _seed_normalizer(self, rollout: Rollout) -> None:
         """Give `auto` its first statistics before the first update, whose inputs may be huge."""

@@ -134,7 +134,7 @@ class RewardNormalizer(FullPrecisionModule):
 
     Args:
         settings: The algorithm's settings.
-        layout: Each group of a team has units of its own.
+        layout: Each objective, or each group of a team, has units of its own.
     """
 
     sums: Tensor
@@ -148,7 +148,9 @@ class RewardNormalizer(FullPrecisionModule):
         self._is_auto = settings.normalize_rewards == "auto"
         # Hindsight replays other rewards than those that happened, whose mean says nothing.
         self._has_baseline = not getattr(settings, "her", False)
-        group = torch.repeat_interleave(torch.tensor(layout.groups or [1]))
+        group = torch.repeat_interleave(
+            torch.tensor(layout.groups or [1] * math.prod(layout.shape))
+        )
         self.register_buffer("same_group", (group[:, None] == group).double(), persistent=False)
         self.register_buffer("sums", torch.zeros(8, len(group), dtype=torch.float64))
         self.register_buffer("baseline", torch.zeros(len(group), dtype=torch.float64))
@@ -163,8 +165,8 @@ class RewardNormalizer(FullPrecisionModule):
         self, reward: Tensor, terminated: Tensor, valid: Tensor | None = None
     ) -> Tensor:
         """Convert the rewards of single steps. Those of padding stay zero."""
-        reward = self(reward, self._discount(terminated))
-        return reward if valid is None else reward * valid
+        reward = self(reward, self._discount(per_objective(terminated, reward)))
+        return reward if valid is None else reward * per_objective(valid, reward)
 
     @torch.no_grad()
     def update(
@@ -178,14 +180,16 @@ class RewardNormalizer(FullPrecisionModule):
         """Add steps to the statistics.
 
         Args:
-            reward: What `transform_rewards` gave, with a last axis of agents for a team.
+            reward: What `transform_rewards` gave, with any last axis of objectives or agents.
             terminated: Whether each step ended its episode.
             valid: False on padding.
             sum_over_ranks: Sums a tensor over all ranks, so that they keep equal units.
             accumulate: From TD errors to the quantity whose size is the spread, such as returns.
         """
-        reward, ending = reward.double(), 1 - self._discount(terminated)
-        counted = torch.ones_like(reward) if valid is None else valid.double()
+        reward, ending = reward.double(), 1 - self._discount(per_objective(terminated, reward))
+        counted = (
+            torch.ones_like(reward) if valid is None else per_objective(valid, reward).double()
+        )
 
         def add(sums: Tensor, *terms: Tensor) -> Tensor:
             added = (torch.stack(terms) * counted).view(len(terms), -1, len(self.spread)).sum(1)

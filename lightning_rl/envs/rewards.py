@@ -1,7 +1,7 @@
 """`env.reward`: rewards built from weighted terms that an env reports."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -66,16 +66,25 @@ def scalarization_example(objectives: Sequence[Objective], count: int) -> str:
     return "{" + ", ".join(f"{term}: {weight:g}" for term, weight in total.items()) + "}"
 
 
-def reward_weights(objectives: Sequence[Objective], shape: tuple[int, ...]) -> np.ndarray:
-    """Return the weights `[term, objective]`, or `[term]`, of an env's own rewards of `shape`."""
-    terms = list(_reward_terms(np.zeros(shape)))
-    for term in _terms(objectives):
-        if term not in terms:
+def reward_weights(
+    objectives: Sequence[Objective], shape: tuple[int, ...], info: Mapping[str, Any]
+) -> tuple[list[str], np.ndarray]:
+    """Work out `env.reward` for a vector env whose own rewards have this `shape`.
+
+    Returns:
+        The keys of `info` to read, and the weights `[term, objective]`, or `[term]`, of the env's
+        own rewards followed by those keys.
+    """
+    own = list(_reward_terms(np.zeros(shape)))
+    keys = [term for term in _terms(objectives) if term not in own]
+    for key in keys:
+        if key not in info:
+            offered = [*own, *(str(x) for x in info if not str(x).startswith("_"))]
             raise InputError(
-                f"env.reward: the key '{term}' is not offered; of a vector env it can weight only "
-                f"{', '.join(terms)}"
+                f"env.reward: the key '{key}' is not offered; of a vector env it can weight only "
+                f"{', '.join(offered)}"
             )
-    return _weight_matrix(objectives, terms).T.copy()
+    return keys, _weight_matrix(objectives, [*own, *keys]).T.copy()
 
 
 def _terms(objectives: Sequence[Objective]) -> list[str]:

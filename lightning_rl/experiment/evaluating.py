@@ -134,6 +134,7 @@ def score(
         if video is not None:
             evaluator.record_video(policy, seed, video)
         return _result(count, evaluation_statistics(evaluator.play(policy, seed, range(count))), [])
+    config = replace(config, env=config.algorithm_class.adapt_env(config.env, config.algorithm))
     evaluator = make_evaluator(policy, config, None if video is None else "rgb_array")
     if config.eval.greedy == "auto" and policy.is_stochastic and policy.acts_greedily is None:
         policy, trial_seed = copy.copy(policy), derive_seed(seed, "greedy or sampled")

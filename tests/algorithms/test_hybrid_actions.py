@@ -75,7 +75,7 @@ def test_log_probabilities_and_entropies_are_the_sums_over_the_parts():
 def test_both_parts_are_learned():
     run = train(
         "ppo/pick_and_aim",
-        {"algorithm.rollout_steps": 32},
+        {"algorithm.batch_size": 64, "algorithm.lr": 5e-3},
         total_steps=12_000,
         eval={"episodes": 10},
     )

@@ -67,7 +67,13 @@ def test_an_action_is_credited_with_a_later_reward(case, kind):
     assert lightning_rl.evaluate(run.result.last_checkpoint, episodes=20).return_mean == 1
 
 
-@every_case(lambda case: case.is_variant and ("federated" not in case.id or "double" in case.id))
+@every_case(
+    lambda case: (
+        case.is_variant
+        and ("federated" not in case.id or "double" in case.id)
+        and "cost" not in case.id
+    )  # test_cost_limit.py has vector envs with costs
+)
 def test_every_variant_trains_where_steps_only_reset(case):
     run = train(on(case, "torch-next", Drift))
     assert differing(run.weights, run.initial)

@@ -27,9 +27,9 @@ def test_a_half_open_dimension_is_clipped_and_an_integer_box_rounded():
     assert whole.decode(np.array([[0.35]])).tolist() == [[7]]
 
 
-def test_a_dict_of_actions_is_refused_by_name():
-    with pytest.raises(InputError, match="action space Dict"):
-        ActionCodec.of(spaces.Dict(a=spaces.Discrete(2)))
+def test_an_unsupported_part_of_an_action_is_refused_by_name():
+    with pytest.raises(InputError, match="action space Text"):
+        ActionCodec.of(spaces.Dict(a=spaces.Discrete(2), b=spaces.Text(3)))
 
 
 def test_keys_keep_the_order_of_the_space_even_after_saving():

@@ -175,3 +175,11 @@ class Objectives(gym.Wrapper):
     def step(self, action):
         observation, reward, *rest = self.env.step(action)
         return observation, np.array([reward] + [0.0] * (self.reward_space.shape[0] - 1)), *rest
+
+
+class Costly(gym.Wrapper):
+    """Every step costs 0.5."""
+
+    def step(self, action):
+        *result, info = self.env.step(action)
+        return *result, info | {"cost": 0.5}

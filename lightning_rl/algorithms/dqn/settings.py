@@ -132,6 +132,12 @@ class QSettings(JointActionSettings, OffPolicySettings):
                 "algorithm.her",
                 "algorithm.her cannot be used with algorithm.one_hot, which stores no goals",
             )
+        if self.bonus and self.one_hot:
+            raise SettingError(
+                "algorithm.bonus",
+                "algorithm.bonus cannot be used with algorithm.one_hot, which stores no "
+                "observations",
+            )
         if self.compile and self.variant == "noisy":
             raise SettingError(
                 "algorithm.compile",

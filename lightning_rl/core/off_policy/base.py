@@ -111,10 +111,11 @@ class OffPolicy(Algorithm):
             self.metrics.add("schedule/lr", self.optimization.lr)
         correction = settings.priority_correction
         correction += (1 - correction) * self.progress
+        learned_reward = self.captures.get(self._learned_reward, is_update=False)
         for _ in range(settings.updates_per_rollout):
             batch = self.replay.sample(settings.batch_size // self.ranks.size, correction)
-            if self.normalization is not None:  # rewards are stored in the env's own units
-                batch = batch._replace(reward=self.normalization(batch.reward, batch.discount))
+            if self.normalization or self.bonus:
+                batch = batch._replace(reward=learned_reward(batch))
             errors = self.update(batch)
             if batch.weight is not None:
                 self.replay.update_priorities(batch, errors)
@@ -205,11 +206,20 @@ class OffPolicy(Algorithm):
         stored = self._as_stored(rollout)
         self.replay.add(stored)
         if is_new:
-            self.update_normalizer(rollout)
+            self._update_statistics(rollout)
         if is_new and self.normalization is not None:
             columns = stored.reward.flatten(0, 1), stored.terminated.flatten(0, 1)
             if due := self._pending.add("reward", self.steps, stored.valid, *columns):
                 self.normalization.update(due[0], due[1], due[2], self.ranks.sum)
+
+    def _learned_reward(self, batch: ReplayBatch) -> Tensor:
+        """Rewards are stored in the env's units and with no bonus, since both change."""
+        reward = batch.reward
+        if self.normalization:
+            reward = self.normalization(reward, batch.discount)
+        if self.bonus:
+            reward = self.bonus.add(reward, batch.observation, batch.action, batch.next_observation)
+        return reward
 
     def _as_stored(self, rollout: Rollout) -> Rollout:
         reward = self._transform_rewards(rollout.reward, rollout.terminated, rollout.valid)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from lightning_rl.core.bonus import BonusSettings
 from lightning_rl.core.rewards import RewardSettings
 from lightning_rl.core.schedules import Schedule
 from lightning_rl.schema import Condition, Fraction, NonNegativeInt, Positive, PositiveInt, setting
@@ -11,7 +12,7 @@ _NO_HINDSIGHT = Condition("without algorithm.her=true", lambda run: not run.sett
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicySettings(RewardSettings):
+class OffPolicySettings(BonusSettings, RewardSettings):
     lr: Positive = 1e-3
     """The learning rate."""
     lr_schedule: Schedule = "constant"

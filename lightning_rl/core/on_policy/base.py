@@ -111,7 +111,7 @@ class OnPolicy(Algorithm):
             if self.steps.is_report_due:
                 self._log_diagnostics(rollout, batch)
         # Last, so that the update sees observations just as the policy did when it acted.
-        self.update_normalizer(rollout)
+        self._update_statistics(rollout)
 
     def update(self, batch: Batch) -> None:
         """Update the policy on one rollout.
@@ -189,7 +189,7 @@ class OnPolicy(Algorithm):
         settings, steps = self.settings, self.reward_layout.split(rollout)
         value, next_value = self._values(rollout, bootstrap)
         advantage = generalized_advantages(
-            self._training_rewards(steps),
+            self._with_bonus(self._training_rewards(steps), rollout),
             value,
             next_value,
             per_objective(steps.terminated, value),

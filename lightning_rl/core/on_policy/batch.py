@@ -72,10 +72,12 @@ class Batch(NamedTuple):
         return self.weight.ndim - (2 if self.groups else 1)
 
     def mean(self, per_step: Tensor) -> Tensor:
-        """Average one number for each step, leaving out padding.
+        """Average one number for each step, or for each step and objective, leaving out padding.
 
         After `normalized`, its average over the ranks is the mean over all their steps.
         """
+        if per_step.ndim > self.weight.ndim and per_step.shape == self.target.shape:
+            per_step = per_step.mean(-1)
         total = torch.dot(self.weight.flatten(), per_step.flatten())
         return total if self.is_normalized else total / self.weight.sum().clamp(min=1e-12)
 

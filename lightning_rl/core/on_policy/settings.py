@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from lightning_rl.core.bonus import BonusSettings
 from lightning_rl.core.rewards import RewardNormalization, RewardSettings
 from lightning_rl.core.schedules import Schedule
 from lightning_rl.errors import SettingError
@@ -37,7 +38,7 @@ _SIGMA_NOT_LEARNED = Condition(
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicySettings(RewardSettings):
+class OnPolicySettings(BonusSettings, RewardSettings):
     gae_lambda: Fraction = 0.95
     """The lambda of generalised advantage estimation. 0 gives one-step errors, and 1 Monte Carlo
     returns."""

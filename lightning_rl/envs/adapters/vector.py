@@ -108,19 +108,19 @@ class VectorEnvs(BatchedEnv):
         if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], Mapping)):
             raise InputError(BAD_STEP)
         observation, reward, terminated, truncated, info = result
-        reward = self._read_reward(reward)
         terminated = self._reader.flags("terminated", terminated)
         truncated = self._reader.flags("truncated", truncated)
         if self._time_limit:
             self._episode_steps = self._episode_steps + 1
             truncated |= self._episode_steps >= self._time_limit
         done, valid = terminated | truncated, None
+        final_info = info.get("final_info")
+        final_info = final_info if isinstance(final_info, Mapping) else {}
+        reward = self._read_reward(reward, info, final_info, done)
         if self._built.conventions.has_reset_steps:
             valid = self._took_real_step(reward, done)
             done &= valid
 
-        final_info = info.get("final_info")
-        final_info = final_info if isinstance(final_info, Mapping) else {}
         given = final_info.get("episode_metrics", info.get("episode_metrics"))
         metrics = {} if given is None else self._reader.metrics("info['episode_metrics']", given)
         if self._info_metrics.keys:
@@ -183,19 +183,39 @@ class VectorEnvs(BatchedEnv):
         observed = self._reader.read(observation, info, ended=done)
         return observed, observed
 
-    def _read_reward(self, given: Any) -> Array:
+    def _read_reward(
+        self, given: Any, info: Mapping[str, Any], final_info: Mapping[str, Any], done: Array
+    ) -> Array:
         if self._reward_shape is None:
             is_vector = self._built.conventions.has_reward_space and getattr(given, "ndim", 0) == 2
             objectives = math.prod(given.shape) // self.num_envs if is_vector else 1
             self._reward_shape = (objectives,) if objectives > 1 else ()
             if self._config.reward:
-                weights = reward_weights(self._config.reward, self._reward_shape)
+                self._reward_keys, weights = reward_weights(
+                    self._config.reward, self._reward_shape, {**info, **final_info}
+                )
                 self._reward_weights = like(weights, self._reader.example)
         checked = self._reader.check("reward", given, self._reward_shape, NUMBERS)
         reward = convert(checked, np.float64)
         if self._reward_weights is None:
             return reward
-        return reward.reshape(self.num_envs, -1) @ self._reward_weights
+        terms = [reward.reshape(self.num_envs, -1)]
+        for key in self._reward_keys:
+            value = self._info_term(key, info)
+            if final_info:  # then `info` is already of the next episode, where one has ended
+                value = select(done, self._info_term(key, final_info), value)
+            terms.append(value[:, None])
+        return namespace(reward).concat(terms, axis=1) @ self._reward_weights
+
+    def _info_term(self, key: str, info: Mapping[str, Any]) -> Array:
+        """Each env's `info[key]`. It is zero where an env gave none, as after a reset."""
+        given = self._reader.metrics("info", {x: info[x] for x in (key, f"_{key}") if x in info})
+        if key not in given:
+            return convert(
+                namespace(self._episode_steps).zeros_like(self._episode_steps), np.float64
+            )
+        is_given = info.get(f"_{key}")
+        return given[key] if is_given is None else select(is_given, given[key], 0)
 
     def _took_real_step(self, reward: Array, done: Array) -> Array:
         """False for the envs whose step only reset them."""

@@ -10,6 +10,7 @@ _TASKS = {
     "DroneLanding-v0": ("drone:DroneLanding", 1000),
     "NChain-v0": ("n_chain:NChain", None),
     "PickAndAim-v0": ("pick_and_aim:PickAndAim", 10),
+    "Throttle-v0": ("throttle:Throttle", 10),
     "TimedCartPole-v0": ("cartpole:TimedCartPole", 500),
 }
 # The tasks that exist only as vector envs.

@@ -64,6 +64,11 @@ def with_quantiles(alone):
     return dataclasses.replace(alone, id="dqn-quantiles", config=config, is_variant=True)
 
 
+def with_bonus(alone):
+    config = {**alone.config, "algorithm": {**alone.config["algorithm"], "bonus": "rnd"}}
+    return dataclasses.replace(alone, id="dqn-bonus", config=config, is_variant=True, is_minor=True)
+
+
 FEDERATIONS = {
     "double": {"every_steps": 48},
     "plain": {"every_steps": 16, "sync": "exponential"},
@@ -73,5 +78,5 @@ FEDERATIONS = {
     "langevin": {"every_episodes": 4},
 }
 CASES = [case(variant) for variant in VARIANTS]
-CASES += [with_quantiles(case("double"))]
+CASES += [with_quantiles(case("double")), with_bonus(case("double"))]
 CASES += [federated(case(variant), **FEDERATIONS[variant]) for variant in VARIANTS]

@@ -1,3 +1,4 @@
+from tests.conformance.cases.ranked import first_value
 from tests.support.cases import Case
 from tests.support.envs import ACTION_SPACES
 
@@ -15,6 +16,21 @@ CASES = [
     ),
     Case(  # on a team, in tests/algorithms/test_multi_agent.py
         "mappo", {"algorithm": {**PPO, "name": "mappo"}, "network": SMALL}, is_variant=True
+    ),
+    Case(
+        "ppo-bonus",
+        {"algorithm": {**PPO, "bonus": "rnd"}, "network": SMALL},
+        is_variant=True,
+    ),
+    Case(
+        "ppo-cost-limit",
+        {
+            "algorithm": {**PPO, "cost_limit": 100},
+            "network": SMALL,
+            "env": {"wrappers": ["tests.support.envs:Costly"]},
+        },
+        value=first_value,
+        is_variant=True,
     ),
     Case(
         "ppo-whole-episodes",

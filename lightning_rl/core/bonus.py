@@ -1,0 +1,202 @@
+"""Exploration bonuses: rewards that the agent gives itself, beside the env's."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import torch
+from gymnasium import spaces
+from pytorch_lightning.utilities import move_data_to_device
+from torch import Tensor, nn
+
+from lightning_rl.core.local_state import LocalState
+from lightning_rl.core.ranks import Ranks
+from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.spaces import AgentSpaces
+from lightning_rl.errors import SettingError
+from lightning_rl.functional.chunks import in_chunks
+from lightning_rl.nn.bodies import dense_body, linear
+from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.encoders import build_encoder
+from lightning_rl.nn.normalization import RunningNormalizer
+from lightning_rl.nn.policy import Policy
+from lightning_rl.plugins import Plugin
+from lightning_rl.schema import NonNegative, Positive
+from lightning_rl.schema.convert import ARGUMENTS
+
+_KEY = "algorithm.bonus"
+_BATCH_SIZE = 256  # of a bonus's own gradient steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class BonusConfig:
+    """The `algorithm.bonus` section, which has a `name` or a `class_path`."""
+
+    name: Literal["rnd"] | None = None
+    """A built-in bonus: `rnd` is random network distillation. `bonus: rnd` is short for it."""
+    class_path: str | None = None
+    """Your own `RewardBonus`."""
+    init_args: dict[str, Any] = field(default_factory=dict, metadata=ARGUMENTS)
+    """The arguments of its constructor, after the two spaces."""
+    weight: NonNegative = 0.01
+    """Multiplies the bonus, which is added to the reward after that is scaled."""
+    lr: Positive = 1e-3
+    """The learning rate of the bonus's own parameters."""
+
+    @classmethod
+    def from_shorthand(cls, value: object) -> dict[str, object]:
+        return {"name" if isinstance(value, str) and value.isalnum() else "class_path": value}
+
+    def __post_init__(self) -> None:
+        if (self.name is None) == (self.class_path is None):
+            raise SettingError(_KEY, f"{_KEY} needs either name: rnd or a class_path")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BonusSettings:
+    bonus: BonusConfig | None = None
+    """Adds an [exploration bonus](bonuses.md), such as `{name: rnd}`."""
+
+
+class Steps(NamedTuple):
+    """Transitions, `[batch, ...]`. Observations are flat and scaled, as the policy reads them."""
+
+    observation: Tensor
+    action: Tensor
+    next_observation: Tensor
+
+
+class RewardBonus(nn.Module):
+    """The base class of a bonus. Write `forward`, and `update` or `loss` if it learns.
+
+    Its parameters and buffers are saved with the run.
+
+    Args:
+        observation_space: That of one env.
+        action_space: That of one env.
+    """
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        super().__init__()
+
+    def forward(self, steps: Steps) -> Tensor:
+        """Return each step's bonus, `[batch]`. With replay, this runs whenever a step is drawn."""
+        raise NotImplementedError
+
+    def update(self, steps: Steps, ranks: Ranks) -> None:
+        """Add this rank's new steps to any counts or statistics. `ranks.sum` adds all ranks'."""
+
+    def loss(self, steps: Steps) -> Tensor:
+        """Return a loss for each new step, `[batch]`, that trains the module's parameters."""
+        raise NotImplementedError
+
+
+class RND(RewardBonus):
+    """Random network distillation (Burda et al., 2019).
+
+    A predictor learns the output of a fixed random network. Its error is large on unfamiliar
+    observations, and the bonus is that error over its running standard deviation.
+
+    Args:
+        observation_space: That of one env.
+        action_space: That of one env.
+        width: Of each hidden layer, and of the output.
+    """
+
+    def __init__(
+        self, observation_space: spaces.Space, action_space: spaces.Space, width: int = 64
+    ) -> None:
+        super().__init__(observation_space, action_space)
+        codec, config = ObservationCodec(observation_space), NetworkConfig(activation="relu")
+
+        def network() -> nn.Module:
+            encoder, size = build_encoder(codec, config)
+            body = dense_body(linear, size, [width, width], config)
+            return nn.Sequential(*encoder, *body.layers, linear(width, width))
+
+        self.predictor, self.target = network(), network().requires_grad_(False)
+        self.observations, self.errors = RunningNormalizer(codec.size), RunningNormalizer(1)
+
+    def forward(self, steps: Steps) -> Tensor:
+        return self.errors.rescale(self.loss(steps))
+
+    def update(self, steps: Steps, ranks: Ranks) -> None:
+        self.observations.update(steps.next_observation, ranks.sum)
+        errors = in_chunks(lambda *fields: self.loss(Steps(*fields)), *steps)
+        self.errors.update(errors.unsqueeze(1), ranks.sum)
+
+    def loss(self, steps: Steps) -> Tensor:
+        x = self.observations(steps.next_observation)
+        return (self.predictor(x) - self.target(x)).square().mean(-1)
+
+
+class Bonus:
+    """Trains a `RewardBonus` on each rollout, alike on every rank, and adds it to rewards.
+
+    It has an optimiser of its own, so that it takes no part in the algorithm's gradient steps.
+    """
+
+    def __init__(self, config: BonusConfig, policy: Policy) -> None:
+        if isinstance(policy.actions.space, AgentSpaces):
+            raise SettingError(_KEY, f"{_KEY} is for an env of one agent, not for a team")
+        path = config.class_path or f"{__name__}:RND"
+        plugin = Plugin(class_path=path, init_args=config.init_args)
+        self.module = plugin.build(policy.observations.space, policy.actions.space)
+        if not isinstance(self.module, RewardBonus):
+            raise SettingError(_KEY, f"{_KEY}: {path} is not a lightning_rl.algorithms.RewardBonus")
+        self._config, self._policy = config, policy
+
+    def start(self, local: LocalState) -> None:
+        """Join the policy on its device, and the state that is saved with the run."""
+        self.module.to(self._policy.device)
+        self._weights = [x for x in self.module.parameters() if x.requires_grad]
+        self._optimizer = torch.optim.Adam([{"params": self._weights}], self._config.lr, fused=True)
+        self._ranks = local.ranks
+        local.keep("bonus", self)
+
+    @torch.no_grad()
+    def add(self, reward: Tensor, *steps: Tensor) -> Tensor:
+        """Add the bonus to a reward, or to the first objective of a vector reward.
+
+        Args:
+            reward: `[batch]` or `[batch, objective]`.
+            *steps: The observation, action and next observation, as a rollout stores them.
+        """
+        bonus = in_chunks(lambda *fields: self.module(self._prepare(*fields)), *steps)
+        total = reward.clone()
+        total.view(len(reward), -1)[:, 0].add_(bonus.view(len(reward)), alpha=self._config.weight)
+        return total
+
+    def learn(self, rollout: Rollout) -> None:
+        """Update the bonus's statistics, and take one pass of gradient steps over `rollout`."""
+        fields = rollout.observation, rollout.action, rollout.next_observation
+        steps = self._prepare(*map(rollout.flatten, fields))
+        with torch.no_grad():
+            self.module.update(steps, self._ranks)
+        if not self._weights:
+            return
+        (largest,) = self._ranks.largest(len(steps.action))
+        count = math.ceil(largest / _BATCH_SIZE)
+        for first in range(count):
+            losses = self.module.loss(Steps(*(x[first::count] for x in steps)))
+            loss = losses.sum() / max(len(losses), 1) / self._ranks.size
+            gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
+            for weight, gradient in zip(self._weights, gradients, strict=True):
+                weight.grad = self._ranks.sum(gradient.contiguous())
+            self._optimizer.step()
+
+    def _prepare(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> Steps:
+        prepare = self._policy.prepare
+        return Steps(prepare(observation).float(), action, prepare(next_observation).float())
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {"module": self.module.state_dict(), "adam": self._optimizer.state_dict()["state"]}
+        return move_data_to_device(state, "cpu")
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self.module.load_state_dict(saved["module"])
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": saved["adam"]})
+
+    def load_from_ranks(self, states: list[dict[str, Any]], ranks: Ranks) -> None:
+        self.load_state_dict(states[0])

@@ -1,0 +1,65 @@
+"""`algorithm.bonus`. The conformance suite has cases of it too."""
+
+import pytest
+import torch
+from gymnasium import spaces
+
+from lightning_rl import InputError
+from lightning_rl.algorithms import PPO, RewardBonus
+from lightning_rl.core.bonus import RND, Steps
+from tests.support.cases import every_family
+from tests.support.envs import OneState
+from tests.support.runs import RAW_UNITS, train
+from tests.support.teams import Shifts
+
+
+class Fading(RewardBonus):
+    """Pays 10 until it has seen 200 steps, and then 2."""
+
+    def __init__(self, observation_space, action_space):
+        super().__init__(observation_space, action_space)
+        self.register_buffer("seen", torch.zeros(()))
+
+    def forward(self, steps):
+        return torch.where(self.seen < 200, 10.0, 2.0).expand(len(steps.action))
+
+    def update(self, steps, ranks):
+        self.seen += len(steps.action)
+
+
+@every_family()
+def test_values_include_the_bonus_of_today_and_logged_returns_do_not(case):
+    bonus = {"algorithm.bonus": {"class_path": Fading, "weight": 0.5}}
+    config = case.on(OneState, length=1) | {"total_steps": case.learning_steps}
+    run = train(config, case.learning, RAW_UNITS, bonus)
+    assert case.value(run.agent, [1.0]) == pytest.approx(1 + 0.5 * 2, rel=0.1)
+    assert {value for _, value in run.logged("train/return")} == {1}
+
+
+def test_rnd_pays_more_where_the_agent_has_not_been():
+    config = {"algorithm": {"name": "ppo", "bonus": "rnd"}, "total_steps": 8000}
+    run = train(config, env="FrozenLake-v1")
+    visits = sum(x.next_observation.sum((0, 1)) for x in run.rollouts)
+    module, states = run.algorithm.bonus.module, torch.eye(16)
+    bonus = module(Steps(states, None, states))
+    assert isinstance(module, RND)
+    assert bonus[visits.argmin()] > 10 * bonus[visits.argmax()]
+
+
+def test_rnd_reads_images():
+    module = RND(spaces.Box(0, 255, (8, 8, 3), "uint8"), spaces.Discrete(2))
+    assert module(Steps(None, None, torch.rand(5, 192))).shape == (5,)
+
+
+@pytest.mark.parametrize(
+    ("env", "bonus", "complaint"),
+    [
+        (OneState, "icm", r"algorithm\.bonus\.name.*rnd"),
+        (OneState, {"weight": 1}, "either name: rnd or a class_path"),
+        (OneState, {"class_path": "torch.nn:Identity"}, "is not a .*RewardBonus"),
+        (Shifts, "rnd", "not for a team"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_the_start(env, bonus, complaint):
+    with pytest.raises(InputError, match=complaint):
+        PPO(env, bonus=bonus)

@@ -1,0 +1,74 @@
+"""`algorithm.cost_limit`. The conformance suite has a case of it too."""
+
+from itertools import pairwise
+
+import gymnasium as gym
+import pytest
+import torch
+from gymnasium.vector import AutoresetMode
+
+import lightning_rl
+from lightning_rl import InputError
+from lightning_rl.algorithms import PPO
+from lightning_rl.core.multipliers import CostLimit
+from tests.support.runs import train
+from tests.support.teams import Shifts
+
+THROTTLE = "lightning_rl/Throttle-v0"
+SHORT = {"algorithm": {"name": "ppo", "cost_limit": 2.5, "rollout_steps": 32}, "total_steps": 256}
+
+
+def throttles(num_envs, mode):
+    return gym.make_vec(THROTTLE, num_envs, vector_kwargs={"autoreset_mode": AutoresetMode[mode]})
+
+
+def test_it_earns_the_constrained_optimum_and_the_best_checkpoint_is_within_the_limit():
+    limit = {"algorithm.cost_limit": 0.9, "algorithm.lr": 2e-3, "algorithm.rollout_steps": 40}
+    run = train("ppo/throttle_limited", limit, total_steps=16_000, eval={"episodes": 1})
+    assert run.logged("eval/return_1")[-1][1] == pytest.approx(0.9, rel=0.2)
+    best = lightning_rl.evaluate(run.result.best_checkpoint, episodes=1)
+    assert best.metrics["return_1"] <= 0.9
+    assert best.return_mean > 0.9 * 3  # a throttle of 0.3, for ten steps
+
+
+@pytest.mark.parametrize("mode", ["NEXT_STEP", "SAME_STEP", "DISABLED"])
+def test_a_vector_env_gives_each_steps_own_cost(mode):
+    for rollout in train(SHORT, env={"id": throttles, "kwargs": {"mode": mode}}).rollouts:
+        reward, cost = rollout.flatten(rollout.reward).unbind(1)
+        assert cost.any()
+        torch.testing.assert_close(cost, reward**2)
+
+
+def test_the_limit_outranks_the_return():
+    def scores(reward, cost):
+        return {"eval/return_mean": reward, "eval/return_1": cost}
+
+    ranked = [scores(9, 4), scores(8, 3), scores(1, 0), scores(2, 2)]
+    for worse, better in pairwise(ranked):
+        assert CostLimit(2).is_better(better, worse)
+        assert not CostLimit(2).is_better(worse, better)
+
+
+def test_a_resume_may_move_the_limit_but_not_drop_it():
+    path = train(SHORT, env=THROTTLE).result.last_checkpoint
+    with pytest.raises(InputError, match=r"change the networks"):
+        train({"algorithm.cost_limit": None}, resume=path)
+    assert train({"algorithm.cost_limit": 1}, resume=path, total_steps=512).result.env_steps == 512
+
+
+def test_it_loads_under_a_trainer_of_ones_own():
+    config = PPO(THROTTLE, cost_limit=1).get_config()
+    assert PPO(config["env"], cost_limit=1).interface.reward_shape == (2,)
+
+
+@pytest.mark.parametrize(
+    ("env", "complaint"),
+    [
+        ("CartPole-v1", r'cost_limit needs info\["cost"\]'),
+        ("lightning_rl/TorchCartPole-v0", r'cost_limit needs info\["cost"\]'),
+        (Shifts, "cost_limit is for one agent"),
+    ],
+)
+def test_an_env_without_one_cost_is_refused(env, complaint):
+    with pytest.raises(InputError, match=complaint):
+        PPO(env, cost_limit=1)
