@@ -1,12 +1,16 @@
 """Writing functions of vector arithmetic in LLVM's IR, and compiling them for this processor."""
 
+import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
 from llvmlite import binding, ir
+from platformdirs import user_cache_path
 
 WORD = ir.IntType(64)  # a count, a stride or an address
 TYPES = {
@@ -15,11 +19,10 @@ TYPES = {
     torch.int64: WORD,
     torch.bool: ir.IntType(8),
 }
+_FLOAT_BITS = {ir.FloatType(): 32, ir.DoubleType(): 64}
 KERNEL = ir.FunctionType(ir.VoidType(), [WORD])  # its argument is the address of an array of words
 _FEATURES = binding.get_host_cpu_features()
 VECTOR_BYTES = 64 if _FEATURES.get("avx512f") else 32  # LLVM splits a vector that is too wide
-
-_names = (f"lightning_rl_{number}" for number in itertools.count())
 
 
 def _arithmetic(on_floats: str, on_integers: str, is_reflected: bool = False) -> Any:
@@ -49,7 +52,7 @@ class Vector:
         self.builder, self.value = builder, value
         self.element, self.lanes = value.type.element, value.type.count
         self.is_float = not isinstance(self.element, ir.IntType)
-        self.bits = self.element.width if not self.is_float else _float_bits(self.element)
+        self.bits = _FLOAT_BITS[self.element] if self.is_float else self.element.width
 
     __add__ = __radd__ = _arithmetic("fadd", "add")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
@@ -102,15 +105,11 @@ class Vector:
         self.builder.store(self.value, pointer, align=1)
 
 
-def _float_bits(element: ir.Type) -> int:
-    return 32 if isinstance(element, ir.FloatType) else 64
-
-
 class Function(ir.IRBuilder):
     """A function of the type `KERNEL`. It must call no library, since platforms differ in those."""
 
     def __init__(self) -> None:
-        super().__init__(ir.Function(ir.Module(), KERNEL, next(_names)).append_basic_block())
+        super().__init__(ir.Function(ir.Module(), KERNEL, "kernel").append_basic_block())
 
     def word(self, address: ir.Value) -> ir.Value:
         return self.load(self.inttoptr(address, WORD.as_pointer()))
@@ -146,18 +145,48 @@ class Function(ir.IRBuilder):
     def compile(self) -> int:
         """Return the address of the machine code, which lasts as long as the process."""
         self.ret_void()
-        engine = _engine()
-        engine.add_module(binding.parse_assembly(str(self.module)))
-        engine.finalize_object()
-        return engine.get_function_address(self.function.name)
+        return _compile(str(self.module))
 
 
 @cache
-def _engine() -> binding.ExecutionEngine:
+def _compile(text: str) -> int:
+    engine, processor = _engine()
+    name = hashlib.sha256(f"{binding.llvm_version_info}{processor}{text}".encode()).hexdigest()
+    module = binding.parse_assembly(text)
+    module.name = module.get_function("kernel").name = name
+    engine.add_module(module)
+    engine.finalize_object()
+    return engine.get_function_address(name)
+
+
+@cache
+def _engine() -> tuple[binding.ExecutionEngine, str]:
+    """The compiler, and a description of what it compiles for."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    target = binding.Target.from_triple(binding.get_process_triple())
-    machine = target.create_target_machine(
-        binding.get_host_cpu_name(), _FEATURES.flatten(), opt=1, jit=True
-    )
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    triple, name = binding.get_process_triple(), binding.get_host_cpu_name()
+    target, features = binding.Target.from_triple(triple), _FEATURES.flatten()
+    machine = target.create_target_machine(name, features, opt=1, jit=True)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    engine.finalize_object()
+    engine.set_object_cache(_save, _load)
+    return engine, f"{triple} {name} {features}"
+
+
+def _cache_file(module: binding.ModuleRef) -> Path:
+    return user_cache_path("lightning_rl", appauthor=False) / "kernels" / module.name
+
+
+def _save(module: binding.ModuleRef, code: bytes) -> None:
+    """Keep machine code for later processes, after a checksum that a torn file would fail."""
+    with suppress(OSError):
+        _cache_file(module).parent.mkdir(parents=True, exist_ok=True)
+        _cache_file(module).write_bytes(hashlib.sha256(code).digest() + code)
+
+
+def _load(module: binding.ModuleRef) -> bytes | None:
+    with suppress(OSError):
+        saved = _cache_file(module).read_bytes()
+        if saved[:32] == hashlib.sha256(saved[32:]).digest():
+            return saved[32:]
+    return None
