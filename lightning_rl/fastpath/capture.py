@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rl.errors import RunError
 from lightning_rl.fastpath import cuda_graph, inductor, native
 from lightning_rl.fastpath.plan import Plan, Steps
 from lightning_rl.fastpath.program import Program, Recording, Signature, flatten, unflatten
@@ -159,6 +160,8 @@ class Captured:
                 return self._program(flatten(arguments, tensors), tensors)
             except CannotCapture as reason:
                 self.fall_back_to_eager(str(reason), reason.is_expected)
+            except RunError:
+                raise
             except Exception as error:  # back ends and drivers raise many kinds
                 self.fall_back_to_eager(f"capturing it failed with {error!r}".splitlines()[0][:300])
         return None

@@ -4,6 +4,7 @@ import operator
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ _ABSENT = object()
 _COMPARED_BY_VALUE = (int, float, complex, str, bytes, np.generic)
 _QUICK_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {  # read in bulk, and compared by `==`
     "__class__": type,
-    **{x: operator.attrgetter(x) for x in ("__code__", "__defaults__", "requires_grad")},
+    **{x: operator.attrgetter(x) for x in ("__code__", "__defaults__", "__kwdefaults__")},
+    "requires_grad": operator.attrgetter("requires_grad"),
 }
 _TORCH_MODES = {
     "hooks": partial(getattr, RemovableHandle, "next_id"),  # counts those on modules and tensors
@@ -47,12 +49,16 @@ class Entries:
         first, *others = self._growing
         self._names = first.union(*others) if others else first
         self._before = {name: self._before[name] for name in self._before.keys() & self._names}
+        self._keys: list[str] | None = None  # all of them, when the watched ones were last in place
 
     def changed(self) -> list[str]:
         now, before = self.namespace, self._before
-        names = now.keys() & self._names
-        if names == before.keys() and all(map(operator.is_, map(now.get, before), before.values())):
+        if list(now) == self._keys and all(
+            map(operator.is_, map(now.get, before), before.values())
+        ):
             return []
+        names = now.keys() & self._names
+        self._keys = list(now) if names == before.keys() else None
         both = ((x, now.get(x, _ABSENT), before.get(x, _ABSENT)) for x in names | before.keys())
         return sorted(name for name, value, old in both if not _is_same(value, old))
 
@@ -158,6 +164,7 @@ class Guard:
         self._dict_parts: list[Part] = []
         self._dicts: list[dict[Any, Any]] = []
         self._empty: list[Any] = []
+        self._list_parts: list[Part] = []
         self._others: list[Part] = []
         subjects = defaultdict(list)
         for part in parts:
@@ -173,8 +180,13 @@ class Guard:
                 if part.container:
                     self._dict_parts.append(part)
                 (self._dicts if part.container else self._empty).append(part.container)
+            elif isinstance(part, Contents) and type(part.container) is list:
+                self._list_parts.append(part)
+                subjects[len].append(part.container)
             else:
                 self._others.append(part)
+        self._lists = subjects.get(len, [])
+        self._items = [item for items in self._lists for item in items]
         self._readings = [(read, x, list(map(read, x))) for read, x in subjects.items()]
         self._versions = list(map(dict_version, self._dicts))
         self._last_written: list[int] = []
@@ -186,7 +198,8 @@ class Guard:
         for read, subjects, before in self._readings:
             if list(map(read, subjects)) != before:
                 return False
-        for part in self._others:
+        is_identical = all(map(operator.is_, chain.from_iterable(self._lists), self._items))
+        for part in self._others if is_identical else self._others + self._list_parts:
             if part.changed():
                 return False
         return not any(self._empty)

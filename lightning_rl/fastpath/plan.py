@@ -1,7 +1,7 @@
 """From a tape to the operations worth replaying, and the memory to replay them on."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -21,14 +21,17 @@ class Plan:
     once its last reader has run.
     """
 
-    def __init__(self, tape: Tape, results: list[Ref]) -> None:
+    def __init__(self, tape: Tape, results: list[Ref], inputs: Sequence[Ref] = ()) -> None:
         self.constants = _constants(tape.ops)
         ops = [op for op in tape.ops if not (op.makes and op.makes[0].storage in self.constants)]
         self.ops = _needed(ops, {ref.storage for ref in results} | tape.outside.keys())
         self.kept = {ref.storage for op in self.ops if op.is_live for ref in op.reads}
         self.kept |= {ref.storage for ref in results}
+        # A random draw gets memory of its own, so that a back end may take it earlier.
+        self._drawn = {ref.storage for op in ops if op.generator for ref in op.makes + op.writes}
         calls = [op for op in self.ops if op.is_live]
         self._shared = {*tape.outside, *(ref.storage for op in calls for ref in op.writes)}
+        self._shared -= {ref.storage for ref in inputs}
         self._storages = self._assign(tape)
         self._tensors: dict[Ref, Tensor] = {}
 
@@ -42,8 +45,9 @@ class Plan:
             for number in {ref.storage for ref in op.makes}:
                 own = tape.storages[number]
                 pool = free[own.device, own.nbytes()]
-                storages[number] = pool.pop() if pool and number not in self.kept else own
-                if number not in self.kept:
+                is_pooled = number not in self.kept and number not in self._drawn
+                storages[number] = pool.pop() if pool and is_pooled else own
+                if is_pooled:
                     reusable[number] = pool
             for number in sorted({ref.storage for ref in (*op.reads, *op.makes)}):
                 if last_use[number] is op and number in reusable:
@@ -58,10 +62,9 @@ class Plan:
             self._tensors[ref] = ref.on(self._storages[ref.storage])
         return self._tensors[ref]
 
-    def shared_storages(self, ops: list[Op]) -> list[torch.UntypedStorage]:
-        """The storages of `ops` that code outside the plan can reach."""
-        used = {ref.storage for op in ops for ref in (*op.reads, *op.makes)}
-        return [self._storages[number] for number in used & self._shared]
+    def shared_storages(self, numbers: set[int]) -> list[torch.UntypedStorage]:
+        """Those of these storages that code outside the plan can reach."""
+        return [self._storages[number] for number in numbers & self._shared]
 
     def torch_step(self, op: Op) -> Step:
         """`op` as torch runs it, or a live call, with its results left in their places."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rl.errors import RunError
 from lightning_rl.fastpath.plan import Plan, Step, Steps
 from lightning_rl.fastpath.reads import Reads
 from lightning_rl.fastpath.tape import CannotCapture, Op, Ref, Tape
@@ -18,7 +19,6 @@ from lightning_rl.nn.internals import foreach_copy_
 
 Signature = tuple[Any, ...]  # the nesting, each tensor's shape and dtype, and every other value
 _NONE = None, None
-_NUMPY_TYPES = {torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool}
 Backend = Callable[[Plan], tuple[str, Steps]]
 
 
@@ -28,7 +28,7 @@ def flatten(tree: Any, tensors: list[Tensor]) -> Signature:
     This runs on every call, where torch's pytrees would cost more than a small network.
     """
     cls: Any = type(tree)
-    kind = _kind(cls)
+    kind = cls if cls is Tensor else _kind(cls)
     if kind is Tensor:
         tensors.append(tree)
         return Tensor, tree.shape, tree.dtype, tree.requires_grad
@@ -94,6 +94,8 @@ class Recording:
             self.result = flatten(result, results)
             self.outputs = [self.tape.ref(tensor) for tensor in results]
             self.effects = [self.tape.tensor(ref).clone() for ref in self.effect_refs()]
+        except RunError:
+            raise
         except Exception as error:  # the eager call that follows will raise it, if it is real
             raise watch.stopped_by or CannotCapture(f"recording it raised {error!r}") from None
         finally:
@@ -126,7 +128,7 @@ class Program:
         # Between the steps of a rollout only the env runs, and stock code is kept quick.
         self.step_guard = self.guard if recording.has_user_code else recording.reads.value_guard()
         self.calls = self.checked_at = 0
-        plan = Plan(recording.tape, recording.outputs)
+        plan = Plan(recording.tape, recording.outputs, recording.inputs)
         self._device = next((x.device for x in recording.tape.storages), torch.device("cpu")).type
         # Autocast is switched off for a replay, as its casts are on the tape already.
         self._has_autocast = torch.is_autocast_enabled(self._device)
@@ -147,10 +149,6 @@ class Program:
         used |= {ref.storage for ref in recording.outputs if ref not in inputs}
         self._used = [i for i, ref in enumerate(inputs) if ref.storage in used]
         self._inputs = [plan.tensor(inputs[i]) for i in self._used]
-        types = {ref.dtype for ref in (*inputs, *recording.outputs)}
-        self._supports_arrays = (
-            self.backend == "native" and types <= _NUMPY_TYPES and not self._has_autocast
-        )
         self._effects[: len(self._outputs)] = self._outputs  # type: ignore[assignment]
 
     def _context(self) -> AbstractContextManager[object]:
@@ -164,9 +162,6 @@ class Program:
                 step()
 
     def __call__(self, tensors: list[Tensor]) -> Any:
-        if self._supports_arrays:  # skip torch, which would only copy the inputs and outputs
-            arrays = self.on_arrays(*map(Tensor.numpy, tensors))
-            return unflatten(self._result, map(torch.from_numpy, arrays))
         self.calls += 1
         self._run(self._steps, tensors)
         results = [tensors[x] if isinstance(x, int) else x.clone() for x in self._outputs]

@@ -14,7 +14,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from lightning_rl.errors import RunError
+
 aten = torch.ops.aten
+FREED = "a tensor is still in use, but its storage was freed or shrunk; replace the tensor instead"
 F = TypeVar("F", bound=Callable[..., None])
 
 
@@ -72,6 +75,15 @@ def replace(kind: type, change: Callable[[Any], Any], value: Any) -> Any:
     if type(value) is dict:
         return {key: replace(kind, change, item) for key, item in value.items()}
     return value
+
+
+def checked_storage(tensor: Tensor) -> torch.UntypedStorage:
+    """The tensor's storage. Using one that is too small would crash the process, even in torch."""
+    storage, axes = tensor.untyped_storage(), zip(tensor.shape, tensor.stride(), strict=True)
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in axes)
+    if tensor.numel() and last * tensor.itemsize >= storage.nbytes():
+        raise RunError(FREED)
+    return storage
 
 
 def refs_in(value: Any) -> list[Ref]:
@@ -149,7 +161,7 @@ class Tape(TorchDispatchMode):
     def ref(self, tensor: Tensor, is_new: bool = False) -> Ref:
         if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
             raise CannotCapture("a sparse tensor, or a subclass of Tensor, is in use")
-        storage = tensor.untyped_storage()
+        storage = checked_storage(tensor)
         number = self._numbers.setdefault(storage._cdata, len(self.storages))
         if number == len(self.storages):
             self.storages.append(storage)

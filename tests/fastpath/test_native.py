@@ -2,18 +2,21 @@
 
 import math
 import random
+import sys
 from functools import partial
 
 import pytest
 import torch
 from torch.nn import functional
 
+from lightning_rl import RunError
 from lightning_rl.fastpath import native
-from lightning_rl.fastpath.native import kernels, routine
+from lightning_rl.fastpath.native import jit, kernels, routine
 from lightning_rl.fastpath.native.operations import OPERATIONS
 from lightning_rl.fastpath.plan import Plan
 from lightning_rl.fastpath.tape import Tape
 from tests.support.capturing import capture
+from tests.support.processes import Child
 
 pytestmark = pytest.mark.quick
 
@@ -101,6 +104,8 @@ ARGUMENTS = {
     "threshold_backward": lambda d: [d(), d(), 0],
     "softplus": lambda d: [d(), 2, 5],
     "softplus_backward": lambda d: [d(), d(), 2, 5],
+    "mse_loss": lambda d: [d(), d(), 0],
+    "mse_loss_backward": lambda d: [d(), d(), d(), 0],
     "huber_loss": lambda d: [d(), d(), 0, 0.7],
     "huber_loss_backward": lambda d: [d(), d(), d(), 0, 0.7],
     "clone": lambda d: [d(types=ALL)],
@@ -226,7 +231,7 @@ def test_an_index_out_of_range_is_an_error_as_in_torch(index):
 
 def test_a_network_of_another_size_compiles_nothing():
     def compiled_after(size):
-        replayed(lambda x: (x @ x.T).tanh().mean(), torch.ones(size, size))
+        replayed(lambda x: (x @ x).tanh().mean(), torch.ones(size, size))
         return kernels.elementwise.cache_info().misses, kernels.product.cache_info().misses
 
     assert compiled_after(48) == compiled_after(96)
@@ -246,5 +251,30 @@ def test_a_storage_that_is_freed_between_unguarded_steps_is_an_error():
     weight = torch.ones(9)
     step = capture(lambda x: x * weight).on_arrays(torch.ones(9))
     weight.untyped_storage().resize_(0)
-    with pytest.raises(RuntimeError, match="was shrunk"):
+    with pytest.raises(RunError, match="storage was freed"):
         step(torch.ones(9).numpy())
+
+
+def test_a_storage_that_is_freed_between_calls_is_an_error():
+    weight = torch.ones(9)
+    captured = capture(lambda x: x * weight)
+    captured(torch.ones(9))
+    weight.untyped_storage().resize_(0)
+    with pytest.raises(RunError, match="storage was freed"):
+        captured(torch.ones(9))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="where the cache follows XDG_CACHE_HOME")
+def test_a_later_process_loads_machine_code_unless_its_file_is_torn(tmp_path):
+    def compile_in_new_process():
+        def job():
+            saved = []
+            jit._save = lambda *arguments, save=jit._save: saved.append(save(*arguments))
+            return capture(lambda x: 3 * x)(torch.ones(())).item(), len(saved)
+
+        return Child(job, {"XDG_CACHE_HOME": str(tmp_path)}).result()
+
+    assert [compile_in_new_process() for _ in range(2)] == [(3, 2), (3, 0)]
+    torn, _ = tmp_path.glob("*/kernels/*")
+    torn.write_bytes(torn.read_bytes()[:-9])
+    assert compile_in_new_process() == (3, 1)

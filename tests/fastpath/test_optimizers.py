@@ -8,6 +8,7 @@ import torch
 from torch.optim import SGD, Adam, AdamW, RMSprop
 from torch.optim.lr_scheduler import OneCycleLR
 
+from lightning_rl import RunError
 from lightning_rl.fastpath.native.optimizers import OptimizerStep
 
 pytestmark = pytest.mark.quick
@@ -105,6 +106,11 @@ def test_a_change_to_the_optimiser_takes_effect_at_the_next_step(name):
     ours, calls = train(Adam, True, change)
     torch.testing.assert_close(ours, train(Adam, False, change)[0])
     assert calls == by_torch
+
+
+def test_state_whose_storage_is_freed_is_an_error():
+    with pytest.raises(RunError, match="storage was freed"):
+        train(Adam, True, lambda x: moment(x).untyped_storage().resize_(0))
 
 
 def test_state_of_the_wrong_size_is_torchs_error():

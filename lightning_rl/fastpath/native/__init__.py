@@ -16,7 +16,7 @@ from lightning_rl.fastpath.plan import Plan, Step, Steps
 from lightning_rl.fastpath.tape import Op, Ref, replace
 
 _DRAWS = {"rand": "uniform_", "randn": "normal_"}
-_DRAWS_IN_PLACE = ("normal_", "uniform_", "exponential_")
+_DRAWS |= {name: name for name in ("normal_", "uniform_", "exponential_")}
 
 
 def lower(plan: Plan) -> tuple[str, Steps]:
@@ -28,17 +28,24 @@ def lower(plan: Plan) -> tuple[str, Steps]:
 
 
 def _steps(plan: Plan, run: list[Op]) -> Iterator[Step]:
-    code, added = Routine(), list[Op]()
-    for op in (*(op for op in run if not op.is_view), None):
-        if op and _add(plan, code, op):
-            added.append(op)
-            continue
-        if code.calls:
-            code.link(plan.shared_storages(added))
-            yield code
-        code, added = Routine(), []
-        if op:
-            yield _torch_step(plan, op)
+    code, used = Routine(), set[int]()
+    for op in (op for op in run if not op.is_view):
+        storages, before = {ref.storage for ref in (*op.reads, *op.makes)}, len(code.calls)
+        if _add(plan, code, op):
+            used |= storages if len(code.calls) > before else set()
+        elif _is_draw(op) and not storages & used:  # so it can go first, and not cut the routine
+            yield _draw(plan, op)
+        else:
+            yield from _linked(plan, code, used)
+            yield _draw(plan, op) if _is_draw(op) else plan.torch_step(op)
+            code, used = Routine(), set()
+    yield from _linked(plan, code, used)
+
+
+def _linked(plan: Plan, code: Routine, used: set[int]) -> Iterator[Step]:
+    if code.calls:
+        code.link(plan.shared_storages(used))
+        yield code
 
 
 def _add(plan: Plan, code: Routine, op: Op) -> bool:
@@ -58,12 +65,13 @@ def _add(plan: Plan, code: Routine, op: Op) -> bool:
     return True
 
 
-def _torch_step(plan: Plan, op: Op) -> Step:
+def _is_draw(op: Op) -> bool:
+    return op.function.overloadpacket.__name__ in _DRAWS
+
+
+def _draw(plan: Plan, op: Op) -> Step:
     """Random numbers stay torch's, as in eager code. A tensor's method draws them quickest."""
-    name = op.function.overloadpacket.__name__
-    if name not in (*_DRAWS, *_DRAWS_IN_PLACE):
-        return plan.torch_step(op)
-    draw = getattr(plan.tensor(op.result), _DRAWS.get(name, name))
+    draw = getattr(plan.tensor(op.result), _DRAWS[op.function.overloadpacket.__name__])
     return partial(draw, *op.args[1:], generator=op.generator)
 
 

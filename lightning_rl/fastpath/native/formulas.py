@@ -116,13 +116,9 @@ def _sign(x: Vector) -> Vector:
     return (x > 0).to(x.element) - (x < 0).to(x.element)
 
 
-def huber(x: Vector, y: Vector, delta: Vector) -> Vector:
+def _huber(x: Vector, y: Vector, delta: Vector) -> Vector:
     clamped = clamp(x - y, -1 * delta, delta)
     return clamped * (x - y - 0.5 * clamped)
-
-
-def huber_backward(gradient: Vector, x: Vector, y: Vector, delta: Vector) -> Vector:
-    return gradient * clamp(x - y, -1 * delta, delta)
 
 
 POWERS: dict[float, Formula] = {
@@ -130,6 +126,12 @@ POWERS: dict[float, Formula] = {
     2: lambda x: x * x,
     3: lambda x: x * x * x,
     4: lambda x: (x * x) * (x * x),
+}
+LOSSES: dict[str, Formula] = {  # without their argument `reduction`
+    "mse_loss": lambda x, y: (x - y) * (x - y),
+    "mse_loss_backward": lambda gradient, x, y: 2 * (x - y) * gradient,
+    "huber_loss": _huber,
+    "huber_loss_backward": lambda gradient, x, y, delta: gradient * clamp(x - y, -1 * delta, delta),
 }
 # These compute in the common type of their arguments, and the rest in that of their result.
 PREDICATES: dict[str, Formula] = {

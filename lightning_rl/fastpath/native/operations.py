@@ -46,10 +46,11 @@ def _bitwise_not(code: Routine, out: Tensor, x: Tensor) -> None:
     code.map(operator.sub, out, 1 if x.dtype == torch.bool else -1, x)
 
 
-def _huber(formula: Formula, code: Routine, out: Tensor, *arguments: Any) -> None:
-    *tensors, reduction, delta = arguments
+def _loss(formula: Formula, code: Routine, out: Tensor, *arguments: Any) -> None:
+    tensors = [x for x in arguments if isinstance(x, Tensor)]
+    reduction, *options = arguments[len(tensors) :]
     _require(not reduction)
-    code.map(formula, out, *tensors, delta)
+    code.map(formula, out, *tensors, *options)
 
 
 def _foreach_lerp(code: Routine, _: Tensor, xs: list[Tensor], ends: Any, weight: Any) -> None:
@@ -191,14 +192,13 @@ _EMPTY = ("empty", "empty_like", "new_empty", "empty_strided", "new_empty_stride
 _ZEROS = ("zero", "zeros", "zeros_like", "new_zeros")
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(_elementwise, name) for name in formulas.FORMULAS},
+    **{name: partial(_loss, formula) for name, formula in formulas.LOSSES.items()},
     **dict.fromkeys(_EMPTY, lambda code, out, *_: None),
     **dict.fromkeys(_ZEROS, lambda code, out, *_: code.copy(out, 0)),
     **dict.fromkeys(("clone", "_to_copy"), lambda code, out, x, *_: code.copy(out, x)),
     **dict.fromkeys(("copy", "fill"), lambda code, out, x, source, *_: code.copy(out, source)),
     "pow": _pow,
     "bitwise_not": _bitwise_not,
-    "huber_loss": partial(_huber, formulas.huber),
-    "huber_loss_backward": partial(_huber, formulas.huber_backward),
     "_foreach_lerp_": _foreach_lerp,
     "cat": _cat,
     "stack": _stack,

@@ -12,6 +12,7 @@ from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
 
 from lightning_rl.fastpath.native.formulas import exp, log, where
 from lightning_rl.fastpath.native.routine import Routine, Unsupported
+from lightning_rl.fastpath.tape import checked_storage
 from lightning_rl.nn.internals import has_step_hooks, note_optimizer_stepped
 
 Group = dict[str, Any]
@@ -120,6 +121,7 @@ class OptimizerStep:
     ) -> None:
         self._optimizer, self._gradients, self._fallback = optimizer, gradients, fallback
         self._read_numbers, self._step_weight = RULES[type(optimizer)]
+        self._present = [gradient for gradient in gradients if gradient is not None]
         self._form: list[object] = []
         self._routine: Routine | None = None
 
@@ -149,7 +151,7 @@ class OptimizerStep:
             form += *map(group.get, _UNSUPPORTED_OPTIONS), not group.get("momentum")
             form += map(Tensor.data_ptr, group["params"])
         states = itertools.chain.from_iterable(map(dict.values, optimizer.state.values()))
-        form += map(Tensor.data_ptr, states)
+        form += map(Tensor.data_ptr, itertools.chain(states, self._present))
         return form
 
     def _build(self) -> Routine:
@@ -162,16 +164,16 @@ class OptimizerStep:
         self._numbers = [np.array(self._read_numbers(group), np.float64) for group in groups]
         self._pairs = [(weight, next(gradients)) for group in groups for weight in group["params"]]
         numbers = [self._numbers[i] for i, group in enumerate(groups) for _ in group["params"]]
-        used: list[Tensor] = []
         for (weight, gradient), own in zip(self._pairs, numbers, strict=True):
             if gradient is not None:
                 state = optimizer.state.get(weight, {})
                 moments = [x for name, x in state.items() if name != "step"]
                 if any(x.shape != weight.shape for x in (gradient, *moments)):
                     raise Unsupported
+                for tensor in (weight, gradient, *state.values()):
+                    checked_storage(tensor)
                 self._step_weight(code, weight.detach(), gradient, state, torch.from_numpy(own))
-                used += weight, gradient, *state.values()
-        code.link({x.untyped_storage() for x in used})
+        code.link(shared=())  # `_read_form` has the addresses
         note_optimizer_stepped(optimizer)
         return code
 

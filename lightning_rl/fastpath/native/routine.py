@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 
+from lightning_rl.errors import RunError
 from lightning_rl.fastpath.native import kernels
 from lightning_rl.fastpath.native.formulas import Formula, identity
 from lightning_rl.fastpath.native.jit import TYPES, VECTOR_BYTES
+from lightning_rl.fastpath.tape import FREED
 
 # On one thread, and on several. Torch is as quick with more, and can share them between threads.
 _MOST_VALUES, _MOST_MULTIPLIES = (2**20, 2**15), (2**22, 2**20)
@@ -125,7 +127,8 @@ class Routine:
             shared: The storages that other code can reach, and so can move, as `resize_` does.
         """
         self._shared = list(shared)
-        self._extents = self._read_extents()
+        self._addresses = [x.data_ptr() for x in self._shared]
+        self._sizes = [x.nbytes() for x in self._shared]
         index, words = [len(self.calls)], list[int]()
         for kernel, arguments in self.calls:
             index += kernel, 1 + 2 * len(self.calls) + len(words)
@@ -133,15 +136,12 @@ class Routine:
         self._table = np.array(index + words, np.int64)
         self._run, self._table_address = kernels.runner(), self._table.ctypes.data
 
-    def _read_extents(self) -> tuple[list[int], list[int]]:
-        shared = self._shared
-        return [*map(UntypedStorage.data_ptr, shared)], [*map(UntypedStorage.nbytes, shared)]
-
     def __call__(self) -> None:
-        if self._read_extents() != self._extents:
-            if any(map(operator.lt, self._read_extents()[1], self._extents[1])):
-                raise RuntimeError("the storage of a tensor was shrunk while it was in use")
-            self.link(self._shared)
+        shared = self._shared
+        if [*map(UntypedStorage.data_ptr, shared)] != self._addresses:
+            if any(x.nbytes() < size for x, size in zip(shared, self._sizes, strict=True)):
+                raise RunError(FREED)
+            self.link(shared)
         if self.calls:
             self._run(self._table_address)
         if self.bad_index is not None and self.bad_index:
