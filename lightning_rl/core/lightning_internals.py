@@ -12,6 +12,7 @@ from pytorch_lightning.core.optimizer import (
     _configure_schedulers_manual_opt,
 )
 from pytorch_lightning.loops import _TrainingEpochLoop
+from pytorch_lightning.loops.optimization.manual import ManualResult
 from pytorch_lightning.profilers import PassThroughProfiler
 from pytorch_lightning.strategies.launchers import _MultiProcessingLauncher
 from pytorch_lightning.trainer.call import _call_lightning_module_hook
@@ -113,6 +114,7 @@ class _LeanEpochLoop(_TrainingEpochLoop):
         super().on_run_start(data_fetcher)
         module = self.trainer.lightning_module
         self._moves_batches = any(overrides(module, x, pl.LightningModule) for x in _TRANSFER_HOOKS)
+        data_fetcher._start_profiler = data_fetcher._stop_profiler = lambda: None
         self._takes_index = "batch_idx" in self._build_kwargs(OrderedDict(), None, 0)
 
     def advance(self, data_fetcher: Any) -> None:
@@ -120,37 +122,55 @@ class _LeanEpochLoop(_TrainingEpochLoop):
             super().advance(data_fetcher)
             return
         trainer, progress, index = self.trainer, self.batch_progress, self.batch_idx + 1
-        batch = trainer.precision_plugin.convert_input(next(data_fetcher)[0])
+        strategy, connector = trainer.strategy, trainer._logger_connector
+        module = strategy.lightning_module
+        batch = strategy.precision_plugin.convert_input(next(data_fetcher)[0])
         progress.is_last_batch = data_fetcher.done
         progress.increment_ready()
-        trainer._logger_connector.on_batch_start(batch)
-        if self._call_hooks("on_train_batch_start", batch, index) == -1:
+        connector._first_loop_iter = connector._first_loop_iter is None
+        if self._call_hooks(module, "on_train_batch_start", batch, index) == -1:
             progress.increment_by(0, is_last_batch=True)
             raise StopIteration
         progress.increment_started()
-        arguments = {"batch": batch, "batch_idx": index} if self._takes_index else {"batch": batch}
-        output = self.manual_optimization.run(OrderedDict(arguments))
+        output = self._training_step(module, *((batch, index) if self._takes_index else (batch,)))
         progress.increment_processed()
-        self._call_hooks("on_train_batch_end", output, batch, index)
+        self._call_hooks(module, "on_train_batch_end", output, batch, index)
         if self._results:  # something has been logged
-            trainer._logger_connector.on_batch_end()
+            connector.on_batch_end()
         progress.increment_completed()
         if self._results:
-            trainer._logger_connector.update_train_step_metrics()
+            connector.update_train_step_metrics()
 
-    def _call_hooks(self, name: str, *args: Any) -> Any:
-        trainer, module = self.trainer, self.trainer.lightning_module
-        vars(module)["_current_fx_name"] = name  # which `self.log` reads
+    def _training_step(self, module: Any, *args: Any) -> dict[str, Any]:
+        self.manual_optimization.on_run_start()  # which counts the steps that are taken by hand
+        vars(module)["_current_fx_name"] = "training_step"
+        try:
+            output = self.trainer.strategy.training_step(*args)
+        except StopIteration:  # which ends only this step in Lightning's loop too
+            output = None
+        self.manual_optimization.on_run_end()
+        return {} if output is None else ManualResult.from_training_step_output(output).asdict()
+
+    def _call_hooks(self, module: Any, name: str, *args: Any) -> Any:
+        trainer, attributes = self.trainer, vars(module)
+        attributes["_current_fx_name"] = name  # which `self.log` reads
+        args_of_callbacks = trainer, module, *args
         for callback in callbacks_of(trainer):
-            getattr(callback, name)(trainer, module, *args)
+            getattr(callback, name)(*args_of_callbacks)
         result = getattr(module, name)(*args)
-        vars(module)["_current_fx_name"] = None
+        attributes["_current_fx_name"] = None
         return result
 
-    def _should_check_val_fx(self, data_fetcher: Any) -> bool:
-        if self.trainer.val_check_batch == NEVER and not self.trainer.should_stop:
-            return False
-        return super()._should_check_val_fx(data_fetcher)
+    def on_advance_end(self, data_fetcher: Any) -> None:
+        """Between evaluations it would only count the batch, which `Rollouts` does in steps."""
+        trainer = self.trainer
+        if trainer.val_check_batch != NEVER or trainer.should_stop or trainer.received_sigterm:
+            super().on_advance_end(data_fetcher)
+
+    @property
+    def done(self) -> bool:
+        may_be_done = self.trainer.should_stop or self._num_ready_batches_reached()
+        return (may_be_done or self.max_steps != -1) and super().done
 
 
 class _NoProfiler(PassThroughProfiler):

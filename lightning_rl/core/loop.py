@@ -76,7 +76,7 @@ class Rollouts:
 
     def __iter__(self) -> Iterator[Any]:
         for _ in range(self._length):
-            set_logger_step(self._trainer, self._steps.env_steps)  # Lightning has added one
+            set_logger_step(self._trainer, self._steps.env_steps)  # Lightning may have added one
             yield self._collect()
 
 

@@ -43,7 +43,7 @@ class MetricWindow:
         """The name of a metric that has been NaN or infinite, a loss before any other."""
         self._read_pending()
         names = [name for name, (total, _) in self._sums.items() if not math.isfinite(total)]
-        return min(names, key=lambda name: not name.startswith("loss/"), default=None)
+        return min(names, key=lambda name: not name.startswith("loss/")) if names else None
 
     def take_means(self, ranks: Ranks) -> dict[str, float]:
         """Return each name's mean over all ranks, and start a new window."""
