@@ -79,6 +79,11 @@ def has_spawned_ranks_to_end(module: pl.LightningModule) -> bool:
     return isinstance(launcher, _MultiProcessingLauncher) and not launcher.procs
 
 
+def was_given_data(trainer: pl.Trainer) -> bool:
+    """Whether `fit` got a dataloader or a data module, in place of the module's own."""
+    return trainer.fit_loop._data_source.instance is not trainer.lightning_module
+
+
 def checkpoint_intervals(callback: ModelCheckpoint) -> tuple[int, float]:
     """Its `every_n_train_steps`, and its `train_time_interval` in seconds. Zero is not set."""
     interval = callback._train_time_interval

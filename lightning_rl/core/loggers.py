@@ -18,10 +18,12 @@ class ConfigLogging(AlgorithmCallback):
     """Logs the config as the run's parameters, with the tags that `compare` reads."""
 
     @rank_zero_only
-    def on_train_start(self, trainer: pl.Trainer, algorithm: Any) -> None:
+    def on_fit_start(self, trainer: pl.Trainer, algorithm: Any) -> None:
         stored = algorithm.run_state.stored_config
         if stored or trainer.enable_autolog_hparams:
             params = flatten(redacted(stored or algorithm.get_config()))
+            if trainer.enable_autolog_hparams:  # Lightning logs these next, in its own spelling
+                params = {key: x for key, x in params.items() if key not in algorithm.hparams}
             for logger in trainer.loggers:
                 _log_params(logger, params)
         if algorithm.interface.is_batched:

@@ -11,7 +11,7 @@ import torch
 from pytorch_lightning.plugins import HalfPrecision
 
 from lightning_rl.core.hooks import AlgorithmCallback
-from lightning_rl.core.lightning_internals import NEVER, set_logger_step
+from lightning_rl.core.lightning_internals import NEVER, set_logger_step, was_given_data
 from lightning_rl.core.metrics import MetricWindow, check_finite, prefixed
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.steps import StepCounter
@@ -112,6 +112,11 @@ class StepLoop(AlgorithmCallback):
     def setup(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
         if stage != "fit":
             return
+        if was_given_data(trainer):
+            raise InputError(
+                "Trainer.fit takes no dataloader here, as an algorithm collects its own batches; "
+                "to learn from recorded episodes, give the algorithm a dataset"
+            )
         for name, (unset, ours) in _REPLACED.items():
             # A `val_check_interval` that is a duration leaves no such attribute.
             value = self._borrowed.get(name, getattr(trainer, name, "duration"))

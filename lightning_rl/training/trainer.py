@@ -96,6 +96,9 @@ def make_trainer(
 def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
     for name in arguments.keys() & _REPLACED.keys():
         raise SettingError(f"trainer.{name}", f"trainer.{name} is not used; set {_REPLACED[name]}")
+    if isinstance(arguments.get("strategy"), dict):
+        advice = "give its name, such as ddp, and its timeout as trainer.timeout_seconds"
+        raise SettingError("trainer.strategy", f"trainer.strategy takes no class_path; {advice}")
     for name, choices in (("strategy", _STRATEGIES), ("precision", _PRECISIONS)):
         if str(arguments.get(name, choices[0])) not in choices:
             raise SettingError(

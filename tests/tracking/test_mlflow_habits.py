@@ -24,6 +24,7 @@ import lightning_rl
 from lightning_rl import InputError, RunError
 from lightning_rl.algorithms import A2C
 from lightning_rl.experiment.comparison import compare
+from lightning_rl.experiment.sweeping.history import SweepHistory
 from lightning_rl.tracking import find_checkpoint, open_client, record
 from lightning_rl.tracking.uri import tracking_uri
 from tests.support.runs import train, train_on
@@ -141,6 +142,14 @@ def test_a_fit_inside_start_run_is_nested_under_it_and_leaves_it_active():
     assert child.info.experiment_id == parent.info.experiment_id
     assert client.get_run(parent.info.run_id).data.params == {}
     assert record.NESTING_TAG not in open_client("sqlite:///other.db").get_run(elsewhere).data.tags
+
+
+def test_a_sweep_inside_start_run_is_nested_under_it():
+    client, uri = open_client(None), tracking_uri(None)
+    mlflow.set_tracking_uri(uri)
+    with mlflow.start_run() as parent:
+        sweep = SweepHistory(uri, "study", "key", {"configs": "a2c"})
+    assert client.get_run(sweep.parent_id).data.tags[record.NESTING_TAG] == parent.info.run_id
 
 
 def test_system_metrics_are_recorded_when_mlflows_variable_asks(monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
-from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
 
 from lightning_rl import InputError
 from lightning_rl.algorithms import A2C, PPO
@@ -120,6 +120,18 @@ def test_what_the_loop_cannot_obey_is_refused_with_the_way_out(options, ours):
 def test_other_trainer_arguments_are_obeyed(options, steps):
     pl.Trainer(accelerator="cpu", **options).fit(model := a2c())
     assert model.env_steps == steps
+
+
+def test_a_dataloader_and_a_strategy_of_ones_own_are_refused_with_the_way_out():
+    with pytest.raises(InputError, match="give the algorithm a dataset"):
+        trainer().fit(a2c(), [1, 2])
+    with pytest.raises(InputError, match=r"trainer\.timeout_seconds"):
+        train(SHORT, trainer={"strategy": {"class_path": "DDPStrategy"}})
+
+
+def test_tensorboard_is_given_the_config_before_it_writes_its_file():
+    trainer(logger=TensorBoardLogger("logs")).fit(a2c())
+    assert "env.num_envs: '2'" in Path("logs/lightning_logs/version_0/hparams.yaml").read_text()
 
 
 def test_a_profiler_is_a_plug_in_or_a_name_and_its_report_is_shown(caplog, monkeypatch):
