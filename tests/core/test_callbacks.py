@@ -39,6 +39,7 @@ def test_the_hooks_are_called_in_the_order_of_the_manuals_diagram():
 
     hooks = {name: noting(name) for name in names}
     hooks["training_step"] = lambda self, batch: noting("training_step")(self, batch)
+    hooks["adapt_env"] = staticmethod(noting("adapt_env"))  # the env is passed on as `self` is
     noted = type("Noted", (A2C,), hooks)
     first = train(SMALL, algorithm={"class_path": noted}, env="CartPole-v1", total_steps=40)
     calls.clear()
