@@ -112,6 +112,20 @@ def test_two_ranks_train_and_resume_each_on_its_own_gpu(id):
 
 @pytest.mark.gpu
 @needs_two_gpus
+@pytest.mark.parametrize("fast_path", [True, False])  # without it, DDP's own reducer averages
+def test_a_run_on_two_gpus_resumes_as_if_it_had_not_stopped(fast_path):
+    config = short("lightning_rl/TorchPendulum-v0", max_episode_steps=7)
+    config |= {"trainer": {"accelerator": "cuda", "devices": 2}, "fast_path": fast_path}
+
+    def whole_and_resumed():
+        half = train(config).result.last_checkpoint
+        return train(config, total_steps=160).weights, train(resume=half, total_steps=160).weights
+
+    torch.testing.assert_close(*Child(whole_and_resumed).result())
+
+
+@pytest.mark.gpu
+@needs_two_gpus
 def test_a_chosen_gpu_is_also_the_one_that_a_plain_cuda_means():
     id = "tests.support.simulators:maniskill_on_its_own_gpu"
     checkpoint = train(short(id), trainer={"devices": [1]}).result.last_checkpoint
