@@ -144,7 +144,7 @@ class Captured:
 
         def call(*arrays: np.ndarray | None) -> list[np.ndarray]:
             if program.calls == checked_at or is_valid():
-                return replay(*arrays)
+                return replay(arrays)
             pairs = zip(arrays, tensors, strict=False)
             given = (tensor if x is None else torch.from_numpy(x) for x, tensor in pairs)
             results: list[Tensor] = []

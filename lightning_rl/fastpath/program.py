@@ -1,7 +1,7 @@
 """One recording of a function, and its replay."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property
 from typing import Any
@@ -167,21 +167,20 @@ class Program:
         results = [tensors[x] if isinstance(x, int) else x.clone() for x in self._outputs]
         return unflatten(self._result, iter(results))
 
-    @cached_property
-    def on_arrays(self) -> Callable[..., list[np.ndarray]]:
+    def on_arrays(self, arrays: Sequence[Any]) -> list[np.ndarray]:
         """The same call, from NumPy arrays to NumPy arrays, which saves several trips to torch."""
+        self.calls += 1
+        inputs, outputs = self._arrays
+        for i, place in inputs:
+            place[...] = arrays[i]
+        for step in self._steps:
+            step()
+        return [arrays[x] if isinstance(x, int) else x.copy() for x in outputs]
+
+    @cached_property
+    def _arrays(self) -> tuple[list[tuple[int, np.ndarray]], list[int | np.ndarray]]:
         inputs = [(i, place.numpy()) for i, place in zip(self._used, self._inputs, strict=True)]
-        outputs = [x if isinstance(x, int) else x.numpy() for x in self._outputs]
-
-        def call(*arrays: np.ndarray) -> list[np.ndarray]:
-            self.calls += 1
-            for i, place in inputs:
-                place[...] = arrays[i]
-            for step in self._steps:
-                step()
-            return [arrays[x] if isinstance(x, int) else x.copy() for x in outputs]
-
-        return call
+        return inputs, [x if isinstance(x, int) else x.numpy() for x in self._outputs]
 
     def agrees_with(self, eager: Recording, tensors: list[Tensor]) -> bool:
         """Whether a replay without its live calls, which is then undone, has the same effects."""

@@ -32,6 +32,7 @@ class Watcher:
 
     def __init__(self, reads: Reads) -> None:
         self.stopped_by: CannotCapture | None = None  # torch wraps errors from a backward pass
+        self.saw_user_code = False
         self._reads = reads
         self._watched: set[FrameType] = set()
         self._opted_in: set[FrameType] = set()
@@ -39,14 +40,13 @@ class Watcher:
         handlers = map(signal.getsignal, signal.valid_signals())
         self._signal_handlers = {getattr(handler, "__code__", None) for handler in handlers}
 
-    @property
-    def saw_user_code(self) -> bool:
-        return bool(self._opted_in)
-
     @contextmanager
     def watching(self) -> Iterator[None]:
-        with gc_disabled(), profile_hook(self._on_event):  # or unrelated finalisers could run
-            yield
+        try:
+            with gc_disabled(), profile_hook(self._on_event):  # or unrelated finalisers could run
+                yield
+        finally:  # the frames lead back to this object, and would keep all their tensors alive
+            self._watched, self._opted_in = set(), set()
 
     def _on_event(self, frame: FrameType, event: str, arg: Any) -> None:
         try:
@@ -83,6 +83,7 @@ class Watcher:
                 if not (caller in self._opted_in or rules.has_opted_in(frame)):
                     _stop_for(frame, "is not marked capturable")
                 self._opted_in.add(frame)
+                self.saw_user_code = True
             if code.co_qualname in rules.ALWAYS_EAGER:
                 raise CannotCapture(rules.ALWAYS_EAGER[code.co_qualname], is_expected=True)
             _stop_for(frame, rules.code_problem(code, module))

@@ -10,6 +10,7 @@ import random
 import signal
 import sys
 import time
+import weakref
 from collections import deque
 from dataclasses import dataclass
 from functools import cache, partial
@@ -24,7 +25,8 @@ from torch import nn
 
 from lightning_rl.fastpath import FastPath, live, rules
 from lightning_rl.fastpath.native.formulas import FORMULAS
-from tests.support.capturing import capture
+from lightning_rl.fastpath.watcher import gc_disabled
+from tests.support.capturing import Marked, capture
 
 pytestmark = pytest.mark.quick
 
@@ -361,6 +363,16 @@ def test_a_signal_handler_and_a_profiler_are_not_mistaken_for_the_functions_code
         signal.signal(signal.SIGTERM, previous)
     assert (captured.eager_reason, received) == (None, [1, 1])
     assert any(getattr(x.code, "co_name", "") == "copy" for x in profile.getstats())
+
+
+def test_releasing_frees_the_tensors_of_a_program_without_the_garbage_collector():
+    fast_path, made = FastPath(), []
+    note = live(lambda x: made.append(weakref.ref(x.untyped_storage())))
+    with gc_disabled():
+        fast_path.capture(Marked(lambda x: note(x + 1)).call, True).on_arrays(X)(X.numpy())
+        assert made[0]() is not None
+        fast_path.release()
+        assert made[0]() is None
 
 
 def test_a_copy_runs_on_its_own_weights():
