@@ -1,5 +1,6 @@
 """One process's part in one attempt at a run: check, open the run, train, and close it."""
 
+import itertools
 import logging
 import re
 from collections.abc import Sequence
@@ -33,7 +34,6 @@ from lightning_rl.training.best import Scores
 from lightning_rl.training.checkpointing import AtomicCheckpointIO, Checkpointer, best_scores
 from lightning_rl.training.cluster import SelfLaunchedEnvironment
 from lightning_rl.training.ddp import RolloutDDP, reporting_lost_ranks, temporary_process_group
-from lightning_rl.training.heap import frozen_heap
 from lightning_rl.training.launcher import other_ranks
 from lightning_rl.training.loggers import EpisodeTable
 from lightning_rl.training.peers import Peers
@@ -185,9 +185,9 @@ class Attempt:
                 )
                 self._signals.forward_signal = stack.enter_context(ranks)
             stack.enter_context(torch_threads(config.threads, algorithm, trainer.num_devices))
-            stack.enter_context(frozen_heap())
             stack.callback(setattr, self._signals, "is_in_env", lambda: False)
             stack.callback(stop_training, algorithm)  # Lightning skips that after an exception
+            stack.callback(_detach, self._callbacks)
             stack.enter_context(temporary_process_group())
             try:
                 trainer.fit(algorithm, ckpt_path=self._resumed_from, weights_only=True)
@@ -217,6 +217,12 @@ def _settings(stored: dict[str, Any]) -> dict[str, str]:
     settings = flatten(redacted({key: stored[key] for key in _SAME_ON_ALL_RANKS}))
     # Each rank has its own addresses for objects, and may have its own paths for files.
     return {k: v for k, v in settings.items() if " at 0x" not in v and "class_path" not in k}
+
+
+def _detach(callbacks: Sequence[pl.Callback]) -> None:
+    """Remove the module's methods that Lightning sets on callbacks, which would keep it alive."""
+    for callback, name in itertools.product(callbacks, ("log", "log_dict")):
+        vars(callback).pop(name, None)
 
 
 def _check_callbacks_run_alone(callbacks: Sequence[pl.Callback]) -> None:

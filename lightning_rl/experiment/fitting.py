@@ -27,6 +27,7 @@ from lightning_rl.tracking.lineage import BEST, LAST
 from lightning_rl.tracking.uri import without_credentials
 from lightning_rl.training.cluster import restored_environment
 from lightning_rl.training.devices import choose_accelerator, training_placement
+from lightning_rl.training.heap import frozen_heap
 from lightning_rl.training.peers import report_failure_to_peers
 from lightning_rl.training.signals import StopSignals, StopTimeout
 from lightning_rl.training.threads import only_fit
@@ -176,6 +177,7 @@ def build_algorithm(config: Config) -> Algorithm:
     )
 
 
+@frozen_heap()
 def run(
     config: Config, saved: SavedRun | None = None, callbacks: Sequence[pl.Callback] = ()
 ) -> FitResult:

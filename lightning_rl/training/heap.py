@@ -14,9 +14,14 @@ def collect_rarely() -> None:
 
 @contextlib.contextmanager
 def frozen_heap() -> Iterator[None]:
-    """Exclude all existing objects from garbage collection during the block."""
+    """Exclude all existing objects from garbage collection during the block.
+
+    Its own garbage is collected at the end, while that is quick. A module and its Trainer refer to
+    each other, so they and their replay buffer would otherwise outlive many later runs.
+    """
     gc.freeze()
     try:
         yield
     finally:
+        gc.collect()
         gc.unfreeze()
