@@ -23,7 +23,7 @@ _KEY = "network.normalize_observations"
 _LARGEST_CODE = 31  # bytes that go above this are pixels
 _MOST_NUMBERS_PER_UPDATE = 2**20
 _USUAL_SPREADS = (0.02, 3.0)  # of a column; default settings suit these as they are
-_LEAST_WIDEST_SPREAD, _LARGEST_USUAL_MEAN = 0.3, 3.0
+_SMALLEST_USUAL_MAX_SPREAD, _LARGEST_USUAL_MEAN = 0.3, 3.0
 _ENOUGH_SAMPLES = 1000  # to judge a column's units by
 
 
@@ -161,17 +161,17 @@ class AutoNormalizer(RunningNormalizer):
     the size of their nonzero codes. Columns that a network reads with shared weights, such as the
     items of a set, share their statistics, so that equal items stay equal.
 
-    A measurement of a usual size is left as it is, since standardising it can do harm. Beyond that
-    size the correction fades in. So `mean` and `variance`, which are applied, are `strength` of the
-    way to `data_mean` and `data_variance`.
+    A measurement of a usual size is left as it is. Beyond that size the correction fades in. So
+    `mean` and `variance`, which are applied, are `strength` of the way to `data_mean` and
+    `data_variance`.
     """
 
     epsilon = 1e-60
     group: Tensor
-    adapts: Tensor
-    keeps_flags: Tensor
+    is_normalized: Tensor
+    may_be_flag: Tensor
     is_bytes: Tensor
-    bright: Tensor
+    pixel_count: Tensor
     limits: Tensor
     data_mean: Tensor
     data_variance: Tensor
@@ -184,18 +184,20 @@ class AutoNormalizer(RunningNormalizer):
             torch.zeros(codec.size, dtype=torch.int64),
             torch.arange(codec.size),
         )
-        self.register_buffer("bright", torch.zeros_like(self.count))  # bytes above any code, so far
-        for name in ("adapts", "keeps_flags", "is_bytes"):
+        self.register_buffer(
+            "pixel_count", torch.zeros_like(self.count)
+        )  # bytes above any code, so far
+        for name in ("is_normalized", "may_be_flag", "is_bytes"):
             self.register_buffer(name, torch.zeros(codec.size, dtype=torch.bool), persistent=False)
         has_own_encoder = isinstance(network.encoder, Plugin)
         images = [] if has_own_encoder else image_parts(codec, network)
         for part in codec.parts:
             mode, columns = _mode_of(part, network), part.columns
-            self.adapts[columns] = bool(mode)
+            self.is_normalized[columns] = bool(mode)
             self.variance[columns] = 255**2 if part.is_bytes else 1
             if mode == "auto":
                 self.is_bytes[columns] = bool(part.is_bytes)
-                self.keeps_flags[columns] = not part.is_bytes
+                self.may_be_flag[columns] = not part.is_bytes
                 if part in images or (has_own_encoder and len(part.shape) > 1):
                     is_table = len(part.shape) == 2 and not (part in images or part.is_image)
                     period = part.shape[-1] if is_table else 1
@@ -205,7 +207,9 @@ class AutoNormalizer(RunningNormalizer):
         self.register_buffer("data_mean", self.mean.clone())
         self.register_buffer("data_variance", self.variance.clone())
         self.register_buffer("strength", torch.zeros_like(self.mean))
-        self.register_buffer("limits", torch.where(self.adapts, self.limit, torch.inf), False)
+        self.register_buffer(
+            "limits", torch.where(self.is_normalized, self.limit, torch.inf), False
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         x = (x - self.mean.to(x.dtype)) * self.scale.to(x.dtype)
@@ -231,12 +235,12 @@ class AutoNormalizer(RunningNormalizer):
             ]
 
         is_measurement = (x != 0) & (x.abs() != 1)
-        added, measured, bright, total = totals(
+        added, measured, pixels, total = totals(
             counted, is_measurement, x > _LARGEST_CODE, x - self.data_mean
         )
-        self.bright += bright.long() * self.is_bytes
-        is_flag = self.keeps_flags & (self.count == 0) & (measured == 0)
-        is_updated = self.adapts & ~is_flag & (added > 0)
+        self.pixel_count += pixels.long() * self.is_bytes
+        is_flag = self.may_be_flag & (self.count == 0) & (measured == 0)
+        is_updated = self.is_normalized & ~is_flag & (added > 0)
         count = (self.count + added).clamp(min=1)
         shift = total / count * (is_updated & ~self.is_bytes)
         mean = self.data_mean.add_(shift)
@@ -244,16 +248,16 @@ class AutoNormalizer(RunningNormalizer):
         squares = totals((x - mean).square())[0] + self.count * (self.data_variance + shift**2)
         variance = (squares / count).maximum((1e-14 * mean).square())  # above mere rounding
         variance = variance.where(is_updated, self.data_variance)
-        self.data_variance.copy_(variance.masked_fill(self.bright > 0, 255**2))
+        self.data_variance.copy_(variance.masked_fill(self.pixel_count > 0, 255**2))
         self.count += added.long() * is_updated
         self._apply_statistics()
 
     def _apply_statistics(self) -> None:
-        spread, is_measured = self.data_variance.sqrt(), self.keeps_flags & (self.count > 0)
+        spread, is_measured = self.data_variance.sqrt(), self.may_be_flag & (self.count > 0)
         low, high = _USUAL_SPREADS
         excess = (spread / high).maximum(low / spread)
-        excess = excess.maximum(_LEAST_WIDEST_SPREAD / (spread * is_measured).max())
-        strength = fade_in(excess).where(self.keeps_flags, 1) * (is_measured | ~self.keeps_flags)
+        excess = excess.maximum(_SMALLEST_USUAL_MAX_SPREAD / (spread * is_measured).max())
+        strength = fade_in(excess).where(self.may_be_flag, 1) * (is_measured | ~self.may_be_flag)
         self.variance.copy_(self.data_variance ** strength.maximum(self.strength))
         is_known = self.count >= _ENOUGH_SAMPLES  # from then on, a correction is never taken back
         centring = fade_in(self.data_mean.abs() * self.scale / _LARGEST_USUAL_MEAN)
@@ -316,8 +320,8 @@ def observation_normalizer(
         return None
     if setting not in (True, "vectors"):
         is_raw = isinstance(encoder, Plugin) and import_object(encoder.class_path) is OneHotCell
-        adapts = any(_mode_of(part, network) for part in codec.parts)
-        return AutoNormalizer(codec, network) if adapts and not is_raw else None
+        has_work = any(_mode_of(part, network) for part in codec.parts)
+        return AutoNormalizer(codec, network) if has_work and not is_raw else None
     normalizer = RunningNormalizer(codec.size)
     if network.normalize_observations == "vectors":
         normalizer.fixed = torch.zeros(codec.size, dtype=torch.bool)

@@ -97,6 +97,7 @@ class SlurmJobs:
         self._states: dict[str, str] = {}
         self._polled_at = -POLL_SECONDS
         self._earlier_jobs = jobs_in_queue(folder)
+        (folder / "slurm").mkdir(mode=0o700, exist_ok=True)  # a job's config may hold a secret
         self._executor = submitit.SlurmExecutor(folder / "slurm")
         self._executor.update_parameters(
             job_name=_job_name(folder),
