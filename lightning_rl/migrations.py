@@ -85,6 +85,8 @@ _EARLIER_DEFAULTS = {
     "algorithm.summed_loss": False,
     "algorithm.sgld_decay": 0.0,
 }
+# Those of PPO, each with its earlier and its present default. MAPPO and subclasses have their own.
+_PPO_DEFAULTS = {"lr": (3e-4, 6e-4), "epochs": (4, 10), "batch_size": (256, 128)}
 _MOVED_CLASSES = {"lightning_rl.algorithms.dqn.federated:DQN": "lightning_rl.algorithms.dqn:DQN"}
 
 
@@ -104,7 +106,13 @@ def upgrade_config(config: dict[str, Any]) -> None:
 def settings_at_earlier_defaults(config: dict[str, Any]) -> dict[str, Any]:
     """The `algorithm` settings of a stored config that have what was once their default."""
     earlier = {key.removeprefix("algorithm."): x for key, x in _EARLIER_DEFAULTS.items()}
+    earlier |= {name: before for name, (before, _) in _ppo_defaults(config).items()}
     return {key: x for key, x in config["algorithm"].items() if earlier.get(key, ...) == x}
+
+
+def _ppo_defaults(config: dict[str, Any]) -> dict[str, tuple[float, float]]:
+    settings = config["algorithm"]
+    return _PPO_DEFAULTS if "clip_schedule" in settings and "critic_input" not in settings else {}
 
 
 def _name(key: str) -> str:
@@ -285,9 +293,14 @@ def without_added_keys(config: Mapping[str, Any], prefix: str = "") -> dict[str,
 
 def earlier_defaults(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """The earlier default of each key of `config` that the user has not `given`, if it changed."""
+    of_ppo = {
+        f"algorithm.{name}": before
+        for name, (before, now) in _ppo_defaults(config).items()
+        if config["algorithm"][name] == now
+    }
     return {
         key: earlier
-        for key, earlier in _EARLIER_DEFAULTS.items()
+        for key, earlier in (_EARLIER_DEFAULTS | of_ppo).items()
         if _name(key) in _parent(config, key).keys() - _parent(given, key).keys()
     }
 

@@ -11,7 +11,9 @@ import torch
 import lightning_rl
 from lightning_rl import InputError, migrations
 from lightning_rl.algorithms import DQN
+from lightning_rl.config import read_config
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
+from lightning_rl.migrations import earlier_defaults
 from tests.support.runs import train
 
 pytestmark = pytest.mark.quick
@@ -73,3 +75,17 @@ def test_a_newer_or_damaged_checkpoint_gets_one_error(damage, problem):
     for read in (lightning_rl.load, DQN.load_from_checkpoint, lambda x: train(resume=x)):
         with pytest.raises(InputError, match=rf"bad\.ckpt {problem}"):
             read("bad.ckpt")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "expected"),
+    [
+        ({"name": "ppo", "epochs": 10}, {"algorithm.lr": 3e-4, "algorithm.batch_size": 256}),
+        ({"name": "mappo"}, {}),
+        ({"name": "pqn"}, {"algorithm.joint_actions": False}),
+    ],
+)
+def test_a_sweep_knows_the_earlier_defaults_of_each_algorithm(algorithm, expected):
+    config = read_config([{"algorithm": algorithm, "env": "CartPole-v1"}]).resolve()
+    found = earlier_defaults(config.stored, config.layers.values)
+    assert found == expected | {"eval.greedy": True}

@@ -1,3 +1,4 @@
+# A discrete and a continuous action at once, on a bundled task whose best return is 10.
 total_steps: 40_000
 env: {id: lightning_rl/PickAndAim-v0}
 algorithm:

@@ -21,7 +21,7 @@ class MAPPOSettings(PPOSettings):
     that are playing. `auto` takes `state()` if there is one."""
     normalize_values: bool = True
     rollout_steps: PositiveInt = 64
-    epochs: PositiveInt = 10
+    batch_size: PositiveInt | None = 256
     lr: Positive = 7e-4
     entropy_weight: NonNegative = 0.01
     max_grad_norm: Positive | None = 10.0

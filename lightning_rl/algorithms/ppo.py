@@ -34,9 +34,10 @@ _MOST_STEPS_SHUFFLED_AT_ONCE = 2**16  # a longer rollout is not copied whole for
 
 @dataclass(frozen=True, kw_only=True)
 class PPOSettings(OnPolicySettings):
-    epochs: PositiveInt = 4
+    lr: Positive = 6e-4
+    epochs: PositiveInt = 10
     """Passes over each rollout."""
-    batch_size: PositiveInt | None = 256
+    batch_size: PositiveInt | None = 128
     """Steps in a minibatch, over all devices. `null` is the whole rollout."""
     clip: Positive = 0.2
     """How far the probability ratio may move from 1 before it is clipped."""
