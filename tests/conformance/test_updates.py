@@ -149,11 +149,13 @@ class WatchSteps(pl.Callback):
         algorithm.collector._step = partial(watched, algorithm.collector._step)
 
 
-def has_static_shapes(case):
-    return case.is_capturable and not case.objectives and "federated" not in case.id
+def fits_a_torch_env(case):
+    """With static shapes, and with no wrapper that is for single envs."""
+    has_wrappers = case.objectives or "wrappers" in case.config.get("env", {})
+    return case.is_capturable and not has_wrappers and "federated" not in case.id
 
 
-@every_case(has_static_shapes)
+@every_case(fits_a_torch_env)
 @pytest.mark.gpu
 def test_neither_a_step_nor_an_update_on_a_torch_env_waits_for_the_gpu(case):
     assert_never_waits(case, "cuda")
