@@ -55,11 +55,19 @@ def generalized_advantages(
     check_same_shape(reward, value, terminated, truncated)
     discount = gamma * (~terminated).to(value.dtype)
     error = td_target(reward, discount, next_value) - value
-    trace = gae_lambda * discount * ~truncated
-    advantages = list(error.unbind())
-    for t, decay in reversed(list(enumerate(trace[:-1].unbind()))):
-        advantages[t] = torch.addcmul(advantages[t], decay, advantages[t + 1])
-    return torch.stack(advantages)
+    return _discounted_sums(error, gae_lambda * discount * ~truncated)
+
+
+def _discounted_sums(terms: Tensor, decay: Tensor) -> Tensor:
+    """Solve `y[t] = terms[t] + decay[t] * y[t+1]`, in `log2(time)` passes.
+
+    After each pass, `terms[t]` sums twice as many steps, and `decay[t]` is the decay over them.
+    """
+    span, decay = 1, decay[:-1]
+    while span < len(terms):
+        terms = torch.cat([torch.addcmul(terms[:-span], decay, terms[span:]), terms[-span:]])
+        span, decay = 2 * span, decay[:-span] * decay[span:]
+    return terms
 
 
 def lambda_returns(
