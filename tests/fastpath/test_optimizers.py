@@ -113,6 +113,6 @@ def test_state_whose_storage_is_freed_is_an_error():
         train(Adam, True, lambda x: moment(x).untyped_storage().resize_(0))
 
 
-def test_state_of_the_wrong_size_is_torchs_error():
-    with pytest.raises(RuntimeError, match="must match"):
-        train(Adam, True, lambda x: setattr(moment(x), "data", torch.ones(3)))
+def test_state_of_the_wrong_size_is_an_error():
+    with pytest.raises(RunError, match="shape of its optimiser's state"):
+        train(partial(Adam, fused=True), True, lambda x: setattr(moment(x), "data", torch.ones(3)))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
 
+from lightning_rl.errors import RunError
 from lightning_rl.fastpath.native.formulas import exp, log, where
 from lightning_rl.fastpath.native.routine import Routine, Unsupported
 from lightning_rl.fastpath.tape import checked_storage
@@ -19,6 +20,10 @@ Group = dict[str, Any]
 State = dict[str, Tensor]
 
 _UNSUPPORTED_OPTIONS = ("amsgrad", "centered", "maximize", "differentiable", "capturable")
+_RESIZED = (
+    "a weight no longer has the shape of its optimiser's state; after resizing one, remove it from "
+    "optimizer.state"
+)
 
 
 def _mean(old: Any, gradient: Any, weight: Any, decay: Any, keep: Any, take: Any) -> Any:
@@ -169,7 +174,7 @@ class OptimizerStep:
                 state = optimizer.state.get(weight, {})
                 moments = [x for name, x in state.items() if name != "step"]
                 if any(x.shape != weight.shape for x in (gradient, *moments)):
-                    raise Unsupported
+                    raise RunError(_RESIZED)  # torch's fused steps would write out of bounds
                 for tensor in (weight, gradient, *state.values()):
                     checked_storage(tensor)
                 self._step_weight(code, weight.detach(), gradient, state, torch.from_numpy(own))
