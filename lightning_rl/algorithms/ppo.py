@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ from lightning_rl.core.on_policy.settings import OnPolicySettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.schedules import Schedule, scheduled
 from lightning_rl.core.signature import document_settings
+from lightning_rl.data.episodes import Episode
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.functional.chunks import join
@@ -77,6 +78,8 @@ class PPO(OnPolicy):
         super().build()
         limit = self.settings.cost_limit
         self.constraint = None if limit is None else CostLimit(limit)
+        if self.constraint:  # training holds only the sampled actions to the limit
+            self.policy.acts_greedily = False
 
     def start(self) -> None:
         super().start()
@@ -164,6 +167,9 @@ class PPO(OnPolicy):
     def _many_envs_warnings(self, rollout_steps: int) -> Iterator[str]:
         yield from super()._many_envs_warnings(rollout_steps)
         yield from lint.about_minibatches(self.settings.batch_size, rollout_steps)
+
+    def _violation(self, episodes: Sequence[Episode]) -> float:
+        return self.constraint.violation(episodes) if self.constraint else 0.0
 
     def _updates_per_rollout(self, rollout_steps: int) -> int:
         return self.settings.epochs * self._count_minibatches(rollout_steps)

@@ -308,9 +308,9 @@ class Algorithm(pl.LightningModule):
                     self.collector.restart()  # those episodes were played on the training env
             return Episodes.join(self.ranks.gather(episodes))
 
-        episodes = Episodes.of(play_in_best_mode(self.policy, self.eval_config, play))
+        episodes = play_in_best_mode(self.policy, self.eval_config, play, self._violation)
         mode = self.eval_config.mode_metrics(self.policy)
-        return evaluation_statistics(self._announce(episodes)) | mode
+        return evaluation_statistics(self._announce(Episodes.of(episodes))) | mode
 
     def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
         """Whether the `new` evaluation replaces the `best` so far. A tie goes to the newer."""
@@ -643,6 +643,10 @@ class Algorithm(pl.LightningModule):
         """What is amiss in the settings, with many envs and this many steps in a rollout."""
         yield from lint.about_vector_version(self.env, self.interface)
         yield from lint.about_evaluation(self.steps, rollout_steps)
+
+    def _violation(self, episodes: Sequence[Episode]) -> float:
+        """How far these episodes are beyond a constraint, such as a cost limit."""
+        return 0.0
 
     def _gather_episodes(self, episodes: Sequence[Episode]) -> Episodes:
         """Every rank's episodes."""

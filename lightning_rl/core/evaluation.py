@@ -107,6 +107,11 @@ def evaluation_interface(env: EnvConfig, trained: EnvInterface, config: EvalConf
     try:
         interface = inspect_env(own)
         check_arguments_outlast_schedule(env, own)
+        if trained.reward_shape not in ((), interface.reward_shape):
+            raise InputError(
+                f"its reward must have the {trained.reward_shape[0]} objectives of training's; "
+                "list them in eval.env.reward, with `cost` last under a cost limit"
+            )
         return match_agent_spaces(interface, trained.observation_space, trained.action_space)
     except InputError as error:
         raise SettingError("eval.env", f"eval.env: {error}") from None
@@ -231,9 +236,14 @@ class Evaluator:
 
 
 def play_in_best_mode(
-    policy: Policy, config: EvalConfig, play: Callable[[bool], Sequence[Episode]]
+    policy: Policy,
+    config: EvalConfig,
+    play: Callable[[bool], Sequence[Episode]],
+    violation: Callable[[Sequence[Episode]], float] = lambda episodes: 0.0,
 ) -> Sequence[Episode]:
     """Call `play(greedy)`. Under `greedy: auto`, try both and set `policy.acts_greedily`.
+
+    The mode with the smaller `violation` of a constraint wins. If they tie, the return decides.
 
     Returns:
         The episodes of the mode that was chosen.
@@ -243,6 +253,8 @@ def play_in_best_mode(
     greedy, sampled = play(True), play(False)
     gains = [a.total - b.total for a, b in zip(sampled, greedy, strict=True)]
     policy.acts_greedily = not is_clearly_positive(gains)
+    if violation(greedy) != violation(sampled):
+        policy.acts_greedily = violation(greedy) < violation(sampled)
     return greedy if policy.acts_greedily else sampled
 
 

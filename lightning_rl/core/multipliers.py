@@ -1,7 +1,7 @@
 """Lagrange multipliers, which weigh objectives so that some episode returns stay within bounds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_rl.core.local_state import LocalState
 from lightning_rl.core.rewards import DiscountedReturns
+from lightning_rl.data.episodes import Episode, mean_metrics
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import inspect_env
@@ -103,6 +104,10 @@ class CostLimit(Multipliers):
         """From advantages `[..., 2]` to `(A_reward - lambda * A_cost) / (1 + lambda)`."""
         reward, cost = (advantage * self.weights).unbind(-1)
         return reward - cost
+
+    def violation(self, episodes: Sequence[Episode]) -> float:
+        """How far their mean cost is above the limit, or zero."""
+        return max(mean_metrics(episodes)["return_1"] - self._limit, 0.0)
 
     def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
         """Within the limit, the higher return is better, and outside it the lower cost."""

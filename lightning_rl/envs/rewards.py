@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -108,5 +108,7 @@ def _reward_terms(reward: Any) -> dict[str, Any]:
 
 
 def is_number(value: object) -> bool:
-    """Whether a value of `info` is one real number or boolean."""
-    return isinstance(value, float | Real | np.bool_)  # float first: it is the quick check
+    """Whether a value of `info` is one real number or boolean, perhaps as an array or tensor."""
+    if isinstance(value, float | Real):  # float first: it is the quick check
+        return True
+    return getattr(value, "shape", None) == () and isinstance(cast(Any, value).item(), Real)

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode
@@ -47,6 +48,37 @@ def test_the_limit_outranks_the_return():
     for worse, better in pairwise(ranked):
         assert CostLimit(2).is_better(better, worse)
         assert not CostLimit(2).is_better(worse, better)
+
+
+class Dash(gym.Env):
+    """Action 1 earns 1 and costs 1, so a limit on the cost calls for a mixed policy."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(action), False, False, {"cost": np.where(action, 1.0, 0.0)}
+
+
+@pytest.mark.parametrize("episodes", [0, 20])
+def test_an_agent_samples_if_its_greedy_actions_exceed_the_limit(episodes):
+    class LeansToDash(PPO):
+        def build(self):
+            super().build()
+            self.policy.actor.layers[-1].bias.data[1] = 0.4  # dashes 6 times in 10
+
+    algorithm = {"class_path": LeansToDash, "cost_limit": 8, "rollout_steps": 8, "lr": 1e-9}
+    env, evaluation = {"id": Dash, "max_episode_steps": 10}, {"episodes": episodes}
+    agent = train(algorithm=algorithm, env=env, eval=evaluation, total_steps=16).agent
+    assert np.mean([agent.act(0) for _ in range(200)]) == pytest.approx(0.6, abs=0.15)
+
+
+def test_a_held_out_env_must_report_the_cost_too():
+    with pytest.raises(InputError, match=r"2 objectives .* eval\.env\.reward"):
+        PPO(THROTTLE, cost_limit=1, eval={"env": {"reward": {"reward": 2}}})
+    PPO(THROTTLE, cost_limit=1, eval={"env": {"reward": [{"reward": 2}, "cost"]}})
 
 
 def test_a_resume_may_move_the_limit_but_not_drop_it():

@@ -20,7 +20,7 @@ REAL_ENVS = {"CartPole-v1": "discrete", "LunarLanderContinuous-v3": "box", "Hopp
 
 def actions_on(agent, observations):
     agent.reset()
-    return np.array([agent.act(observation) for observation in observations])
+    return np.array([agent.act(observation, greedy=True) for observation in observations])
 
 
 def assert_resumes_exactly(devices, case, config, caplog, *sections, unbroken=None):
