@@ -13,6 +13,7 @@ from lightning_rl.schema.convert import field_values
 KeyPath = tuple[str, ...]
 STORED = "the stored config"  # the name of that source
 SECTIONS = ("algorithm", "network", "env", "eval", "checkpoint", "tracking", "trainer")
+_BONUS = ("algorithm", "bonus")
 
 # Without these limits, a few lines of aliases or references could expand to gigabytes.
 MAX_DEPTH = 32
@@ -148,7 +149,8 @@ class Layers:
             value = self._expand_shorthand(path[0], value)
             if isinstance(value, Mapping) and not value and slot in parent:
                 return  # {} clears a mapping only within a section
-        parent[slot] = _merge(child(parent, slot), transform(value, self._new_leaf, path[:depth]))
+        leaves = transform(value, self._new_leaf, path[:depth])
+        parent[slot] = _merge(child(parent, slot), leaves, path[:depth])
 
     def _innermost_item(self, path: KeyPath) -> tuple[Any, str | int, int]:
         """The container, index and depth of the last list item on `path`, or of its first key."""
@@ -202,14 +204,27 @@ def _values(node: object) -> Any:
     return transform(node, lambda leaf, _: leaf.value)
 
 
-def _merge(old: Any, new: Any) -> Any:
+def _shorthand_key(path: KeyPath, value: object, new: Mapping[str, Any]) -> str | None:
+    """The key that a lone `value` at `path` is short for, if `new` keys are to join it."""
+    if path == _BONUS and value:
+        return "name" if isinstance(value, str) and value.isalnum() else "class_path"
+    if path == ("network", "readout") and value:
+        return "kind"
+    return "class_path" if "init_args" in new and isinstance(value, str) else None
+
+
+def _merge(old: Any, new: Any, path: KeyPath) -> Any:
     """Mappings merge key by key, and anything else is replaced."""
     if not isinstance(new, dict):
         return new
-    if "init_args" in new and isinstance(old, _Leaf) and isinstance(old.value, str):
-        old = {"class_path": old}
+    short_for = isinstance(old, _Leaf) and _shorthand_key(path, old.value, new)
+    old = {short_for: old} if short_for else old
     if not isinstance(old, dict):
         return new
+    if path == _BONUS:
+        was, now = ({x for x in ("name", "class_path") if _values(y).get(x)} for y in (old, new))
+        if now and was - now:  # another bonus takes its place
+            old = {key: x for key, x in old.items() if key not in {*was, "init_args"}}
     if "class_path" in old and "class_path" in new:
         old_class, new_class = _values(old["class_path"]), _values(new["class_path"])
         if old_class and old_class != new_class:
@@ -217,5 +232,5 @@ def _merge(old: Any, new: Any) -> Any:
     old_keys = {str(key): key for key in old}  # so that an override can name the key 1 as "1"
     for name, item in new.items():
         key = old_keys.get(str(name), name)
-        old[key] = _merge(old.get(key), item)
+        old[key] = _merge(old.get(key), item, (*path, str(key)))
     return old

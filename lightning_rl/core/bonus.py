@@ -1,6 +1,8 @@
 """Exploration bonuses: rewards that the agent gives itself, beside the env's."""
 
+import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +16,7 @@ from lightning_rl.core.ranks import Ranks
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.spaces import AgentSpaces
-from lightning_rl.errors import SettingError
+from lightning_rl.errors import InputError, SettingError
 from lightning_rl.functional.chunks import in_chunks
 from lightning_rl.nn.bodies import dense_body, linear
 from lightning_rl.nn.config import NetworkConfig
@@ -24,6 +26,8 @@ from lightning_rl.nn.policy import Policy
 from lightning_rl.plugins import Plugin
 from lightning_rl.schema import NonNegative, Positive
 from lightning_rl.schema.convert import ARGUMENTS
+
+logger = logging.getLogger(__name__)
 
 _KEY = "algorithm.bonus"
 _BATCH_SIZE = 256  # of a bonus's own gradient steps
@@ -145,12 +149,15 @@ class Bonus:
         self.module = plugin.build(policy.observations.space, policy.actions.space)
         if not isinstance(self.module, RewardBonus):
             raise SettingError(_KEY, f"{_KEY}: {path} is not a lightning_rl.algorithms.RewardBonus")
+        self._weights = [x for x in self.module.parameters() if x.requires_grad]
+        if self._weights and type(self.module).loss is RewardBonus.loss:
+            problem = "has trainable parameters and no `loss`; write that, or freeze them"
+            raise SettingError(_KEY, f"{_KEY}: {path} {problem}")
         self._config, self._policy = config, policy
 
     def start(self, local: LocalState) -> None:
         """Join the policy on its device, and the state that is saved with the run."""
         self.module.to(self._policy.device)
-        self._weights = [x for x in self.module.parameters() if x.requires_grad]
         self._optimizer = torch.optim.Adam([{"params": self._weights}], self._config.lr, fused=True)
         self._ranks = local.ranks
         local.keep("bonus", self)
@@ -163,9 +170,9 @@ class Bonus:
             reward: `[batch]` or `[batch, objective]`.
             *steps: The observation, action and next observation, as a rollout stores them.
         """
-        bonus = in_chunks(lambda *fields: self.module(self._prepare(*fields)), *steps)
+        bonus = in_chunks(lambda *x: self._per_step(self.module, self._prepare(*x)), *steps)
         total = reward.clone()
-        total.view(len(reward), -1)[:, 0].add_(bonus.view(len(reward)), alpha=self._config.weight)
+        total.view(len(reward), -1)[:, 0].add_(bonus, alpha=self._config.weight)
         return total
 
     def learn(self, rollout: Rollout) -> None:
@@ -179,12 +186,21 @@ class Bonus:
         (largest,) = self._ranks.largest(len(steps.action))
         count = math.ceil(largest / _BATCH_SIZE)
         for first in range(count):
-            losses = self.module.loss(Steps(*(x[first::count] for x in steps)))
+            losses = self._per_step(self.module.loss, Steps(*(x[first::count] for x in steps)))
             loss = losses.sum() / max(len(losses), 1) / self._ranks.size
             gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
             for weight, gradient in zip(self._weights, gradients, strict=True):
                 weight.grad = self._ranks.sum(gradient.contiguous())
             self._optimizer.step()
+
+    def _per_step(self, method: Callable[[Steps], object], steps: Steps) -> Tensor:
+        """Call the module or its `loss`, and check that it gives one number for each step."""
+        values, count = method(steps), len(steps.action)
+        if not isinstance(values, Tensor) or values.shape not in ((count,), (count, 1)):
+            name = f"{type(self.module).__name__}.{getattr(method, '__name__', 'forward')}"
+            found = list(values.shape) if isinstance(values, Tensor) else type(values).__name__
+            raise InputError(f"{name} must return a tensor [batch], here [{count}], not {found}")
+        return values.reshape(count)
 
     def _prepare(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> Steps:
         prepare = self._policy.prepare
@@ -195,6 +211,13 @@ class Bonus:
         return move_data_to_device(state, "cpu")
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
+        before, now = (
+            {name: getattr(x, "shape", None) for name, x in state.items()}
+            for state in (saved["module"], self.module.state_dict())
+        )
+        if before != now:
+            logger.warning("%s has other weights than in the checkpoint, and starts afresh", _KEY)
+            return
         self.module.load_state_dict(saved["module"])
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": saved["adam"]})
 

@@ -6,7 +6,8 @@ from gymnasium import spaces
 
 from lightning_rl import InputError
 from lightning_rl.algorithms import PPO, RewardBonus
-from lightning_rl.core.bonus import RND, Steps
+from lightning_rl.config import read_config
+from lightning_rl.core.bonus import RND, BonusConfig, Steps
 from tests.support.cases import every_family
 from tests.support.envs import OneState
 from tests.support.runs import RAW_UNITS, train
@@ -46,6 +47,45 @@ def test_rnd_pays_more_where_the_agent_has_not_been():
     assert bonus[visits.argmin()] > 10 * bonus[visits.argmax()]
 
 
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        (["=rnd", ".weight=1"], {"name": "rnd", "weight": 1}),
+        (["=a.py:B", ".weight=1"], {"class_path": "a.py:B", "weight": 1}),
+        (["=rnd", ".init_args.width=8"], {"name": "rnd", "init_args": {"width": 8}}),
+        (["=rnd", ".init_args.width=8", ".class_path=a.py:B"], {"class_path": "a.py:B"}),
+    ],
+)
+def test_later_keys_join_the_shorthand(overrides, expected):
+    overrides = [f"algorithm.bonus{x}" for x in overrides]
+    config = read_config([{"algorithm": "ppo", "env": "CartPole-v1"}], overrides).resolve()
+    assert config.algorithm.bonus == BonusConfig(**expected)
+
+
+def test_a_resume_with_another_bonus_starts_it_afresh(caplog):
+    first = train(algorithm={"name": "a2c", "bonus": "rnd"}, env=OneState, total_steps=40)
+    other = {"algorithm.bonus.class_path": Fading}
+    run = train(other, resume=first.result.last_checkpoint, total_steps=80)
+    assert run.algorithm.bonus.module.seen == 40
+    assert "starts afresh" in caplog.text
+
+
+class Averaged(RND):
+    def forward(self, steps):
+        return super().forward(steps).mean()
+
+
+class Untrained(Fading):
+    def __init__(self, observation_space, action_space):
+        super().__init__(observation_space, action_space)
+        self.layer = torch.nn.Linear(1, 1)
+
+
+def test_one_bonus_for_a_whole_batch_is_refused():
+    with pytest.raises(InputError, match=r"Averaged\.forward must return a tensor \[batch\]"):
+        train(algorithm={"name": "a2c", "bonus": Averaged}, env=OneState, total_steps=40)
+
+
 def test_rnd_reads_images():
     module = RND(spaces.Box(0, 255, (8, 8, 3), "uint8"), spaces.Discrete(2))
     assert module(Steps(None, None, torch.rand(5, 192))).shape == (5,)
@@ -57,6 +97,7 @@ def test_rnd_reads_images():
         (OneState, "icm", r"algorithm\.bonus\.name.*rnd"),
         (OneState, {"weight": 1}, "either name: rnd or a class_path"),
         (OneState, {"class_path": "torch.nn:Identity"}, "is not a .*RewardBonus"),
+        (OneState, Untrained, "trainable parameters and no `loss`"),
         (Shifts, "rnd", "not for a team"),
     ],
 )

@@ -198,6 +198,11 @@ def test_init_args_join_their_class_and_leave_with_it():
     assert meaning([], [joined[1], "a.part.class_path=m.A"]) == meaning([], joined)
 
 
+def test_a_later_key_joins_the_kind_of_a_readout():
+    network = meaning([], ["network.readout=leaky", "network.readout.beta=1"])["network"]
+    assert network["readout"] == {"kind": "leaky", "beta": 1}
+
+
 def test_references_and_environment_variables(write, monkeypatch):
     monkeypatch.setenv("SIZE", "12")
     monkeypatch.delenv("UNSET", raising=False)
