@@ -5,7 +5,7 @@ recorded as its `${...}`. `convert` refuses a masked value, so none reaches an e
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_rl.schema.objects import TYPE
@@ -13,18 +13,22 @@ from lightning_rl.schema.objects import TYPE
 MASK = "<masked>"
 
 # These match the end of a name in snake case. Only a password or an API key may be a number.
-_PASSWORD = r"password|passwd|passphrase|pwd|api_?key"
+_PASSWORD = r"[a-z]*passwords?|passwd|passphrase|pwd|api_?keys?"
 _SECRET = (
     rf"{_PASSWORD}|secrets?|token|credentials?|auth|authorization|cookie|(?:db|user|smtp)_pass|"
+    r"(?:access|api|auth|client|refresh)_?(?:secret|token)s?|"
     r"(?:access|account|app|auth|encryption|licen[cs]e|private|secret|signing|subscription)_?key"
 )
 _SECRET_IN_TEXT = rf"{_SECRET}|key|pass|sig|signature"  # as in a URI's query, or a variable's name
 _NOT_SECRET = r"(?:pad|bos|eos|unk|sep|cls|mask|start|stop|end|player|agent)_token"
 
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _REFERENCE = re.compile(r"(?<!\\)(?:\\\\)*\$\{")
 _VARIABLE = re.compile(r"oc\.env\s*:\s*['\"]?(\w+)")
-_NAMED = re.compile(r"""([?&]?)(?<![\w-])([\w-]+)(=|["']?: +|["']:| +)""")
-_VALUE = re.compile(r""""([^"]+)"|'([^']+)'|((?:\$\{[^}]*\}|[^\s&;"'])+)""")
+_NAMED = re.compile(r"""([?&]?)(?<![\w-])([\w-]+)(=| += +|["']?: +|["']:| +)""")
+_VALUE = re.compile(
+    r""""([^"]+)"|'([^']+)'|(?:(?:Basic|Bearer|Token) +)?((?:\$?\{[^}]*\}|[^\s&;"'])+)"""
+)
 _UNNAMED = [  # group 1 is the secret
     re.compile(r"://(?:\$\{[^}]*\}|[^\s:/\[$])*:(\S+)@"),  # a URI's password
     re.compile(r"^[\w.-]+:(?!//)(\S+)@(?:\w+\(|[\w.-]+:\d)"),  # the same with no scheme
@@ -49,14 +53,24 @@ def mask(value: Any, name: object = "") -> Any:
             for key, item in value.items()
         }
     if type(value) in (list, tuple):
-        return type(value)(mask(item, name) for item in value)
+        names = [name, *(x if _names_next_item(x, value) else name for x in value)]
+        return type(value)(map(mask, value, names))
     if isinstance(value, str):
         return MASK if is_secret and value and not is_reference(value) else _mask_text(value)
     return MASK if type(value) in (int, float) and _ends_in(_PASSWORD, name) else value
 
 
+def _names_next_item(item: object, items: Sequence[object]) -> bool:
+    """Whether it is a secret's name, as in `[sim, --token, ...]` or `[Authorization, ...]`."""
+    if not isinstance(item, str) or not re.fullmatch(r"[\w-]+", item):
+        return False
+    if item.startswith("--"):
+        return not item.startswith("--no-") and _ends_in(_SECRET, item)
+    return len(items) == 2 and _ends_in(f"{_PASSWORD}|authorization", item)
+
+
 def _ends_in(pattern: str, name: object) -> bool:
-    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", str(name)).lower().rstrip("_0123456789")
+    words = _WORD_BREAK.sub("_", str(name)).lower().rstrip("_0123456789")
     return bool(re.search(rf"(?:^|_)(?:{pattern})$", words)) and not re.search(_NOT_SECRET, words)
 
 

@@ -70,6 +70,12 @@ def files_with(text):
         f"simulator --token {SECRET} --fast",
         f'{{"api_key": "{SECRET}"}}',
         f"Bearer {SECRET}",
+        f"Authorization: Basic {SECRET}",
+        f"host=db password = {SECRET}",
+        f"Server=host;Password={{a;{SECRET}}};",
+        ["simulator", "--password", SECRET, "--fast"],
+        {"headers": [("Authorization", f"Basic {SECRET}")]},
+        {"PGPASSWORD": SECRET, "HFToken": SECRET, "accesstoken": SECRET, "api_keys": [SECRET]},
         f"my.yaml env.kwargs.api_key={SECRET} seed=0",
     ],
 )
@@ -93,6 +99,8 @@ def test_a_secret_is_masked(value):
         {"token": "${oc.env:TOKEN}", "api_key": None, "auth": False, "password": ""},
         {"key": "image", "info_keys": ["a"], "max_tokens": 5, "eos_token": "</s>", "secret": 3},
         {"map": ["#***#"], 1: 2},
+        {"objects": ["token", "wall"], "command": ["sim", "--no-auth", "maze"]},
+        "Authorization: Bearer ${oc.env:TOKEN}",
     ],
 )
 def test_anything_else_is_left_as_it_is(value):
