@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import gymnasium as gym
+
 from lightning_rl.envs.attributes import nested_envs, on_members
 from lightning_rl.errors import InputError
 
@@ -18,6 +20,9 @@ def find_running_statistics(env: Any) -> str | None:
     for layer in nested_envs(env, with_members=True):
         held = getattr(layer, "__dict__", {})
         keys = [key for name, key in _STATISTICS.items() if held.get(name) is not None]
+        kinds = {type(value).__name__ for value in held.values()}
+        if isinstance(layer, gym.ObservationWrapper) and "RunningMeanStd" in kinds:
+            keys.append(_OBSERVATIONS)
         if keys and all(getattr(layer, flag, True) for flag in _UPDATE_FLAGS):
             found[type(layer).__name__] = keys
     if not found:

@@ -111,12 +111,22 @@ class NormalizedTeam(BaseParallelWrapper):
         self.obs_rms = gym.wrappers.utils.RunningMeanStd()
 
 
+class OwnNormalizer(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.statistics = gym.wrappers.utils.RunningMeanStd()
+
+    def observation(self, observation):
+        return observation
+
+
 @pytest.mark.parametrize(
     ("env", "key"),
     [
         ({"id": Probe, "wrappers": ["gymnasium.wrappers.NormalizeObservation"]}, "observations"),
         ({"id": Probe, "wrappers": ["gymnasium.wrappers.NormalizeReward"]}, "rewards"),
         ({"id": Probe, "wrappers": ["stable_baselines3.common.vec_env.VecNormalize"]}, "rewards"),
+        ({"id": Probe, "wrappers": [OwnNormalizer]}, "observations"),
         ({"id": normalized_inside}, "observations"),
         ({"id": normalized_vector}, "observations"),
         ({"id": normalized_members}, "observations"),
