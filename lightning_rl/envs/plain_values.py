@@ -6,6 +6,8 @@ import math
 import random
 from collections import deque
 from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch import Tensor
 
 NUMBERS = frozenset({type(None), bool, int, float})
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
+_EXACT_NUMBERS = {kind.__name__: kind for kind in (Decimal, Fraction)}
 
 
 class NotPlain(Exception):
@@ -55,6 +58,8 @@ def encode(value: Any, budget: Budget) -> Any:
         return "enum", list(type(value)).index(value)
     if isinstance(value, datetime.date):
         return "date", type(value).__name__, value.isoformat()
+    if type(value) in _EXACT_NUMBERS.values():
+        return type(value).__name__, str(value)
     if type(value) is datetime.timedelta:
         return "timedelta", value.days, value.seconds, value.microseconds
     return "random", type(value).__name__, encode(_random_state(value), Budget())
@@ -85,6 +90,8 @@ def decode(encoded: Any, current: Any = None) -> Any:
             return type(current).fromisoformat(text)
         case ("date", "date" | "datetime" as kind, text):
             return getattr(datetime, kind).fromisoformat(text)
+        case (kind, text) if kind in _EXACT_NUMBERS:
+            return _EXACT_NUMBERS[kind](text)
         case ("timedelta", *parts):
             return datetime.timedelta(*parts)
         case ("random", kind, state) if kind == type(current).__name__:

@@ -7,6 +7,7 @@ import itertools
 import random
 import zipfile
 from collections import Counter, deque
+from decimal import Decimal
 from functools import partial
 
 import gymnasium as gym
@@ -60,7 +61,7 @@ class Busy(Market):
         self.prices = np.zeros(200_000)
         self.date, self.time = datetime.date(2020, 1, 1), pd.Timestamp("2020-01-01")
         self.stock, self.wear, self.size = np.zeros(2), torch.zeros(1), np.float32(1)
-        self.view = self.stock[1:]
+        self.view, self.cash = self.stock[1:], Decimal(0)
         self.recent, self.history, self.visits = deque(maxlen=2), [], Counter()
         self.account = {"token": SECRET, "pin": PIN, SECRET: 0, "orders": [{"filled": 0}]}
         self.best = (SECRET, 0)
@@ -73,6 +74,7 @@ class Busy(Market):
         self.time += pd.Timedelta(hours=1)
         self.stock += 1
         self.wear += 1
+        self.cash += Decimal("0.1")
         self.size *= 2
         self.recent.append(self.day)
         self.history.append((self.day, 1.0))
@@ -88,7 +90,7 @@ class Busy(Market):
     def pay(self, action):
         assert self.account["token"] == self.ledger.owner == SECRET
         numbers = [self.date.day, self.time.day + self.time.hour, self.view[0], self.wear]
-        numbers += [self.best[1]]
+        numbers += [self.best[1], self.cash]
         numbers += [self.size, sum(self.recent), len(self.history), self.visits["town 2"]]
         numbers += [self.account[SECRET], self.account["orders"][0]["filled"], self.luck]
         return float(sum(map(float, numbers)) + self.ledger.balance + self.season.value)
