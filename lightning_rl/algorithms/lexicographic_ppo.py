@@ -133,15 +133,17 @@ class Priorities(Multipliers):
         """Take in the `totals` of the returns of `count` episodes. No stage comes twice."""
         self.stage.clamp_(min=stage)
         rank = torch.arange(len(self.best), device=self.best.device)
-        is_held, is_sought = rank < self.stage, rank == self.stage
+        is_constrained, is_maximized = rank < self.stage, rank == self.stage
         rise = self._average(count, totals)
 
         is_short = (self._violation() > 0).float()
-        is_known = (is_held & (self.episodes > 0)) | (is_sought & (self.episodes >= self._window))
+        is_known = (is_constrained & (self.episodes > 0)) | (
+            is_maximized & (self.episodes >= self._window)
+        )
         counts = is_known & (is_short.cumsum(0) == is_short)
         self.best.copy_(torch.where(counts, self.best.maximum(self.recent), self.best))
 
-        self._adjust(self._violation(), rise, is_held, is_sought)
+        self._adjust(self._violation(), rise, is_constrained, is_maximized)
 
     def _violation(self) -> Tensor:
         """How far each return is below its slack, in units of that, within -1 and 1."""

@@ -24,8 +24,8 @@ from lightning_rl.nn.encoders import build_encoder
 from lightning_rl.nn.normalization import RunningNormalizer
 from lightning_rl.nn.policy import Policy
 from lightning_rl.plugins import Plugin
-from lightning_rl.schema import NonNegative, Positive
-from lightning_rl.schema.convert import ARGUMENTS
+from lightning_rl.schema import NonNegative, Positive, PositiveInt
+from lightning_rl.schema.convert import ARGUMENTS, convert
 
 logger = logging.getLogger(__name__)
 
@@ -112,6 +112,7 @@ class RND(RewardBonus):
         self, observation_space: spaces.Space, action_space: spaces.Space, width: int = 64
     ) -> None:
         super().__init__(observation_space, action_space)
+        width = convert(PositiveInt, width, f"{_KEY}.init_args.width")
         codec, config = ObservationCodec(observation_space), NetworkConfig(activation="relu")
 
         def network() -> nn.Module:

@@ -24,7 +24,7 @@ class Multipliers(FullPrecisionModule):
 
     Args:
         objectives: Their number.
-        first: Where each multiplier starts.
+        initial: Where each multiplier starts.
         lr: The step of a multiplier's logarithm at the largest violation.
         window: The episodes in the moving average.
     """
@@ -34,11 +34,11 @@ class Multipliers(FullPrecisionModule):
     episodes: Tensor
     recent: Tensor  # the moving average of each objective's return
 
-    def __init__(self, objectives: int, first: float, lr: float, window: int) -> None:
+    def __init__(self, objectives: int, initial: float, lr: float, window: int) -> None:
         super().__init__()
         self._lr, self._window = lr, window
         self.register_buffer("weights", torch.eye(objectives)[0].clone())
-        self.register_buffer("log_multiplier", torch.full([objectives], math.log(first)))
+        self.register_buffer("log_multiplier", torch.full([objectives], math.log(initial)))
         self.register_buffer("episodes", torch.zeros(1))
         self.register_buffer("recent", torch.zeros(objectives))
 
@@ -62,20 +62,22 @@ class Multipliers(FullPrecisionModule):
         self.recent += rise
         return rise.where(count > 0, torch.nan)
 
-    def _adjust(self, violation: Tensor, gain: Tensor, is_held: Tensor, is_sought: Tensor) -> None:
+    def _adjust(
+        self, violation: Tensor, gain: Tensor, is_constrained: Tensor, is_maximized: Tensor
+    ) -> None:
         """Set the weights. All arguments are `[objective]`.
 
         Args:
             violation: From -1 to 1, and positive where a return is outside its bound.
             gain: How much each return has just improved. NaN if no episode has ended.
-            is_held: True for the objectives that have a bound.
-            is_sought: True for the one that is maximised.
+            is_constrained: True for the objectives that have a bound.
+            is_maximized: True for the one that is maximised.
         """
-        is_stuck = violation * gain <= 0  # if the return is on its way to the bound, wait
-        self.log_multiplier += self._lr * violation * (is_held & is_stuck)
+        is_not_approaching = violation * gain <= 0  # if the return is on its way to the bound, wait
+        self.log_multiplier += self._lr * violation * (is_constrained & is_not_approaching)
         self.log_multiplier.clamp_(math.log(_LEAST_MULTIPLIER), math.log(_GREATEST_MULTIPLIER))
         # The violation itself damps a multiplier that would swing for ever (Stooke et al., 2020).
-        weights = (self.log_multiplier + violation).exp() * is_held + is_sought
+        weights = (self.log_multiplier + violation).exp() * is_constrained + is_maximized
         self.weights.copy_(weights / weights.sum())
 
 
@@ -87,17 +89,17 @@ class CostLimit(Multipliers):
     """
 
     def __init__(self, limit: float) -> None:
-        super().__init__(objectives=2, first=1.0, lr=0.2, window=20)
+        super().__init__(objectives=2, initial=1.0, lr=0.2, window=20)
         self._limit = limit
 
     def update(self, rollout: Rollout) -> Tensor:
         """Take in the episodes that end in a new rollout, and return the multiplier `lambda`."""
         count, totals = self.ended(rollout)
-        fall = -self._average(count, totals)
+        cost_drop = -self._average(count, totals)
         excess = (self.recent - self._limit) / max(self._limit / 2, 1e-8)
         violation = excess.clamp(-1, 1) * (self.episodes > 0)
         is_cost = torch.arange(2, device=count.device) == 1
-        self._adjust(violation, fall, is_cost, ~is_cost)
+        self._adjust(violation, cost_drop, is_cost, ~is_cost)
         return self.weights[1] / self.weights[0]
 
     def combine(self, advantage: Tensor) -> Tensor:

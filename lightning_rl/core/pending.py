@@ -5,7 +5,9 @@ from torch import Tensor
 
 from lightning_rl.core.steps import StepCounter
 
-_WARM_UP_STEPS, _INTERVAL = 1024, 128
+# Updates come after every rollout at first, and less often as the statistics settle.
+_WARM_UP_STEPS, _SETTLED_STEPS = 1024, 8192
+_EARLY_INTERVAL, _LATE_INTERVAL = 128, 1024
 
 
 class PendingRows:
@@ -31,7 +33,8 @@ class PendingRows:
         first = columns[0]
         valid = first.new_ones(len(first), dtype=torch.bool) if valid is None else valid.flatten()
         rows = [*columns, valid]
-        if steps.env_steps > _WARM_UP_STEPS and not steps.crossed(_INTERVAL):
+        interval = _LATE_INTERVAL if steps.env_steps > _SETTLED_STEPS else _EARLY_INTERVAL
+        if steps.env_steps > _WARM_UP_STEPS and not steps.crossed(interval):
             self._held.setdefault(name, []).append([x.clone() for x in rows])
             return []
         if name not in self._held:

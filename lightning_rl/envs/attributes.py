@@ -178,9 +178,13 @@ def set_attr(env: Any, name: str, value: Any) -> None:
 
 
 def _set(owners: list[Any], name: str, value: Any) -> None:
-    for owner in owners:
+    for index, owner in enumerate(owners):
+        before = _attributes(owner).get(name)
         try:
             setattr(owner, name, value)
+            for inner in owners[index + 1 :]:  # a wrapper may have copied the env's value
+                if before is not None and _attributes(inner).get(name) is before:
+                    setattr(inner, name, value)
             return
         except AttributeError as error:  # a wrapper may show the attribute as a read-only property
             cause = error

@@ -24,6 +24,7 @@ _LARGEST_CODE = 31  # bytes that go above this are pixels
 _MOST_NUMBERS_PER_UPDATE = 2**20
 _USUAL_SPREADS = (0.02, 3.0)  # of a column; default settings suit these as they are
 _SMALLEST_USUAL_MAX_SPREAD, _LARGEST_USUAL_MEAN = 0.3, 3.0
+_RAW, _STANDARDIZED, _MEASUREMENT, _BYTES = range(4)  # how `AutoNormalizer` treats a column
 _ENOUGH_SAMPLES = 1000  # to judge a column's units by
 
 
@@ -157,9 +158,9 @@ class AutoNormalizer(RunningNormalizer):
     """Standardises the measurements in an observation, at any scale, and leaves the rest intact.
 
     What a column holds is judged from the data so far. One with only -1, 0 and 1 is a flag or a
-    mask, and is passed on as it is. Bytes are divided by 255 if they are pixels, and otherwise by
-    the size of their nonzero codes. Columns that a network reads with shared weights, such as the
-    items of a set, share their statistics, so that equal items stay equal.
+    mask, and is passed on as it is. A grid of bytes is divided by 255 if it holds pixels, and
+    otherwise by the size of its nonzero codes. Columns that a network reads with shared weights,
+    such as the items of a set, share their statistics, so that equal items stay equal.
 
     A measurement of a usual size is left as it is. Beyond that size the correction fades in. So
     `mean` and `variance`, which are applied, are `strength` of the way to `data_mean` and
@@ -168,9 +169,7 @@ class AutoNormalizer(RunningNormalizer):
 
     epsilon = 1e-60
     group: Tensor
-    is_normalized: Tensor
-    may_be_flag: Tensor
-    is_bytes: Tensor
+    kind: Tensor  # of each column
     pixel_count: Tensor
     limits: Tensor
     data_mean: Tensor
@@ -180,36 +179,29 @@ class AutoNormalizer(RunningNormalizer):
     def __init__(self, codec: ObservationCodec, network: NetworkConfig) -> None:
         super().__init__(codec.size)
         self.double()
-        self.count, self.group = (
-            torch.zeros(codec.size, dtype=torch.int64),
-            torch.arange(codec.size),
-        )
-        self.register_buffer(
-            "pixel_count", torch.zeros_like(self.count)
-        )  # bytes above any code, so far
-        for name in ("is_normalized", "may_be_flag", "is_bytes"):
-            self.register_buffer(name, torch.zeros(codec.size, dtype=torch.bool), persistent=False)
+        self.count = torch.zeros(codec.size, dtype=torch.int64)
+        self.group = torch.arange(codec.size)
+        self.register_buffer("pixel_count", torch.zeros_like(self.count))  # bytes above any code
+        self.register_buffer("kind", torch.zeros_like(self.count), persistent=False)
         has_own_encoder = isinstance(network.encoder, Plugin)
         images = [] if has_own_encoder else image_parts(codec, network)
         for part in codec.parts:
             mode, columns = _mode_of(part, network), part.columns
-            self.is_normalized[columns] = bool(mode)
-            self.variance[columns] = 255**2 if part.is_bytes else 1
-            if mode == "auto":
-                self.is_bytes[columns] = bool(part.is_bytes)
-                self.may_be_flag[columns] = not part.is_bytes
-                if part in images or (has_own_encoder and len(part.shape) > 1):
+            kind = _STANDARDIZED if mode else _RAW
+            if mode == "auto":  # a vector of bytes is no picture
+                is_grid = len(part.shape) > 1
+                kind = _BYTES if part.is_bytes and (is_grid or has_own_encoder) else _MEASUREMENT
+                if part in images or (has_own_encoder and is_grid):
                     is_table = len(part.shape) == 2 and not (part in images or part.is_image)
                     period = part.shape[-1] if is_table else 1
-                    self.group[columns] = (
-                        columns.start + (self.group[columns] - columns.start) % period
-                    )
+                    offsets = self.group[columns] - columns.start
+                    self.group[columns] = columns.start + offsets % period
+            self.kind[columns] = kind
+            self.variance[columns] = 255**2 if part.is_bytes and kind != _MEASUREMENT else 1
         self.register_buffer("data_mean", self.mean.clone())
         self.register_buffer("data_variance", self.variance.clone())
         self.register_buffer("strength", torch.zeros_like(self.mean))
-        self.register_buffer(
-            "limits", torch.where(self.is_normalized, self.limit, torch.inf), False
-        )
+        self.register_buffer("limits", torch.where(self.kind == _RAW, torch.inf, self.limit), False)
 
     def forward(self, x: Tensor) -> Tensor:
         x = (x - self.mean.to(x.dtype)) * self.scale.to(x.dtype)
@@ -224,25 +216,25 @@ class AutoNormalizer(RunningNormalizer):
     ) -> None:
         stride = x.numel() // _MOST_NUMBERS_PER_UPDATE | 1  # odd, so that it meets every env
         x = x[::stride].double()
-        counted = (x != 0) | ~self.is_bytes
+        is_bytes, may_be_flag = self.kind == _BYTES, self.kind == _MEASUREMENT
+        counted = (x != 0) | ~is_bytes
         if valid is not None:
             counted = counted & valid.reshape(-1, 1)[::stride]
 
         def totals(*terms: Tensor) -> Tensor:
             sums = (torch.stack([term.double() for term in terms]) * counted).sum(1)
-            return sum_over_ranks(torch.zeros_like(sums).index_add_(1, self.group, sums))[
-                :, self.group
-            ]
+            by_group = torch.zeros_like(sums).index_add_(1, self.group, sums)
+            return sum_over_ranks(by_group)[:, self.group]
 
         is_measurement = (x != 0) & (x.abs() != 1)
         added, measured, pixels, total = totals(
             counted, is_measurement, x > _LARGEST_CODE, x - self.data_mean
         )
-        self.pixel_count += pixels.long() * self.is_bytes
-        is_flag = self.may_be_flag & (self.count == 0) & (measured == 0)
-        is_updated = self.is_normalized & ~is_flag & (added > 0)
+        self.pixel_count += pixels.long() * is_bytes
+        is_flag = may_be_flag & (self.count == 0) & (measured == 0)
+        is_updated = (self.kind != _RAW) & ~is_flag & (added > 0)
         count = (self.count + added).clamp(min=1)
-        shift = total / count * (is_updated & ~self.is_bytes)
+        shift = total / count * (is_updated & ~is_bytes)
         mean = self.data_mean.add_(shift)
         # A second pass, about the new mean: one pass would lose a small spread far from zero.
         squares = totals((x - mean).square())[0] + self.count * (self.data_variance + shift**2)
@@ -253,11 +245,12 @@ class AutoNormalizer(RunningNormalizer):
         self._apply_statistics()
 
     def _apply_statistics(self) -> None:
-        spread, is_measured = self.data_variance.sqrt(), self.may_be_flag & (self.count > 0)
+        may_be_flag = self.kind == _MEASUREMENT
+        spread, is_measured = self.data_variance.sqrt(), may_be_flag & (self.count > 0)
         low, high = _USUAL_SPREADS
         excess = (spread / high).maximum(low / spread)
         excess = excess.maximum(_SMALLEST_USUAL_MAX_SPREAD / (spread * is_measured).max())
-        strength = fade_in(excess).where(self.may_be_flag, 1) * (is_measured | ~self.may_be_flag)
+        strength = fade_in(excess).where(may_be_flag, 1) * (is_measured | ~may_be_flag)
         self.variance.copy_(self.data_variance ** strength.maximum(self.strength))
         is_known = self.count >= _ENOUGH_SAMPLES  # from then on, a correction is never taken back
         centring = fade_in(self.data_mean.abs() * self.scale / _LARGEST_USUAL_MEAN)

@@ -15,7 +15,8 @@ MASK = "<masked>"
 # These match the end of a name in snake case. Only a password or an API key may be a number.
 _PASSWORD = r"[a-z]*passwords?|passwd|passphrase|pwd|api_?keys?"
 _SECRET = (
-    rf"{_PASSWORD}|secrets?|token|credentials?|auth|authorization|cookie|(?:db|user|smtp)_pass|"
+    rf"{_PASSWORD}|secrets?|token|credentials?|auth|authorization|cookie|"
+    r"(?:db|user|smtp|redis|ftp|sql|proxy)_pass|(?:openai|anthropic|wandb|hf|aws|ssh)_?key|"
     r"(?:access|api|auth|client|refresh)_?(?:secret|token)s?|"
     r"(?:access|account|app|auth|encryption|licen[cs]e|private|secret|signing|subscription)_?key"
 )
@@ -33,6 +34,7 @@ _UNNAMED = [  # group 1 is the secret
     re.compile(r"://(?:\$\{[^}]*\}|[^\s:/\[$])*:(\S+)@"),  # a URI's password
     re.compile(r"^[\w.-]+:(?!//)(\S+)@(?:\w+\(|[\w.-]+:\d)"),  # the same with no scheme
     re.compile(r"https?://([\w-]{20,})(?::\S*)?@"),  # a token in place of the user
+    re.compile(r"https://(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(\S+)"),
     re.compile(r"\bBearer +(\S+)"),
     re.compile(r"(?<![\w-])((?:sk-|hf_|gh[pousr]_|github_pat_|glpat-|xox[abp]-)[\w-]{20,})"),
     re.compile(r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----.*)"),

@@ -301,3 +301,22 @@ def test_steps_held_back_from_the_statistics_are_all_counted_and_survive_a_resum
     assert whole.weights["policy.normalizer.count"][0] >= 1280
     assert whole.weights["normalization.sums"][0] == 1280
     assert not differing(train(resume=stopped.result.last_checkpoint).weights, whole.weights)
+
+
+def test_a_vector_of_bytes_is_standardised_like_any_reading():
+    class Dial(Probe):
+        observation_space = spaces.Box(0, 255, (1,), np.uint8)
+
+        def observe(self):
+            return self.np_random.integers(100, 102, 1, np.uint8)
+
+    policy = train(algorithm="a2c", env={"id": Dial}, total_steps=400).algorithm.policy
+    low, high = policy.prepare(torch.tensor([[100], [101]], dtype=torch.uint8)).flatten()
+    assert -1.5 < low < -0.3 < 0.3 < high < 1.5
+
+
+def test_lightnings_weight_averaging_takes_the_normaliser():
+    averaging = pl.callbacks.WeightAveraging()
+    config = {"algorithm": {"name": "a2c", "rollout_steps": 4}, "total_steps": 200}
+    run = train(config, env={"id": Drift, "kwargs": {"offset": 1000}}, callbacks=[averaging])
+    assert run.agent.policy.normalizer.mean == pytest.approx(1000, abs=5)

@@ -13,6 +13,7 @@ from pettingzoo.utils import BaseParallelWrapper, OrderEnforcingWrapper
 from pettingzoo.utils.conversions import aec_to_parallel, parallel_to_aec
 
 from lightning_rl import InputError, evaluate
+from lightning_rl.envs import attributes
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import make_env
 from tests.support.envs import Probe
@@ -257,3 +258,13 @@ def test_a_callback_calls_and_sets_anything(env):
     run = train(config(60, **env), callbacks=callbacks, eval=evaluation)
     assert [rollout.reward.unique().tolist() for rollout in run.rollouts] == [[8], [16], [24]]
     assert run.result.eval_return_mean == 21
+
+
+def test_a_wrappers_copy_of_an_attribute_is_set_with_the_original():
+    inner = gym.make("CartPole-v1").unwrapped
+    copying, unrelated = gym.Wrapper(inner), gym.Wrapper(inner)
+    copying.gravity, unrelated.gravity = inner.gravity, 1.0
+    attributes.set_attr(unrelated, "gravity", 2.0)
+    assert (unrelated.gravity, inner.gravity) == (2.0, 9.8)
+    attributes.set_attr(copying, "gravity", 3.0)
+    assert copying.gravity == inner.gravity == 3.0

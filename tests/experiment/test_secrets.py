@@ -55,6 +55,9 @@ def files_with(text):
     [
         {"api_key": SECRET},
         {"apiKey": SECRET},
+        {"wandb_key": SECRET},
+        {"redis_pass": SECRET},
+        f"https://hooks.slack.com/services/T0/B0/{SECRET}",
         {"headers": {"X-Api-Key": SECRET}},
         {"AWS_SECRET_ACCESS_KEY": SECRET},
         {"credentials": {"user": "me", "word": SECRET}},
