@@ -49,16 +49,12 @@ class Entries:
         first, *others = self._growing
         self._names = first.union(*others) if others else first
         self._before = {name: self._before[name] for name in self._before.keys() & self._names}
-        self._keys: list[str] | None = None  # all of them, when the watched ones were last in place
 
     def changed(self) -> list[str]:
         now, before = self.namespace, self._before
-        if list(now) == self._keys and all(
-            map(operator.is_, map(now.get, before), before.values())
-        ):
-            return []
         names = now.keys() & self._names
-        self._keys = list(now) if names == before.keys() else None
+        if names == before.keys() and all(map(operator.is_, map(now.get, before), before.values())):
+            return []
         both = ((x, now.get(x, _ABSENT), before.get(x, _ABSENT)) for x in names | before.keys())
         return sorted(name for name, value, old in both if not _is_same(value, old))
 
