@@ -217,6 +217,7 @@ class GroupPolicy(ActorCriticPolicy):
         super().__init__(own, group.actions.space, network, **head)
         if global_state is not None:
             self.critic_input = nn.Identity()  # type: ignore[assignment]
+        self._mask_shape = self.actions.exists.shape if self.actions.mask_size else None
         self.register_buffer("identities", torch.eye(self.count), persistent=False)
 
     def _build_features(
@@ -253,9 +254,9 @@ class GroupPolicy(ActorCriticPolicy):
 
     def mask_rows(self, mask: Tensor) -> Tensor | None:
         """Reshape the group's part of a team's mask to `[..., env * agent, dimension, choice]`."""
-        if not self.actions.mask_size:
+        if self._mask_shape is None:
             return None
-        size, width = self.actions.exists.shape
+        size, width = self._mask_shape
         return mask[..., :width].unflatten(-2, (self.count, size)).flatten(-4, -3)
 
     def to_rows(self, x: Tensor) -> Tensor:
