@@ -2,16 +2,19 @@
 
 import math
 import random
+import re
 import sys
 from functools import partial
 
 import pytest
 import torch
+from llvmlite import binding
 from torch.nn import functional
 
 from lightning_rl import RunError
 from lightning_rl.fastpath import native
 from lightning_rl.fastpath.native import jit, kernels, routine
+from lightning_rl.fastpath.native.formulas import FORMULAS
 from lightning_rl.fastpath.native.operations import OPERATIONS
 from lightning_rl.fastpath.plan import Plan
 from lightning_rl.fastpath.tape import Tape
@@ -184,6 +187,22 @@ def test_the_vectors_of_other_processors_give_the_same_values(size, monkeypatch)
     draw = Draw(0)
     ours, expected = replayed(lambda a, b: (a @ b).tanh().sum(1), draw(7, 5), draw(5, 49))
     torch.testing.assert_close(ours, expected)
+
+
+@pytest.mark.parametrize("triple", ["arm64-apple-macosx", "x86_64-pc-windows-msvc-elf"])
+def test_kernels_call_no_library_on_the_plainest_processor_of_another_platform(triple, monkeypatch):
+    texts, operand = [], kernels.Operand(torch.float32, False)
+    monkeypatch.setattr(jit, "_compile", texts.append)
+    for name in ("exp", "log", "tanh", "rsqrt"):
+        kernels.elementwise.__wrapped__(FORMULAS[name], None, torch.float32, 8, operand, operand)
+    kernels.product.__wrapped__(torch.float32, 6, 16)
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple(triple).create_target_machine(opt=1, jit=True)
+    code = "".join(machine.emit_assembly(binding.parse_assembly(text)) for text in texts)
+    instructions = set(re.findall(r"(?m)^\t(\w+)", code))
+    assert instructions & {"ret", "retq"}
+    assert not instructions & {"bl", "blr", "callq"}
 
 
 def with_gradients(expression):
