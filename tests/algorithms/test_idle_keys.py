@@ -98,5 +98,6 @@ def test_evaluate_warns_of_an_override_that_is_for_training(caplog):
     run = lightning_rl.fit(QUIET, [*PPO.split(), "env.id=CartPole-v1", "total_steps=8"])
     lightning_rl.evaluate(run, ["seed=1", "eval.greedy=false"], episodes=1)
     assert "has no effect" not in caplog.text
-    lightning_rl.evaluate(run, ["total_steps=5", "trainer.devices=2"], episodes=1)
-    assert [x.split()[0] for x in caplog.messages if "no effect" in x] == ["total_steps", "trainer"]
+    lightning_rl.evaluate(run, ["total_steps=5", "trainer.precision=64-true"], episodes=1)
+    warned = [x.split()[0] for x in caplog.messages if "no effect" in x]
+    assert warned == ["total_steps", "trainer.precision"]

@@ -36,7 +36,7 @@ def test_every_rank_starts_from_the_weights_at_step_zero_and_resumes_without_the
         assert run.result.env_steps == 32
     path = train(config("ppo"), init_from=source, total_steps=32).result.last_checkpoint
     steps = {int(x["step"]) for x in torch.load(path)["optimizer_states"][0]["state"].values()}
-    assert steps == {4}  # one rollout's four epochs
+    assert steps == {10}  # one rollout's ten epochs
     source.unlink()
     assert train(resume=path, total_steps=64).result.env_steps == 64
     with pytest.raises(InputError, match="init_from starts a new run"):

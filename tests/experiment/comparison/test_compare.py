@@ -152,7 +152,7 @@ def test_a_label_names_everything_that_sets_its_group_apart(add):
     subclass = {key: x for key, x in normalized.items() if key != "algorithm.name"}
     add([3], params_of("ppo"))
     add([2], normalized)
-    add([1], subclass | {"algorithm.class_path": "my.py:Mine", "algorithm.bonus": 1})
+    add([1], subclass | {"algorithm.class_path": "my.py:Mine", "algorithm.own_key": 1})
     both = "algorithm.normalize_rewards={0}, network.normalize_observations={0}"
     assert [group.label for group in compare("study").groups] == [
         "algorithm.name=ppo, " + both.format("auto"),
