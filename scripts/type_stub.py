@@ -37,7 +37,8 @@ def stub() -> str:
 
 def ruff(text: str, *command: str) -> str:
     arguments = [sys.executable, "-m", "ruff", *command, "--quiet", "--stdin-filename", str(STUB)]
-    return subprocess.run(arguments, input=text, text=True, capture_output=True, check=True).stdout
+    done = subprocess.run(arguments, input=text, encoding="utf-8", capture_output=True, check=True)
+    return done.stdout
 
 
 if __name__ == "__main__":

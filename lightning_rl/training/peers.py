@@ -16,6 +16,7 @@ import torch.distributed as dist
 from pytorch_lightning.plugins.environments import ClusterEnvironment
 
 from lightning_rl.errors import InputError, RunError
+from lightning_rl.system import WINDOWS
 from lightning_rl.training.cluster import (
     OWN_RANK,
     ProcessLayoutError,
@@ -55,7 +56,9 @@ class Peers:
         timeout = timedelta(seconds=seconds or self._seconds)
         name = os.environ.get(OWN_RANK)
         if name:
-            return dist.PrefixStore(name, dist.TCPStore(address, port, timeout=timeout)), name
+            # torch for Windows is built without libuv.
+            parents = dist.TCPStore(address, port, timeout=timeout, use_libuv=not WINDOWS)
+            return dist.PrefixStore(name, parents), name
         if place not in self._stores:
             os.environ.update(MASTER_ADDR=address, MASTER_PORT=str(port))
             rendezvous = dist.rendezvous("env://", self._index, self._size, timeout=timeout)

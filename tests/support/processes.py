@@ -13,6 +13,8 @@ import cloudpickle
 import psutil
 from torch.distributed import TCPStore
 
+from lightning_rl.system import WINDOWS
+
 # A process has one fork server, so the sweeps that tests run take their workers from this one.
 _context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
 _context.set_forkserver_preload(["tests.support.preloading"])
@@ -78,7 +80,7 @@ def _serve(pickled, environment, folder, pipe):
 def on_two_ranks(function):
     """Each rank's `function()`, in two processes set up as torchrun would; fit with devices=2."""
     # As torchrun's agent does, this process hosts the store, so no rank has to wait and try again.
-    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False, use_libuv=not WINDOWS)
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "GROUP_RANK": "0"}
     shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "test"}
     shared |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "TORCHELASTIC_RESTART_COUNT": "0"}
