@@ -145,6 +145,7 @@ def test_a_profiler_is_a_plug_in_or_a_name_and_its_report_is_shown(caplog, monke
         train(SHORT, trainer={"profiler": "builtins.dict"})
 
 
+@pytest.mark.posix
 def test_the_parent_of_spawned_ranks_learns_where_the_run_ended():
     def fit():
         trainer(strategy="ddp_fork", devices=2).fit(model := a2c())
