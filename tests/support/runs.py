@@ -1,6 +1,5 @@
 """Short training runs, and what they leave behind."""
 
-import os
 import re
 import signal
 from dataclasses import dataclass
@@ -58,7 +57,7 @@ class Recorder(pl.Callback):
         # Only the last rank is signalled: the others have to hear of it.
         is_last = trainer.global_rank == trainer.world_size - 1
         if self.stop_at is not None and algorithm.env_steps >= self.stop_at and is_last:
-            os.kill(os.getpid(), signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
 
 
 def train(*configs, resume=None, stop_at=None, callbacks=(), **sections):
