@@ -77,19 +77,19 @@ class PPO(OnPolicy):
     def build(self) -> None:
         super().build()
         limit = self.settings.cost_limit
-        self.constraint = None if limit is None else CostLimit(limit)
-        if self.constraint:  # training holds only the sampled actions to the limit
+        self.cost_constraint = None if limit is None else CostLimit(limit)
+        if self.cost_constraint:  # training holds only the sampled actions to the limit
             self.policy.acts_greedily = False
 
     def start(self) -> None:
         super().start()
         self._order = self.local.generator("minibatches")
-        if self.constraint:
-            self.constraint.start(self.local, self.collector.envs.num_envs)
+        if self.cost_constraint:
+            self.cost_constraint.start(self.local, self.collector.envs.num_envs)
 
     def estimate(self, rollout: Rollout) -> Batch:
-        if self.constraint:
-            self.metrics.add("schedule/cost_multiplier", self.constraint.update(rollout))
+        if self.cost_constraint:
+            self.metrics.add("schedule/cost_multiplier", self.cost_constraint.update(rollout))
         return super().estimate(rollout)
 
     def update(self, batch: Batch) -> None:
@@ -112,8 +112,8 @@ class PPO(OnPolicy):
 
     def train_minibatch(self, batch: Batch, clip: float | Tensor, measures_kl: bool) -> None:
         """Take one gradient step on `loss`, unless the KL divergence has exceeded `max_kl`."""
-        if self.constraint:
-            batch = batch._replace(advantage=self.constraint.combine(batch.advantage))
+        if self.cost_constraint:
+            batch = batch._replace(advantage=self.cost_constraint.combine(batch.advantage))
         loss, log_ratio = self.loss(batch, clip)
         if measures_kl:
             kl = batch.mean(approximate_kl(log_ratio))
@@ -156,7 +156,7 @@ class PPO(OnPolicy):
         return clipped_value_loss(value, batch.value, batch.target, self.settings.value_clip)
 
     def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
-        is_better = self.constraint.is_better if self.constraint else super().is_better
+        is_better = self.cost_constraint.is_better if self.cost_constraint else super().is_better
         return is_better(new, best)
 
     def check_resources(self, ranks: Ranks) -> None:
@@ -169,7 +169,7 @@ class PPO(OnPolicy):
         yield from lint.about_minibatches(self.settings.batch_size, rollout_steps)
 
     def _violation(self, episodes: Sequence[Episode]) -> float:
-        return self.constraint.violation(episodes) if self.constraint else 0.0
+        return self.cost_constraint.violation(episodes) if self.cost_constraint else 0.0
 
     def _updates_per_rollout(self, rollout_steps: int) -> int:
         return self.settings.epochs * self._count_minibatches(rollout_steps)

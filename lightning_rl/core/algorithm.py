@@ -104,7 +104,6 @@ class Algorithm(pl.LightningModule):
         interface: The env's spaces, and what else was found by trying it.
         policy: What acts, and what is evaluated, loaded and exported.
         normalization: The `baseline` and `spread` of its values, if they follow the rewards.
-        bonus: The exploration bonus, if the settings have one.
         steps: The run's position.
         ranks: This process's place among those of the run, and sums over all of them.
         local: What this rank saves in checkpoints: random streams, envs, replay. From `start` on.
@@ -133,7 +132,7 @@ class Algorithm(pl.LightningModule):
     __signature__ = SettingsSignature()
     policy: Policy
     normalization: RewardNormalizer | None
-    bonus: Bonus | None
+    _bonus: Bonus | None
     evaluator: Evaluator
     optimization: Optimization
     local: LocalState
@@ -273,8 +272,8 @@ class Algorithm(pl.LightningModule):
         collector = self.training_envs.open(self.env, interface, self.policy, self.local)
         collector.act = self.captures.new(Policy.act, is_update=False)
         self.collector = collector
-        if self.bonus:
-            self.bonus.start(self.local)
+        if self._bonus:
+            self._bonus.start(self.local)
 
     def config_warnings(self) -> Iterator[str]:
         """Yield a warning for each setting that is unlikely to do what the user meant."""
@@ -603,20 +602,20 @@ class Algorithm(pl.LightningModule):
         self.normalization = RewardNormalizer(self.settings, layout) if adapts else None
         bonus = getattr(self.settings, "bonus", None)
         with seeded_globals(derive_seed(self.seed, "bonus")):
-            self.bonus = Bonus(bonus, self.policy) if isinstance(bonus, BonusConfig) else None
+            self._bonus = Bonus(bonus, self.policy) if isinstance(bonus, BonusConfig) else None
 
     def _with_bonus(self, reward: Tensor, rollout: Rollout) -> Tensor:
         """Add any bonus to the rewards `[time, env, ...]` that are learned from a new rollout."""
-        if self.bonus is None:
+        if self._bonus is None:
             return reward
         steps = reward, rollout.observation, rollout.action, rollout.next_observation
-        return self.bonus.add(*(x.flatten(0, 1) for x in steps)).view_as(reward)
+        return self._bonus.add(*(x.flatten(0, 1) for x in steps)).view_as(reward)
 
     def _update_statistics(self, rollout: Rollout) -> None:
         """Let the observation normaliser and any bonus learn from a new rollout."""
         self.update_normalizer(rollout)
-        if self.bonus:
-            self.bonus.learn(rollout)
+        if self._bonus:
+            self._bonus.learn(rollout)
 
     def _seed_normalizer(self, rollout: Rollout) -> None:
         """Give `auto` its first statistics before the first update, whose inputs may be huge."""

@@ -41,7 +41,7 @@ def test_rnd_pays_more_where_the_agent_has_not_been():
     config = {"algorithm": {"name": "ppo", "bonus": "rnd"}, "total_steps": 8000}
     run = train(config, env="FrozenLake-v1")
     visits = sum(x.next_observation.sum((0, 1)) for x in run.rollouts)
-    module, states = run.algorithm.bonus.module, torch.eye(16)
+    module, states = run.algorithm._bonus.module, torch.eye(16)
     bonus = module(Steps(states, None, states))
     assert isinstance(module, RND)
     assert bonus[visits.argmin()] > 10 * bonus[visits.argmax()]
@@ -66,7 +66,7 @@ def test_a_resume_with_another_bonus_starts_it_afresh(caplog):
     first = train(algorithm={"name": "a2c", "bonus": "rnd"}, env=OneState, total_steps=40)
     other = {"algorithm.bonus.class_path": Fading}
     run = train(other, resume=first.result.last_checkpoint, total_steps=80)
-    assert run.algorithm.bonus.module.seen == 40
+    assert run.algorithm._bonus.module.seen == 40
     assert "starts afresh" in caplog.text
 
 

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lightning_rl.fastpath import cuda_graph
 from tests.support.cases import every_algorithm, every_case
 from tests.support.envs import Drift
-from tests.support.runs import differing, train
+from tests.support.runs import RAW_UNITS, differing, train
 
 pytestmark = pytest.mark.quick
 
@@ -113,12 +113,12 @@ def test_a_failure_of_the_driver_leaves_an_untouched_eager_run(case, failing, dr
 @every_algorithm(lambda case: case.id == "sac")
 def test_a_capture_that_fails_half_way_leaves_torch_as_it_was(case, driver):
     stream, driver.voids_capture = driver.stream, 2
-    run = train(case.on(Drift))
+    run = train(case.on(Drift), RAW_UNITS)
     assert (
         run.result.fast_path == "eager: capturing it failed with RuntimeError('CUDA error: void')"
     )
     assert (driver.stream, driver.sync_mode, driver.is_left_capturing) == (stream, "default", False)
-    assert differing(run.weights, train(case.on(Drift), fast_path=False).weights) == []
+    assert differing(run.weights, train(case.on(Drift), RAW_UNITS, fast_path=False).weights) == []
 
 
 @pytest.mark.gpu

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from lightning_utilities import apply_to_collection
 
 from tests.support import envs
 
@@ -80,8 +81,13 @@ class InTensors:
         return self.tensors(observation, 0), self.tensors(info, 4)
 
     def step(self, actions):
-        assert actions.device == torch.device(self.device)
-        observation, *rest, info = self.inner.step(actions.cpu().numpy())
+        def to_numpy(batch):
+            assert batch.device == torch.device(self.device)
+            return batch.cpu().numpy()
+
+        assert not isinstance(actions, np.ndarray)
+        given = apply_to_collection(actions, torch.Tensor, to_numpy)
+        observation, *rest, info = self.inner.step(given)
         if (final := info.pop("final_obs", None)) is not None and self.final_key:
             space = self.single_observation_space
             rows = [space.sample() if x is None else x for x in final]

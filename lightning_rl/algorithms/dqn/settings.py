@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lightning_rl.algorithms.dqn.federation_settings import FederationSettings
+from lightning_rl.core.bonus import BonusConfig
 from lightning_rl.core.joint_actions import JointActionSettings
 from lightning_rl.core.off_policy.settings import OffPolicySettings
 from lightning_rl.errors import SettingError
@@ -132,7 +133,7 @@ class QSettings(JointActionSettings, OffPolicySettings):
                 "algorithm.her",
                 "algorithm.her cannot be used with algorithm.one_hot, which stores no goals",
             )
-        if self.bonus and self.one_hot:
+        if isinstance(self.bonus, BonusConfig) and self.one_hot:
             raise SettingError(
                 "algorithm.bonus",
                 "algorithm.bonus cannot be used with algorithm.one_hot, which stores no "

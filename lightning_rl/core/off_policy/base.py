@@ -114,7 +114,7 @@ class OffPolicy(Algorithm):
         learned_reward = self.captures.get(self._learned_reward, is_update=False)
         for _ in range(settings.updates_per_rollout):
             batch = self.replay.sample(settings.batch_size // self.ranks.size, correction)
-            if self.normalization or self.bonus:
+            if self.normalization or self._bonus:
                 batch = batch._replace(reward=learned_reward(batch))
             errors = self.update(batch)
             if batch.weight is not None:
@@ -217,8 +217,10 @@ class OffPolicy(Algorithm):
         reward = batch.reward
         if self.normalization:
             reward = self.normalization(reward, batch.discount)
-        if self.bonus:
-            reward = self.bonus.add(reward, batch.observation, batch.action, batch.next_observation)
+        if self._bonus:
+            reward = self._bonus.add(
+                reward, batch.observation, batch.action, batch.next_observation
+            )
         return reward
 
     def _as_stored(self, rollout: Rollout) -> Rollout:

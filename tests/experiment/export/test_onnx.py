@@ -89,7 +89,7 @@ def samples(space, episodes=12, steps=1):
     return [[space.sample() for _ in range(steps)] for _ in range(episodes)]
 
 
-SAME_NETWORK_AS_ANOTHER = ("a2c", "ppo-whole-episodes")
+SAME_NETWORK_AS_ANOTHER = ("a2c", "ppo-whole-episodes", "ppo-bonus", "ppo-cost-limit", "dqn-bonus")
 SAME_NETWORK_AS_ANOTHER += ("dqn-langevin", "dqn-phe", "dqn-double-federated")
 
 
