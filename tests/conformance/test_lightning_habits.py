@@ -355,20 +355,20 @@ def test_an_added_module_that_a_users_optimiser_leaves_out_is_named(caplog):
 
 def test_clients_get_a_subclasss_own_arguments_and_changes_to_the_global_model():
     class Mine(DQN):
-        def __init__(self, *args, bonus=0, **kwargs):
+        def __init__(self, *args, prize=0, **kwargs):
             super().__init__(*args, **kwargs)
-            self.bonus = bonus
+            self.prize = prize
 
         def on_train_batch_end(self, *_):
             self.policy.q.readout.requires_grad_(False)
             self.optimizers().param_groups[0]["lr"] = 0.5
 
     model = Federation(
-        Mine, "CartPole-v1", 128, bonus=3, federation={"clients": 2}, eval={"episodes": 0}
+        Mine, "CartPole-v1", 128, prize=3, federation={"clients": 2}, eval={"episodes": 0}
     )
     trainer().fit(model)
     for learner in (client.learner for client in model.server.clients):
-        assert (learner.bonus, learner.optimizer.param_groups[0]["lr"]) == (3, 0.5)
+        assert (learner.prize, learner.optimizer.param_groups[0]["lr"]) == (3, 0.5)
         assert not learner.policy.q.readout.weight.requires_grad
 
 
