@@ -1,4 +1,4 @@
-# MountainCar, whose goal plain PPO does not find, with random network distillation.
+# Reach MountainCar's goal, exploring by random network distillation.
 total_steps: 150_000
 env: {id: MountainCar-v0}
 algorithm:
