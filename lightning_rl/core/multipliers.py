@@ -109,14 +109,17 @@ class CostLimit(Multipliers):
 
     def violation(self, episodes: Sequence[Episode]) -> float:
         """How far their mean cost is above the limit, or zero."""
-        return max(mean_metrics(episodes)["return_1"] - self._limit, 0.0)
+        return self._excess(mean_metrics(episodes)["return_1"])
 
     def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
         """Within the limit, the higher return is better, and outside it the lower cost."""
         ours, theirs = (
-            (min(self._limit - x["eval/return_1"], 0), x["eval/return_mean"]) for x in (new, best)
+            (-self._excess(x["eval/return_1"]), x["eval/return_mean"]) for x in (new, best)
         )
         return ours >= theirs
+
+    def _excess(self, cost: float) -> float:
+        return max(cost - self._limit, 0.0)
 
 
 def with_cost(env: EnvConfig) -> EnvConfig:
