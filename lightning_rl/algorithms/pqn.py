@@ -121,7 +121,7 @@ class PQN(Algorithm):
             self.normalization.update(reward, *ends, self.ranks.sum)
             reward = self.normalization.convert_steps(reward, *ends)
         return lambda_returns(
-            self._with_bonus(reward, rollout),
+            self._bonus.add_to_rollout(reward, rollout),
             best.view_as(rollout.reward),
             rollout.terminated,
             rollout.truncated,

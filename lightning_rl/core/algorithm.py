@@ -1,6 +1,5 @@
 """The base class of every algorithm. docs/architecture.md shows when each hook is called."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from torch.optim import Optimizer
 
 from lightning_rl import trust
 from lightning_rl.core import lint
-from lightning_rl.core.bonus import Bonus, BonusConfig
+from lightning_rl.core.bonus import Bonus, make_bonus
 from lightning_rl.core.capture import Captures, check_can_compile, check_is_method, live
 from lightning_rl.core.evaluation import (
     EvalConfig,
@@ -25,25 +24,27 @@ from lightning_rl.core.evaluation import (
     play_in_best_mode,
 )
 from lightning_rl.core.hooks import AlgorithmCallback
+from lightning_rl.core.lifecycle import Lifecycle
 from lightning_rl.core.lightning_internals import trainer_of
+from lightning_rl.core.loading import load_algorithm, restored_network, restored_settings
 from lightning_rl.core.local_state import LocalState
 from lightning_rl.core.loggers import ConfigLogging, set_tag
 from lightning_rl.core.loop import Rollouts, StepLoop
 from lightning_rl.core.metrics import MetricWindow
-from lightning_rl.core.optimization import AddedParameters, Optimization, check_trainer
+from lightning_rl.core.optimization import AddedParameters, Optimization
 from lightning_rl.core.pending import PendingRows
 from lightning_rl.core.ranks import Ranks
-from lightning_rl.core.rewards import RewardLayout, RewardNormalizer, RewardSettings
+from lightning_rl.core.rewards import RewardLayout, RewardNormalizer
 from lightning_rl.core.run_state import RunState, return_progress_from_spawned_ranks
 from lightning_rl.core.signature import SettingsSignature, check_setting_names, check_settings_class
 from lightning_rl.core.steps import StepCounter
 from lightning_rl.core.stock_callbacks import StockCallbacks
 from lightning_rl.core.streams import seeded_globals
 from lightning_rl.core.training_envs import EnvGuard, TrainingEnvs
-from lightning_rl.data.checkpoint import SECTION, Checkpoint, read_checkpoint, stored_arguments
+from lightning_rl.data.checkpoint import SECTION, Checkpoint
 from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.data.episodes import Episode, Episodes, evaluation_statistics, training_statistics
-from lightning_rl.data.memory import MemoryNeed, check_all_fit_in_memory, ranks_on_this_machine
+from lightning_rl.data.memory import MemoryNeed, check_all_fit_in_memory
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.attributes import value_at
 from lightning_rl.envs.config import EnvConfig
@@ -53,14 +54,11 @@ from lightning_rl.envs.rewards import scalarization_example
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vectorize import check_trainable
 from lightning_rl.errors import InputError, SettingError
-from lightning_rl.migrations import REWARDS, settings_at_earlier_defaults
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.normalization import AutoNormalizer, check_normalized_keys
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.config import spiking_defaults
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
-
-logger = logging.getLogger(__name__)
 
 EnvArgument: TypeAlias = str | Callable[..., Any] | EnvConfig | Mapping[str, Any]
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -132,7 +130,7 @@ class Algorithm(pl.LightningModule):
     __signature__ = SettingsSignature()
     policy: Policy
     normalization: RewardNormalizer | None
-    _bonus: Bonus | None
+    _bonus: Bonus
     evaluator: Evaluator
     optimization: Optimization
     local: LocalState
@@ -272,8 +270,7 @@ class Algorithm(pl.LightningModule):
         collector = self.training_envs.open(self.env, interface, self.policy, self.local)
         collector.act = self.captures.new(Policy.act, is_update=False)
         self.collector = collector
-        if self._bonus:
-            self._bonus.start(self.local)
+        self._bonus.start(self.local)
 
     def config_warnings(self) -> Iterator[str]:
         """Yield a warning for each setting that is unlikely to do what the user meant."""
@@ -446,24 +443,11 @@ class Algorithm(pl.LightningModule):
 
     def restore_settings(self, checkpoint: Checkpoint, is_new_run: bool = False) -> None:
         """Where a setting is `auto`, or its default has changed, follow the checkpoint."""
-        before, stored = (self.network, self.settings), checkpoint[SECTION]["policy"]["network"]
-        if self.network.normalize_observations == "auto":
-            self.network = replace(
-                self.network, normalize_observations=stored["normalize_observations"]
-            )
-        if self._stacks_frames and stored["encoder"] == "auto":
-            self.network = replace(self.network, encoder="auto")
-        saved = checkpoint[SECTION]["settings"].get(REWARDS)  # behaviour cloning has none
-        weights = checkpoint["state_dict"]
-        if is_new_run and saved is True and "normalization.spread" in weights:
-            # To an on-policy algorithm, `true` would mean other units than these weights have.
-            saved = {x: float(weights[f"normalization.{x}"]) for x in ("baseline", "spread")}
-        if isinstance(self.settings, RewardSettings) and saved is not None:
-            self.settings = self.settings.continuing(saved, is_new_run)
-        if not is_new_run:
-            kept = settings_at_earlier_defaults(checkpoint[SECTION]["config"])
-            names = kept.keys() & vars(self.settings).keys() - self._given_settings
-            self.settings = replace(self.settings, **{name: kept[name] for name in names})
+        before = self.network, self.settings
+        self.network = restored_network(self.network, checkpoint, self._stacks_frames)
+        self.settings = restored_settings(
+            self.settings, self._given_settings, checkpoint, is_new_run
+        )
         if (self.network, self.settings) != before:
             self._build_networks()
 
@@ -489,19 +473,9 @@ class Algorithm(pl.LightningModule):
             **changes: Constructor arguments that replace the saved ones.
         """
         changes.pop("weights_only", None)  # the file is always read that way
-        checkpoint = read_checkpoint(checkpoint_path)
-        saved = checkpoint.get(cls.CHECKPOINT_HYPER_PARAMS_KEY)  # from `save_hyperparameters`
-        recorded = [checkpoint[SECTION]["config"], *([saved] if saved else [])]
-        names = [x for x in changes.values() if isinstance(x, str)]
-        try:
-            with trust.allowing(allow_imports, names), trust.reading(*recorded):
-                arguments = (saved or stored_arguments(checkpoint)) | changes
-                algorithm: Any = cls.from_arguments(**arguments)
-        except InputError as error:
-            raise InputError(f"{checkpoint_path} does not make a {cls.__name__}: {error}") from None
-        algorithm.run_state.load(checkpoint, is_resumed=False)
-        algorithm.on_load_checkpoint(checkpoint)
-        algorithm.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
+        algorithm = load_algorithm(
+            cls, checkpoint_path, strict is not False, allow_imports, changes
+        )
         return algorithm.to(map_location or "cpu")
 
     # Lightning's side.
@@ -600,22 +574,13 @@ class Algorithm(pl.LightningModule):
         adapts = getattr(self.settings, "adapts_reward_units", False)
         layout = RewardLayout(self.interface)
         self.normalization = RewardNormalizer(self.settings, layout) if adapts else None
-        bonus = getattr(self.settings, "bonus", None)
         with seeded_globals(derive_seed(self.seed, "bonus")):
-            self._bonus = Bonus(bonus, self.policy) if isinstance(bonus, BonusConfig) else None
-
-    def _with_bonus(self, reward: Tensor, rollout: Rollout) -> Tensor:
-        """Add any bonus to the rewards `[time, env, ...]` that are learned from a new rollout."""
-        if self._bonus is None:
-            return reward
-        steps = reward, rollout.observation, rollout.action, rollout.next_observation
-        return self._bonus.add(*(x.flatten(0, 1) for x in steps)).view_as(reward)
+            self._bonus = make_bonus(self.settings, self.policy)
 
     def _update_statistics(self, rollout: Rollout) -> None:
         """Let the observation normaliser and any bonus learn from a new rollout."""
         self.update_normalizer(rollout)
-        if self._bonus:
-            self._bonus.learn(rollout)
+        self._bonus.learn(rollout)
 
     def _seed_normalizer(self, rollout: Rollout) -> None:
         """Give `auto` its first statistics before the first update, whose inputs may be huge."""
@@ -624,7 +589,7 @@ class Algorithm(pl.LightningModule):
             self.update_normalizer(rollout)
 
     def _callbacks(self) -> list[AlgorithmCallback]:
-        return [self.run_state, Lifecycle(), ConfigLogging(), StepLoop(self), StockCallbacks()]
+        return [self.run_state, Lifecycle(self), ConfigLogging(), StepLoop(self), StockCallbacks()]
 
     def _make_optimization(self) -> None:
         optimizers = self.trainer.optimizers
@@ -655,61 +620,3 @@ class Algorithm(pl.LightningModule):
         for listener in self.episode_listeners:
             listener(self.env_steps, "train" if self.trainer.training else "eval", episodes)
         return episodes
-
-
-class Lifecycle(AlgorithmCallback):
-    """Checks an algorithm, starts its parts, and closes them, at the right hooks of a Trainer."""
-
-    def setup(self, trainer: pl.Trainer, algorithm: Algorithm, stage: str) -> None:
-        check_trainer(trainer, algorithm)
-        device = trainer.strategy.root_device
-        algorithm._set_ranks(Ranks(trainer.global_rank, trainer.world_size, device))
-        if stage == "fit":
-            with ranks_on_this_machine(trainer.num_devices):
-                algorithm.check_resources(algorithm.ranks)
-        elif not algorithm.eval_config.episodes:
-            raise InputError("eval.episodes is 0, which leaves no episodes to play")
-
-    def on_fit_start(self, trainer: pl.Trainer, algorithm: Algorithm) -> None:
-        """Lightning has made the optimisers, and has not restored them yet."""
-        algorithm._make_optimization()
-        untrained = algorithm.optimization.untrained(algorithm.policy)
-        if untrained and trainer.is_global_zero:
-            message = "%s is in no optimiser of configure_optimizers; add it, or freeze it"
-            logger.warning(message, untrained[0])
-
-    def on_train_start(self, trainer: pl.Trainer, algorithm: Algorithm) -> None:
-        is_quiet = not trainer.is_global_zero
-        algorithm.captures = Captures(algorithm.fast_path, algorithm._compiles, is_quiet)
-        algorithm.training_envs.clear()
-        algorithm.training_envs.follow_schedule(algorithm.env_steps)
-        resumed = algorithm.run_state.resumed
-        start_training(algorithm, algorithm.seed, resumed and resumed[SECTION])
-        algorithm.run_state.resumed = None
-        if trainer.is_global_zero:
-            for warning in algorithm.config_warnings():
-                logger.warning("%s", warning)
-
-    def on_train_batch_end(self, trainer: pl.Trainer, algorithm: Algorithm, *_: object) -> None:
-        algorithm.optimization.learning_rates.after_rollout()
-
-    def teardown(self, trainer: pl.Trainer, algorithm: Algorithm, stage: str) -> None:
-        super().teardown(trainer, algorithm, stage)
-        stop_training(algorithm)
-
-
-def start_training(algorithm: Algorithm, seed: int, resumed: dict[str, Any] | None) -> None:
-    """Call `algorithm.start`, and then restore its parts from the `resumed` state, if any."""
-    algorithm.policy.prepare_for_training()
-    algorithm.optimization.learning_rates.start(is_resumed=bool(resumed))
-    saved = resumed["local"] if resumed else None
-    algorithm.local = LocalState(seed, algorithm.ranks, algorithm.env_steps, saved)
-    algorithm._pending = algorithm.local.keep("pending", PendingRows())
-    algorithm.start()
-    algorithm.local.restore()
-
-
-def stop_training(algorithm: Algorithm) -> None:
-    """Close the envs and free what the fast path holds."""
-    algorithm.training_envs.close()
-    algorithm.captures.release()

@@ -137,10 +137,44 @@ class RND(RewardBonus):
 
 
 class Bonus:
+    """What an algorithm calls to add a bonus to its rewards. This base class adds none."""
+
+    changes_rewards = False
+
+    def start(self, local: LocalState) -> None:
+        """Join the policy on its device, and the state that is saved with the run."""
+
+    def learn(self, rollout: Rollout) -> None:
+        """Learn from a new rollout."""
+
+    def add(self, reward: Tensor, *steps: Tensor) -> Tensor:
+        """Add the bonus to a reward, or to the first objective of a vector reward.
+
+        Args:
+            reward: `[batch]` or `[batch, objective]`.
+            *steps: The observation, action and next observation, as a rollout stores them.
+        """
+        return reward
+
+    def add_to_rollout(self, reward: Tensor, rollout: Rollout) -> Tensor:
+        """Add the bonus to the rewards `[time, env, ...]` that are learned from `rollout`."""
+        steps = reward, rollout.observation, rollout.action, rollout.next_observation
+        return self.add(*(x.flatten(0, 1) for x in steps)).view_as(reward)
+
+
+def make_bonus(settings: object, policy: Policy) -> Bonus:
+    """Make the bonus that an algorithm's settings ask for."""
+    config = getattr(settings, "bonus", None)  # a subclass may have a setting of its own so named
+    return TrainedBonus(config, policy) if isinstance(config, BonusConfig) else Bonus()
+
+
+class TrainedBonus(Bonus):
     """Trains a `RewardBonus` on each rollout, alike on every rank, and adds it to rewards.
 
     It has an optimiser of its own, so that it takes no part in the algorithm's gradient steps.
     """
+
+    changes_rewards = True
 
     def __init__(self, config: BonusConfig, policy: Policy) -> None:
         if isinstance(policy.actions.space, AgentSpaces):
@@ -157,7 +191,6 @@ class Bonus:
         self._config, self._policy = config, policy
 
     def start(self, local: LocalState) -> None:
-        """Join the policy on its device, and the state that is saved with the run."""
         self.module.to(self._policy.device)
         self._optimizer = torch.optim.Adam([{"params": self._weights}], self._config.lr, fused=True)
         self._ranks = local.ranks
@@ -165,12 +198,6 @@ class Bonus:
 
     @torch.no_grad()
     def add(self, reward: Tensor, *steps: Tensor) -> Tensor:
-        """Add the bonus to a reward, or to the first objective of a vector reward.
-
-        Args:
-            reward: `[batch]` or `[batch, objective]`.
-            *steps: The observation, action and next observation, as a rollout stores them.
-        """
         bonus = in_chunks(lambda *x: self._per_step(self.module, self._prepare(*x)), *steps)
         total = reward.clone()
         total.view(len(reward), -1)[:, 0].add_(bonus, alpha=self._config.weight)

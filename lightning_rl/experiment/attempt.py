@@ -14,7 +14,8 @@ from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint, Timer
 
 from lightning_rl import trust
 from lightning_rl.config import Config
-from lightning_rl.core.algorithm import Algorithm, stop_training
+from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.lifecycle import stop_training
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.training_envs import OtherRankFailed
 from lightning_rl.data.checkpoint import SECTION, in_memory

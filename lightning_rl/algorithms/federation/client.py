@@ -16,7 +16,8 @@ from lightning_rl.algorithms.dqn import DQN
 from lightning_rl.algorithms.dqn.federation_settings import FederationSettings
 from lightning_rl.algorithms.federation.averaging import added_tensors
 from lightning_rl.algorithms.federation.information import Information, information_class
-from lightning_rl.core.algorithm import Algorithm, start_training
+from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.lifecycle import start_training
 from lightning_rl.core.lightning_internals import call_module_hook
 from lightning_rl.core.metrics import MetricWindow
 from lightning_rl.core.ranks import Ranks

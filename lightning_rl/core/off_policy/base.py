@@ -114,7 +114,7 @@ class OffPolicy(Algorithm):
         learned_reward = self.captures.get(self._learned_reward, is_update=False)
         for _ in range(settings.updates_per_rollout):
             batch = self.replay.sample(settings.batch_size // self.ranks.size, correction)
-            if self.normalization or self._bonus:
+            if self.normalization or self._bonus.changes_rewards:
                 batch = batch._replace(reward=learned_reward(batch))
             errors = self.update(batch)
             if batch.weight is not None:
@@ -217,11 +217,7 @@ class OffPolicy(Algorithm):
         reward = batch.reward
         if self.normalization:
             reward = self.normalization(reward, batch.discount)
-        if self._bonus:
-            reward = self._bonus.add(
-                reward, batch.observation, batch.action, batch.next_observation
-            )
-        return reward
+        return self._bonus.add(reward, batch.observation, batch.action, batch.next_observation)
 
     def _as_stored(self, rollout: Rollout) -> Rollout:
         reward = self._transform_rewards(rollout.reward, rollout.terminated, rollout.valid)

@@ -189,7 +189,7 @@ class OnPolicy(Algorithm):
         settings, steps = self.settings, self.reward_layout.split(rollout)
         value, next_value = self._values(rollout, bootstrap)
         advantage = generalized_advantages(
-            self._with_bonus(self._training_rewards(steps), rollout),
+            self._bonus.add_to_rollout(self._training_rewards(steps), rollout),
             value,
             next_value,
             per_objective(steps.terminated, value),
