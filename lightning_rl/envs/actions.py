@@ -91,29 +91,35 @@ class ActionCodec:
         Returns:
             A new one of the same kind, `[batch, *space.shape]`, with the space's dtype.
         """
-        space: Any = self.space
-        values = actions
-        if not self._is_plain_index:
-            offset, scale, *bounds = self._constants(actions)
-            values = offset + (actions if self.choices else scale * actions)
+        values, space = actions, self.space
         if self.choices is None:
-            if space.low.dtype.kind != "f":
-                values = values.round()
-            xp = namespace(values)
-            values = xp.minimum(xp.maximum(values, bounds[0]), bounds[1])
-        return convert(values.reshape(-1, *space.shape), space.dtype)
+            xp, (offset, scale, low, high) = namespace(actions), self._constants(actions)
+            values = offset + scale * convert(actions, np.float64)
+            values = values if self._is_float else values.round()
+            values = xp.minimum(xp.maximum(values, low), high)
+        elif self._has_offset:
+            values = self._constants(actions)[0] + actions
+        return convert(values.reshape(self._batch_shape), space.dtype)
 
     @cached_property
-    def _is_plain_index(self) -> bool:
-        return self.choices is not None and not self.offset.any()
+    def _is_float(self) -> bool:
+        return np.dtype(self.space.dtype).kind == "f"
+
+    @cached_property
+    def _has_offset(self) -> bool:
+        return bool(self.offset.any())
+
+    @cached_property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return -1, *(self.space.shape or ())
 
     def _constants(self, actions: Array) -> list[Array]:
-        """The offset, the scale and a box's bounds, sent once to where `actions` are."""
+        """The offset, the scale and a box's bounds, `[1, size]`, sent once to `actions`' device."""
         if actions.device not in self._by_device:
             space = self.space
             bounds = (space.low, space.high) if isinstance(space, spaces.Box) else ()
             rows = self.offset, self.scale, *(bound.ravel().astype(np.float64) for bound in bounds)
-            self._by_device[actions.device] = [like(row, actions) for row in rows]
+            self._by_device[actions.device] = [like(row[None], actions) for row in rows]
         return self._by_device[actions.device]
 
     def encode_mask(self, mask: Any, has_ended: bool = False) -> np.ndarray:

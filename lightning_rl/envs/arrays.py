@@ -5,6 +5,7 @@ the host NumPy is much faster than torch. The two libraries spell most operation
 is written once, on `xp = namespace(array)`.
 """
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 Array: TypeAlias = Any  # a `np.ndarray` or a `Tensor`
+_FEW_NUMBERS = 64
 
 
 def namespace(array: Array) -> Any:
@@ -66,7 +68,11 @@ def may_hold_any(flags: Array) -> bool:
 def is_finite(array: Array) -> bool:
     """Whether no value is NaN or infinite."""
     if isinstance(array, np.ndarray):
-        # On a small array `count_nonzero` is faster than `all`.
-        return array.dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == array.size
+        if array.dtype.kind != "f":
+            return True
+        # Python sums a few numbers in less time than it takes to call NumPy.
+        if array.size <= _FEW_NUMBERS and math.isfinite(sum(array.ravel().tolist())):
+            return True
+        return bool(np.isfinite(array).all())
     # A NaN reaches both extremes, and finding them needs no copy of a large tensor.
     return not array.is_floating_point() or bool(torch.stack(array.aminmax()).isfinite().all())

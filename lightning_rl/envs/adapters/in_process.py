@@ -44,6 +44,9 @@ class InProcessEnvs:
         self._interface = interface
         self._codec = ObservationCodec(interface.observation_space)
         self._actions = ActionCodec.of(interface.action_space)
+        self._is_discrete = isinstance(interface.action_space, gym.spaces.Discrete)
+        self._no_rewards = np.zeros((num_envs, *interface.reward_shape))
+        self._no_ends = np.zeros(num_envs, bool), np.zeros(num_envs, bool)
         self._observations = np.zeros((num_envs, *self._codec.shape), self._codec.dtype)
         self._masks = (
             np.array([self._actions.exists] * num_envs) if interface.has_action_mask else None
@@ -97,13 +100,11 @@ class InProcessEnvs:
 
         An env that has ended shows its final observation, and an idle one its previous one.
         """
-        rewards = np.zeros((self.num_envs, *self._interface.reward_shape))
-        terminations, truncations = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        rewards, ends, done = self._no_rewards.copy(), self._no_ends, None
         metrics: dict[str, np.ndarray] = {}
-        done, info_codec = None, self._interface.info_codec
+        info_codec = self._interface.info_codec
         infos = np.zeros((self.num_envs, info_codec.size)) if info_codec else None
-        is_discrete = isinstance(self._actions.space, gym.spaces.Discrete)
-        rows = actions.tolist() if is_discrete else actions
+        rows = actions.tolist() if self._is_discrete else actions
         for index in range(self.num_envs) if active is None else np.flatnonzero(active).tolist():
             self.current = index
             result = self._envs[index].step(rows[index])
@@ -111,8 +112,9 @@ class InProcessEnvs:
                 raise self._error(BAD_STEP)
             observation, reward, terminated, truncated, info = result
             if terminated or truncated:
-                terminations[index], truncations[index] = terminated, truncated
-                done = terminations | truncations
+                ends = ends[0].copy(), ends[1].copy()
+                ends[0][index], ends[1][index] = terminated, truncated
+                done = ends[0] | ends[1]
                 for key, value in info.get("episode_metrics", {}).items():
                     metrics.setdefault(key, np.full(self.num_envs, np.nan))[index] = float(value)
             rewards[index] = reward if isinstance(reward, float) else self._as_reward(reward)
@@ -120,9 +122,7 @@ class InProcessEnvs:
             if info_codec and infos is not None:
                 infos[index] = info_codec.encode(info)
         observed = self._observed()
-        return Step(
-            observed, observed, rewards, terminations, truncations, done, active, metrics, infos
-        )
+        return Step(observed, observed, rewards, *ends, done, active, metrics, infos)
 
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         return [attributes.call(env, name, *args, **kwargs)[0] for env in self._envs]
