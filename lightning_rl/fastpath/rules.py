@@ -13,9 +13,6 @@ import torch
 from torch.optim import Optimizer
 
 PACKAGE = __name__.partition(".")[0]
-ALWAYS_EAGER = {
-    "RecurrentLayer.unroll": "a recurrent network's shapes depend on where episodes end"
-}
 
 _GRADIENT_STEP, _MODES = f"{PACKAGE}.core.optimization", f"{PACKAGE}.nn.modes"
 _LIGHTNING = {"pytorch_lightning", "lightning_fabric"}

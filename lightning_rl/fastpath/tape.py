@@ -19,6 +19,10 @@ from lightning_rl.errors import RunError
 aten = torch.ops.aten
 FREED = "a tensor is still in use, but its storage was freed or shrunk; replace the tensor instead"
 F = TypeVar("F", bound=Callable[..., None])
+# A loop over time steps is recorded in full, and a tape keeps every result. So a long one is slow
+# to record, and can need far more memory than the eager code.
+_MOST_OPERATIONS = 20_000
+_LONG_TAPE, _MOST_BYTES_IF_LONG = 2_000, 2**30
 
 
 class CannotCapture(BaseException):
@@ -140,6 +144,7 @@ class Tape(TorchDispatchMode):
         self.outside: dict[int, torch.UntypedStorage] = {}  # each with a copy of it as it was
         self.parameters: dict[int, Tensor] = {}
         self._numbers: dict[int, int] = {}
+        self._bytes_made = 0
         self._generators: list[tuple[torch.Generator, Tensor]] = []
 
     @contextmanager
@@ -207,6 +212,10 @@ class Tape(TorchDispatchMode):
         op.result = replace(Tensor, functools.partial(self.ref, is_new=True), result)
         op.makes = [ref for ref in refs_in(op.result) if ref.storage >= known]
         self.ops.append(op)
+        self._bytes_made += sum(self.storages[ref.storage].nbytes() for ref in op.makes)
+        is_large = len(self.ops) > _LONG_TAPE and self._bytes_made > _MOST_BYTES_IF_LONG
+        if is_large or len(self.ops) > _MOST_OPERATIONS:
+            raise CannotCapture("it has too many operations to record", is_expected=True)
         return result
 
 

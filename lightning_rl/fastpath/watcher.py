@@ -84,8 +84,6 @@ class Watcher:
                     _stop_for(frame, "is not marked capturable")
                 self._opted_in.add(frame)
                 self.saw_user_code = True
-            if code.co_qualname in rules.ALWAYS_EAGER:
-                raise CannotCapture(rules.ALWAYS_EAGER[code.co_qualname], is_expected=True)
             _stop_for(frame, rules.code_problem(code, module))
             self._watched.add(frame)
             self._reads.enter(frame, is_library=False)

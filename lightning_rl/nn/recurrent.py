@@ -1,19 +1,15 @@
 """LSTM and GRU layers."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor, nn
 
 from lightning_rl.nn.stack import StatefulLayer
 
+_CLOSED = -1e9  # a gate with this input is exactly zero
+
 
 class RecurrentLayer(StatefulLayer):
-    """Wraps one of torch's recurrent modules as a `StatefulLayer`.
-
-    Torch's fused kernels cannot reset the state within a sequence. So `unroll` splits each env's
-    steps where episodes start, and runs the segments as separate sequences.
-    """
+    """A `StatefulLayer` with the weights of one of torch's recurrent modules."""
 
     def __init__(self, rnn: nn.RNNBase, state_size: int) -> None:
         super().__init__()
@@ -22,25 +18,11 @@ class RecurrentLayer(StatefulLayer):
         for name, parameter in rnn.named_parameters():
             (nn.init.zeros_ if name.startswith("bias") else nn.init.orthogonal_)(parameter)
 
-    def run(self, x: Tensor, state: Tensor) -> Tensor:
-        """Compute outputs for inputs `[time, sequence, features]` in which no episode starts."""
-        raise NotImplementedError
-
-    def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
-        steps, envs = starts.shape
-        rows = x.flatten(0, 1).to(state.dtype)
-        outputs, positions = [], []
-        for time, env, length in _episode_segments(starts):
-            offset = torch.arange(int(length.max()), device=x.device).unsqueeze(1)
-            # Padding repeats real steps. It comes last, so it changes no output that is kept.
-            index = (time + offset).clamp(max=steps - 1) * envs + env
-            padded = rows.index_select(0, index.flatten()).unflatten(0, index.shape)
-            continues = ~starts[time, env].unsqueeze(1)
-            with torch.autocast(x.device.type, enabled=False):  # many CPUs have no 16-bit LSTM
-                outputs.append(self.run(padded, state[env] * continues).flatten(0, 1))
-            positions.append(index.masked_fill(offset >= length, len(rows)).flatten())
-        in_order = torch.cat(positions).argsort()[: len(rows)]
-        return torch.cat(outputs).index_select(0, in_order).unflatten(0, (steps, envs))
+    @property
+    def weights(self) -> list[Tensor]:
+        """The weights of the input and of the state, and then their biases."""
+        rnn = self.rnn
+        return [rnn.weight_ih_l0, rnn.weight_hh_l0, rnn.bias_ih_l0, rnn.bias_hh_l0]
 
 
 class LSTM(RecurrentLayer):
@@ -50,12 +32,33 @@ class LSTM(RecurrentLayer):
         super().__init__(nn.LSTM(inputs, width), state_size=2 * width)
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        output, cell = torch.lstm_cell(x, state.chunk(2, -1), *self.rnn.all_weights[0])
+        output, cell = torch.lstm_cell(x, state.chunk(2, -1), *self.weights)
         return output, torch.cat([output, cell], -1).to(state.dtype)
 
-    def run(self, x: Tensor, state: Tensor) -> Tensor:
-        output, cell = (half.contiguous() for half in state.unsqueeze(0).chunk(2, -1))
-        return self.rnn(x, (output, cell))[0]
+    def unroll(self, x: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+        """Run a sequence, on the CPU in one call of torch's fused kernel.
+
+        That kernel cannot reset the state. So an extra step goes before each episode, in which one
+        more input closes all the gates and leaves a state of zero. Padding every sequence to twice
+        its length makes room for those steps, and keeps the shapes fixed.
+        """
+        if not (x.is_cpu and torch.backends.mkldnn.is_available()):
+            return super().unroll(x, state, starts)
+        steps, envs = starts.shape
+        time = (starts + 1).cumsum(0) - 1
+        rows = (time * envs + torch.arange(envs)).flatten()
+        resets = state.new_zeros(2 * steps * envs, x.shape[-1] + 1)
+        resets[:, -1] = 1
+        real = nn.functional.pad(x.flatten(0, 1).to(state.dtype), (0, 1))
+        inputs = resets.index_copy(0, rows, real).unflatten(0, (2 * steps, envs))
+
+        input_weight, *others = self.weights
+        weights = [nn.functional.pad(input_weight, (0, 1), value=_CLOSED), *others]
+        hidden = [half.contiguous() for half in state.unsqueeze(0).chunk(2, -1)]
+        options = {"num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": False}
+        with torch.autocast("cpu", enabled=False):  # many CPUs have no 16-bit LSTM
+            outputs, *_ = torch.lstm(inputs, hidden, weights, True, train=True, **options)
+        return outputs.flatten(0, 1).index_select(0, rows).unflatten(0, (steps, envs))
 
 
 class GRU(RecurrentLayer):
@@ -65,24 +68,5 @@ class GRU(RecurrentLayer):
         super().__init__(nn.GRU(inputs, width), state_size=width)
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        output = torch.gru_cell(x, state, *self.rnn.all_weights[0])
+        output = torch.gru_cell(x, state, *self.weights)
         return output, output.to(state.dtype)
-
-    def run(self, x: Tensor, state: Tensor) -> Tensor:
-        return self.rnn(x, state.unsqueeze(0).contiguous())[0]
-
-
-def _episode_segments(starts: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Yield the first step, env and length of each segment, in groups of similar length.
-
-    Lengths in a group differ by less than a factor of four, which bounds the padding when one
-    episode is much longer than the others. Packed sequences would not use the CPU's fused LSTM.
-    """
-    steps = len(starts)
-    begins = starts.T.clone()
-    begins[:, 0] = True
-    env, time = begins.nonzero().unbind(1)
-    length = (time.roll(-1) - time - 1) % steps + 1  # an env's last segment is followed by a 0
-    group = (length.max() / length).log2() // 2
-    for members in group == group.unique().unsqueeze(1):
-        yield time[members], env[members], length[members]

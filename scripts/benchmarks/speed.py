@@ -42,6 +42,7 @@ class Workload:
     theirs: dict[str, Any]
     width: int = 64  # of the two hidden layers
     rltools: dict[str, Any] = field(default_factory=dict)  # empty if it cannot run this
+    is_recurrent: bool = False  # then the actor and the critic are each one LSTM of that width
 
 
 def ppo(env: str, num_envs: int, steps: int, rollout: int, batch: int, epochs: int = 4) -> Workload:
@@ -83,6 +84,9 @@ WORKLOADS = {
         ppo("Pendulum-v1", 1, 40_960, rollout=2048, batch=64, epochs=10), rltools=RLTOOLS_PPO
     ),
     "ppo-lunar-lander": ppo("LunarLanderContinuous-v3", 16, 32_768, rollout=1024, batch=64),
+    "lstm-ppo-cartpole": replace(
+        ppo("CartPole-v1", 8, 10_240, rollout=128, batch=256), is_recurrent=True
+    ),
     "a2c-cartpole": Workload("a2c", "CartPole-v1", 8, 100_000, {"optimizer": "rmsprop"}, {}),
     "dqn-cartpole": off_policy("dqn", "CartPole-v1", DQN_STEPS, every=4, batch=32, **DQN),
     "small-sac-pendulum": replace(
@@ -150,6 +154,8 @@ def run_ours(
         "eval": {"episodes": 0},
         "trainer": {"accelerator": device, "enable_progress_bar": False},
     }
+    if load.is_recurrent:
+        config["network"] |= {"kind": "lstm", "hidden": [load.width]}
     cpu = CpuClock()
     callbacks = [Stopwatch()] * (side == "parts") + [cpu] * cpu_time
     result = lightning_rl.fit(config, overrides, callbacks=callbacks)
@@ -179,7 +185,12 @@ def run_theirs(load: Workload, device: str, cpu_time: bool, is_sbx: bool = False
     options["policy_kwargs"] = {"net_arch": [load.width] * 2}
     if load.ours.get("her"):
         options |= {"policy": "MultiInputPolicy", "replay_buffer_class": library.HerReplayBuffer}
-    model = getattr(library, load.algorithm.upper())(**options)
+    if load.is_recurrent:
+        layers = {"net_arch": [], "lstm_hidden_size": load.width}
+        options |= {"policy": "MlpLstmPolicy", "policy_kwargs": layers}
+        model = sb3_contrib.RecurrentPPO(**options)
+    else:
+        model = getattr(library, load.algorithm.upper())(**options)
     if is_sbx:
         model.learn(load.steps // 4)  # in which JAX compiles
     return time_call(partial(model.learn, load.steps), cpu_time)
@@ -210,7 +221,7 @@ def time_call(function: Callable[[], object], cpu_time: bool) -> Figures:
 
 def can_run(side: str, load: Workload) -> bool:
     if side == "SBX":
-        return load.algorithm != "a2c" and not load.ours.get("her")
+        return load.algorithm != "a2c" and not (load.ours.get("her") or load.is_recurrent)
     return side != "RLtools" or bool(load.rltools)
 
 

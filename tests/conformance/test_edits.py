@@ -330,11 +330,11 @@ def test_the_line_on_running_eagerly_names_a_hook(kind, caplog):
     assert distance(*runs) < 1e-4
 
 
-@pytest.mark.parametrize("kind", ["lstm", "gru"])
-def test_a_stock_recurrent_network_runs_eagerly_without_a_warning(kind, caplog):
-    run = train(SHORT_A2C, network={"kind": kind})
+def test_a_loop_that_is_too_long_to_record_runs_eagerly_without_a_warning(monkeypatch, caplog):
+    monkeypatch.setattr("lightning_rl.fastpath.tape._MOST_OPERATIONS", 250)
+    run = train(SHORT_A2C, network={"kind": "gru"})
     assert "eagerly" not in caplog.text
-    assert run.result.fast_path.startswith("eager: a recurrent network's shapes")
+    assert run.result.fast_path == "eager: it has too many operations to record"
 
 
 def test_rollout_extras_reach_each_minibatch_beside_their_own_steps():

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from lightning_rl import InputError
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.recurrent import GRU, LSTM
+from lightning_rl.nn.recurrent import LSTM
 from lightning_rl.nn.stack import StatefulLayer
 
 KINDS = ["lstm", "gru"]
@@ -18,14 +18,11 @@ def make_policy(kind):
     return ActorCriticPolicy(spaces.Box(-1, 1, (3,)), spaces.Box(-1, 1, (2,)), network).eval()
 
 
-@pytest.mark.parametrize("layer_class", [LSTM, GRU])
 @pytest.mark.parametrize("chance_of_start", [0, 0.05, 0.4, 1])
 @pytest.mark.parametrize(("steps", "envs"), [(1, 1), (1, 4), (9, 1), (40, 5)])
-def test_unrolling_gives_the_outputs_and_gradients_of_stepping(
-    layer_class, chance_of_start, steps, envs
-):
+def test_an_lstm_unrolls_to_the_outputs_and_gradients_of_stepping(chance_of_start, steps, envs):
     torch.manual_seed(steps + envs)
-    layer = layer_class(3, 4)
+    layer = LSTM(3, 4)
     for parameter in layer.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
     x = torch.randn(steps, envs, 3, requires_grad=True)
@@ -38,25 +35,16 @@ def test_unrolling_gives_the_outputs_and_gradients_of_stepping(
         return outputs, *torch.autograd.grad(outputs, [x, *layer.parameters()], direction)
 
     expected = results(StatefulLayer.unroll)
-    torch.testing.assert_close(results(layer_class.unroll), expected, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(results(LSTM.unroll), expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("layer_class", [LSTM, GRU])
-def test_mixed_precision_unrolls_in_full_precision(layer_class):
-    layer = layer_class(3, 4)
+def test_mixed_precision_unrolls_an_lstm_in_full_precision():
+    layer = LSTM(3, 4)
     x, state = torch.randn(5, 2, 3).bfloat16(), torch.zeros(2, layer.state_size)
     starts = torch.zeros(5, 2, dtype=torch.bool)
     with torch.autocast("cpu", torch.bfloat16):
         outputs = layer.unroll(x, state, starts)
     assert torch.equal(outputs, layer.unroll(x.float(), state, starts))
-
-
-def test_one_long_episode_does_not_pad_all_the_short_ones():
-    layer, sizes = GRU(1, 1), []
-    layer.rnn.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].numel()))
-    starts = torch.tensor([False, True]).expand(100, 2)
-    layer.unroll(torch.zeros(100, 2, 1), torch.zeros(2, 1), starts)
-    assert sum(sizes) == 200
 
 
 @pytest.mark.parametrize("kind", KINDS)
