@@ -14,7 +14,7 @@ from lightning_rl.errors import InputError
 from lightning_rl.system import WINDOWS
 
 VIDEO_SUFFIXES = (".gif", ".mp4")
-_SCRATCH = ".partial-"
+SCRATCH_PREFIX = ".partial-"
 _SECONDS_FOR_READERS = 60.0 if WINDOWS else 0.0
 
 
@@ -40,7 +40,7 @@ def atomic_write(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def _scratch_file(folder: Path, suffix: str = "") -> Iterator[Path]:
-    scratch = folder / f"{_SCRATCH}{uuid.uuid4().hex}{suffix}"
+    scratch = folder / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}{suffix}"
     try:
         yield scratch
     finally:
@@ -87,8 +87,8 @@ def atomic_copy(source: Path, target: Path) -> None:
 
 
 def remove_scratch_files(folder: Path) -> None:
-    """Delete what `atomic_write` left in `folder` when its process was killed."""
-    for scratch in folder.glob(f"{_SCRATCH}*"):
+    """Delete the temporary files of writes in `folder`, such as those of a killed process."""
+    for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):
         scratch.unlink(missing_ok=True)
 
 

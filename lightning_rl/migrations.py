@@ -215,6 +215,10 @@ def _upgrade_parts(parts: dict[str, Any]) -> None:
         parts["collector"].setdefault("scheduled_at", [])
     if "ring" in parts.get("replay", ()):
         parts["replay"].setdefault("exchange", (0, False))
+        ring = parts["replay"]["ring"]  # each of its arrays becomes a list of blocks
+        ring["fields"] = {name: [rows] for name, rows in ring["fields"].items()}
+        if ring["frames"]:
+            ring["frames"]["ring"] = [ring["frames"]["ring"]]
     world = parts.get("fleet", {}).get("world")
     if world and "queues" not in world:  # PICO's worlds, none of them lifelong
         cells = world["cells"]

@@ -1,4 +1,4 @@
-"""Signals and forks, which differ between operating systems."""
+"""Signals, forks and file leases, which differ between operating systems."""
 
 import os
 import signal
@@ -7,9 +7,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import connection
+from pathlib import Path
 from typing import Any
 
 WINDOWS = sys.platform == "win32"
+CAN_DETECT_READERS = sys.platform == "linux"
 USER_SIGNALS = tuple(x for x in signal.Signals if x.name in ("SIGUSR1", "SIGUSR2"))
 
 
@@ -61,3 +63,16 @@ def wait_for_any(pipes: list[Any], seconds: float | None = None) -> list[Any]:
     with suppress(InterruptedError):  # which Windows raises even if Ctrl-C was handled
         return connection.wait(pipes, seconds)
     return []
+
+
+def is_in_use(path: Path) -> bool:
+    """Whether a file may be open or mapped in any process, or has another name."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError), path.open("r+b") as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # the default would end this process
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # only a sole user is granted it
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            return path.stat().st_nlink > 1
+    return True

@@ -10,6 +10,7 @@ import torch
 from omegaconf import OmegaConf
 
 from lightning_rl import migrations, trust
+from lightning_rl.data.incremental import recycling_write, save_incrementally
 from lightning_rl.errors import InputError, RunError
 from lightning_rl.files import atomic_write
 from lightning_rl.migrations import SECTION
@@ -26,12 +27,14 @@ _POLICY_PREFIX = "policy."
 PLUGIN_KEYS = ("encoder", "class_path", "init_args")  # of `network`
 
 
-def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    """Replace `path` in one step, so that it is whole whenever the process is killed."""
+def write_checkpoint(checkpoint: Checkpoint, path: Path, recycle: bool = False) -> None:
+    """Replace `path` in one step, so that it is whole whenever the process is killed.
+
+    With `recycle`, the file that is replaced is kept for the next write. See `recycling_write`.
+    """
     try:
-        with atomic_write(path) as scratch:
-            with scratch.open("wb") as file:
-                torch.save(checkpoint, file)
+        with (recycling_write if recycle else atomic_write)(path) as scratch:
+            save_incrementally(checkpoint, scratch)
             _check_readable(scratch)
     except (OSError, RuntimeError) as error:  # torch turns a failed write into a RuntimeError
         cause = error if isinstance(error, OSError) else error.__context__

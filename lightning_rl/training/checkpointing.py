@@ -15,13 +15,15 @@ from lightning_rl.core.algorithm import Algorithm
 from lightning_rl.core.local_state import without_episodes
 from lightning_rl.core.training_envs import OtherRankFailed
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint, write_checkpoint
+from lightning_rl.data.incremental import copy_incrementally
 from lightning_rl.errors import RunError
-from lightning_rl.files import atomic_copy
 from lightning_rl.schema import Positive, PositiveInt
 from lightning_rl.tracking import RunLogger
 from lightning_rl.tracking.lineage import BEST, LAST
 from lightning_rl.training.best import Scores, evaluation_scores, restore_best
 from lightning_rl.training.signals import StopSignals, StopTimeout
+
+_RECYCLE = {"recycle": True}  # only in the run's own folder, which is tidied at its end
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ class AtomicCheckpointIO(CheckpointIO):
     resumed: dict[str, Any] | None = None  # read already, and handed over once
 
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
-        write_checkpoint(checkpoint, Path(path))
+        write_checkpoint(checkpoint, Path(path), recycle=storage_options == _RECYCLE)
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         checkpoint, self.resumed = self.resumed or read_checkpoint(path), None
@@ -172,7 +174,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
 
     def _save(self, trainer: pl.Trainer, module: Algorithm, is_best: bool = False) -> None:
         # `last.ckpt` is written first, so that it is always the furthest. See `restore_best`.
-        trainer.save_checkpoint(self.folder / LAST, weights_only=False)
+        trainer.save_checkpoint(self.folder / LAST, weights_only=False, storage_options=_RECYCLE)
         if trainer.is_global_zero:
             self._run.log_file(self.folder / LAST, "checkpoints")
             if is_best:
@@ -185,7 +187,7 @@ class Checkpointer(pl.callbacks.Checkpoint):
 
     def _copy_to_best(self) -> None:
         try:
-            atomic_copy(self.folder / LAST, self.folder / BEST)
+            copy_incrementally(self.folder / LAST, self.folder / BEST)
         except OSError as error:
             raise RunError(f"cannot write {self.folder / BEST}: {error.strerror}") from None
 

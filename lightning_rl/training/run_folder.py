@@ -62,6 +62,7 @@ def own_folder(
                 *(origin.identity.env_steps, folder),
             )
         remove_scratch_files(folder)
+        held.callback(remove_scratch_files, folder)
         if (folder / LAST).exists() and RunIdentity.in_file(folder / LAST) is None:
             set_aside(folder / LAST)
         yield folder

@@ -208,6 +208,6 @@ def test_ranks_share_out_the_dataset_and_a_resumed_run_is_not_seeded_again():
     assert differing(first.weights, second.weights) == []
     assert first.weights["policy.normalizer.count"] == len(whole.algorithm.replay) > 48
     saved = torch.load(first.result.last_checkpoint)["lightning_rl"]["local"]["ranks"]
-    held = torch.cat([x["replay"]["ring"]["fields"]["observation"] for x in saved])
+    held = torch.cat([torch.cat(x["replay"]["ring"]["fields"]["observation"]) for x in saved])
     assert (held[:, 1] > 25).sum() - len(whole.algorithm.dataset) in range(4)
     assert len(held[held[:, 1] > 25].unique(dim=0)) == len(whole.algorithm.dataset)

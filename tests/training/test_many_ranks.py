@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import pytorch_lightning as pl
+import torch
 
 from tests.support.launchers import launch
 from tests.support.runs import differing, train
@@ -88,6 +89,7 @@ class Wide(Probe):
     assert max(rises[1:]) < shares[0] / 10
     assert rises[0] < sum(shares)
     states = section("saved/last.ckpt")["local"]["ranks"]
-    sums = {state["replay"]["ring"]["fields"]["observation"].mean().item() for state in states}
+    stored = (torch.cat(state["replay"]["ring"]["fields"]["observation"]) for state in states)
+    sums = {observations.mean().item() for observations in stored}
     assert list(sums) == [pytest.approx(0.5, abs=0.001)] * 4
     Path("saved/last.ckpt").unlink()

@@ -37,12 +37,12 @@ def fit_and_perhaps_die(project, configs, resume, archive, fatal_write, is_torn)
     os.chdir(project)
     write, count = checkpointing.write_checkpoint, itertools.count()
 
-    def archiving(checkpoint, path):
+    def archiving(checkpoint, path, **options):
         number = next(count)
         if number == fatal_write and is_torn:
             path.with_name(".partial-0.ckpt").write_text("half a checkpoint")
         else:
-            write(checkpoint, path)
+            write(checkpoint, path, **options)
             shutil.copyfile(path, archive / f"{number:03}.ckpt")
         if number == fatal_write:
             os.kill(os.getpid(), signal.SIGKILL)

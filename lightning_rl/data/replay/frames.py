@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 
 from lightning_rl.data.memory import check_fits_in_memory
+from lightning_rl.data.replay.blocks import from_blocks, to_blocks
 from lightning_rl.data.replay.mirror import Take
 
 _DEEPEST_STACK = 16
@@ -114,14 +114,12 @@ class FramePool:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "ring": torch.from_numpy(self._ring[: self._count]),
+            "ring": to_blocks(self._ring[: self._count]),
             "length": len(self._ring),
             "span": (self._oldest, self._count),
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        frames = saved["ring"].numpy()
-        self._ring = np.empty((saved["length"], *frames.shape[1:]), np.uint8)
-        self._ring[: len(frames)] = frames
+        self._ring = from_blocks(saved["ring"], saved["length"])
         self._oldest, self._count = saved["span"]
         self._latest = {}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_rl.data.replay.blocks import from_blocks, to_blocks
 from lightning_rl.data.replay.frames import FramePool, holds_frames
 from lightning_rl.data.replay.mirror import Take, take_in_place
 from lightning_rl.envs.arrays import Array, namespace
@@ -123,9 +124,7 @@ class Ring:
         return {
             "shape": (self.rows, self.num_envs),
             "written": self.written,
-            "fields": {
-                name: torch.as_tensor(x[: len(self)]).cpu() for name, x in self.fields.items()
-            },
+            "fields": {name: to_blocks(x[: len(self)]) for name, x in self.fields.items()},
             "observation_shape": self._observation_shape,
             "frames": self._frames and self._frames.state_dict(),
         }
@@ -134,10 +133,7 @@ class Ring:
     def from_state_dict(cls, saved: dict[str, Any]) -> "Ring":
         ring = cls(*saved["shape"])
         ring.written, ring._observation_shape = saved["written"], saved["observation_shape"]
-        for name, tensor in saved["fields"].items():
-            filled = tensor.numpy()
-            ring.fields[name] = np.zeros((ring.capacity, *filled.shape[1:]), filled.dtype)
-            ring.fields[name][: len(filled)] = filled
+        ring.fields = {name: from_blocks(x, ring.capacity) for name, x in saved["fields"].items()}
         if saved["frames"]:
             ring._frames = FramePool(ring._observation_shape, ring.capacity)
             ring._frames.load_state_dict(saved["frames"])
