@@ -77,7 +77,7 @@ def _serialize(checkpoint: Any) -> Entries:
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> Any:
-            if not isinstance(value, torch.TypedStorage | torch.UntypedStorage):
+            if not torch.is_storage(value):
                 return None
             is_typed = isinstance(value, torch.TypedStorage)
             storage = value._untyped_storage if is_typed else value

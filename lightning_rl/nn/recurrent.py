@@ -1,11 +1,15 @@
 """LSTM and GRU layers."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from lightning_rl.nn.stack import StatefulLayer
 
 _CLOSED = -1e9  # a gate with this input is exactly zero
+_ONE_LAYER: dict[str, Any] = {"num_layers": 1, "dropout": 0.0, "train": True, "has_biases": True}
+_ONE_LAYER |= {"bidirectional": False, "batch_first": False}
 
 
 class RecurrentLayer(StatefulLayer):
@@ -21,7 +25,7 @@ class RecurrentLayer(StatefulLayer):
     @property
     def weights(self) -> list[Tensor]:
         """The weights of the input and of the state, and then their biases."""
-        rnn = self.rnn
+        rnn: Any = self.rnn
         return [rnn.weight_ih_l0, rnn.weight_hh_l0, rnn.bias_ih_l0, rnn.bias_hh_l0]
 
 
@@ -55,9 +59,8 @@ class LSTM(RecurrentLayer):
         input_weight, *others = self.weights
         weights = [nn.functional.pad(input_weight, (0, 1), value=_CLOSED), *others]
         hidden = [half.contiguous() for half in state.unsqueeze(0).chunk(2, -1)]
-        options = {"num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": False}
         with torch.autocast("cpu", enabled=False):  # many CPUs have no 16-bit LSTM
-            outputs, *_ = torch.lstm(inputs, hidden, weights, True, train=True, **options)
+            outputs, *_ = torch.lstm(inputs, hidden, weights, **_ONE_LAYER)
         return outputs.flatten(0, 1).index_select(0, rows).unflatten(0, (steps, envs))
 
 
