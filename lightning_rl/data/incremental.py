@@ -77,9 +77,9 @@ def _serialize(checkpoint: Any) -> Entries:
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> Any:
-            if not torch.is_storage(value):
+            if type(value) not in (torch.TypedStorage, torch.UntypedStorage):
                 return None
-            is_typed = isinstance(value, torch.TypedStorage)
+            is_typed = type(value) is not torch.UntypedStorage
             storage = value._untyped_storage if is_typed else value
             if storage._cdata not in keys:
                 data = torch.empty(0, dtype=torch.uint8).set_(storage.cpu()).numpy().data
