@@ -41,8 +41,15 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "env.vmas_agents": "joint",
         "eval.env": {},
         "eval.seed": None,
+        "eval.opponent": "random",
     },
-    "algorithm.clip_schedule": {"algorithm.cost_limit": None},
+    "algorithm.clip_schedule": {
+        "algorithm.cost_limit": None,
+        "algorithm.past_opponents": 0.35,
+        "algorithm.random_opponents": 0.3,
+        "algorithm.opponent_pool_size": 16,
+        "algorithm.game_entropy_weight": 0.1,
+    },
     "algorithm.q_lambda": {"algorithm.bonus": None},
     "algorithm.critic_max_grad_value": {
         "algorithm.bonus": None,

@@ -26,6 +26,7 @@ TITLES = {
     "RewardSettings": "Rewards",
     "BonusSettings": "Bonuses",
     "OnPolicySettings": "On-policy",
+    "SelfPlaySettings": "Self-play",
     "OffPolicySettings": "Off-policy",
     "QSettings": "Q-learning",
     "JointActionSettings": "Joint actions",

@@ -725,6 +725,13 @@ class LexicographicPPO(_LexicographicPPO):
         tanh_mean: Keep the Gaussian's mean within the action bounds.
         histograms: Log percentiles of weights, gradients, means and sigmas.
         compile: Compile the update with torch.
+        past_opponents: The share of turn-based games that is played against an earlier policy.
+        random_opponents: The share that is played against random moves. The current policy
+            plays the rest.
+        opponent_pool_size: How many earlier policies are kept, as a uniform sample of the run
+            so far.
+        game_entropy_weight: Added to `entropy_weight` in a game, so that the policy goes on
+            meeting rare positions.
         epochs: Passes over each rollout.
         batch_size: Steps in a minibatch, over all devices. `null` is the whole rollout.
         clip: How far the probability ratio may move from 1 before it is clipped.
@@ -782,6 +789,10 @@ class LexicographicPPO(_LexicographicPPO):
         tanh_mean: bool = False,
         histograms: bool = False,
         compile: bool = False,
+        past_opponents: float = 0.35,
+        random_opponents: float = 0.3,
+        opponent_pool_size: int = 16,
+        game_entropy_weight: float = 0.1,
         epochs: int = 10,
         batch_size: int | None = 128,
         clip: float = 0.2,
@@ -851,6 +862,13 @@ class MAPPO(_MAPPO):
         tanh_mean: Keep the Gaussian's mean within the action bounds.
         histograms: Log percentiles of weights, gradients, means and sigmas.
         compile: Compile the update with torch.
+        past_opponents: The share of turn-based games that is played against an earlier policy.
+        random_opponents: The share that is played against random moves. The current policy
+            plays the rest.
+        opponent_pool_size: How many earlier policies are kept, as a uniform sample of the run
+            so far.
+        game_entropy_weight: Added to `entropy_weight` in a game, so that the policy goes on
+            meeting rare positions.
         epochs: Passes over each rollout.
         batch_size: Steps in a minibatch, over all devices. `null` is the whole rollout.
         clip: How far the probability ratio may move from 1 before it is clipped.
@@ -903,6 +921,10 @@ class MAPPO(_MAPPO):
         tanh_mean: bool = False,
         histograms: bool = False,
         compile: bool = False,
+        past_opponents: float = 0.35,
+        random_opponents: float = 0.3,
+        opponent_pool_size: int = 16,
+        game_entropy_weight: float = 0.1,
         epochs: int = 10,
         batch_size: int | None = 256,
         clip: float = 0.2,
@@ -1062,6 +1084,13 @@ class PPO(_PPO):
         tanh_mean: Keep the Gaussian's mean within the action bounds.
         histograms: Log percentiles of weights, gradients, means and sigmas.
         compile: Compile the update with torch.
+        past_opponents: The share of turn-based games that is played against an earlier policy.
+        random_opponents: The share that is played against random moves. The current policy
+            plays the rest.
+        opponent_pool_size: How many earlier policies are kept, as a uniform sample of the run
+            so far.
+        game_entropy_weight: Added to `entropy_weight` in a game, so that the policy goes on
+            meeting rare positions.
         epochs: Passes over each rollout.
         batch_size: Steps in a minibatch, over all devices. `null` is the whole rollout.
         clip: How far the probability ratio may move from 1 before it is clipped.
@@ -1112,6 +1141,10 @@ class PPO(_PPO):
         tanh_mean: bool = False,
         histograms: bool = False,
         compile: bool = False,
+        past_opponents: float = 0.35,
+        random_opponents: float = 0.3,
+        opponent_pool_size: int = 16,
+        game_entropy_weight: float = 0.1,
         epochs: int = 10,
         batch_size: int | None = 128,
         clip: float = 0.2,

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -58,34 +59,20 @@ class LexicographicPPO(PPO):
 
     Settings = LexicographicPPOSettings
     settings: LexicographicPPOSettings
+    priorities: "Priorities"
+    _constraints_name = "priorities"
     supports_vector_rewards = True
     supports_teams = False
+    supports_games = False
 
-    def build(self) -> None:
-        self.objectives = objectives = RankedObjectives(self.interface, self.settings)
+    def make_constraints(self) -> "Priorities":
+        objectives = RankedObjectives(self.interface, self.settings)
         if objectives.count < 2:
             raise InputError(
                 f"{self.interface.name} returns a scalar reward, and lexicographic_ppo ranks "
                 "several; list the objectives in env.reward, or use ppo"
             )
-        super().build()
-        shares = objectives.values_of("stage_shares")
-        self.stage_ends = [x / sum(shares) for x in itertools.accumulate(shares[:-1])]
-        self.priorities = Priorities(objectives.slack, objectives.relative_slack, self.settings)
-
-    def start(self) -> None:
-        super().start()
-        self.priorities.start(self.local, self.collector.envs.num_envs)
-
-    def training_step(self, rollout: Rollout) -> None:
-        stage = bisect.bisect_left(self.stage_ends, self.progress)
-        self.priorities.update(stage, *self.priorities.ended(rollout))
-        for objective, weight in enumerate(self.priorities.weights.clone()):
-            self.metrics.add(f"schedule/weight_{objective}", weight)
-        super().training_step(rollout)
-
-    def is_better(self, new: Scores, best: Scores) -> bool:
-        return self.objectives.is_better(new, best, self.evaluations)
+        return Priorities(objectives, self.settings)
 
     def save_state(self, checkpoint: Checkpoint) -> None:
         checkpoint[SECTION]["task"] = {key: task_digest(x) for key, x in self.env.task.items()}
@@ -119,15 +106,23 @@ class Priorities(Multipliers):
     slack: Tensor
     relative_slack: Tensor
 
-    def __init__(
-        self, slack: list[float], relative_slack: list[float], settings: LexicographicPPOSettings
-    ) -> None:
-        count = len(slack)
+    def __init__(self, objectives: RankedObjectives, settings: LexicographicPPOSettings) -> None:
+        count, slack, relative_slack = objectives.count, objectives.slack, objectives.relative_slack
         super().__init__(count, _FIRST_MULTIPLIER, settings.multiplier_lr, settings.return_window)
         self.register_buffer("stage", torch.zeros((), dtype=torch.int64))
         self.register_buffer("best", torch.full([count], torch.finfo().min))
         self.register_buffer("slack", torch.tensor(slack), persistent=False)
         self.register_buffer("relative_slack", torch.tensor(relative_slack), persistent=False)
+        shares = objectives.values_of("stage_shares")
+        self._stage_ends = [x / sum(shares) for x in itertools.accumulate(shares[:-1])]
+        self._objectives = objectives
+
+    def observe(self, rollout: Rollout, progress: float) -> dict[str, Tensor]:
+        self.update(bisect.bisect_left(self._stage_ends, progress), *self.ended(rollout))
+        return {f"schedule/weight_{i}": weight for i, weight in enumerate(self.weights.clone())}
+
+    def is_better(self, new: Scores, best: Scores, history: Sequence[Scores]) -> bool:
+        return self._objectives.is_better(new, best, history)
 
     def update(self, stage: int, count: Tensor, totals: Tensor) -> None:
         """Take in the `totals` of the returns of `count` episodes. No stage comes twice."""
@@ -136,16 +131,16 @@ class Priorities(Multipliers):
         is_constrained, is_maximized = rank < self.stage, rank == self.stage
         rise = self._average(count, totals)
 
-        is_short = (self._violation() > 0).float()
+        is_short = (self._shortfall() > 0).float()
         is_known = (is_constrained & (self.episodes > 0)) | (
             is_maximized & (self.episodes >= self._window)
         )
         counts = is_known & (is_short.cumsum(0) == is_short)
         self.best.copy_(torch.where(counts, self.best.maximum(self.recent), self.best))
 
-        self._adjust(self._violation(), rise, is_constrained, is_maximized)
+        self._adjust(self._shortfall(), rise, is_constrained, is_maximized)
 
-    def _violation(self) -> Tensor:
+    def _shortfall(self) -> Tensor:
         """How far each return is below its slack, in units of that, within -1 and 1."""
         tolerance = self.slack + self.relative_slack * self.best.abs()
         shortfall = self.best - tolerance - self.recent

@@ -38,6 +38,7 @@ class MAPPO(PPO):
 
     Settings = MAPPOSettings
     settings: MAPPOSettings
+    supports_games = False
     defaults: ClassVar[dict[str, Any]] = {"env": {"vmas_agents": "separate"}}
 
     def inspect_env(self) -> EnvInterface:

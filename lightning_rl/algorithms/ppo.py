@@ -10,16 +10,19 @@ from torch import Tensor
 
 from lightning_rl.core import lint
 from lightning_rl.core.capture import live
-from lightning_rl.core.multipliers import CostLimit, with_cost
+from lightning_rl.core.cost_limit import CostLimit, explaining_missing_cost, name_cost, with_cost
+from lightning_rl.core.multipliers import Constraints
 from lightning_rl.core.on_policy.base import OnPolicy
 from lightning_rl.core.on_policy.batch import Batch
 from lightning_rl.core.on_policy.settings import OnPolicySettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.schedules import Schedule, scheduled
+from lightning_rl.core.self_play import SelfPlay, SelfPlaySettings, is_as_good_as_any
 from lightning_rl.core.signature import document_settings
 from lightning_rl.data.episodes import Episode
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.functional.chunks import join
 from lightning_rl.functional.losses import (
     approximate_kl,
@@ -34,7 +37,7 @@ _MOST_STEPS_SHUFFLED_AT_ONCE = 2**16  # a longer rollout is not copied whole for
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOSettings(OnPolicySettings):
+class PPOSettings(SelfPlaySettings, OnPolicySettings):
     lr: Positive = 6e-4
     epochs: PositiveInt = 10
     """Passes over each rollout."""
@@ -49,10 +52,14 @@ class PPOSettings(OnPolicySettings):
     max_kl: Positive | None = None
     """The rest of a rollout's update is skipped once the estimated KL divergence exceeds this."""
     cost_limit: NonNegative | None = setting(
-        None, resume="weights", compare_by=lambda limit: limit is None
+        None, resume="fixed", compare_by=lambda limit: limit is None
     )
     """Keep the mean over episodes of the summed `info["cost"]` [under this](cost-limits.md). A
     resume may change it, but not add or remove it."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_opponent_shares()
 
 
 class _KLEarlyStop(Exception):
@@ -65,32 +72,55 @@ class PPO(OnPolicy):
 
     Settings: type = PPOSettings
     settings: PPOSettings
+    supports_games = True
+    _constraints: Constraints
+    _constraints_name = "cost_constraint"  # under which checkpoints hold that part's state
 
     @classmethod
     def adapt_env(cls, env: EnvConfig, settings: PPOSettings) -> EnvConfig:
-        return env if settings.cost_limit is None else with_cost(env)
+        return with_cost(env, settings.cost_limit)
+
+    @classmethod
+    def name_statistics(
+        cls, statistics: dict[str, float], settings: PPOSettings
+    ) -> dict[str, float]:
+        return name_cost(statistics, settings.cost_limit)
 
     @property
     def supports_vector_rewards(self) -> bool:  # type: ignore[override]
         return self.settings.cost_limit is not None  # the cost is a second objective
 
+    def inspect_env(self) -> EnvInterface:
+        with explaining_missing_cost(self.env, self.settings.cost_limit):
+            return super().inspect_env()
+
+    def make_constraints(self) -> Constraints:
+        """Make the part that weighs the objectives, and ranks evaluations by them."""
+        limit = self.settings.cost_limit
+        return Constraints() if limit is None else CostLimit(limit)
+
     def build(self) -> None:
         super().build()
-        limit = self.settings.cost_limit
-        self.cost_constraint = None if limit is None else CostLimit(limit)
-        if self.cost_constraint:  # training holds only the sampled actions to the limit
+        vars(self)["_constraints"] = self.make_constraints()  # registered under one name only
+        self.add_module(self._constraints_name, self._constraints)
+        if self._constraints.needs_sampling:
             self.policy.acts_greedily = False
 
     def start(self) -> None:
         super().start()
         self._order = self.local.generator("minibatches")
-        if self.cost_constraint:
-            self.cost_constraint.start(self.local, self.collector.envs.num_envs)
+        self._constraints.start(self.local, self.collector.envs.num_envs)
+        self._self_play = SelfPlay.of(self.collector, self.settings, self.local, self.captures)
 
-    def estimate(self, rollout: Rollout) -> Batch:
-        if self.cost_constraint:
-            self.metrics.add("schedule/cost_multiplier", self.cost_constraint.update(rollout))
-        return super().estimate(rollout)
+    def collect(self) -> Rollout:
+        if self._self_play:
+            self._self_play.before_rollout()
+        return super().collect()
+
+    def training_step(self, rollout: Rollout) -> None:
+        for name, value in self._constraints.observe(rollout, self.progress).items():
+            self.metrics.add(name, value)
+        super().training_step(rollout)
 
     def update(self, batch: Batch) -> None:
         settings = self.settings
@@ -112,8 +142,7 @@ class PPO(OnPolicy):
 
     def train_minibatch(self, batch: Batch, clip: float | Tensor, measures_kl: bool) -> None:
         """Take one gradient step on `loss`, unless the KL divergence has exceeded `max_kl`."""
-        if self.cost_constraint:
-            batch = batch._replace(advantage=self.cost_constraint.combine(batch.advantage))
+        batch = batch._replace(advantage=self._constraints.combine(batch.advantage))
         loss, log_ratio = self.loss(batch, clip)
         if measures_kl:
             kl = batch.mean(approximate_kl(log_ratio))
@@ -149,6 +178,12 @@ class PPO(OnPolicy):
         )
         return loss, log_ratio.detach()
 
+    def total_loss(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> Tensor:
+        loss = super().total_loss(policy_loss, value_loss, entropy)
+        if not self.interface.is_turn_based:
+            return loss
+        return loss.sub(entropy, alpha=self.settings.game_entropy_weight)
+
     def value_error(self, value: Tensor, batch: Batch) -> Tensor:
         """Return each step's squared error of `value`, clipped if `value_clip` is set."""
         if self.settings.value_clip is None:
@@ -156,8 +191,9 @@ class PPO(OnPolicy):
         return clipped_value_loss(value, batch.value, batch.target, self.settings.value_clip)
 
     def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
-        is_better = self.cost_constraint.is_better if self.cost_constraint else super().is_better
-        return is_better(new, best)
+        if self.interface.is_turn_based:
+            return is_as_good_as_any(new, self.evaluations, self.eval_config.episodes)
+        return self._constraints.is_better(new, best, self.evaluations)
 
     def check_resources(self, ranks: Ranks) -> None:
         super().check_resources(ranks)
@@ -169,7 +205,7 @@ class PPO(OnPolicy):
         yield from lint.about_minibatches(self.settings.batch_size, rollout_steps)
 
     def _violation(self, episodes: Sequence[Episode]) -> float:
-        return self.cost_constraint.violation(episodes) if self.cost_constraint else 0.0
+        return self._constraints.violation(episodes)
 
     def _updates_per_rollout(self, rollout_steps: int) -> int:
         return self.settings.epochs * self._count_minibatches(rollout_steps)

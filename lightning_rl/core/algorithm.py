@@ -21,6 +21,7 @@ from lightning_rl.core.evaluation import (
     EvalConfig,
     Evaluator,
     evaluation_interface,
+    make_evaluator,
     play_in_best_mode,
 )
 from lightning_rl.core.hooks import AlgorithmCallback
@@ -121,6 +122,8 @@ class Algorithm(pl.LightningModule):
     supports_recurrent: ClassVar[bool] = True
     supports_vector_rewards: ClassVar[bool] = False
     supports_teams: ClassVar[bool] = False
+    supports_games: ClassVar[bool] = False
+    """Whether the env may be turn-based. The algorithm must then give its envs an opponent."""
     supports_composite_actions: ClassVar[bool] = False
     """Whether actions may be a `Dict` or a `Tuple`."""
     supports_dataset: ClassVar[bool] = False
@@ -160,7 +163,7 @@ class Algorithm(pl.LightningModule):
         self.network = self._parse_section(NetworkConfig, "network", network)
         self.eval_config = self._parse_section(EvalConfig, "eval", eval)
         env = env if isinstance(env, EnvConfig | Mapping) else {"id": env}
-        self.env = self._parse_section(EnvConfig, "env", env)
+        self.env = self._given_env = self._parse_section(EnvConfig, "env", env)
         if run.dataset and not self.supports_dataset:
             raise SettingError(
                 "dataset",
@@ -218,6 +221,11 @@ class Algorithm(pl.LightningModule):
         interface = inspect_env(self.env)
         check_trainable(self.env, interface)
         name = type(self).__name__
+        if interface.is_turn_based and not self.supports_games:
+            raise InputError(
+                f"{interface.name} is a turn-based PettingZoo env (AECEnv), which {name} cannot "
+                "train on; use ppo, or name the parallel_env of one whose agents all move at once"
+            )
         if interface.team and not self.supports_teams:
             raise InputError(
                 f"{interface.name} is a multi-agent env, which {name} cannot train on; use mappo, "
@@ -232,7 +240,7 @@ class Algorithm(pl.LightningModule):
                 "with lexicographic_dqn or lexicographic_ppo"
             )
         evaluated = evaluation_interface(self.env, interface, self.eval_config)
-        self.evaluator = Evaluator(self.env, evaluated, self.eval_config)
+        self.evaluator = make_evaluator(self.env, evaluated, self.eval_config)
         return interface
 
     def build(self) -> None:
@@ -290,7 +298,13 @@ class Algorithm(pl.LightningModule):
 
     def training_statistics(self) -> dict[str, float]:
         """Summarise the episodes that ended since the last report, to log under `train/`."""
-        return training_statistics(self._gather_episodes(self.training_envs.take_episodes()))
+        episodes = self._gather_episodes(self.training_envs.take_episodes())
+        return self.name_statistics(training_statistics(episodes), self.settings)
+
+    @classmethod
+    def name_statistics(cls, statistics: dict[str, float], settings: Any) -> dict[str, float]:
+        """Return the statistics of some episodes, with names for what `adapt_env` added."""
+        return statistics
 
     def evaluate(self) -> dict[str, float]:
         """Play `eval.episodes` episodes. Return their statistics, the same on every rank."""
@@ -306,7 +320,8 @@ class Algorithm(pl.LightningModule):
 
         episodes = play_in_best_mode(self.policy, self.eval_config, play, self._violation)
         mode = self.eval_config.mode_metrics(self.policy)
-        return evaluation_statistics(self._announce(Episodes.of(episodes))) | mode
+        statistics = evaluation_statistics(self._announce(Episodes.of(episodes)))
+        return self.name_statistics(statistics, self.settings) | mode
 
     def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
         """Whether the `new` evaluation replaces the `best` so far. A tie goes to the newer."""
@@ -436,7 +451,7 @@ class Algorithm(pl.LightningModule):
             "fast_path": self.fast_path,
             "algorithm": {"class_path": to_plain(type(self)), **to_plain(self.settings)},
             "network": to_plain(self.network),
-            "env": to_plain(self.env),
+            "env": to_plain(self._given_env),
             "eval": to_plain(self.eval_config),
             "dataset": to_plain(self.dataset_config),
         }
@@ -489,7 +504,7 @@ class Algorithm(pl.LightningModule):
                 callback.attach(trainer)
 
     def train_dataloader(self) -> Rollouts:
-        sizes = self.min_rollout_steps(), self.interface.has_reset_steps
+        sizes = self.min_rollout_steps(), self.interface.rows_per_step
         return Rollouts(self._next_batch, self.trainer, self.steps, *sizes)
 
     def val_dataloader(self) -> range:

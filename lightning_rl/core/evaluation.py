@@ -13,10 +13,13 @@ import numpy as np
 import torch
 from scipy.special import stdtrit
 
+from lightning_rl.core.opponents import RANDOM, fixed_opponent
 from lightning_rl.core.streams import seeded_globals
 from lightning_rl.data.collector import Collector, Transition
 from lightning_rl.data.episodes import Episode
+from lightning_rl.envs.adapters.games import Games
 from lightning_rl.envs.atari import NoopStarts
+from lightning_rl.envs.batched import BatchedEnv
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface, inspect_env, match_agent_spaces
 from lightning_rl.envs.seeding import derive_seed
@@ -59,6 +62,9 @@ class EvalConfig:
     seed: NonNegativeInt | None = None
     """Gives every run [the same episodes](evaluation.md#common-episodes). `null` gives each `seed`
     its own."""
+    opponent: str | Plugin = RANDOM
+    """Who takes the other seats of a [turn-based game](games.md#scoring): `random`, the agent in a
+    `.ckpt` file, or a plug-in."""
 
     def __post_init__(self) -> None:
         for key in _ALSO_IN_ENV:
@@ -181,8 +187,7 @@ class Evaluator:
         never_ends = partial(self._never_ends, policy, seed, greedy)
         episodes: list[Episode] = []
         with seeded_globals(derive_seed(seed, "globals", numbers[0])):
-            own_seed = derive_seed(seed, "building", numbers[0])
-            envs = make_evaluation_envs(self.env, self.interface, width, policy.device, own_seed)
+            envs = self._open(width, policy.device, derive_seed(seed, "building", numbers[0]))
             width = envs.num_envs
             with closing(envs):
                 for first in range(0, len(numbers), width):
@@ -202,6 +207,9 @@ class Evaluator:
                     envs.run_deferred_checks()
                     episodes += collector.take_episodes()
         return sorted(episodes, key=lambda episode: episode.env)
+
+    def _open(self, width: int, device: torch.device, seed: int) -> BatchedEnv:
+        return make_evaluation_envs(self.env, self.interface, width, device, seed)
 
     def _allowed_steps(
         self, wave: list[int], collector: Collector, never_ends: Callable[[int], bool]
@@ -233,6 +241,32 @@ class Evaluator:
         patient = copy.copy(self)
         patient._limit = _ENDLESS_AFTER
         return patient.play(policy, seed, [number], greedy=greedy)[0].length == _ENDLESS_AFTER
+
+
+class GameEvaluator(Evaluator):
+    """Plays a turn-based game against `eval.opponent`, from each seat in turn."""
+
+    def __init__(self, env: EnvConfig, interface: EnvInterface, config: EvalConfig) -> None:
+        super().__init__(env, interface, config)
+        # `Games` cuts a long game itself, so that it has an outcome. Padding may add a step.
+        moves = self._limit or _LIMIT_OF_ENDLESS_ENVS
+        self.env, self._limit = dataclasses.replace(self.env, max_episode_steps=moves), moves + 1
+        self._make_opponent = fixed_opponent(config.opponent, interface)
+
+    def _open(self, width: int, device: torch.device, seed: int) -> BatchedEnv:
+        games = Games(self.env, self.interface, width)
+        games.opponent = self._make_opponent(derive_seed(seed, "opponent"))
+        return games
+
+
+def make_evaluator(env: EnvConfig, interface: EnvInterface, config: EvalConfig) -> Evaluator:
+    """Make the evaluator for an env with this `interface`."""
+    if config.opponent != RANDOM and not interface.is_turn_based:
+        raise SettingError(
+            "eval.opponent",
+            f"eval.opponent is for turn-based PettingZoo envs, and {interface.name} is not one",
+        )
+    return (GameEvaluator if interface.is_turn_based else Evaluator)(env, interface, config)
 
 
 def play_in_best_mode(

@@ -61,15 +61,15 @@ class Rollouts:
         trainer: pl.Trainer,
         steps: StepCounter,
         min_rollout_steps: int,
-        has_reset_steps: bool,
+        rows_per_step: int,
     ) -> None:
-        """With `has_reset_steps`, up to every other step only resets an env, and is not counted."""
+        """`rows_per_step` is above 1 if rollouts have padding, which is not counted."""
         self._collect, self._trainer, self._steps = collect, trainer, steps
         # Lightning calls no hook at all if there is no batch.
         remaining = max(
             steps.total_steps - steps.env_steps, _lacks_final_evaluation(trainer, steps)
         )
-        self._length = math.ceil(remaining / min_rollout_steps) * (2 if has_reset_steps else 1)
+        self._length = math.ceil(remaining / min_rollout_steps) * rows_per_step
 
     def __len__(self) -> int:
         return self._length

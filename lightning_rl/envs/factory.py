@@ -14,7 +14,7 @@ from lightning_utilities.core.imports import RequirementCache
 
 from lightning_rl.envs import atari, mario
 from lightning_rl.envs.adapters.conventions import is_vector_env
-from lightning_rl.envs.adapters.pettingzoo import ParallelTeam, as_team, is_pettingzoo
+from lightning_rl.envs.adapters.pettingzoo import PettingZooEnv, as_team, is_pettingzoo
 from lightning_rl.envs.attributes import Scheduled
 from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.envs.episode_metrics import InfoMetrics, MujocoMetrics, SuccessMetric, is_mujoco
@@ -68,7 +68,7 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
         if pixels and atari.is_atari_env(env):
             atari.disable_frame_skip(env)
     is_goal_env = has_goals(getattr(env, "observation_space", None))  # a wrapper may flatten it
-    wrappers = [] if isinstance(env, ParallelTeam) else config.wrappers  # it has them inside
+    wrappers = [] if isinstance(env, PettingZooEnv) else config.wrappers  # it has them inside
     for wrapper in wrappers:
         refuse_vec_normalize(import_object(wrapper.class_path))
         env = wrapper.build(env)

@@ -19,6 +19,7 @@ from lightning_rl.envs.adapters.building import (
     build_vector_env,
     may_be_batched,
 )
+from lightning_rl.envs.adapters.pettingzoo import TurnBasedGame
 from lightning_rl.envs.adapters.vector import VectorEnvs
 from lightning_rl.envs.arrays import like, to_numpy
 from lightning_rl.envs.attributes import attribute
@@ -53,7 +54,9 @@ class EnvInterface:
         is_on_gpu: Whether it returns tensors that are on a GPU.
         critic_space: The space of the observation that only a critic may see.
         first_critic_observation: Such an observation from a reset, encoded.
-        has_reset_steps: Whether the step after an episode's end may only reset the env.
+        has_reset_steps: Whether the step after an episode's end may only reset the env, or wait
+            for a game's first turn.
+        is_turn_based: Whether it is a game whose `team` of players move one at a time.
         is_single_instance: Whether a process can hold only one such vector env.
         ignores_time_limit: Whether it has no way to obey `env.max_episode_steps`.
         info_codec: Encodes the entries of a single env's `info` that rollouts keep.
@@ -76,6 +79,7 @@ class EnvInterface:
     critic_space: gym.Space | None = None
     first_critic_observation: np.ndarray | None = None
     has_reset_steps: bool = False
+    is_turn_based: bool = False
     is_single_instance: bool = False
     ignores_time_limit: bool = False
     info_codec: InfoCodec | None = None
@@ -86,6 +90,13 @@ class EnvInterface:
     def team(self) -> Team | None:
         """Its agents, if it is a multi-agent env."""
         return Team.of(self.observation_space, self.action_space)
+
+    @property
+    def rows_per_step(self) -> int:
+        """A bound on a run's rows of rollouts, padding included, for each step that counts."""
+        if self.is_turn_based and self.team:  # a game may end before most players have moved
+            return 2 * len(self.team.agents)
+        return 2 if self.has_reset_steps else 1
 
 
 def inspect_env(config: EnvConfig, render_mode: str | None = None) -> EnvInterface:
@@ -180,6 +191,7 @@ def _inspect_single_env(env: gym.Env, config: EnvConfig) -> EnvInterface:
     limit = env.get_wrapper_attr("_max_episode_steps") if has_limit else None
     if atari.is_atari_env(env):
         limit = config.max_episode_steps or limit or atari.standard_time_limit(env, config.pixels)
+    is_turn_based = isinstance(env.unwrapped, TurnBasedGame)
     return EnvInterface(
         config.name,
         env.observation_space,
@@ -191,6 +203,8 @@ def _inspect_single_env(env: gym.Env, config: EnvConfig) -> EnvInterface:
         refuses_late_mask=config.use_action_mask and not has_mask,
         needs_noop_starts=atari.is_atari_env(env) and atari.is_deterministic(env),
         mask_source=env.mask_source if isinstance(env, MaskInInfo) else None,
+        has_reset_steps=is_turn_based,
+        is_turn_based=is_turn_based,
         running_statistics=find_running_statistics(env),
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from lightning_rl.envs.adapters.building import build_vector_env
+from lightning_rl.envs.adapters.games import Games
 from lightning_rl.envs.adapters.single import SingleEnvs
 from lightning_rl.envs.adapters.vector import VectorEnvs
 from lightning_rl.envs.atari import can_use_vector_env
@@ -75,7 +76,7 @@ def make_training_envs(
         return VectorEnvs(
             built, config, with_critic=interface.critic_space is not None, is_saved=True
         )
-    return SingleEnvs(config, interface, num_envs, is_saved=True, saved=saved)
+    return _single_adapter(interface)(config, interface, num_envs, is_saved=True, saved=saved)
 
 
 def make_evaluation_envs(
@@ -93,6 +94,10 @@ def make_evaluation_envs(
     if interface.running_statistics:
         _warn_once(f"{interface.name}: {interface.running_statistics}")
     if not interface.is_batched:
-        return SingleEnvs(config, interface, num_envs)
+        return _single_adapter(interface)(config, interface, num_envs)
     built = build_vector_env(config, num_envs, device, seed, borrow=True)
     return VectorEnvs(built, config, with_critic, warns=False)
+
+
+def _single_adapter(interface: EnvInterface) -> type[Games | SingleEnvs]:
+    return Games if interface.is_turn_based else SingleEnvs

@@ -17,7 +17,7 @@ from lightning_rl.errors import InputError, require_extra
 from lightning_rl.experiment.evaluating import (
     check_episodes,
     checkpoint_reference,
-    make_evaluator,
+    evaluator_for,
     playing,
 )
 from lightning_rl.experiment.saved import open_saved
@@ -80,7 +80,7 @@ def collect(
 def _collect(
     policy: Policy, config: Config, path: Path, episodes: int, random_fraction: float
 ) -> CollectResult:
-    evaluator = None if config.algorithm_class.custom_evaluator else make_evaluator(policy, config)
+    evaluator = None if config.algorithm_class.custom_evaluator else evaluator_for(policy, config)
     if evaluator is None or evaluator.interface.team:
         raise InputError(f"a Minari dataset holds one agent, and {config.env.name} has several")
 

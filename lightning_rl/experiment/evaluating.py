@@ -21,6 +21,7 @@ from lightning_rl.config.merging import child, transform
 from lightning_rl.core.evaluation import (
     Evaluator,
     check_arguments_outlast_schedule,
+    make_evaluator,
     play_in_best_mode,
 )
 from lightning_rl.data.checkpoint import restore_policy
@@ -135,12 +136,12 @@ def score(
             evaluator.record_video(policy, seed, video)
         return _result(count, evaluation_statistics(evaluator.play(policy, seed, range(count))), [])
     config = replace(config, env=config.algorithm_class.adapt_env(config.env, config.algorithm))
-    evaluator = make_evaluator(policy, config, None if video is None else "rgb_array")
+    evaluator = evaluator_for(policy, config, None if video is None else "rgb_array")
     if config.eval.greedy == "auto" and policy.is_stochastic and policy.acts_greedily is None:
         policy, trial_seed = copy.copy(policy), derive_seed(seed, "greedy or sampled")
         play = partial(evaluator.play, policy, trial_seed, range(count))
         play_in_best_mode(policy, config.eval, lambda greedy: play(greedy=greedy))
-    noisy = [make_evaluator(policy, _with_noise(config, level)) for level in noise]
+    noisy = [evaluator_for(policy, _with_noise(config, level)) for level in noise]
     if raster is not None:
         _draw_raster(SpikingActor.of(policy, "a spike raster"), evaluator, seed, raster)
     if video is not None:
@@ -148,9 +149,10 @@ def score(
         shown = copy.copy(policy)
         shown.expects_mask &= evaluator.env.use_action_mask
         record_video(Agent(shown), evaluator.env, evaluator.interface, video, first, greedy)
-    statistics = _score(evaluator, policy, seed, count) | config.eval.mode_metrics(policy)
+    named = partial(config.algorithm_class.name_statistics, settings=config.algorithm)
+    statistics = named(_score(evaluator, policy, seed, count)) | config.eval.mode_metrics(policy)
     sweep = [
-        {"noise": level} | evaluation_statistics(own.play(policy, seed, range(count)))
+        {"noise": level} | named(evaluation_statistics(own.play(policy, seed, range(count))))
         for level, own in zip(noise, noisy, strict=True)
     ]
     if plot is not None:
@@ -294,10 +296,10 @@ def _on_env(config: Config, env: Any, given: dict[str, Any]) -> Config:
     return replace(config, env=with_env(evaluated, env), eval=evaluation)
 
 
-def make_evaluator(policy: Policy, config: Config, render_mode: str | None = None) -> Evaluator:
+def evaluator_for(policy: Policy, config: Config, render_mode: str | None = None) -> Evaluator:
     interface = inspect_env(config.eval.env_config(config.env), render_mode)
     interface = match_agent_spaces(interface, policy.observations.space, policy.actions.space)
-    return Evaluator(config.env, interface, config.eval)
+    return make_evaluator(config.env, interface, config.eval)
 
 
 def _check_figures(noise: Sequence[float], plot: Path | None, raster: Path | None) -> None:

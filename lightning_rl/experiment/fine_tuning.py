@@ -21,6 +21,7 @@ Weights = dict[str, Tensor]
 _POLICY = "policy."
 # Kept among the weights, but not learned: schedules, and the noise of a DQN variant.
 _STARTED_AFRESH = (f"{_POLICY}span", "priorities.", "cost_constraint.", "gate.", "variant.")
+_BY_OBJECTIVE = (f"{_POLICY}critic.", f"{_POLICY}value_normalizer.", "normalization.")
 
 
 def initialize(algorithm: Algorithm, config: Config) -> None:
@@ -83,6 +84,10 @@ def _matching_weights(algorithm: Algorithm, checkpoint: Checkpoint) -> Weights:
         raise InputError(f"its weights were learned with {' '.join(needed)}; set the same")
     if isinstance(policy, SquashedPolicy):
         _fit_readout(policy, saved)
+    if (section.get("cost_limit") is None) != (
+        getattr(algorithm.settings, "cost_limit", None) is None
+    ):
+        _fit_cost_value(own, saved)
     shapes = [
         {name: list(x.shape) for name, x in weights.items() if name.startswith(_POLICY)}
         for weights in (saved, own)
@@ -103,6 +108,18 @@ def _matching_weights(algorithm: Algorithm, checkpoint: Checkpoint) -> Weights:
 def _networks(weights: Weights) -> set[str]:
     names = {name.split(".")[1] for name in weights if name.startswith(_POLICY)}
     return names - {"normalizer", "critic_input"}
+
+
+def _fit_cost_value(own: Weights, saved: Weights) -> None:
+    """Where a cost limit comes or goes, keep the reward's value. That of the cost starts anew."""
+    for name in own.keys() & saved.keys():
+        new, old = own[name], saved[name]
+        # `normalization` holds the units of the values, and has its objectives on the last axis.
+        axis = -1 if name.startswith("normalization.") else 0
+        if new.ndim and new.ndim == old.ndim and {new.shape[axis], old.shape[axis]} == {1, 2}:
+            first, rest = old.narrow(axis, 0, 1), new.narrow(axis, 1, new.shape[axis] - 1)
+            if name.startswith(_BY_OBJECTIVE) and first.shape == new.narrow(axis, 0, 1).shape:
+                saved[name] = torch.cat([first, rest], axis)
 
 
 def _fit_readout(policy: Policy, saved: Weights) -> None:

@@ -16,7 +16,7 @@ from lightning_rl.data.checkpoint import PLUGIN_KEYS, policy_checkpoint, write_c
 from lightning_rl.data.collector import Transition
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
-from lightning_rl.experiment.evaluating import check_episodes, fresh_seed, make_evaluator, playing
+from lightning_rl.experiment.evaluating import check_episodes, evaluator_for, fresh_seed, playing
 from lightning_rl.experiment.saved import SavedRun, open_to_shrink
 from lightning_rl.files import user_path
 from lightning_rl.nn.policy import Policy
@@ -82,7 +82,7 @@ def _prune(
 ) -> PruneResult:
     actor = SpikingActor.of(policy, "pruning")
     check_can_prune(actor)
-    evaluator, seed = make_evaluator(policy, config), derive_seed(config.seed, "pruning")
+    evaluator, seed = evaluator_for(policy, config), derive_seed(config.seed, "pruning")
 
     def score(candidate: Policy, seed: int) -> float:
         return statistics.fmean(x.total for x in evaluator.play(candidate, seed, range(episodes)))

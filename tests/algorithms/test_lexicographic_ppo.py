@@ -7,7 +7,6 @@ import torch
 
 import lightning_rl
 from lightning_rl.algorithms import LexicographicPPO
-from lightning_rl.algorithms.lexicographic_ppo import LexicographicPPOSettings, Priorities
 from lightning_rl.data.checkpoint import SECTION
 from lightning_rl.errors import InputError
 from tests.support.runs import train
@@ -64,8 +63,13 @@ def test_a_lower_objective_gets_most_of_the_slack_of_the_one_above_and_no_more(o
     assert 0.6 * slack < given_up < 1.3 * slack
 
 
+def priorities_with(slack, window):
+    ranked = {"id": Routes, "reward": ["reward_0"] * len(slack)}
+    return LexicographicPPO(ranked, slack=slack, relative_slack=0, return_window=window).priorities
+
+
 def test_weights_follow_the_stage_and_a_shortfall_raises_its_multiplier():
-    priorities = Priorities([1, 1, 0], [0, 0, 0], LexicographicPPOSettings(return_window=1))
+    priorities = priorities_with([1, 1, 0], window=1)
 
     def weights(stage, *returns):
         priorities.update(stage, torch.ones(1), torch.tensor(returns))
@@ -82,7 +86,7 @@ def test_weights_follow_the_stage_and_a_shortfall_raises_its_multiplier():
 
 
 def test_an_objective_is_held_even_if_its_stage_saw_few_episodes():
-    priorities = Priorities([1, 0], [0, 0], LexicographicPPOSettings(return_window=100))
+    priorities = priorities_with([1, 0], window=100)
     for earned in (10.0, 0.0):
         priorities.update(1, torch.ones(1), torch.tensor([earned, 0]))
     assert priorities.best[0] == 10

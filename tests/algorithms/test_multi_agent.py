@@ -285,7 +285,7 @@ def test_pay_for_a_step_that_was_not_played_is_counted_and_warned_of(caplog):
 @pytest.mark.parametrize(
     ("config", "sections", "message"),
     [
-        (on("mpe2.simple_spread_v4:env"), {}, r"turn-based PettingZoo env \(AECEnv\)"),
+        (on("mpe2.simple_spread_v4:env"), {}, r"turn-based .*\(AECEnv\).* MAPPO .*use ppo"),
         (on("Shifts") | {"algorithm": {"name": "dqn"}}, {}, "multi-agent env, which DQN cannot"),
         (on("Shifts", "lexicographic_ppo"), {}, "multi-agent env, which LexicographicPPO"),
         (on("Shifts"), {"algorithm": {"critic_input": "state"}}, r"needs a state\(\) method"),

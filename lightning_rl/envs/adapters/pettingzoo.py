@@ -1,4 +1,4 @@
-"""A PettingZoo `ParallelEnv` as the one Gymnasium env of its team."""
+"""A PettingZoo env, parallel or turn-based, as the one Gymnasium env of all its agents."""
 
 import copy
 import logging
@@ -39,8 +39,8 @@ def is_pettingzoo(env: Any) -> bool:
     return not isinstance(env, gym.Env | type) and hasattr(env, "possible_agents")
 
 
-def as_team(env: Any, config: EnvConfig) -> "ParallelTeam":
-    """Apply the config's wrappers, which take and give a `ParallelEnv`, and make a team of it."""
+def as_team(env: Any, config: EnvConfig) -> "PettingZooEnv":
+    """Apply the config's wrappers, which take and give a PettingZoo env, and make one env of it."""
     check_multi_agent_config(config)
     for wrapper in config.wrappers:
         kind = import_object(wrapper.class_path)
@@ -48,25 +48,15 @@ def as_team(env: Any, config: EnvConfig) -> "ParallelTeam":
             raise SettingError(
                 "env.wrappers",
                 f"env.wrappers: {kind.__name__} wraps an env with one agent, and {config.name} is "
-                "a PettingZoo env; use a wrapper that takes a ParallelEnv",
+                "a PettingZoo env; use a wrapper that takes an AECEnv or a ParallelEnv",
             )
         env = wrapper.build(env)
-    if hasattr(env, "agent_iter"):
-        raise SettingError(
-            "env.id",
-            f"env.id '{config.name}' gave a turn-based PettingZoo env (AECEnv), and only a "
-            "ParallelEnv can be trained on; name its parallel_env, or if all its agents move in "
-            "each cycle, convert it with pettingzoo.utils.aec_to_parallel",
-        )
     with prefix_errors(config.name):
-        return ParallelTeam(env, config)
+        return (TurnBasedGame if hasattr(env, "agent_iter") else ParallelTeam)(env, config)
 
 
-class ParallelTeam(gym.Env):
-    """A `ParallelEnv` as one env, with the observations and actions that `envs/team.py` describes.
-
-    An agent plays while it is in `env.agents` and has not ended. The episode lasts while any does.
-    """
+class PettingZooEnv(gym.Env):
+    """A PettingZoo env with the observations and actions that `envs/team.py` describes."""
 
     def __init__(self, env: Any, config: EnvConfig) -> None:
         self._env, self._config = env, config
@@ -91,8 +81,70 @@ class ParallelTeam(gym.Env):
             agent_mask(getattr(observation_spaces[name], "spaces", None), {}, space) is not None
             for name, space in action_spaces.items()
         )
-        self._state: Any = None  # the last that was read; once none plays, it may be unreadable
-        self._is_terminated = False
+
+    def _new_status(self) -> np.ndarray:
+        status = np.zeros((4, len(self._columns)), np.float32)
+        status[AGE] = ABSENT
+        return status
+
+    def _column(self, agent: Any) -> int:
+        if agent not in self._columns:
+            raise InputError(f"agent {agent!r} is not in possible_agents")
+        return self._columns[agent]
+
+    def _rewards(self, rewards: Mapping[Any, Any]) -> np.ndarray:
+        row = np.zeros(len(self._columns))
+        for agent, reward in rewards.items():
+            column = self._column(agent)
+            try:
+                row[column] = reward if isinstance(reward, float) else float(np.squeeze(reward))
+            except (TypeError, ValueError):
+                raise InputError(f"the reward of {agent!r} is {reward!r}, not a number") from None
+        return row
+
+    def _info(self, infos: Mapping[Any, Any], masks: dict[str, Any]) -> dict[str, Any]:
+        given = [x for x in infos.values() if x and isinstance(x, Mapping)]
+        info = self._team_info(given)
+        self._has_masks |= bool(masks) or any(x.get(MASK_KEY) is not None for x in given)
+        if self._has_masks:
+            info[MASK_KEY] = masks
+        return info
+
+    def _team_info(self, infos: list[Any]) -> dict[str, Any]:
+        """The agents' infos merged; a logged value is the mean over the agents that gave it."""
+        info = {key: x for agent_info in infos for key, x in agent_info.items() if key != MASK_KEY}
+        for key in self._config.info_keys:
+            found = [info_entries(agent_info, key) for agent_info in infos]
+            means = {
+                name.removeprefix(f"{key}/"): _mean([x.get(name) for x in found])
+                for name in ChainMap(*found)
+            }
+            if means:
+                info[key] = means.get(key, means)
+        if "episode_metrics" in info:
+            given = [agent_info.get("episode_metrics", {}) for agent_info in infos]
+            info["episode_metrics"] = {
+                key: np.mean([agent_info[key] for agent_info in given if key in agent_info])
+                for key in dict.fromkeys(key for agent_info in given for key in agent_info)
+            }
+        return info
+
+    def render(self) -> Any:
+        return self._env.render() if hasattr(self._env, "render") else None
+
+    def close(self) -> None:
+        if hasattr(self._env, "close"):
+            self._env.close()
+
+
+class ParallelTeam(PettingZooEnv):
+    """A `ParallelEnv`.
+
+    An agent plays while it is in `env.agents` and has not ended. The episode lasts while any does.
+    """
+
+    _state: Any = None  # the last that was read; once none plays, it may be unreadable
+    _is_terminated = False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -125,6 +177,14 @@ class ParallelTeam(gym.Env):
             )
         observations, rewards, terminations, truncations, infos = result
         status, agent_rewards = self._new_status(), self._rewards(rewards)
+        for agent, column in self._columns.items():
+            if agent_rewards[column] and agent not in self._ages:
+                _warn_once(
+                    self._config.name,
+                    "%s gave a reward to %r for a step that it did not play; that counts in the "
+                    "returns, but is not learned from",
+                    agent,
+                )
         status[REWARD] = agent_rewards
         self._returns += agent_rewards
         # An env may keep an ended agent in `agents`. It rejoins once its termination is False.
@@ -145,33 +205,6 @@ class ParallelTeam(gym.Env):
             returns = self._team.group_returns(self._returns)
             info["episode_metrics"] = {**returns, **info.get("episode_metrics", {})}
         return observation, float(agent_rewards.mean()), self._is_terminated, truncated, info
-
-    def _new_status(self) -> np.ndarray:
-        status = np.zeros((4, len(self._columns)), np.float32)
-        status[AGE] = ABSENT
-        return status
-
-    def _column(self, agent: Any) -> int:
-        if agent not in self._columns:
-            raise InputError(f"agent {agent!r} is not in possible_agents")
-        return self._columns[agent]
-
-    def _rewards(self, rewards: Mapping[Any, Any]) -> np.ndarray:
-        row = np.zeros(len(self._columns))
-        for agent, reward in rewards.items():
-            column = self._column(agent)
-            try:
-                row[column] = reward if isinstance(reward, float) else float(np.squeeze(reward))
-            except (TypeError, ValueError):
-                raise InputError(f"the reward of {agent!r} is {reward!r}, not a number") from None
-            if row[column] and agent not in self._ages:
-                _warn_once(
-                    self._config.name,
-                    "%s gave a reward to %r for a step that it did not play; that counts in the "
-                    "returns, but is not learned from",
-                    agent,
-                )
-        return row
 
     def _observe(
         self,
@@ -199,31 +232,7 @@ class ParallelTeam(gym.Env):
             mask = agent_mask(self._observations[name], infos.get(agent) or {}, space)
             if mask is not None:
                 masks[name] = mask
-        given = [x for x in infos.values() if x and isinstance(x, Mapping)]
-        info = self._team_info(given)
-        self._has_masks |= bool(masks) or any(x.get(MASK_KEY) is not None for x in given)
-        if self._has_masks:
-            info[MASK_KEY] = masks
-        return {"agents": dict(self._observations), "status": status}, info
-
-    def _team_info(self, infos: list[Any]) -> dict[str, Any]:
-        """The agents' infos merged; a logged value is the mean over the agents that gave it."""
-        info = {key: x for agent_info in infos for key, x in agent_info.items() if key != MASK_KEY}
-        for key in self._config.info_keys:
-            found = [info_entries(agent_info, key) for agent_info in infos]
-            means = {
-                name.removeprefix(f"{key}/"): _mean([x.get(name) for x in found])
-                for name in ChainMap(*found)
-            }
-            if means:
-                info[key] = means.get(key, means)
-        if "episode_metrics" in info:
-            given = [agent_info.get("episode_metrics", {}) for agent_info in infos]
-            info["episode_metrics"] = {
-                key: np.mean([agent_info[key] for agent_info in given if key in agent_info])
-                for key in dict.fromkeys(key for agent_info in given for key in agent_info)
-            }
-        return info
+        return {"agents": dict(self._observations), "status": status}, self._info(infos, masks)
 
     def critic_observation(self, codec: ObservationCodec) -> np.ndarray:
         """The env's `state()`, encoded. Nothing bootstraps from the one after a termination."""
@@ -264,12 +273,86 @@ class ParallelTeam(gym.Env):
         dtype: Any = np.promote_types(array.dtype, np.float32)
         return spaces.Box(-np.inf, np.inf, array.shape, dtype)
 
-    def render(self) -> Any:
-        return self._env.render() if hasattr(self._env, "render") else None
 
-    def close(self) -> None:
-        if hasattr(self._env, "close"):
-            self._env.close()
+class TurnBasedGame(PettingZooEnv):
+    """An `AECEnv`. A step is one move, by the only player that `status` does not show as absent.
+
+    `status` also has what the last move paid each player, and who has ended by now. The env's own
+    reward is zero, and it leaves the time limit to `Games`, which knows whose moves count.
+    """
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            seed_spaces(self._leaf_spaces, seed)
+        self._env.reset(seed=seed)
+        self._moves = dict.fromkeys(self._columns, 0)
+        self._joined: set[Any] = set()
+        self._last_observations: dict[Any, Any] = {}  # of truncated players, for the bootstrap
+        first = self._next_turn(self._new_status())
+        if self._turn is None:
+            raise InputError("no player is left to move after reset()")
+        return first
+
+    def step(self, action: Mapping[str, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        assert self._turn is not None
+        player, status = self._turn[0], self._new_status()
+        self._env.step(action[str(player)])
+        self._moves[player] += 1
+        with prefix_errors(self._config.name):
+            status[REWARD] = self._rewards(self._env.rewards)
+            observation, info = self._next_turn(status)
+        return observation, 0.0, self._turn is None, False, info
+
+    def current_turn(self) -> tuple[Any, Any, Any] | None:
+        """The player who is to move, and its observation and mask as the env gave them."""
+        return self._turn
+
+    def _next_turn(self, status: np.ndarray) -> tuple[Any, dict[str, Any]]:
+        env, masks = self._env, {}
+        infos = dict(env.infos)  # before those of the players who have ended are removed
+        playing = self._note_endings(status)
+        observations = self._blanks | {str(x): own for x, own in self._last_observations.items()}
+        self._turn: tuple[Any, Any, Any] | None = None
+        if playing:
+            player = self._select_among(playing)
+            name, observation = str(player), env.observe(player)
+            space = self._team.action_space[name]
+            mask = agent_mask(observation, env.infos.get(player) or {}, space)
+            self._turn = player, observation, mask
+            observations[name], status[AGE, self._column(player)] = observation, self._moves[player]
+            masks = {} if mask is None else {name: mask}
+        return {"agents": observations, "status": status}, self._info(infos, masks)
+
+    def _note_endings(self, status: np.ndarray) -> list[Any]:
+        """Mark in `status` the players who have ended, and return the others."""
+        env, playing = self._env, []
+        agents, terminations, truncations = env.agents, env.terminations, env.truncations
+        self._joined.update(agents)
+        for player in self._joined:
+            if player in agents and not (terminations.get(player) or truncations.get(player)):
+                playing.append(player)
+                self._last_observations.pop(player, None)
+                continue
+            is_truncated = truncations.get(player) and not terminations.get(player)
+            if is_truncated and player not in self._last_observations:
+                self._last_observations[player] = copy.deepcopy(env.observe(player))
+            ending = TRUNCATED if player in self._last_observations else TERMINATED
+            status[ending, self._column(player)] = 1
+        return playing
+
+    def _select_among(self, playing: list[Any]) -> Any:
+        """Take the empty turns of players who have ended, until one who plays is selected."""
+        for _ in self._columns:
+            player = self._env.agent_selection
+            if player in playing:
+                return player
+            self._env.step(None)
+        raise InputError(
+            f"agent_selection stays at {player!r}, who has ended; step(None) must call "
+            "_was_dead_step"
+        )
 
 
 def _warn_once(name: str, message: str, detail: object) -> None:

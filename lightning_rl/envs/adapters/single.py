@@ -111,7 +111,11 @@ class SingleEnvs(BatchedEnv):
         if step.done is None:
             self._observed = step.observed
             return step
-        ended = step.done.nonzero()[0].tolist()
+        return Step(self.next_episodes(step.done), *step[1:])
+
+    def next_episodes(self, done: np.ndarray) -> Observed:
+        """Start the next episode in the envs that are `done`, and return what all envs show."""
+        ended = done.nonzero()[0].tolist()
         for i in ended:
             self._episode_numbers[i] += 1
             self._started_at[i] = self._steps
@@ -120,7 +124,7 @@ class SingleEnvs(BatchedEnv):
         longest_episode = self._steps - min(self._started_at)
         while len(self._actions) > longest_episode:
             self._actions.popleft()
-        return Step(self._reset(ended), *step[1:])
+        return self._reset(ended)
 
     def _add_location(self, error: BaseException, is_reset: bool) -> None:
         """Add the env, step and seed to `error`, so that the episode can be played again."""

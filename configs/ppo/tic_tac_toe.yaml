@@ -1,0 +1,7 @@
+# Self-play on PettingZoo's tic-tac-toe, with PPO's default settings.
+total_steps: 500_000
+env: {id: "pettingzoo.classic.tictactoe.tictactoe:env"}
+algorithm:
+  name: ppo
+  normalize_rewards: false
+network: {normalize_observations: false}
