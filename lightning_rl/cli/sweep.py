@@ -59,6 +59,8 @@ def describe(result: Mapping[str, Any]) -> str:
     best = result["best"]
     if best:
         lines.append(f"Best: {' '.join(best['overrides'])} (return {best['eval_return_mean']:.5g})")
+        if best.get("eval_cost_excess", 0) > 0:
+            lines.append("No trial kept to its cost limit, and that one came nearest.")
     if result["signal"] or (counts["failed"] and not best):
         lines.append("Run the same command again to resume the unfinished runs.")
     if counts["finished"] or best:

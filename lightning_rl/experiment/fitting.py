@@ -47,6 +47,7 @@ class FitResult:
     best_checkpoint: str | None
     last_checkpoint: str | None
     fast_path: str = ""  # the back end that ran the updates, or why none did
+    eval_cost_excess: float | None = None  # its mean cost minus `algorithm.cost_limit`, if set
 
 
 class Interrupted(SystemExit):
@@ -210,6 +211,7 @@ def run(
         best_checkpoint=attempt.written(BEST),
         last_checkpoint=attempt.written(LAST),
         fast_path=algorithm.captures.describe(),
+        eval_cost_excess=algorithm.latest.get("eval/cost_excess"),
     )
     if signals.received:
         raise Interrupted(signals.received, result, is_finished=not algorithm.steps.interrupted)

@@ -64,9 +64,14 @@ class Question:
         return -1 if self.lower_is_better else 1
 
     def score_of(self, run: Curve) -> float:
+        return float(run.values[self.scored_points(run)].mean())
+
+    def scored_points(self, run: Curve) -> slice:
+        """The points whose mean is the score. The best is among those least over a cost limit."""
         if self.score == "best":
-            return float(self.sign * (self.sign * run.values).max())
-        return float(run.values[-1] if self.score == "last" else run.values.mean())
+            best = np.lexsort((-self.sign * run.values, run.excess.clip(min=0)))[0]
+            return slice(best, best + 1)
+        return slice(-1 if self.score == "last" else 0, None)
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,7 @@ class Group:
     seconds_to_threshold: Estimate | None = None
     params: dict[str, str] = field(default_factory=dict)  # where it differs from other groups
     runs: list[dict[str, Any]] = field(default_factory=list)
+    over_cost_limit: float = 0.0  # by how much its runs' mean cost is, summed over tasks
 
 
 @dataclass(frozen=True)
@@ -150,9 +156,14 @@ def analyse(
         ranked = _ranked(question, task, scores, details)
         groups += ranked
         pairs += _pairs(question, ranked, scores)
+        warnings += _cost_warnings(ranked)
     if len(tasks) > 1:
         scores = _normalised(question, tasks)
-        ranked = _ranked(question, ALL_TASKS, scores, {label: {} for label in scores})
+        details = {
+            label: {"over_cost_limit": sum(x.over_cost_limit for x in groups if x.label == label)}
+            for label in scores
+        }
+        ranked = _ranked(question, ALL_TASKS, scores, details)
         groups += ranked
         pairs += _pairs(question, ranked, scores)
         partial = {group.label for group in groups} - set(scores)
@@ -189,7 +200,8 @@ def _ranked(
 ) -> list[Group]:
     def sort_key(label: str) -> tuple[float, ...]:
         ranking = (statistics.interquartile_mean, statistics.mean)
-        return tuple(-question.sign * float(rank(*scores[label])) for rank in ranking)
+        by_score = (-question.sign * float(rank(*scores[label])) for rank in ranking)
+        return details[label]["over_cost_limit"], *by_score
 
     return [
         Group(
@@ -209,7 +221,9 @@ def _group_details(
     question: Question, runs: Sequence[Curve], keys: Sequence[str]
 ) -> dict[str, Any]:
     shared = set(keys).intersection(runs[0].params).difference(differing_keys(runs))
+    excess = np.mean([run.excess[question.scored_points(run)].mean() for run in runs])
     details: dict[str, Any] = {
+        "over_cost_limit": max(float(excess), 0.0),
         "params": {key: runs[0].params[key] for key in sorted(shared)},
         "runs": [
             {
@@ -226,6 +240,7 @@ def _group_details(
         costs = np.full((2, len(runs)), np.inf)
         for index, run in enumerate(runs):
             crossed = question.sign * run.values >= question.sign * question.threshold
+            crossed &= run.excess <= 0
             if crossed.any():
                 costs[:, index] = run.steps[crossed][0], run.seconds[crossed][0]
         details["reached"] = int(np.isfinite(costs[0]).sum())
@@ -247,6 +262,15 @@ def _pairs(
         p_value = statistics.p_value(*samples) if len(samples) == 2 else None
         pairs.append(Pair(group.task, group.label, other.label, probability, p_value))
     return pairs
+
+
+def _cost_warnings(ranked: list[Group]) -> list[str]:
+    return [
+        f"On {x.task}, the mean cost of {x.label} is over its limit by {x.over_cost_limit:.3g}, so "
+        "it is ranked after the groups that keep to theirs, whatever its score."
+        for x in ranked
+        if x.over_cost_limit
+    ]
 
 
 def _bias_warnings(question: Question, tasks: Tasks) -> list[str]:

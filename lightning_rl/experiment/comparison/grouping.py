@@ -36,6 +36,7 @@ _TASK_KEYS = (
     "env.observation_noise",
     "eval.max_episode_steps",
     "eval.observation_noise",
+    "eval.opponent",
 )
 _ALGORITHM_KEYS = ("algorithm.name", "algorithm.class_path")
 _SHARED_SECTIONS = ("network", "env", "eval", "dataset", "trainer")  # by all algorithms

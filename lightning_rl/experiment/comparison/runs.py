@@ -34,6 +34,12 @@ class Curve:
     seconds: np.ndarray
     values: np.ndarray
     last: dict[str, float] = field(default_factory=dict)  # every metric that ended finite
+    cost_excess: np.ndarray | None = None  # at each of `steps`, for a return under a cost limit
+
+    @property
+    def excess(self) -> np.ndarray:
+        """The mean cost minus its limit at each of `steps`, or zeros if there is no limit."""
+        return np.zeros(len(self.steps)) if self.cost_excess is None else self.cost_excess
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ def read_runs(
         reasons = ", ".join(sorted({run.reason for run in left_out}))
         raise InputError(f"none of the {len(runs)} run(s) in {place} can be compared: {reasons}")
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(lambda run: read_curve(client, run, metric), usable)), left_out
+        return list(pool.map(lambda run: _read_score(client, run, metric), usable)), left_out
 
 
 def _experiment_id(client: MlflowClient, name: str) -> str:
@@ -95,6 +101,15 @@ def _reason_to_leave_out(run: Run, metric: str) -> str | None:
     if "env.id" not in run.data.params:
         return "its task is unknown (log the parameter env.id to it)"
     return None if abs(run.data.metrics[metric]) < _STORED_INFINITY else f"{metric} is not finite"
+
+
+def _read_score(client: MlflowClient, run: Run, metric: str) -> Curve:
+    """Read a run's curve, and beside that of a return how it stood to any cost limit."""
+    curve, (phase, _, name) = read_curve(client, run, metric), metric.partition("/")
+    if not name.startswith("return") or f"{phase}/cost_excess" not in curve.last:
+        return curve
+    excess = read_curve(client, run, f"{phase}/cost_excess")
+    return replace(curve, cost_excess=np.interp(curve.steps, excess.steps, excess.values))
 
 
 def read_curve(client: MlflowClient, run: Run, metric: str) -> Curve:

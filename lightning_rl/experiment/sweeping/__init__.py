@@ -68,8 +68,9 @@ class SweepResult:
         uri: The store, or None if the config names none.
         parent_run_id: The MLflow run under which the sweep's runs are nested.
         runs: Each run's `name`, `config`, `values`, `seed`, `status`, `run_id`,
-            `eval_return_mean`, `skipped`, `error` and `log`.
-        best: A search's best `overrides` and their `eval_return_mean`.
+            `eval_return_mean`, `eval_cost_excess`, `skipped`, `error` and `log`.
+        best: A search's best `overrides` and their `eval_return_mean`, and under a cost limit
+            their `eval_cost_excess`.
         signal: The signal that stopped the sweep, if one did.
     """
 

@@ -95,6 +95,7 @@ class SweepHistory:
                     status="pruned" if pruned else "finished",
                     run_id=run.info.run_id,
                     eval_return_mean=run.data.metrics.get("eval/return_mean"),
+                    eval_cost_excess=run.data.metrics.get("eval/cost_excess"),
                     skipped=True,
                 )
         return None

@@ -53,6 +53,7 @@ class Outcome:
     status: Literal["finished", "pruned", "failed", "stopped"]
     run_id: str | None = None
     eval_return_mean: float | None = None
+    eval_cost_excess: float | None = None
     skipped: bool = False  # an earlier sweep did it
     error: str | None = None
 
@@ -178,4 +179,5 @@ def train(
         status="pruned" if any(pruner.pruned for pruner in pruners) else status,
         run_id=result.run_id,
         eval_return_mean=result.eval_return_mean,
+        eval_cost_excess=result.eval_cost_excess,
     )

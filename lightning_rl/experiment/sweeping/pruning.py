@@ -21,6 +21,8 @@ class Pruner(pl.Callback):
     def on_validation_end(self, trainer: pl.Trainer, module: Algorithm) -> None:
         if trainer.sanity_checking or module.steps.evaluated_at != module.env_steps or self.pruned:
             return
+        if "eval/cost_excess" in module.latest:  # the trials that it lags may be over their limits
+            return
         # Trials are matched by the evaluation's number, as their rollouts may differ in size.
         evaluation = module.env_steps // module.eval_config.every_steps
         self._trial.report(module.latest["eval/return_mean"], evaluation)

@@ -61,6 +61,8 @@ class Progress:
             line += f": {outcome.error} (see {log})"
         elif outcome.eval_return_mean is not None:
             line += f": return {outcome.eval_return_mean:.5g}"
+            if (outcome.eval_cost_excess or 0) > 0:
+                line += f", over its cost limit by {outcome.eval_cost_excess:.3g}"
         self.print(line)
 
     def drop(self, count: int) -> None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from lightning_rl.experiment.sweeping.pruning import Pruner
 
 _RANDOM_TRIALS = 5  # before the sampler follows the results, and before any trial is pruned
+_COST = "eval_cost_excess"
 
 
 class Study:
@@ -124,19 +125,26 @@ class Search:
     def _tell(self, number: int, outcomes: list[Outcome]) -> None:
         statuses = {outcome.status for outcome in outcomes}
         returns = [o.eval_return_mean for o in outcomes if o.eval_return_mean is not None]
+        excess = [o.eval_cost_excess for o in outcomes if o.eval_cost_excess is not None]
         if statuses == {"finished"} and returns:
+            if excess:
+                self._study.trial(number).set_constraint(_COST, statistics.fmean(excess))
             self._study.optuna.tell(number, statistics.fmean(returns))
         elif "stopped" not in statuses:
             state = TrialState.PRUNED if "pruned" in statuses else TrialState.FAIL
             self._study.optuna.tell(number, state=state)
 
     def best(self) -> dict[str, Any] | None:
-        """Return the overrides of the best complete trial, and its mean return over the seeds."""
-        if not self._study.optuna.get_trials(states=[TrialState.COMPLETE]):
+        """Return the overrides of the best complete trial, and its mean scores over the seeds.
+
+        A trial that is over its cost limit is behind all that are less so.
+        """
+        trials = self._study.optuna.get_trials(states=[TrialState.COMPLETE])
+        if not trials:
             return None
-        trial = self._study.optuna.best_trial
+        trial = max(trials, key=lambda x: (-max(x.constraints.get(_COST, 0), 0), x.value))
         overrides = [f"{key}={_text(value)}" for key, value in trial.params.items()]
-        return {"overrides": overrides, "eval_return_mean": trial.value}
+        return {"overrides": overrides, "eval_return_mean": trial.value, **trial.constraints}
 
 
 def _suggest(trial: Trial, key: str, axis: SearchRange | list[str]) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from lightning_rl.cli import main
-from lightning_rl.experiment.comparison import compare
+from lightning_rl.experiment.comparison import Question, compare
 from lightning_rl.experiment.sweeping.history import POINT_TAG, SweepHistory
 from lightning_rl.experiment.sweeping.points import check
 from lightning_rl.experiment.sweeping.workers import Gpus
@@ -47,7 +47,7 @@ class FixedReward(gym.Env):
             while Path(f"hold-{self.reward}").exists():
                 Path(f"held-{os.getpid()}").touch()
                 time.sleep(0.05)
-        return np.zeros(1, np.float32), float(self.reward), True, False, {}
+        return np.zeros(1, np.float32), float(self.reward), True, False, {"cost": self.reward}
 '''
 CONFIG = """
 total_steps: 160
@@ -142,6 +142,24 @@ def test_a_sweep_killed_half_way_ends_with_one_finished_run_a_point(sweep):
     ]
     assert len(begun & {run.info.run_id for run in runs}) == 3
     assert [evaluated_steps(run) for run in runs] == [[40, 80, 120, 160]] * 4
+
+
+def test_a_search_and_a_comparison_put_runs_over_their_cost_limit_last(sweep):
+    limited = ["algorithm.name=ppo", "algorithm.cost_limit=5", "algorithm.epochs=1"]
+    _, result = sweep(*limited, "--search", "env.kwargs.reward=0:10", "--trials", "4")
+    rewards = [float(run["values"]["env.kwargs.reward"]) for run in result["runs"]]
+    allowed = max(x for x in rewards if x <= 5)
+    assert allowed < max(rewards)
+    assert result["best"]["eval_return_mean"] == pytest.approx(allowed)
+    assert result["best"]["eval_cost_excess"] == pytest.approx(allowed - 5)
+
+    question = Question(group_by=["env.kwargs.reward"], threshold=allowed + 1e-3)
+    compared = compare(result["experiment"], question)
+    assert compared.groups[0].mean.value == pytest.approx(allowed)
+    assert compared.groups[-1].over_cost_limit == pytest.approx(max(rewards) - 5)
+    assert not any(group.reached for group in compared.groups)
+    assert any("over its limit" in warning for warning in compared.warnings)
+    assert not compared.fronts  # on which more cost would count as better
 
 
 def test_a_search_prunes_poor_trials_and_goes_on_after_a_signal(sweep):
