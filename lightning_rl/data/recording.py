@@ -56,7 +56,9 @@ class RolloutWriter:
         self._episode_step = rows(episode_step)
         self._valid: Array = None if step.valid is None else rows(step.valid)
         self._info: Array = None if step.info is None else rows(step.info)
-        self._state, self._next_state = state.new_empty((2, steps, *state.shape))
+        self._state = self._next_state = state.new_empty((steps, *state.shape))
+        if state.numel():
+            self._next_state = torch.empty_like(self._state)
 
     def add(self, transition: Transition) -> None:
         """Write the next step."""
