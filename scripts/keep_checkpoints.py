@@ -72,6 +72,7 @@ RUNS = {
     "sac": run("sac", "Pendulum-v1", CRITICS),
     "td3": run("td3", "Pendulum-v1", CRITICS),
     "tqc": run("tqc", "Pendulum-v1", {**CRITICS, "quantiles": 5}),
+    "xqc": run("xqc", "Pendulum-v1", {**CRITICS, "atoms": 11}),
     "bc": run("bc", "Pendulum-v1", {"batch_size": 8}) | {"dataset": DATASET},
     "iql": run("iql", "Pendulum-v1", {"batch_size": 8}) | {"dataset": DATASET},
     "pico": {

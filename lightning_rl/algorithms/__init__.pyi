@@ -20,6 +20,7 @@ from lightning_rl.algorithms.pqn import PQN as _PQN
 from lightning_rl.algorithms.sac import SAC as _SAC
 from lightning_rl.algorithms.td3 import TD3 as _TD3
 from lightning_rl.algorithms.tqc import TQC as _TQC
+from lightning_rl.algorithms.xqc import XQC as _XQC
 from lightning_rl.core.algorithm import Algorithm as Algorithm
 from lightning_rl.core.bonus import BonusConfig
 from lightning_rl.core.bonus import RewardBonus as RewardBonus
@@ -1266,7 +1267,7 @@ class SAC(_SAC):
         initial_temperature: The weight of the policy's entropy at first.
         learn_temperature: `false` holds the temperature at that value.
         target_entropy: The entropy that the temperature aims for. `null` is minus the number of
-            action dimensions.
+            action dimensions, or half of that for `xqc`.
     """
 
     def __init__(
@@ -1443,7 +1444,7 @@ class TQC(_TQC):
         initial_temperature: The weight of the policy's entropy at first.
         learn_temperature: `false` holds the temperature at that value.
         target_entropy: The entropy that the temperature aims for. `null` is minus the number of
-            action dimensions.
+            action dimensions, or half of that for `xqc`.
         quantiles: The quantiles that each critic gives.
         dropped_quantiles: How many of the largest are left out of the target, for each critic.
     """
@@ -1487,4 +1488,95 @@ class TQC(_TQC):
         target_entropy: float | None = None,
         quantiles: int = 25,
         dropped_quantiles: int = 2,
+    ) -> None: ...
+
+class XQC(_XQC):
+    """SAC with batch norm, weights of unit length, and critics that learn by cross-entropy.
+
+    Args:
+        env: A Gymnasium id, a function that returns an env, or the `env` section of a config.
+        total_steps: The environment steps to train for, summed over all envs and devices.
+        seed: Every random stream of the run derives from it.
+        network: The `network` section of a config.
+        eval: The `eval` section of a config.
+        dataset: Recorded episodes to learn from: a path, or the `dataset` section of a config.
+        log_every_steps: The steps between reports of training metrics. By default it is 1% of
+            `total_steps`, at most 10,000.
+        fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
+        gamma: The discount.
+        normalize_rewards: Learn values as `(value - baseline) / spread`, which follow the run's
+            rewards. `auto` does as far as the units call for it, and a mapping fixes the two.
+        reward_scale: Multiplies the rewards that are learned from, after clipping and
+            normalising. Logged returns stay raw.
+        reward_clip: Learn from rewards clipped to plus or minus this.
+        bonus: Adds an exploration bonus, such as `{name: rnd}`.
+        lr: The learning rate.
+        lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
+        batch_size: Transitions in an update, over all devices.
+        rollout_steps: Steps of each environment in a rollout.
+        updates_per_rollout: Gradient steps after each rollout.
+        learning_starts: Steps of uniformly random actions before the first update.
+        buffer_size: Transitions in the replay buffer, over all devices. A buffer too large for
+            the machine is refused at the start.
+        save_buffer: Keep the buffer in checkpoints. Without it, a resumed run collects
+            `learning_starts` steps with its policy before it learns again.
+        n_step: Rewards summed before bootstrapping. A window stops early at an episode's end
+            and at the newest step.
+        prioritized: Draw transitions in proportion to their TD error's size, to the power
+            `priority_exponent`.
+        priority_exponent: That power. 0 is uniform.
+        priority_correction: The power of the importance weights, which rises to 1 over the run.
+        her: Hindsight replay, for a goal environment.
+        her_ratio: The share of replayed transitions that get a new goal.
+        compile: Compile the update with torch.
+        critics: The size of the ensemble of critics.
+        tau: How far a target network moves towards its source at each of its updates.
+        critic_lr: The critics' learning rate. `null` is `lr`.
+        initial_temperature: The weight of the policy's entropy at first.
+        learn_temperature: `false` holds the temperature at that value.
+        target_entropy: The entropy that the temperature aims for. `null` is minus the number of
+            action dimensions, or half of that for `xqc`.
+        atoms: The values that each critic gives a probability to.
+        policy_delay: Updates of the critics for each one of the actor.
+    """
+
+    def __init__(
+        self,
+        env: str | Callable[..., Any] | EnvConfig | Mapping[str, Any],
+        total_steps: int = 100000,
+        *,
+        seed: int = 0,
+        network: NetworkConfig | Mapping[str, Any] | None = None,
+        eval: EvalConfig | Mapping[str, Any] | None = None,
+        dataset: str | Path | DatasetConfig | Mapping[str, Any] | None = None,
+        log_every_steps: int | None = None,
+        fast_path: bool = True,
+        gamma: float = 0.99,
+        normalize_rewards: bool | Literal["auto"] | RewardUnits = "auto",
+        reward_scale: float = 1.0,
+        reward_clip: float | None = None,
+        bonus: BonusConfig | None = None,
+        lr: float = 0.001,
+        lr_schedule: Literal["constant", "linear"] = "linear",
+        batch_size: int = 128,
+        rollout_steps: int = 4,
+        updates_per_rollout: int = 16,
+        learning_starts: int = 1000,
+        buffer_size: int = 100000,
+        save_buffer: bool = True,
+        n_step: int = 1,
+        prioritized: bool = False,
+        priority_exponent: float = 0.6,
+        priority_correction: float = 0.4,
+        her: bool = False,
+        her_ratio: float = 0.8,
+        compile: bool = False,
+        critics: int = 2,
+        tau: float = 0.01,
+        critic_lr: float | None = None,
+        initial_temperature: float = 0.01,
+        learn_temperature: bool = True,
+        target_entropy: float | None = None,
+        atoms: int = 101,
+        policy_delay: int = 2,
     ) -> None: ...

@@ -19,6 +19,7 @@ _CLASSES = {
     "sac": "sac:SAC",
     "td3": "td3:TD3",
     "tqc": "tqc:TQC",
+    "xqc": "xqc:XQC",
 }
 
 

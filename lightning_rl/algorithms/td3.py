@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lightning_rl.core.off_policy.critics import CriticSettings, QActorCritic
+from lightning_rl.core.off_policy.critics import CriticSettings, DelayedActor
 from lightning_rl.core.off_policy.targets import TargetUpdater, frozen_copy
 from lightning_rl.core.signature import document_settings
 from lightning_rl.data.replay import ReplayBatch
@@ -35,11 +35,10 @@ class TD3Settings(CriticSettings):
 
 
 @document_settings
-class TD3(QActorCritic):
+class TD3(DelayedActor):
     """Fits the critics to the minimum of smoothed targets, and updates the actor less often."""
 
     Settings = TD3Settings
-    has_partial_losses = True
     settings: TD3Settings
     policy: DeterministicPolicy
 
@@ -55,7 +54,6 @@ class TD3(QActorCritic):
         )
         super().build()
         self.target_actor = frozen_copy(self.policy.actor)
-        self.updates = 0
 
     def reset_targets(self) -> None:
         super().reset_targets()
@@ -64,11 +62,6 @@ class TD3(QActorCritic):
     def start(self) -> None:
         super().start()
         self.target_updaters.append(TargetUpdater(self.target_actor, self.policy.actor))
-
-    def update(self, batch: ReplayBatch) -> Tensor:
-        self.updates += 1
-        with_actor = self.updates % self.settings.policy_delay == 0
-        return self.captured(self.train_minibatch)(batch, with_actor)
 
     def train_minibatch(self, batch: ReplayBatch, with_actor: bool) -> Tensor:
         """Take one gradient step on `loss`, and return the sizes of the TD errors, `[batch]`."""
@@ -106,10 +99,3 @@ class TD3(QActorCritic):
         actor_loss = -batch.mean(self.action_values(critic_x, policy.actor(x).tanh())[0])
         self.metrics.add("loss/policy", actor_loss)
         return critic_loss + actor_loss, errors
-
-    def get_extra_state(self) -> Tensor:
-        """The count of updates is saved with the weights, so that a resumed delay keeps time."""
-        return torch.tensor(self.updates)
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self.updates = int(state)

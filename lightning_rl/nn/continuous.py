@@ -44,25 +44,32 @@ class SquashedPolicy(Policy):
         super().__init__(observation_space, action_space, network, critics=critics, **options)
         if self.actions.choices is not None:
             raise InputError(
-                f"tqc, sac and td3 need a Box of actions, not {action_space}; use dqn or ppo"
+                f"sac, td3, tqc and xqc need a Box of actions, not {action_space}; use dqn or ppo"
             )
         if not self.actions.is_bounded:
             raise InputError(
-                f"tqc, sac and td3 need finite bounds on every action, and {action_space} lacks "
-                "some; set env.action_bounds=[-1,1] or the like, or use ppo"
+                f"sac, td3, tqc and xqc need finite bounds on every action, and {action_space} "
+                "lacks some; set env.action_bounds=[-1,1] or the like, or use ppo"
             )
-        encoder, size = build_encoder(self.observations, network)
-        outputs = self.outputs_per_action * self.actions.size
-        body = build_body(size, network.hidden, network, outputs)
-        stack = with_readout(body, outputs, 0.01, network)
-        check_is_stateless(stack.layers, network)
-        self.actor = nn.Sequential(*encoder, *stack.layers)
+        if network.shared:
+            key = "network.shared"
+            raise SettingError(key, f"{key}=true is for a2c and ppo, not for sac or td3")
+        self.actor = self.make_actor(self.outputs_per_action * self.actions.size)
         if self.critic_input is None:
             self.critics = self.make_critics(self.observations, network)
         else:
             self.critics = self.make_critics(self.critic_input.codec, self.critic_input.network)
 
-    def make_critics(self, codec: ObservationCodec, network: NetworkConfig) -> "Critics":
+    def make_actor(self, outputs: int) -> nn.Sequential:
+        """Build the layers from prepared observations to `outputs` numbers."""
+        network = self.network
+        encoder, size = build_encoder(self.observations, network)
+        body = build_body(size, network.hidden, network, outputs)
+        stack = with_readout(body, outputs, 0.01, network)
+        check_is_stateless(stack.layers, network)
+        return nn.Sequential(*encoder, *stack.layers)
+
+    def make_critics(self, codec: ObservationCodec, network: NetworkConfig) -> nn.Module:
         """Build the critics. Override this to change their architecture.
 
         Args:
@@ -141,7 +148,11 @@ class SquashedGaussianPolicy(SquashedPolicy):
         Returns:
             The actions, `[batch, dimension]`, and their log-densities, `[batch]`.
         """
-        mean, log_sigma = full_precision(self.actor(x)).chunk(2, -1)
+        return self.squash(self.actor(x), noise)
+
+    def squash(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Do the same as `sample`, from the actor's `outputs`, `[batch, 2 * dimension]`."""
+        mean, log_sigma = full_precision(outputs).chunk(2, -1)
         return squashed_gaussian(mean, log_sigma.clamp(*_LOG_SIGMA_RANGE), noise)
 
 
@@ -193,10 +204,6 @@ class Critics(nn.Module):
         outputs: int = 1,
     ) -> None:
         super().__init__()
-        if config.shared:
-            raise SettingError(
-                "network.shared", "network.shared=true is for a2c and ppo, not for sac or td3"
-            )
         if config.is_spiking and config.dense_critic is False:
             key = "network.dense_critic"
             raise SettingError(key, f"{key} cannot be false: sac and td3 have dense critics")

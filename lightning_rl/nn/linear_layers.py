@@ -11,13 +11,15 @@ class EnsembleLinear(nn.Module):
         members: The number of layers.
         inputs: The number of input features.
         outputs: The number of output features.
+        bias: Whether they have a bias.
     """
 
-    def __init__(self, members: int, inputs: int, outputs: int) -> None:
+    def __init__(self, members: int, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__()
         bound = inputs**-0.5
         self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
+        start = torch.empty(members, 1, outputs).uniform_(-bound, bound)
+        self.bias = nn.Parameter(start) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         """Apply every member.
@@ -28,7 +30,8 @@ class EnsembleLinear(nn.Module):
         Returns:
             `[member, batch, outputs]`.
         """
-        return torch.baddbmm(self.bias, x.expand(len(self.weight), -1, -1), self.weight)
+        x = x.expand(len(self.weight), -1, -1)
+        return x.bmm(self.weight) if self.bias is None else torch.baddbmm(self.bias, x, self.weight)
 
 
 class NoisyLinear(nn.Module):

@@ -108,8 +108,8 @@ def measure_saves() -> str:
             Path(run.last_checkpoint).stat().st_size / 1e6,
         )
     return (
-        f"{spent['saves']} saves, the last of {megabytes:.0f} MB, took {spent['wall'] / wall:.1%} of "
-        f"{wall:.0f} s, and {spent['cpu'] / clock.seconds:.1%} of {clock.seconds:.0f} CPU seconds"
+        f"{spent['saves']} saves, the last of {megabytes:.0f} MB, took {spent['wall'] / wall:.1%} "
+        f"of {wall:.0f} s, and {spent['cpu'] / clock.seconds:.1%} of {clock.seconds:.0f} CPU s"
     )
 
 

@@ -1,4 +1,4 @@
-"""What SAC, TQC and TD3 share: an actor that maximises the values of an ensemble of critics."""
+"""What SAC, TD3 and their variants share: an actor that maximises the values of its critics."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -101,3 +101,26 @@ class QActorCritic(OffPolicy):
         """Move each target network a fraction `tau` towards its source."""
         for updater in self.target_updaters:
             updater.step(self.settings.tau)
+
+
+class DelayedActor(QActorCritic):
+    """Gives `train_minibatch` a second argument, which is true once in `policy_delay` updates."""
+
+    has_partial_losses = True
+    settings: Any
+
+    def build(self) -> None:
+        super().build()
+        self.updates = 0
+
+    def update(self, batch: ReplayBatch) -> Tensor:
+        self.updates += 1
+        with_actor = self.updates % self.settings.policy_delay == 0
+        return self.captured(self.train_minibatch)(batch, with_actor)
+
+    def get_extra_state(self) -> Tensor:
+        """The count of updates is saved with the weights, so that a resumed delay keeps time."""
+        return torch.tensor(self.updates)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.updates = int(state)

@@ -25,4 +25,5 @@ CASES = [
     case("sac", initial_temperature=0.01),
     case("td3", exploration_noise=0.5, lr=0.003, critic_lr=0.02),
     replace(case("tqc", initial_temperature=0.01, quantiles=5), is_variant=True),
+    replace(case("xqc", lr=0.03), is_variant=True),
 ]
