@@ -15,7 +15,12 @@ from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.functional.categorical import project_onto_atoms
 from lightning_rl.functional.returns import td_target
-from lightning_rl.nn.batch_normalized import LAST_ATOM, BatchNormalizedPolicy, running_statistics
+from lightning_rl.nn.batch_normalized import (
+    LAST_ATOM,
+    BatchNormalizedPolicy,
+    CategoricalCritics,
+    running_statistics,
+)
 from lightning_rl.schema import Positive, PositiveInt, setting
 from lightning_rl.schema.ranges import PositiveFraction, Range
 
@@ -48,6 +53,7 @@ class XQC(DelayedActor, SAC):
     entropy_per_action = -0.5
     settings: XQCSettings
     policy: BatchNormalizedPolicy
+    target_critics: CategoricalCritics
 
     def make_policy(self, **options: Any) -> BatchNormalizedPolicy:
         spaces = self.interface.observation_space, self.interface.action_space
