@@ -2,13 +2,13 @@
 total_steps: 100_000
 env:
   id: Ant-v5
-  num_envs: 1
+  num_envs: 2
   kwargs: {include_cfrc_ext_in_observation: false}  # the observation of Ant-v4
 algorithm:
   name: xqc
   normalize_rewards: false
   learning_starts: 2_000
-  rollout_steps: 8
+  rollout_steps: 4
   updates_per_rollout: 8
 network: {normalize_observations: false}
 eval: {every_steps: 20_000, episodes: 5}

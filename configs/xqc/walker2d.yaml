@@ -1,12 +1,12 @@
 # Make a two-legged walker run in 100,000 steps (extra: mujoco).
 total_steps: 100_000
-env: {id: Walker2d-v5, num_envs: 1}
+env: {id: Walker2d-v5, num_envs: 2}
 algorithm:
   name: xqc
   normalize_rewards: false
   n_step: 3
   learning_starts: 2_000
-  rollout_steps: 8
+  rollout_steps: 4
   updates_per_rollout: 8
 network: {normalize_observations: false}
 eval: {every_steps: 20_000, episodes: 5}
