@@ -425,6 +425,7 @@ class Algorithm(pl.LightningModule):
     def report(self, metrics: dict[str, float]) -> None:
         """Send `metrics` to the loggers now, against `env_steps`. `self.log` averages first."""
         self.latest.update(metrics)
+        self.run_state.curves.add(self.env_steps, metrics)
         if "eval/return_mean" in metrics:
             self.evaluations.append(
                 {k: x for k, x in metrics.items() if k.startswith("eval/return")}
@@ -616,7 +617,9 @@ class Algorithm(pl.LightningModule):
         for name, points in self.env.schedule.items():
             self.metrics.add(f"schedule/env/{name}", value_at(points, self.env_steps))
         with self.env_guard.stepping("collection"):
-            return self.collect()
+            batch = self.collect()
+        self.run_state.curves.add_rewards(batch, self.interface.team)
+        return batch
 
     def _many_envs_warnings(self, rollout_steps: int) -> Iterator[str]:
         """What is amiss in the settings, with many envs and this many steps in a rollout."""

@@ -14,6 +14,7 @@ from lightning_rl.core.hooks import AlgorithmCallback
 from lightning_rl.core.lightning_internals import NEVER, set_logger_step, was_given_data
 from lightning_rl.core.metrics import MetricWindow, check_finite, prefixed
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.run_state import RunState
 from lightning_rl.core.steps import StepCounter
 from lightning_rl.core.training_envs import EnvGuard
 from lightning_rl.errors import InputError
@@ -40,6 +41,7 @@ class Stepped(Protocol):
     ranks: Ranks
     metrics: MetricWindow
     env_guard: EnvGuard
+    run_state: RunState
     latest: dict[str, float]
 
     def min_rollout_steps(self) -> int: ...
@@ -207,6 +209,7 @@ class StepLoop(AlgorithmCallback):
         self._last_report = (steps.env_steps, steps.train_seconds)
         speed = (steps.env_steps - steps_before) / (steps.train_seconds - seconds_before)
         timing = {"time/steps_per_second": speed, "time/train_seconds": steps.train_seconds}
+        algorithm.run_state.curves.gather_rewards(algorithm.ranks)
         episodes = prefixed("train", algorithm.training_statistics())
         algorithm.report(algorithm.metrics.take_means(algorithm.ranks) | episodes | timing)
 

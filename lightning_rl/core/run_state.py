@@ -9,6 +9,7 @@ import pytorch_lightning as pl
 from torch import nn
 
 from lightning_rl import migrations, trust
+from lightning_rl.core.curves import Curves
 from lightning_rl.core.hooks import AlgorithmCallback
 from lightning_rl.core.lightning_internals import count_optimizer_steps, has_spawned_ranks_to_end
 from lightning_rl.core.local_state import LocalState
@@ -57,11 +58,13 @@ class RunState(AlgorithmCallback):
     and `load`, and the second call does nothing.
 
     Attributes:
+        curves: The run's main metrics so far.
         resumed: The checkpoint that is being resumed, until training has started.
         stored_config: The config that `fit` was given, to record in place of the algorithm's.
     """
 
     def __init__(self, algorithm: Saved) -> None:
+        self.curves = Curves()
         self.resumed: Checkpoint | None = None
         self.stored_config: dict[str, Any] | None = None
         self._algorithm = algorithm
@@ -87,6 +90,7 @@ class RunState(AlgorithmCallback):
             "metrics": dict(algorithm.latest),
             "is_pretrained": algorithm.is_pretrained,
             "evaluations": list(algorithm.evaluations),
+            "curves": self.curves.state_dict(),
             "local": algorithm.local.gather() if hasattr(algorithm, "local") else None,
             "run": {"history": {"": steps.env_steps}},  # `fit` adds the run's identity
         }
@@ -106,6 +110,7 @@ class RunState(AlgorithmCallback):
         algorithm.latest.clear()
         algorithm.latest.update(section["metrics"])
         algorithm.evaluations[:] = section["evaluations"]
+        self.curves = Curves.from_state_dict(section["curves"])
         algorithm.is_pretrained = section["is_pretrained"]
         self.resumed = checkpoint if is_resumed else None
         algorithm.load_state(checkpoint)
@@ -121,6 +126,7 @@ class RunState(AlgorithmCallback):
             self._algorithm.steps.move_to(0, 0.0, 0)
             self._algorithm.latest.clear()
             self._algorithm.evaluations.clear()
+            self.curves = Curves()
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         if self.resumed:
@@ -150,14 +156,15 @@ def _add_progress(algorithm: Any, weights: object, prefix: str, metadata: dict[s
         steps = algorithm.steps
         position = steps.env_steps, steps.train_seconds, steps.evaluated_at
         scores = algorithm.latest, algorithm.evaluations, algorithm.policy.acts_greedily
-        metadata[SECTION] = position, *scores
+        metadata[SECTION] = position, algorithm.run_state.curves.state_dict(), *scores
 
 
 def _take_progress(
     algorithm: Any, weights: object, prefix: str, metadata: dict[str, Any], *_: object
 ) -> None:
     if SECTION in metadata:
-        position, latest, evaluations, algorithm.policy.acts_greedily = metadata[SECTION]
+        position, curves, latest, evaluations, algorithm.policy.acts_greedily = metadata[SECTION]
+        algorithm.run_state.curves = Curves.from_state_dict(curves)
         algorithm.steps.move_to(*position)
         algorithm.latest.update(latest)
         algorithm.evaluations[:] = evaluations

@@ -46,6 +46,10 @@ class ClientRollouts(NamedTuple):
     def num_steps(self) -> int:
         return sum(rollout.num_steps for rollout in self.rollouts)
 
+    @property
+    def reward(self) -> torch.Tensor:
+        return torch.cat([rollout.reward.flatten() for rollout in self.rollouts])
+
 
 class Federation(Algorithm):
     """Clients that learn on their own envs, and now and then share weights or transitions.
