@@ -24,8 +24,9 @@ from lightning_rl.envs.pixels import add_pixel_pipeline
 from lightning_rl.envs.rewards import WeightedReward
 from lightning_rl.envs.running_statistics import refuse_vec_normalize
 from lightning_rl.envs.seeding import SeededSpaces
+from lightning_rl.envs.unknown_ids import hint_for
 from lightning_rl.envs.wrappers import BoundedActions, ObservationNoise, StepTimeout
-from lightning_rl.errors import SettingError, require_extra, suggestion
+from lightning_rl.errors import SettingError, require_extra
 from lightning_rl.plugins import copy_arguments, import_module, import_object, signature_mismatch
 
 # Families of envs with optional dependencies: (start of the id or entry point, module, extra).
@@ -159,7 +160,7 @@ def find_env(config: EnvConfig) -> EnvSpec | Callable[..., Any]:
     spec = gym.registry.get(name)
     # Gymnasium keeps retired ids registered, to a function that only raises.
     if spec is None or getattr(spec.entry_point, "__name__", "").startswith("_raise_"):
-        raise SettingError("env.id", f"unknown env.id '{name}'{_nearest_id(name)}")
+        raise SettingError("env.id", f"unknown env.id '{name}'{hint_for(name)}")
     for prefix, dependency, extra in _FAMILIES:
         if str(spec.entry_point).startswith(prefix):
             require_extra(extra, dependency, name)
@@ -196,14 +197,6 @@ def _register(name: str) -> None:
     for package in _REGISTERING_PACKAGES:
         if name not in gym.registry and importlib.util.find_spec(package):
             importlib.import_module(package)
-
-
-def _nearest_id(name: str) -> str:
-    """A suggestion among the newest versions of the registered envs."""
-    specs = sorted(gym.registry.values(), key=lambda spec: spec.version or 0)
-    newest = {re.sub(r"-v\d+$", "", spec.id).lower(): spec.id for spec in specs}
-    same_name = newest.get(re.sub(r"-v\d+$", "", name.lower()))
-    return f" (use '{same_name}')" if same_name else suggestion(name, newest.values())
 
 
 def check_arguments(config: EnvConfig, creator: Callable[..., Any], kwargs: dict[str, Any]) -> None:
