@@ -7,14 +7,14 @@ from pathlib import PurePath
 
 from lightning_rl.config import Config
 from lightning_rl.config.merging import STORED
-from lightning_rl.schema.flat import flatten, redacted
+from lightning_rl.schema.flat import flatten, redacted, short_value
 from lightning_rl.schema.masking import is_masked, is_reference, shown
 from lightning_rl.tracking import TrackingConfig
 
 _NOT_SHOWN = re.compile(
     r"(seed|threads|algorithm\.(name|class_path)|env\.id)$|(tracking|checkpoint|trainer)\."
 )
-_MOST_SETTINGS, _LONGEST_VALUE = 3, 24
+_MOST_SETTINGS = 3
 
 
 def recorded_tracking(config: Config) -> TrackingConfig:
@@ -41,16 +41,21 @@ def default_run_name(config: Config) -> str:
     settings = {
         key: value
         for key, value in flatten(redacted(config.stored)).items()
-        if key in named and not _NOT_SHOWN.match(key) and not is_masked(value)
+        if key in named or (_without_kind(key) in named and value != "null")
+        if not _NOT_SHOWN.match(key) and not is_masked(value)
     }
     given = [key for key in settings if layers.source_of(key) not in files]
     order = {source: number for number, source in enumerate(layers.sources)}
     given.sort(key=lambda key: (order.get(layers.source_of(key), 0), _is_varied(key)))
     for key in given[-_MOST_SETTINGS:]:
-        value = settings[key].replace(" ", "")
-        name = "eval." * key.startswith("eval.") + key.rpartition(".")[2]
-        words.append(f"{name}={value[-_LONGEST_VALUE:]}")
+        name = _without_kind(key).rpartition(".")[2]
+        words.append(f"{'eval.' * key.startswith('eval.')}{name}={short_value(settings[key])}")
     return " ".join([*words, secrets.token_hex(2)])
+
+
+def _without_kind(key: str) -> str:
+    """`algorithm.bonus` for `algorithm.bonus.name`, as its shorthand is spelt."""
+    return re.sub(r"(?<!kwargs)\.(name|class_path)$", "", key)
 
 
 def _is_override(source: str) -> bool:

@@ -91,6 +91,26 @@ def test_default_names_tell_runs_apart_and_keep_secrets(monkeypatch):
     assert "hunter2" not in name("ppo/cartpole", "env.kwargs.key=${oc.env:TOKEN}")
 
 
+@pytest.mark.parametrize(
+    ("override", "word"),
+    [
+        ("network.hidden=[32, 32]", r"hidden=\[32,32\]"),
+        ("algorithm.bonus=rnd", "bonus=rnd"),
+        ("env.wrappers=[gymnasium.wrappers.ClipReward]", r"wrappers=\[ClipReward\]"),
+        (
+            "env.wrappers=[{class_path: gymnasium.wrappers.ClipReward, "
+            "init_args: {max_reward: 1}}]",
+            r"wrappers=\[ClipReward\(max_reward=1\)\]",
+        ),
+        (f"network.hidden={[1024] * 9}", r"hidden=\[1024,\.\.\.\]~\w{4}"),
+        (f"env.kwargs.map=/{'folder/' * 9}maze.txt", r"map=maze\.txt"),
+    ],
+)
+def test_a_default_name_has_whole_words_of_a_long_value(override, word):
+    name = default_run_name(read_config(["ppo/cartpole"], [override]).resolve())
+    assert any(re.fullmatch(word, each) for each in name.split()), name
+
+
 def test_a_metric_with_a_columns_name_gets_a_column_of_its_own():
     class Phases(gym.Wrapper):
         def step(self, action):

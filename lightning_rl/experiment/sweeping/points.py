@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from lightning_rl.config import Config, read_config
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.migrations import earlier_configs, earlier_defaults, without_added_keys
+from lightning_rl.schema.flat import short_value
 from lightning_rl.schema.masking import MASK, mask
 from lightning_rl.tracking import TrackingConfig
 from lightning_rl.tracking.record import check_is_text
@@ -22,6 +23,7 @@ Variant = tuple[str, dict[str, str]]  # a config, and a value for each swept key
 
 _NOT_PART_OF_A_POINT = ("tracking", "checkpoint", "threads")
 _GPUS = ("cuda", "gpu")
+_LONGEST_NAME = 220
 
 
 @dataclass(frozen=True)
@@ -100,9 +102,7 @@ def check(
                     raise InputError(f"{' '.join([source, *shown])}: {error}") from None
             defaults = earlier_defaults(config.stored, config.layers.values)
             keys = _keys(config.stored, defaults)
-            words = [source, *(text.removeprefix("algorithm.") for text in shown)]
-            name = " ".join([*words, f"seed={config.seed}"])
-            name = name.replace("${", "{").replace(MASK, "***")[-250:]  # it becomes a config value
+            name = _name(source, mask(choices), config.seed)
             point = Point(
                 key=keys[0],
                 all_keys=keys,
@@ -116,6 +116,16 @@ def check(
             )
             points.setdefault(point.key, point)
     return list(points.values())
+
+
+def _name(source: str, choices: Mapping[str, str], seed: int) -> str:
+    """The name of a point's run. If it is too long, it loses its first words."""
+    words = [source]
+    for key, text in choices.items():
+        words.append(f"{key.removeprefix('algorithm.')}={short_value(text.replace(MASK, '***'))}")
+    while len(" ".join(words)) > _LONGEST_NAME:
+        del words[0]
+    return " ".join([*words, f"seed={seed}"]).replace("${", "{")  # it becomes a config value
 
 
 def _try_to_build(config: Config, cluster: Cluster | None) -> int:
