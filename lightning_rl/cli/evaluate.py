@@ -14,6 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_checkpoint_argument(parser)
     parser.add_argument("--episodes", type=int, metavar="N", help="default: eval.episodes")
     parser.add_argument("--video", metavar="FILE", help="record the first episode: .gif or .mp4")
+    parser.add_argument("--render", action="store_true", help="show the episodes in a window")
+    parser.add_argument(
+        "--operations",
+        action="store_true",
+        help="also print the network's operations, sparsity and size, as for a spiking one",
+    )
     parser.add_argument(
         "--noise",
         type=_levels,
@@ -36,20 +42,32 @@ def _levels(text: str) -> list[float]:
 
 def run(args: argparse.Namespace) -> Mapping[str, Any]:
     from lightning_rl.experiment.evaluating import evaluate
+    from lightning_rl.nn.cost import COSTS
 
-    options = {key: getattr(args, key) for key in ("episodes", "video", "noise", "plot", "raster")}
-    options["allow_imports"] = args.allow_imports
-    return dataclasses.asdict(evaluate(args.checkpoint, args.overrides, **options))
+    names = ("episodes", "video", "render", "noise", "plot", "raster", "allow_imports")
+    options = {name: getattr(args, name) for name in names}
+    result = dataclasses.asdict(evaluate(args.checkpoint, args.overrides, **options))
+    is_spiking = "membrane_updates" in result["metrics"]
+    if not (args.json or args.operations or is_spiking):
+        result["metrics"] = {name: x for name, x in result["metrics"].items() if name not in COSTS}
+    return result
 
 
 def describe(result: Mapping[str, Any]) -> str:
-    headline = (
-        f"Return {result['return_mean']:.5g} +- {result['return_std']:.3g} over "
-        f"{result['episodes']} episodes of {result['length_mean']:.1f} steps on average."
-    )
-    metrics = [f"  {name}: {x:.6g}" for name, x in result["metrics"].items()]
-    sweep = [
+    from lightning_rl.nn.cost import COSTS
+
+    metrics = dict(result["metrics"])
+    lowest, highest, greedy = (metrics.pop(x, None) for x in ("return_min", "return_max", "greedy"))
+    mode = "" if greedy is None else " greedy" if greedy else " sampled"
+    count = f"{result['episodes']}{mode} episode" + "s" * (result["episodes"] > 1)
+    lines = [
+        f"Return {result['return_mean']:.5g} +- {result['return_std']:.3g} over {count} of "
+        f"{result['length_mean']:.1f} steps on average (from {lowest:.5g} to {highest:.5g})."
+    ]
+    lines += [f"  {name}: {x:.6g}" for name, x in metrics.items() if name not in COSTS]
+    lines += [
         f"With noise {row['noise']:g}: {row['return_mean']:.5g} +- {row['return_std']:.3g}"
         for row in result["noise_sweep"]
     ]
-    return "\n".join([headline, *metrics, *sweep])
+    costs = [f"  {name}: {metrics[name]:.6g}" for name in COSTS if name in metrics]
+    return "\n".join([*lines, "The cost of acting:", *costs] if costs else lines)

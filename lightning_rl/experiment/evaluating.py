@@ -34,7 +34,7 @@ from lightning_rl.envs.interface import inspect_env, match_agent_spaces
 from lightning_rl.envs.placement import Placement, placed
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError
-from lightning_rl.experiment import plots
+from lightning_rl.experiment import plots, window
 from lightning_rl.experiment.agent import Agent
 from lightning_rl.experiment.saved import SavedRun, open_saved
 from lightning_rl.experiment.video import record_video
@@ -77,6 +77,7 @@ def evaluate(
     env: Any = None,
     episodes: int | None = None,
     video: str | Path | None = None,
+    render: bool = False,
     noise: Sequence[float] = (),
     plot: str | Path | None = None,
     raster: str | Path | None = None,
@@ -91,6 +92,7 @@ def evaluate(
         env: An env, an id or a function to play instead, inside the config's wrappers and limit.
         episodes: How many to play. By default, `eval.episodes`.
         video: A GIF or MP4 file for the first episode.
+        render: Whether to show the episodes in a window first. Closing it goes on to the score.
         noise: Levels of observation noise, at each of which the same episodes are played again.
         plot: An image file for the return against `noise`.
         raster: An image file for a spiking network's spikes in the first episode.
@@ -103,6 +105,8 @@ def evaluate(
     check_episodes(episodes)
     video, plot, raster = (None if x is None else user_path(x) for x in (video, plot, raster))
     _check_figures(noise, plot, raster)
+    if render:
+        window.check_can_show(env)
     if not isinstance(overrides, Sequence):
         raise InputError("the second argument is a list of overrides; give an env as env=...")
     if isinstance(checkpoint, Agent) and checkpoint.config is None and env is None:
@@ -113,7 +117,7 @@ def evaluate(
         else open_saved(checkpoint_reference(checkpoint), overrides)
     )
     with playing(source, overrides, allow_imports, env) as (policy, config):
-        return score(policy, config, episodes, video, noise, plot, raster)
+        return score(policy, config, episodes, video, noise, plot, raster, render)
 
 
 def score(
@@ -124,6 +128,7 @@ def score(
     noise: Sequence[float] = (),
     plot: Path | None = None,
     raster: Path | None = None,
+    render: bool = False,
 ) -> EvalResult:
     """Do the work of `evaluate`, within `playing`."""
     count, seed = episodes or config.eval.episodes or _DEFAULT_EPISODES, fresh_seed(config)
@@ -134,9 +139,12 @@ def score(
         evaluator = own_class(config.env, config.eval)
         if video is not None:
             evaluator.record_video(policy, seed, video)
+        if render:
+            seeds = range(seed, seed + count)
+            window.show_recordings(partial(evaluator.record_video, policy), seeds, config.env.name)
         return _result(count, evaluation_statistics(evaluator.play(policy, seed, range(count))), [])
     config = replace(config, env=config.algorithm_class.adapt_env(config.env, config.algorithm))
-    evaluator = evaluator_for(policy, config, None if video is None else "rgb_array")
+    evaluator = evaluator_for(policy, config, "rgb_array" if video or render else None)
     if config.eval.greedy == "auto" and policy.is_stochastic and policy.acts_greedily is None:
         policy, trial_seed = copy.copy(policy), derive_seed(seed, "greedy or sampled")
         play = partial(evaluator.play, policy, trial_seed, range(count))
@@ -144,11 +152,15 @@ def score(
     noisy = [evaluator_for(policy, _with_noise(config, level)) for level in noise]
     if raster is not None:
         _draw_raster(SpikingActor.of(policy, "a spike raster"), evaluator, seed, raster)
-    if video is not None:
-        first, greedy = derive_seed(seed, 0, 0), config.eval.is_greedy(policy)
-        shown = copy.copy(policy)
+    if video or render:
+        shown, greedy = copy.copy(policy), config.eval.is_greedy(policy)
         shown.expects_mask &= evaluator.env.use_action_mask
-        record_video(Agent(shown), evaluator.env, evaluator.interface, video, first, greedy)
+        scene = Agent(shown), evaluator.env, evaluator.interface
+        starts = [derive_seed(seed, number, 0) for number in range(count)]  # as they are scored
+        if video:
+            record_video(*scene, video, starts[0], greedy)
+        if render:
+            window.show_episodes(*scene, starts, greedy)
     named = partial(config.algorithm_class.name_statistics, settings=config.algorithm)
     statistics = named(_score(evaluator, policy, seed, count)) | config.eval.mode_metrics(policy)
     sweep = [

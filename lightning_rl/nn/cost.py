@@ -20,6 +20,16 @@ from lightning_rl.nn.spiking.neurons import LIF, LeakyIntegrator
 Tensors = Tensor | tuple[Tensor, ...]
 Product = Callable[[Tensor, Tensor], Tensor]  # of inputs and weights, with no bias
 
+_OPERATIONS = ("dense_operations", "effective_accumulates", "effective_multiply_accumulates")
+# The names that `CostMeter.results` may give.
+COSTS = (
+    *_OPERATIONS,
+    "membrane_updates",
+    "activation_sparsity",
+    "connection_sparsity",
+    "footprint_bytes",
+)
+
 
 class CostMeter(TorchFunctionMode):
     """Counts the operations that a policy spends on acting, excluding its critic.
@@ -63,8 +73,7 @@ class CostMeter(TorchFunctionMode):
     def results(self) -> dict[str, float]:
         """Return the measures. Operations are per env step, and undefined ratios are omitted."""
         counts, policy, critic = self._counts, self._policy, self._critic
-        names = ("dense_operations", "effective_accumulates", "effective_multiply_accumulates")
-        results = {name: counts[name] / counts["steps"] for name in names}
+        results = {name: counts[name] / counts["steps"] for name in _OPERATIONS}
         if "membrane_updates" in counts:
             results["membrane_updates"] = counts["membrane_updates"] / counts["steps"]
         if counts["outputs"]:
