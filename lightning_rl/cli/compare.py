@@ -22,7 +22,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--group-by", action="append", default=[], metavar="KEY", help="may repeat")
     add("--maximize", action="append", default=[], metavar="METRIC", help="a Pareto objective")
     add("--minimize", action="append", default=[], metavar="METRIC", help="like --maximize")
-    add("--out", type=user_path, metavar="FILE", help="write the report (.html, or .json or .csv)")
+    add(
+        "--name",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("WHICH", "NAME"),
+        help="name a group, a task or the metric: --name algorithm.name=ppo PPO; may repeat",
+    )
+    add(
+        "--smooth",
+        type=float,
+        default=0,
+        metavar="STEPS",
+        help="average the drawn curves over this",
+    )
+    add("--out", type=user_path, metavar="FILE", help="write an .html report, .json, .csv or .tex")
     add("--csv", type=user_path, metavar="FILE", help="write the table")
     add("--figures", type=user_path, metavar="FOLDER", help="write the figures as PDF, SVG and PNG")
     add("--no-log", action="store_true", help="do not log the report to MLflow")
@@ -30,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Mapping[str, Any]:
     if args.out:
-        check_output(args.out, ".html", ".json", ".csv")
+        check_output(args.out, ".html", ".json", ".csv", ".tex")
     if args.csv:
         check_output(args.csv)
     if args.figures:
@@ -46,11 +61,13 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
         group_by=[key.strip() for keys in args.group_by for key in keys.split(",")],
         maximize=args.maximize,
         minimize=args.minimize,
+        names=dict(args.name),
+        smooth=args.smooth,
     )
     comparison = compare(args.experiment, question, uri=args.uri, where=args.filter)
     result = comparison.to_json()
 
-    from lightning_rl.experiment.comparison import figures, report
+    from lightning_rl.experiment.comparison import figures, latex, report
 
     drawn = figures.render(comparison, ["svg", "pdf", "png"] if args.figures else ["svg"])
     images = {name: data for files in drawn.values() for name, data in files.items()}
@@ -58,6 +75,7 @@ def run(args: argparse.Namespace) -> Mapping[str, Any]:
         ".html": report.as_html(result, drawn).encode(),
         ".json": json.dumps(result, indent=2).encode(),
         ".csv": tables.as_csv(result).encode(),
+        ".tex": latex.as_latex(result).encode(),
     }
     files = {args.figures / name: data for name, data in images.items()} if args.figures else {}
     if args.csv:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from lightning_rl.experiment.comparison.grouping import (
     evaluation_episodes,
     group_runs,
 )
+from lightning_rl.experiment.comparison.names import renamed
 from lightning_rl.experiment.comparison.pareto import Front, find_fronts
 from lightning_rl.experiment.comparison.runs import Curve, LeftOut
 from lightning_rl.experiment.comparison.statistics import Estimate, estimate
@@ -40,6 +41,10 @@ class Question:
         maximize: Metrics to maximise on the Pareto front. By default, the front is over the
             objectives that the runs were trained on.
         minimize: Metrics to minimise on the Pareto front.
+        names: Your own names for groups, tasks and the metric. A group is given by its label, or by
+            settings of its runs, as in `{"algorithm.variant=noisy": "NoisyNet"}`.
+        smooth: The width, in environment steps, of a moving average over each run's curve in the
+            figures. Scores are never smoothed.
     """
 
     metric: str = "eval/return_mean"
@@ -49,12 +54,19 @@ class Question:
     group_by: Sequence[str] = ()
     maximize: Sequence[str] = ()
     minimize: Sequence[str] = ()
+    names: Mapping[str, str] = field(default_factory=dict, hash=False)
+    smooth: float = 0
 
     def __post_init__(self) -> None:
         if self.score not in ("last", "best", "mean"):
             raise InputError(f"the score must be last, best or mean, not '{self.score}'")
         if self.threshold is not None and not math.isfinite(self.threshold):
             raise InputError(f"the threshold must be a finite number, not {self.threshold}")
+        if not 0 <= self.smooth < math.inf:
+            raise InputError(f"the smoothing must be zero or more steps, not {self.smooth}")
+        for label, name in self.names.items():
+            if not name.strip() or name == ALL_TASKS:
+                raise InputError(f"'{label}' cannot be named '{name}'")
         named = [*self.maximize, *self.minimize]
         if len(named) == 1 or len(set(named)) < len(named):
             raise InputError("a Pareto front needs two or more different metrics")
@@ -147,8 +159,10 @@ def analyse(
     """Group the runs, and compute each task's statistics and those over all tasks."""
     runs, repeats = drop_repeats(runs)
     tasks = group_runs(runs, question.group_by, question.metric)
+    tasks = renamed(tasks, question.names, question.metric)
     groups, pairs = [], []
     warnings = _bias_warnings(question, tasks) + _sample_warnings(tasks)
+    warnings += _smoothing_warnings(question, runs)
     for task, members in tasks.items():
         keys = differing_keys([run for group in members.values() for run in group])
         scores = {label: [_scores(question, group)] for label, group in members.items()}
@@ -297,6 +311,16 @@ def _bias_warnings(question: Question, tasks: Tasks) -> list[str]:
                 "biased; train it again on new seeds for a figure to report."
             )
     return warnings
+
+
+def _smoothing_warnings(question: Question, runs: Sequence[Curve]) -> list[str]:
+    least = 2 * min(np.diff(run.steps).min(initial=math.inf) for run in runs)
+    if not 0 < question.smooth < least < math.inf:
+        return []
+    return [
+        f"Smoothing over {question.smooth:,g} environment steps changes no curve; three points "
+        f"span at least {least:,.0f} steps."
+    ]
 
 
 def _sample_warnings(tasks: Tasks) -> list[str]:

@@ -7,7 +7,7 @@ import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import matplotlib
@@ -37,6 +37,20 @@ _STYLE: dict[Any, Any] = {
     "grid.alpha": 0.25,
     "pdf.fonttype": 42,
 }
+
+
+def smoothed(run: Curve, width: float) -> Curve:
+    """Replace each value by the mean of those within `width / 2` steps of it.
+
+    Near the ends the window shrinks on both sides, so a rising curve is neither delayed nor
+    flattened there, and it still ends at the run's last value.
+    """
+    steps = run.steps
+    reach = np.minimum(width / 2, np.minimum(steps - steps[0], steps[-1] - steps))
+    windows = zip(
+        steps.searchsorted(steps - reach), steps.searchsorted(steps + reach, "right"), strict=True
+    )
+    return replace(run, values=np.array([run.values[start:end].mean() for start, end in windows]))
 
 
 def band(runs: Sequence[Curve], axis: str) -> tuple[np.ndarray, ...]:
@@ -86,13 +100,22 @@ def _figures(comparison: Comparison, task: str, labels: list[str]) -> Iterator[t
     if len(labels) > len(_COLOURS):
         styles = list(range(len(groups)))
     question = comparison.question
+    metric = _wrapped(question.names.get(question.metric, question.metric), 60)
     if task in comparison.curves:
+        curves = comparison.curves[task]
+        if question.smooth:
+            curves = {
+                x.label: [smoothed(run, question.smooth) for run in curves[x.label]] for x in groups
+            }
+        window = f", smoothed over {EngFormatter(sep='')(question.smooth)} steps" * bool(
+            question.smooth
+        )
         for axis, name in (("steps", "environment steps"), ("seconds", "wall time (s)")):
             figure = Figure(figsize=(5.6, 3.5 + 0.2 * len(groups)), layout="constrained")
             axes = figure.subplots()
             lines = []
             for group, style in zip(groups, styles, strict=True):
-                grid, centre, low, high = band(comparison.curves[task][group.label], axis)
+                grid, centre, low, high = band(curves[group.label], axis)
                 colour, dashes = _COLOURS[style], _DASHES[style % len(_DASHES)]
                 marker = "o" if len(grid) == 1 else ""
                 lines += axes.plot(grid, centre, color=colour, linestyle=dashes, marker=marker)
@@ -101,14 +124,14 @@ def _figures(comparison: Comparison, task: str, labels: list[str]) -> Iterator[t
                 axes.axhline(question.threshold, color="grey", linewidth=0.8, linestyle=":")
             if axis == "steps":
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            axes.set(title=title, xlabel=name, ylabel=f"{question.metric} (IQM)")
+            axes.set(title=title, xlabel=name, ylabel=f"{metric} (IQM{window})")
             names = [f"{_wrapped(group.label, 70)} (n={group.n})" for group in groups]
             figure.legend(lines, names, loc="outside lower center", frameon=False)
             yield axis, figure
     figure = Figure(figsize=(8, 1.2 + 0.45 * len(groups)), layout="constrained")
     axes = figure.subplots()
     _draw_scores(axes, groups, styles)
-    axes.set(title=title, xlabel=f"{question.score} {question.metric} (IQM and interval)")
+    axes.set(title=title, xlabel=f"{question.score} {metric} (IQM and interval)")
     yield "scores", figure
 
 

@@ -32,16 +32,20 @@ def task_tables(result: Mapping[str, Any]) -> dict[str, list[Table]]:
     for task in dict.fromkeys(group["task"] for group in result["groups"]):
         groups = [group for group in result["groups"] if group["task"] == task]
         pairs = [pair for pair in result["pairs"] if pair["task"] == task]
-        rows = [
-            [group["label"], str(group["n"]), *(_cell(group[k]) for k in ("iqm", "mean", "median"))]
-            for group in groups
-        ]
-        tables[task] = [Table(["group", "runs", "IQM", "mean", "median"], rows)]
+        tables[task] = [score_table(groups)]
         if groups[0]["reached"] is not None:
-            tables[task].append(_threshold_table(groups, result["threshold"]))
+            tables[task].append(threshold_table(groups, result["threshold"]))
         if pairs:
             tables[task].append(_pair_table(pairs))
     return tables | {front["task"]: [_front_table(front)] for front in result["fronts"]}
+
+
+def score_table(groups: list[dict[str, Any]]) -> Table:
+    rows = [
+        [group["label"], str(group["n"]), *(_cell(group[k]) for k in ("iqm", "mean", "median"))]
+        for group in groups
+    ]
+    return Table(["group", "runs", "IQM", "mean", "median"], rows)
 
 
 def _front_table(front: Mapping[str, Any]) -> Table:
@@ -57,7 +61,7 @@ def axis_names(front: Mapping[str, Any]) -> list[str]:
     return [name + " (lower is better)" * is_cost for name, is_cost in pairs]
 
 
-def _threshold_table(groups: list[dict[str, Any]], threshold: float) -> Table:
+def threshold_table(groups: list[dict[str, Any]], threshold: float) -> Table:
     rows = [
         [
             group["label"],

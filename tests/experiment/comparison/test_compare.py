@@ -2,15 +2,20 @@ import argparse
 import csv
 import json
 import math
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from lightning_rl.cli import compare as command
 from lightning_rl.config import read_config
 from lightning_rl.errors import InputError
-from lightning_rl.experiment.comparison import Question, compare, figures, tables
+from lightning_rl.experiment.comparison import Question, compare, figures, latex, tables
 from lightning_rl.experiment.comparison.analysis import ALL_TASKS
 from lightning_rl.schema.flat import flatten
 from lightning_rl.tracking import open_client, record, store
@@ -233,7 +238,7 @@ def test_every_output_is_written_and_logged_and_markup_stays_text(add):
     assert [(row["task"], float(row["mean"])) for row in rows] == [("'=1+1", 7), ("'=1+1", 2)]
     assert len(list(Path("f").iterdir())) == 9
     logged = {file.path for file in open_client(None).list_artifacts(result["run_id"])}
-    assert logged >= {"report.html", "report.json", "report.csv"}
+    assert logged >= {"report.html", "report.json", "report.csv", "report.tex"}
     assert len(compare("study").left_out) == 1  # the report's own run is not one to compare
 
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -288,3 +293,75 @@ def test_runs_of_one_config_from_two_releases_are_one_group(add):
     add([1], new, tags={f"decided.{key}": "false" for key in keys})
     add([0], new, tags={f"decided.{key}": "true" for key in keys})
     assert [group.n for group in compare("study").groups] == [2, 1]
+
+
+def test_groups_tasks_and_the_metric_take_the_users_names(add):
+    for env, lr in (("A-v0", 0.001), ("B-v0", 0.002)):
+        add([0, 2], {"env.id": env, "algorithm.lr": lr, "network.hidden": "[8, 8]"})
+        add([0, 1], {"env.id": env, "algorithm.lr": 0.1, "network.hidden": "[8]"})
+    names = {
+        "algorithm.lr=1e-3, network.hidden=[8,8]": "Ours",
+        "algorithm.lr=2e-3": "Ours",
+        "algorithm.lr=0.1": "Baseline",
+        "A-v0": "Maze",
+        METRIC: "Return",
+    }
+    found = compare("study", Question(names=names))
+    assert [(group.task, group.label) for group in found.groups] == [
+        (task, label) for task in ("Maze", "B-v0", ALL_TASKS) for label in ("Ours", "Baseline")
+    ]
+    assert (found.pairs[0].group, found.pairs[0].other) == ("Ours", "Baseline")
+    _, figure = next(figures._figures(found, "Maze", ["Ours", "Baseline"]))
+    assert figure.axes[0].get_ylabel() == "Return (IQM)"
+    assert [x.get_text() for x in figure.legends[0].texts] == ["Ours (n=1)", "Baseline (n=1)"]
+
+    for names, message in [
+        ({"algorithm.lr=0.3": "X"}, r"nothing to name for 'algorithm.lr=0.3'; the groups are '"),
+        ({"env.id=A-v0": "X"}, "two groups would be named 'X'"),
+        ({"algorithm.lr=0.1": "X", "algorithm.lr=1e-1, env.id=A-v0": "Y"}, "named twice"),
+        ({"A-v0": "B-v0"}, "two tasks would be named"),
+        ({"A-v0": " "}, "cannot be named"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            compare("study", Question(names=names, group_by=["network.hidden", "algorithm.lr"]))
+
+
+def test_smoothing_changes_the_drawn_curve_and_no_score(add):
+    add([0, 9, 0, 3, 6, 30])
+    found = compare("study", Question(smooth=200, threshold=9))
+    (group,) = found.groups
+    assert (group.mean.value, group.steps_to_threshold.value) == (30, 200)
+    _, figure = next(figures._figures(found, "A-v0", [group.label]))
+    drawn = np.interp([100, 200, 300, 400, 500, 600], *figure.axes[0].lines[0].get_data())
+    assert drawn == pytest.approx([0, 3, 4, 3, 13, 30], abs=0.1)
+    assert "smoothed over 200 steps" in figure.axes[0].get_ylabel()
+    assert "changes no curve" in compare("study", Question(smooth=0.9)).warnings[-1]
+    with pytest.raises(InputError, match="zero or more steps"):
+        Question(smooth=math.nan)
+
+
+def test_a_latex_table_holds_the_scores_and_the_users_text_as_text(add):
+    name = "[λ] \\input{x} 5% & $a_b^^5c$ #1 ~<--\nend"
+    add([-1.5], {"note": 1})
+    add([2000], {"note": 2})
+    add([3], {"note": 2, "env.id": "B_v0"})
+    result = compare("study", Question(names={"note=1": name}, threshold=0)).to_json()
+    Path("table.tex").write_text(latex.as_latex(result), "utf-8")
+    lines = Path("table.tex").read_text("utf-8").splitlines()
+    assert r"note=2 & 1 & 2,000 & 2,000 & 2,000 & 1 of 1 & 100 \\" in lines
+    assert (
+        r"{[}\ensuremath{\lambda}{]} \textbackslash{}input\{x\} 5\% \& "
+        r"\$a\_b\textasciicircum{}\textasciicircum{}5c\$ \#1 \textasciitilde{}\textless{}-{}- end"
+        r" & 1 & $-$1.5 & $-$1.5 & $-$1.5 & 0 of 1 & never \\"
+    ) in lines
+    if not shutil.which("pdflatex"):
+        pytest.skip("the rest needs pdflatex on the PATH")
+    paper = r"\documentclass{article}\begin{document}\input{table}\end{document}"
+    subprocess.run(["pdflatex", "-halt-on-error", paper], stdin=subprocess.DEVNULL, check=True)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.text(st.sampled_from("\\{}$&#%_^~[]*-\n\r\x00 aλ")))
+def test_escaped_text_has_only_known_commands(text):
+    known = r"\\[#$%&_{}]|\\text(backslash|ascii(circum|tilde))\{\}|\\ensuremath\{\\lambda\}"
+    assert set(re.sub(known + r"|\{[][*]?\}", "", latex.escape(text))) <= set("- a")
