@@ -22,6 +22,8 @@ if TYPE_CHECKING:  # for editors; see `_HOMES`
     from lightning_rl.experiment.pruning import prune as prune
     from lightning_rl.experiment.quantizing import QuantizeResult as QuantizeResult
     from lightning_rl.experiment.quantizing import quantize as quantize
+    from lightning_rl.training.diagnosis import Finding as Finding
+    from lightning_rl.training.diagnosis import diagnose as diagnose
 
 __version__ = "0.1.0"
 
@@ -34,6 +36,7 @@ _HOMES = {
     "Agent": "experiment.agent",
     "CollectResult": "experiment.collecting",
     "EvalResult": "experiment.evaluating",
+    "Finding": "training.diagnosis",
     "FitResult": "experiment.fitting",
     "InputError": "errors",
     "Interrupted": "experiment.fitting",
@@ -42,6 +45,7 @@ _HOMES = {
     "RunError": "errors",
     "collect": "experiment.collecting",
     "curves": "experiment.history",
+    "diagnose": "training.diagnosis",
     "evaluate": "experiment.evaluating",
     "export": "experiment.export",
     "fit": "experiment.fitting",

@@ -148,7 +148,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     upgrade_section(section)
     if section["format_version"] == 1:
         _format_1_to_2(checkpoint)
-    no_curves = {"first_step": section.get("env_steps", 0), "largest_reward": None, "points": {}}
+    no_curves = {"first_step": section.get("env_steps", 0), "reward_range": [], "points": {}}
     section.setdefault("curves", no_curves)
     section["format_version"] = FORMAT_VERSION
 

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import os
 import sys
+import textwrap
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -93,6 +94,12 @@ def describe(result: Mapping[str, Any]) -> str:
     lines = [f"Trained {result['env_steps']:,} steps in {result['train_seconds']:.1f} s."]
     if result["eval_return_mean"] is not None:
         lines[0] += f" Last evaluation: mean return {result['eval_return_mean']:.5g}."
+    if result["findings"]:
+        lines.append("Diagnosis:")
+    for finding in result["findings"]:
+        text = f"{finding['rule']}: {finding['evidence']}"
+        lines += textwrap.wrap(text, 100, initial_indent="  ", subsequent_indent="    ")
+        lines.append(f"    {finding['advice']}")
     if result["run_id"]:
         lines.append(f"MLflow run: {result['run_id']}")
     checkpoint = result["best_checkpoint"] or result["last_checkpoint"]

@@ -1,6 +1,5 @@
 """A short record of how a run went, which checkpoints keep and the diagnosis reads."""
 
-import math
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -13,11 +12,11 @@ from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.team import REWARD, Team
 
 _KEPT = re.compile(
-    r"train/(return(_\d+)?|length)|eval/return_(mean|std)|policy/(entropy|temperature)"
-    r"|value/(explained_variance|probe|q_mean(_\d+)?)"
+    r"train/(return|length)|eval/return_(mean|std)|policy/(entropy|temperature|approx_kl)"
+    r"|value/(explained_variance|probe|q_mean(_\d+)?)|schedule/epsilon"
 )
 _MOST_POINTS = 200  # of one curve
-_MOST_PENDING = 1024  # rollouts whose largest reward has not been read from the device
+_MOST_PENDING = 2048  # extreme rewards that have not been read from the device
 
 
 class Point(NamedTuple):
@@ -37,14 +36,14 @@ class Curves:
         points: Each metric's points, by name.
         first_step: The step from which they were kept. It is above 0 only after a resume from a
             checkpoint that had none.
-        largest_reward: The largest absolute reward up to the last report, or None if the
+        reward_range: The lowest and highest reward up to the last report. It is empty if the
             algorithm's batches have no rewards.
     """
 
     def __init__(self, first_step: int = 0) -> None:
         self.points: dict[str, list[Point]] = {}
         self.first_step = first_step
-        self.largest_reward: float | None = None
+        self.reward_range: list[float] = []
         self._pending: list[Tensor] = []
 
     def add(self, step: int, metrics: Mapping[str, float]) -> None:
@@ -56,33 +55,33 @@ class Curves:
                 _merge_closest(points)
 
     def add_rewards(self, batch: object, team: Team | None) -> None:
-        """Note the largest reward in this rank's batch, without waiting for the device."""
+        """Note the extreme rewards in this rank's batch, without waiting for the device."""
         reward = getattr(batch, "reward", None)
         if team and isinstance(batch, Rollout):  # the mean over agents may always be zero
             reward = team.status(batch.next_observation)[..., REWARD, :]
         if isinstance(reward, Tensor) and reward.is_floating_point() and reward.numel():
-            self._pending.append(torch.linalg.vector_norm(reward, math.inf))
+            self._pending += reward.aminmax()
         if len(self._pending) > _MOST_PENDING:
-            self._pending = [torch.stack(self._pending).max()]
+            self._pending = [*torch.stack(self._pending).aminmax()]
 
     def gather_rewards(self, ranks: Ranks) -> None:
-        """Bring `largest_reward` up to date. Every rank must call this."""
-        own = float(torch.stack(self._pending).max()) if self._pending else None
+        """Bring `reward_range` up to date. Every rank must call this."""
+        own = [float(x) for x in torch.stack(self._pending).aminmax()] if self._pending else []
         self._pending = []
-        sizes = [self.largest_reward, *ranks.gather(own)]
-        self.largest_reward = max((x for x in sizes if x is not None), default=None)
+        rewards = [*self.reward_range, *(x for each in ranks.gather(own) for x in each)]
+        self.reward_range = [min(rewards), max(rewards)] if rewards else []
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "first_step": self.first_step,
-            "largest_reward": self.largest_reward,
+            "reward_range": list(self.reward_range),
             "points": {name: [list(x) for x in points] for name, points in self.points.items()},
         }
 
     @classmethod
     def from_state_dict(cls, saved: Mapping[str, Any]) -> "Curves":
         curves = cls(saved["first_step"])
-        curves.largest_reward = saved["largest_reward"]
+        curves.reward_range = list(saved["reward_range"])
         curves.points = {name: [Point(*x) for x in rows] for name, rows in saved["points"].items()}
         return curves
 

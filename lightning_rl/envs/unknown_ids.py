@@ -28,7 +28,8 @@ def hint_for(name: str) -> str:
     same_name = newest.get(_unversioned(name))
     if same_name:
         return f" (use '{same_name}')"
-    related, modules = [], {}
+    related: list[str] = []
+    modules: dict[str, str] = {}  # what to import for each id
     for package, is_namesake in _candidate_packages(name):
         sources = dict(_registering_sources(package))
         for module, text in sources.items():

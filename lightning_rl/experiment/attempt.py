@@ -35,6 +35,7 @@ from lightning_rl.training.best import Scores
 from lightning_rl.training.checkpointing import AtomicCheckpointIO, Checkpointer, best_scores
 from lightning_rl.training.cluster import SelfLaunchedEnvironment
 from lightning_rl.training.ddp import RolloutDDP, reporting_lost_ranks, temporary_process_group
+from lightning_rl.training.diagnosis import Finding, diagnose
 from lightning_rl.training.launcher import other_ranks
 from lightning_rl.training.loggers import EpisodeTable
 from lightning_rl.training.peers import Peers
@@ -58,6 +59,7 @@ class Attempt:
     ) -> None:
         self._config, self._algorithm, self._signals = config, algorithm, signals
         self._callbacks = callbacks
+        self.findings: list[Finding] = []
         self.logger = RunLogger(recorded_tracking(config), default_run_name(config))
         algorithm.run_state.stored_config = config.stored
         self._checkpointer = Checkpointer(config.checkpoint, self.logger, signals)
@@ -203,6 +205,9 @@ class Attempt:
                 self._status = "KILLED"  # Lightning turned an insistent Ctrl-C into exit status 1
                 raise KeyboardInterrupt from None
             self._status = "KILLED" if algorithm.steps.interrupted else "FINISHED"
+        if not algorithm.steps.interrupted:
+            self.findings = diagnose(algorithm)
+            self.logger.set_tag("findings", "\n".join(map(str, self.findings)) or "none")
         if algorithm.env_steps == first_step and not algorithm.steps.interrupted:
             cause = (
                 f"the run had taken {first_step:,} steps already; raise total_steps to go on"

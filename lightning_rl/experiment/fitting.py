@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from lightning_rl.tracking.lineage import BEST, LAST
 from lightning_rl.tracking.uri import without_credentials
 from lightning_rl.training.cluster import restored_environment
 from lightning_rl.training.devices import choose_accelerator, training_placement
+from lightning_rl.training.diagnosis import Finding
 from lightning_rl.training.heap import frozen_heap
 from lightning_rl.training.peers import report_failure_to_peers
 from lightning_rl.training.signals import StopSignals, StopTimeout
@@ -48,6 +49,7 @@ class FitResult:
     last_checkpoint: str | None
     fast_path: str = ""  # the back end that ran the updates, or why none did
     eval_cost_excess: float | None = None  # its mean cost minus `algorithm.cost_limit`, if set
+    findings: list[Finding] = field(default_factory=list, hash=False)
 
 
 class Interrupted(SystemExit):
@@ -79,7 +81,8 @@ def fit(
             may import code from, or True for any.
 
     Returns:
-        The run's id, its last score and the paths of its checkpoints.
+        The run's id, its last score, the paths of its checkpoints, and any findings, which are also
+        logged as warnings.
 
     Raises:
         InputError: The config or the env cannot be trained on. Nothing has been written.
@@ -87,7 +90,10 @@ def fit(
         Interrupted: A signal stopped the run, which has been saved.
     """
     with prepared(config, overrides, resume, allow_imports) as (resolved, saved):
-        return run(resolved, saved, callbacks)
+        result = run(resolved, saved, callbacks)
+    for finding in result.findings if result.last_checkpoint else ():  # on rank 0
+        log.warning("%s", finding)
+    return result
 
 
 @contextmanager
@@ -210,6 +216,7 @@ def run(
         eval_return_mean=algorithm.latest.get("eval/return_mean"),
         best_checkpoint=attempt.written(BEST),
         last_checkpoint=attempt.written(LAST),
+        findings=attempt.findings,
         fast_path=algorithm.captures.describe(),
         eval_cost_excess=algorithm.latest.get("eval/cost_excess"),
     )

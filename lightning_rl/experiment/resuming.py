@@ -11,6 +11,7 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from lightning_rl.config import Config
 from lightning_rl.core.algorithm import Algorithm
+from lightning_rl.core.curves import Curves
 from lightning_rl.core.lightning_internals import parse_optimizers
 from lightning_rl.core.run_state import changed_settings, refuse_changed_settings
 from lightning_rl.data.checkpoint import SECTION, Checkpoint, read_checkpoint
@@ -108,6 +109,7 @@ def forget_evaluations(section: dict[str, Any], total_steps: int) -> None:
     for name in evaluation_scores(section["metrics"]):
         del section["metrics"][name]
     section["evaluations"] = []
+    section["curves"] = Curves(first_step=section["env_steps"]).state_dict()
     if section["env_steps"] >= total_steps:  # so that the finished run is evaluated once more
         section["evaluated_at"] = 0
 

@@ -67,7 +67,8 @@ def show_recordings(record: Callable[[int, Path], None], seeds: Iterable[int], t
 def _has_own_window(config: EnvConfig) -> bool:
     with make_env(config) as env:
         modes = (env.metadata or {}).get("render_modes") or ()
-        return "human" in modes and env.render_mode in (None, "human")  # an instance keeps its own
+        mode = env.render_mode  # which an instance from the user keeps
+    return "human" in modes and mode in (None, "human")
 
 
 def _play_in_own_window(

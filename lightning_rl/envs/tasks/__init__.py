@@ -13,6 +13,7 @@ _TASKS = {
     "Throttle-v0": ("throttle:Throttle", 10),
     "TimedCartPole-v0": ("cartpole:TimedCartPole", 500),
 }
+_THRESHOLDS = {"DeepSea-v0": 0.9}  # the returns at which they are solved, with any arguments
 # The tasks that exist only as vector envs.
 _VECTOR_TASKS = {
     "TorchCartPole-v0": ("torch_control:TorchCartPole", 500),
@@ -23,7 +24,8 @@ _VECTOR_TASKS = {
 def register_tasks() -> None:
     """Add the bundled tasks to Gymnasium's registry."""
     for name, (location, limit) in _TASKS.items():
-        gym.register(f"lightning_rl/{name}", f"{__name__}.{location}", max_episode_steps=limit)
+        entry, threshold = f"{__name__}.{location}", _THRESHOLDS.get(name)
+        gym.register(f"lightning_rl/{name}", entry, threshold, max_episode_steps=limit)
     for name, (location, limit) in _VECTOR_TASKS.items():
         entry = f"{__name__}.{location}"
         gym.register(f"lightning_rl/{name}", vector_entry_point=entry, max_episode_steps=limit)
