@@ -57,10 +57,11 @@ class Curves:
     def add_rewards(self, batch: object, team: Team | None) -> None:
         """Note the extreme rewards in this rank's batch, without waiting for the device."""
         reward = getattr(batch, "reward", None)
-        if team and isinstance(batch, Rollout):  # the mean over agents may always be zero
-            reward = team.status(batch.next_observation)[..., REWARD, :]
         if isinstance(reward, Tensor) and reward.is_floating_point() and reward.numel():
             self._pending += reward.aminmax()
+        if team and isinstance(batch, Rollout):  # the mean over agents may always be zero
+            each = team.status(batch.next_observation)[..., REWARD, :]
+            self._pending += each.to(batch.reward.dtype).aminmax()
         if len(self._pending) > _MOST_PENDING:
             self._pending = [*torch.stack(self._pending).aminmax()]
 

@@ -147,7 +147,8 @@ def _constant_return(run: Evidence) -> str | None:
 
 
 def _flat_return(run: Evidence) -> str | None:
-    if not (_shows_no_gain(run) if _has_trend(run) else _failed_at_extreme_lr(run)):
+    is_flat = _has_trend(run) and _shows_no_gain(run)
+    if not (is_flat or (_has_extreme_lr(run) and _has_gained_little(run, spreads=0.5))):
         return None
     return (
         f"train/return was {run.returns.opening.mean():.4g} at the start and "
@@ -215,17 +216,22 @@ def _shows_no_gain(run: Evidence) -> bool:
         or returns.is_above(ending, opening, errors=2)
         or returns.is_above(ending, returns.values[:1], errors=3)
         or (len(ending) >= 5 and ending.min() > np.median(opening))
-        or _scores_show_learning(run)
+        # The greedy actions of untrained weights can score well by luck.
+        or (_scores_show_learning(run) and not _has_extreme_lr(run))
     )
 
 
-def _failed_at_extreme_lr(run: Evidence) -> bool:
-    """A learning rate that is a hundred times off makes a few episodes evidence enough."""
+def _has_extreme_lr(run: Evidence) -> bool:
+    """Whether it is a hundred times off the default. Then less evidence is enough."""
     lr, usual = (getattr(x, "lr", None) for x in (run.algorithm.settings, run.algorithm.Settings))
-    if not (lr and usual and run.return_should_rise and len(run.scores)) or run.returns.is_constant:
+    return bool(lr and usual and not usual / 100 < lr < usual * 100)
+
+
+def _has_gained_little(run: Evidence, spreads: float) -> bool:
+    """Whether the gain is under this many standard deviations of one episode's return."""
+    if not (run.return_should_rise and len(run.scores)) or run.returns.is_constant:
         return False
-    has_gained = run.final_return > run.returns.opening.mean() + run.episode_spread / 2
-    return not (has_gained or usual / 100 < lr < usual * 100)
+    return run.final_return <= run.returns.opening.mean() + spreads * run.episode_spread
 
 
 def _is_stuck(run: Evidence) -> bool:
@@ -235,7 +241,13 @@ def _is_stuck(run: Evidence) -> bool:
     """
     if _constant_return(run) or _flat_return(run) or _collapsed_return(run):
         return True
-    is_far = run.progress is not None and run.progress < 0.5 and _has_trend(run)
+    if not _has_trend(run):
+        return False
+    entropy = run.series("policy/entropy")
+    is_undecided = len(entropy) and entropy.ending.mean() > entropy.opening.mean() - 0.2
+    if is_undecided and _has_gained_little(run, spreads=1.5):
+        return not _still_rising(run)
+    is_far = run.progress is not None and run.progress < 0.5
     _, middle, last = np.array_split(run.returns.values, 3)
     return is_far and not run.returns.is_above(last, middle, errors=2)
 

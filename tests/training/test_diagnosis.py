@@ -72,6 +72,10 @@ CASES = {
     "deterministic": (lambda: ppo(FLAT, entropy=0.001), ["entropy_collapse", "flat_return"]),
     "stuck part way": (lambda: ppo(np.minimum(SOLVED, 150), entropy=0.001), ["entropy_collapse"]),
     "critic": (lambda: ppo(FLAT, explained=0), ["weak_critic", "flat_return"]),
+    "critic, with a return that drifts": (
+        lambda: ppo(FLAT + np.minimum(3 * T, 1), explained=0, env=OWN, scores=[21, 21]),
+        ["weak_critic"],
+    ),
     "rise and fall": (lambda: ppo(FLAT + 400 * (abs(T - 0.4) < 0.2)), ["collapsed_return"]),
     "huge steps": (lambda: ppo(SOLVED, env=OWN, policy__approx_kl=5 + 0 * T), ["unstable_updates"]),
     "climbing": (lambda: ppo(FLAT + 200 * T), ["still_rising"]),
