@@ -240,6 +240,7 @@ def test_everything_that_a_page_names_exists(page):
         assert not anchor or anchor in anchors(file), f"{file.name}#{anchor}"
 
 
-def test_the_readme_or_the_results_page_links_to_every_page():
-    linked = {file for page in (PAGES[0], ROOT / "docs/results.md") for file, _ in links(page)}
+def test_the_readme_or_a_sections_first_page_links_to_every_page():
+    indexes = PAGES[0], ROOT / "docs/results.md", ROOT / "docs/api.md"
+    linked = {file for page in indexes for file, _ in links(page)}
     assert set(PAGES[1:]) <= linked

@@ -34,7 +34,11 @@ class A2C(OnPolicy):
         self.step(self.loss(batch.normalized(1, self.ranks, self.settings.normalize_advantages)))
 
     def loss(self, batch: Batch) -> Tensor:
-        """Return the mean of `-log pi(a | s) * A + c_V * (V - R)^2 - c_H * H`."""
+        """Return the mean of `-log pi(a | s) * A + c_V * (V - R)^2 - c_H * H`.
+
+        Args:
+            batch: One whole rollout, with its advantages `A` and value targets `R`.
+        """
         log_prob, entropy, value = self.score(batch)
         return self.total_loss(
             policy_loss=batch.mean(policy_gradient_loss(log_prob, batch.advantage)),

@@ -141,7 +141,13 @@ class PPO(OnPolicy):
                 train_minibatch(minibatch, clip, measures_kl)
 
     def train_minibatch(self, batch: Batch, clip: float | Tensor, measures_kl: bool) -> None:
-        """Take one gradient step on `loss`, unless the KL divergence has exceeded `max_kl`."""
+        """Take one gradient step on `loss`, unless the KL divergence has exceeded `max_kl`.
+
+        Args:
+            batch: One minibatch.
+            clip: The present clip range, after its schedule.
+            measures_kl: Whether to compute the KL divergence, for a report or for `max_kl`.
+        """
         batch = batch._replace(advantage=self._constraints.combine(batch.advantage))
         loss, log_ratio = self.loss(batch, clip)
         if measures_kl:
@@ -185,7 +191,12 @@ class PPO(OnPolicy):
         return loss.sub(entropy, alpha=self.settings.game_entropy_weight)
 
     def value_error(self, value: Tensor, batch: Batch) -> Tensor:
-        """Return each step's squared error of `value`, clipped if `value_clip` is set."""
+        """Return each step's squared error of `value`, clipped if `value_clip` is set.
+
+        Args:
+            value: The critic's present output, shaped as `batch.target`.
+            batch: The minibatch, with its targets and the values from before the update.
+        """
         if self.settings.value_clip is None:
             return value_loss(value, batch.target)
         return clipped_value_loss(value, batch.value, batch.target, self.settings.value_clip)

@@ -101,6 +101,7 @@ class PQN(Algorithm):
         return super().collect()
 
     def training_step(self, rollout: Rollout) -> None:
+        """Compute the `targets` of `rollout`, and learn from them with `update`."""
         self.optimization.follow_schedule(self.settings.lr_schedule)
         self._seed_normalizer(rollout)
         if self.steps.rollout_size:  # on resets alone, momentum would still move the weights

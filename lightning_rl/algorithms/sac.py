@@ -124,9 +124,19 @@ class SAC(QActorCritic):
         return loss + temperature_loss
 
     def target_value(self, x: Tensor, action: Tensor) -> Tensor:
-        """Return the value to bootstrap from, `[batch]`: the minimum over the target critics."""
+        """Return the value to bootstrap from, `[batch]`: the minimum over the target critics.
+
+        Args:
+            x: What the critics read of each next observation, `[batch, features]`.
+            action: An action that the policy sampled there, `[batch, actions]`, in [-1, 1].
+        """
         return self.target_critics(x, action).amin(0)
 
     def actor_value(self, x: Tensor, action: Tensor) -> Tensor:
-        """Return the value that the actor maximises, `[batch]`: the minimum over the critics."""
+        """Return the value that the actor maximises, `[batch]`: the minimum over the critics.
+
+        Args:
+            x: What the critics read of each observation, `[batch, features]`.
+            action: An action that the policy sampled there, `[batch, actions]`, in [-1, 1].
+        """
         return self.action_values(x, action).amin(0)

@@ -206,7 +206,12 @@ class Algorithm(pl.LightningModule):
 
     @classmethod
     def adapt_env(cls, env: EnvConfig, settings: Any) -> EnvConfig:
-        """Return the `env` section with whatever these `settings` need, to train and to score."""
+        """Return the `env` section with whatever these `settings` need, to train and to score.
+
+        Args:
+            env: The section as the user gave it.
+            settings: The checked `Settings`.
+        """
         return env
 
     def inspect_env(self) -> EnvInterface:
@@ -293,7 +298,11 @@ class Algorithm(pl.LightningModule):
         return self.collector.collect(self.settings.rollout_steps)
 
     def count_steps(self, batch: Any) -> int:
-        """Return what this rank's `batch` adds to `env_steps`."""
+        """Return what this rank's `batch` adds to `env_steps`.
+
+        Args:
+            batch: What `collect` returned.
+        """
         return batch.num_steps
 
     def training_statistics(self) -> dict[str, float]:
@@ -324,14 +333,27 @@ class Algorithm(pl.LightningModule):
         return self.name_statistics(statistics, self.settings) | mode
 
     def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
-        """Whether the `new` evaluation replaces the `best` so far. A tie goes to the newer."""
+        """Whether the `new` evaluation replaces the `best` so far. A tie goes to the newer.
+
+        Args:
+            new: The metrics of the latest evaluation, by names such as `eval/return_mean`.
+            best: Those of the evaluation that chose the present `best.ckpt`.
+        """
         return new["eval/return_mean"] >= best["eval/return_mean"]
 
     def save_state(self, checkpoint: Checkpoint) -> None:
-        """Add tensors or plain data, which all ranks share, to `checkpoint["lightning_rl"]`."""
+        """Add tensors or plain data, which all ranks share, to `checkpoint["lightning_rl"]`.
+
+        Args:
+            checkpoint: Lightning's checkpoint, to change in place. Every rank is called.
+        """
 
     def load_state(self, checkpoint: Checkpoint) -> None:
-        """Read what `save_state` wrote. The weights in `checkpoint` are loaded afterwards."""
+        """Read what `save_state` wrote. The weights in `checkpoint` are loaded afterwards.
+
+        Args:
+            checkpoint: Lightning's checkpoint, on a resume or in `load_from_checkpoint`.
+        """
         section = checkpoint[SECTION]
         self.policy.acts_greedily = section["policy"]["acts_greedily"]
         ignored_masks = self.interface.mask_source and not section["policy"]["expects_mask"]
@@ -370,7 +392,14 @@ class Algorithm(pl.LightningModule):
         return [self.env, self.eval_config.env_config(self.env)]
 
     def crossed(self, interval: int) -> int:
-        """Count the multiples of `interval` environment steps that the current rollout reached."""
+        """Count the multiples of `interval` environment steps that the current rollout reached.
+
+        Args:
+            interval: The environment steps, over all ranks, between two events.
+
+        Returns:
+            How many such events are due after this rollout. It is the same on every rank.
+        """
         return self.steps.crossed(interval)
 
     def gradient_step(
@@ -423,7 +452,11 @@ class Algorithm(pl.LightningModule):
         return self.captures.compile(loss, self.metrics.keep_compiled) if self._compiles else loss
 
     def report(self, metrics: dict[str, float]) -> None:
-        """Send `metrics` to the loggers now, against `env_steps`. `self.log` averages first."""
+        """Send `metrics` to the loggers now, against `env_steps`. `self.log` averages first.
+
+        Args:
+            metrics: A number for each name, such as `my/error`. Only those of rank 0 are recorded.
+        """
         self.latest.update(metrics)
         self.run_state.curves.add(self.env_steps, metrics)
         if "eval/return_mean" in metrics:
@@ -525,7 +558,14 @@ class Algorithm(pl.LightningModule):
 
     @partial(live, can_wait=True)
     def log(self, name: str, value: Any, *args: Any, **options: Any) -> None:
-        """Log as in Lightning. A number logged in training is averaged until the next report."""
+        """Log as in Lightning. A number logged in training is averaged until the next report.
+
+        Args:
+            name: The metric's name.
+            value: A number, or a tensor with one element.
+            *args: Further arguments of `LightningModule.log`.
+            **options: The same, by name. With another `reduce_fx`, nothing is averaged.
+        """
         is_mean = not args and options.get("reduce_fx", "mean") == "mean"
         is_number = isinstance(value, int | float) or (
             isinstance(value, Tensor) and value.numel() == 1

@@ -85,14 +85,27 @@ class RewardBonus(nn.Module):
         super().__init__()
 
     def forward(self, steps: Steps) -> Tensor:
-        """Return each step's bonus, `[batch]`. With replay, this runs whenever a step is drawn."""
+        """Return each step's bonus, `[batch]`. With replay, this runs whenever a step is drawn.
+
+        Args:
+            steps: The observations, actions and next observations, each `[batch, ...]`.
+        """
         raise NotImplementedError
 
     def update(self, steps: Steps, ranks: Ranks) -> None:
-        """Add this rank's new steps to any counts or statistics. `ranks.sum` adds all ranks'."""
+        """Add this rank's new steps to any counts or statistics. `ranks.sum` adds all ranks'.
+
+        Args:
+            steps: The observations, actions and next observations, each `[batch, ...]`.
+            ranks: Sums over all ranks, so that their statistics stay equal.
+        """
 
     def loss(self, steps: Steps) -> Tensor:
-        """Return a loss for each new step, `[batch]`, that trains the module's parameters."""
+        """Return a loss for each new step, `[batch]`, that trains the module's parameters.
+
+        Args:
+            steps: The observations, actions and next observations, each `[batch, ...]`.
+        """
         raise NotImplementedError
 
 

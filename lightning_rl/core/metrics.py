@@ -26,7 +26,12 @@ class MetricWindow:
 
     @partial(live, can_wait=True)
     def add(self, name: str, value: Tensor | float) -> None:
-        """Add one number, or a tensor with no axes, to the mean that is logged as `name`."""
+        """Add one number, or a tensor with no axes, to the mean that is logged as `name`.
+
+        Args:
+            name: The metric's name, such as `loss/auxiliary`.
+            value: It is detached, and is not read from its device until the rollout ends.
+        """
         if torch.compiler.is_compiling():  # which would recompile for each length of a list
             self._compiled[name] = value.detach() if isinstance(value, Tensor) else value
         elif isinstance(value, Tensor):

@@ -155,6 +155,7 @@ class Offline(Algorithm):
         return self.dataset.transitions(steps, self.device)
 
     def training_step(self, batch: Transitions) -> None:
+        """Follow the learning-rate schedule, and `update` on one minibatch."""
         self.optimization.follow_schedule(self.settings.lr_schedule)
         self.update(batch)
         if self.steps.is_report_due:
@@ -172,7 +173,11 @@ class Offline(Algorithm):
                 log_sigma.clamp_(min=_LOWEST_LOG_SIGMA)
 
     def loss(self, batch: Transitions) -> Tensor:
-        """Return the scalar to minimise on a minibatch of the dataset."""
+        """Return the scalar to minimise on a minibatch of the dataset.
+
+        Args:
+            batch: This rank's share of the minibatch. Its rewards are in the dataset's units.
+        """
         raise NotImplementedError
 
     def log_prob(self, batch: Transitions) -> Tensor:

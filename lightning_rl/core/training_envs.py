@@ -42,7 +42,13 @@ class TrainingEnvs:
         self._opened = ExitStack()
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
-        """Call the method `name` of every env, and return the results in order."""
+        """Call the method `name` of every env, and return the results in order.
+
+        Args:
+            name: A method of the env or of one of its wrappers.
+            *args: Its arguments.
+            **kwargs: Its keyword arguments.
+        """
         return [result for envs in self._envs() for result in envs.call(name, args, kwargs)]
 
     def get_attr(self, name: str) -> list[Any]:

@@ -33,7 +33,11 @@ class Agent:
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
-        """Clear the hidden state for a new episode. `seed` makes sampled actions repeatable."""
+        """Start a new episode, by clearing a recurrent policy's hidden state.
+
+        Args:
+            seed: If given, the actions that are sampled from now on are repeatable.
+        """
         self._state: Tensor | None = None
         if seed is not None:
             self._generator.manual_seed(seed)

@@ -33,7 +33,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CollectResult:
-    """The fields of `collect --json`."""
+    """The fields of `collect --json`.
+
+    Attributes:
+        path: The dataset's folder, to give as `dataset.path`.
+        episodes: How many episodes it holds.
+        steps: How many steps.
+        return_mean: The episodes' mean return.
+        return_std: Its standard deviation.
+    """
 
     path: str
     episodes: int

@@ -60,7 +60,17 @@ _NO_CONFIG = {"algorithm": "ppo", "env": "unknown"}  # only its defaults for `ev
 
 @dataclass(frozen=True)
 class EvalResult:
-    """The fields of `evaluate --json`; `metrics` holds whatever else was measured."""
+    """The fields of `evaluate --json`.
+
+    Attributes:
+        episodes: How many were played.
+        return_mean: Their mean return, in the env's own units.
+        return_std: Its standard deviation over the episodes.
+        length_mean: Their mean number of steps.
+        metrics: Whatever else was measured: the extreme returns, the numbers that the env reported,
+            and the cost of acting.
+        noise_sweep: For each level of `noise`, that level and the statistics of its episodes.
+    """
 
     episodes: int
     return_mean: float

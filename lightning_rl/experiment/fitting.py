@@ -39,21 +39,38 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class FitResult:
-    """The fields of `fit --json`. Only global rank 0 has the run's id and checkpoints."""
+    """The fields of `fit --json`. Only global rank 0 has the run's id and checkpoints.
+
+    Attributes:
+        run_id: The MLflow run, or None with tracking off.
+        env_steps: The steps taken, over all envs, ranks and resumes.
+        train_seconds: The time that they took, without evaluation.
+        eval_return_mean: The mean return of the latest evaluation, or None if there was none.
+        best_checkpoint: The path of `best.ckpt`, or None if nothing was evaluated.
+        last_checkpoint: The path of `last.ckpt`, from which the run resumes.
+        fast_path: The back end that ran the updates, or why none did.
+        eval_cost_excess: That evaluation's mean cost minus `algorithm.cost_limit`, if it is set.
+        findings: Why the run may not have learned. It is empty for a healthy run.
+    """
 
     run_id: str | None
     env_steps: int
     train_seconds: float
-    eval_return_mean: float | None  # of the latest evaluation
+    eval_return_mean: float | None
     best_checkpoint: str | None
     last_checkpoint: str | None
-    fast_path: str = ""  # the back end that ran the updates, or why none did
-    eval_cost_excess: float | None = None  # its mean cost minus `algorithm.cost_limit`, if set
+    fast_path: str = ""
+    eval_cost_excess: float | None = None
     findings: list[Finding] = field(default_factory=list, hash=False)
 
 
 class Interrupted(SystemExit):
-    """A signal came, and the run is saved. Uncaught, this exits with 128 plus its number."""
+    """A signal came, and the run is saved. Uncaught, this exits with 128 plus its number.
+
+    Attributes:
+        result: The `FitResult` so far, whose `last_checkpoint` resumes the run.
+        is_finished: Whether the run had reached `total_steps` all the same.
+    """
 
     def __init__(self, signal_number: int, result: FitResult, is_finished: bool = False) -> None:
         super().__init__(128 + signal_number)

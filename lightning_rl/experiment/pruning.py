@@ -33,7 +33,15 @@ from lightning_rl.schema import to_plain
 
 @dataclass(frozen=True)
 class PruneResult:
-    """The fields of `prune --json`. The returns are from episodes that pruning never saw."""
+    """The fields of `prune --json`. The returns are from episodes that pruning never saw.
+
+    Attributes:
+        checkpoint: The path of the pruned agent.
+        neurons_before: The size of each hidden layer before pruning.
+        neurons_after: The same afterwards.
+        return_before: The mean return of the whole agent.
+        return_after: That of the pruned one.
+    """
 
     checkpoint: str
     neurons_before: list[int]

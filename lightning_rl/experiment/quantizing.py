@@ -17,7 +17,14 @@ _BITS = range(2, 17)
 
 @dataclass(frozen=True)
 class QuantizeResult:
-    """The fields of `quantize --json`. Both returns are from the same fresh episodes."""
+    """The fields of `quantize --json`. Both returns are from the same fresh episodes.
+
+    Attributes:
+        checkpoint: The path of the quantised agent.
+        bits: The width of its weights.
+        return_before: The mean return of the original agent.
+        return_after: That of the quantised one.
+    """
 
     checkpoint: str
     bits: int

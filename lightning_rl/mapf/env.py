@@ -54,9 +54,11 @@ class GridEnv(ParallelEnv):
         )
 
     def observation_space(self, agent: str) -> spaces.Space:
+        """Return the space of what `agent` observes."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> spaces.Space:
+        """Return the space of the moves of `agent`."""
         return self.action_spaces[agent]
 
     def reset(

@@ -169,7 +169,12 @@ class DQN(OffPolicy):
         return self.captured(self.train_minibatch)(batch, self.steps.is_report_due)
 
     def train_minibatch(self, batch: ReplayBatch, logs_diagnostics: bool) -> Tensor:
-        """Take one gradient step, and return the sizes of the TD errors, `[batch]`."""
+        """Take one gradient step, and return the sizes of the TD errors, `[batch]`.
+
+        Args:
+            batch: The sampled transitions.
+            logs_diagnostics: Whether a report is due, for which the values are also logged.
+        """
         errors, value, target = self.errors(batch)
         loss = self.variant.loss(errors, batch, self.policy)
         sizes = (target - value).abs().mean(0)
@@ -202,7 +207,11 @@ class DQN(OffPolicy):
         return action_value(values, self.policy.to_choice(batch.action))
 
     def targets(self, batch: ReplayBatch) -> Tensor:
-        """Return the TD targets that `predictions` are fitted to, in the same shape."""
+        """Return the TD targets that `predictions` are fitted to, in the same shape.
+
+        Args:
+            batch: The sampled transitions. Their `discount` is zero after a termination.
+        """
         variant = self.variant
         bootstrap = variant.next_quantiles if self.settings.quantiles else variant.next_value
         next_value = bootstrap(self.policy, self.target, batch)

@@ -119,6 +119,7 @@ class PICO(Algorithm):
         self.captured(self.train_rollout, _WHY_EAGER)(rollout)
 
     def train_rollout(self, rollout: FleetRollout) -> None:
+        """Take one gradient step, by imitation or by reinforcement as the rollout was played."""
         heads, memory = self.policy.net(*rollout.observation, rollout.memory)
         heads = Heads(*(full_precision(head) for head in heads))
         self.fleet.finish_rollout(memory)
@@ -136,6 +137,12 @@ class PICO(Algorithm):
         self.gradient_step(torch.stack(losses).sum(), max_norm=self.settings.max_grad_norm)
 
     def imitation_loss(self, heads: Heads, rollout: FleetRollout) -> Tensor:
+        """Compute the cross-entropy with the expert's moves and priorities.
+
+        Args:
+            heads: The network's outputs for each step of `rollout`.
+            rollout: Steps with the expert's labels.
+        """
         mean = self._averager(rollout)
         assert rollout.expert_probs is not None
         assert rollout.priority_label is not None
@@ -148,6 +155,12 @@ class PICO(Algorithm):
         return imitation + self.settings.priority_weight * priority
 
     def reinforcement_loss(self, heads: Heads, rollout: FleetRollout) -> Tensor:
+        """Compute the actor-critic loss, plus those of the auxiliary heads.
+
+        Args:
+            heads: The network's outputs for each step of `rollout`.
+            rollout: Steps that the policy played.
+        """
         settings, mean = self.settings, self._averager(rollout)
         assert rollout.next_value is not None
         value = heads.value.detach()

@@ -77,7 +77,13 @@ class OffPolicy(Algorithm):
         self._random_policy = (UniformPolicy(*spaces, self.network),)  # a tuple: not a submodule
 
     def make_replay(self, capacity: int, num_envs: int, **options: Any) -> ReplayBuffer:
-        """Make this rank's buffer, from the arguments of `ReplayBuffer`."""
+        """Make this rank's buffer, from the arguments of `ReplayBuffer`.
+
+        Args:
+            capacity: This rank's share of `buffer_size`, in transitions.
+            num_envs: How many envs this rank steps.
+            **options: The buffer's other arguments, as the settings give them.
+        """
         return self._replay_kind.make_buffer(self.training_envs, capacity, num_envs, **options)
 
     @property
@@ -94,6 +100,7 @@ class OffPolicy(Algorithm):
         return super().collect()
 
     def training_step(self, rollout: Rollout) -> None:
+        """Store `rollout`, and call `learn` once `learning_starts` steps have been collected."""
         self._store(rollout)
         # The ranks' buffers fill alike, so they agree on this, also after resuming without them.
         learning_starts = self.settings.learning_starts
@@ -129,7 +136,11 @@ class OffPolicy(Algorithm):
         return self.captured(self.train_minibatch)(batch)
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
-        """Return further tensors, `[time, env, ...]`, to store and to get in `batch.extras`."""
+        """Return further tensors, `[time, env, ...]`, to store and to get in `batch.extras`.
+
+        Args:
+            rollout: The steps that have just been collected.
+        """
         return {}
 
     def update_normalizer(self, rollout: Rollout) -> None:

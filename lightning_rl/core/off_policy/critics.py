@@ -47,6 +47,7 @@ class QActorCritic(OffPolicy):
         self.target_critics.load_state_dict(self.policy.critics.state_dict())
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        """Return one Adam, with a parameter group for the actor and one for the critics."""
         settings = self.settings
         critics = [p for p in self.policy.critics.parameters() if p.requires_grad]
         others = self.added_parameters.besides(self, critics)

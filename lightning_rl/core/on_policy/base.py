@@ -70,6 +70,7 @@ class OnPolicy(Algorithm):
         return ActorCriticPolicy(*arguments, objectives=math.prod(env.reward_shape), **options)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        """Return one optimiser, or with `critic_lr` one for the actor and one for the critic."""
         settings = self.settings
         actor, critic = self.policy.actor_parameters(), self.policy.critic_parameters()
         added = self.added_parameters.besides(self, actor, critic)
@@ -102,6 +103,7 @@ class OnPolicy(Algorithm):
         return super().collect()
 
     def training_step(self, rollout: Rollout) -> None:
+        """Turn `rollout` into a batch with `estimate`, and learn from that with `update`."""
         self.optimization.follow_schedule(self.settings.lr_schedule)
         self._seed_normalizer(rollout)
         batch = self.estimate(rollout)
@@ -123,12 +125,23 @@ class OnPolicy(Algorithm):
         raise NotImplementedError
 
     def extras(self, rollout: Rollout) -> dict[str, Tensor]:
-        """Return further tensors, `[time, env, ...]`, that each minibatch gets in `extras`."""
+        """Return further tensors, `[time, env, ...]`, that each minibatch gets in `extras`.
+
+        Args:
+            rollout: The steps that have just been collected.
+        """
         return {}
 
     @torch.no_grad()
     def estimate(self, rollout: Rollout) -> Batch:
-        """Compute the values, advantages, value targets and weights of every step of `rollout`."""
+        """Compute the values, advantages, value targets and weights of every step of `rollout`.
+
+        Args:
+            rollout: The steps that have just been collected.
+
+        Returns:
+            One row for each step, or for a recurrent policy one sequence for each env.
+        """
         make_batch = self._make_batch
         if rollout.observation.numel() <= _SMALL_ROLLOUT and not self._eager_reason:
             make_batch = self.captures.get(make_batch, is_update=False)
@@ -152,7 +165,13 @@ class OnPolicy(Algorithm):
         )
 
     def total_loss(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> Tensor:
-        """Log the three scalars, and return `policy_loss + c_V * value_loss - c_H * entropy`."""
+        """Log the three scalars, and return `policy_loss + c_V * value_loss - c_H * entropy`.
+
+        Args:
+            policy_loss: The actor's loss, averaged with `batch.mean`.
+            value_loss: The critic's, likewise. `c_V` is the setting `value_weight`.
+            entropy: The policy's mean entropy. `c_H` is the setting `entropy_weight`.
+        """
         settings = self.settings
         self.metrics.add("loss/policy", policy_loss)
         self.metrics.add("loss/value", value_loss)

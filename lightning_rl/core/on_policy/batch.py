@@ -104,6 +104,7 @@ class Batch(NamedTuple):
         return self.take(self.random_order(generator))
 
     def random_order(self, generator: torch.Generator) -> Tensor:
+        """Draw a permutation of the steps or sequences, to give to `take`."""
         return torch.randperm(len(self.state), generator=generator, device=generator.device)
 
     def take(self, order: Tensor) -> "Batch":
