@@ -68,7 +68,8 @@ class Evidence:
         algorithm: The trained algorithm.
         steps: How many steps its curves cover.
         reward_range: The lowest and highest reward in training, or nothing if they are not known.
-        returns: The return of training episodes. It is empty in self-play, where it shows nothing.
+        returns: The return of training episodes. It is empty where it does not measure the policy:
+            in self-play, and where an expert plays some of them.
         scores: The mean return of each evaluation.
     """
 
@@ -77,7 +78,7 @@ class Evidence:
         self.steps = algorithm.env_steps - self._curves.first_step
         self.reward_range = self._curves.reward_range
         self.returns, self.scores = self.series("train/return"), self.series("eval/return_mean")
-        if algorithm.interface.is_turn_based:
+        if algorithm.interface.is_turn_based or "imitation/share" in algorithm.latest:
             self.returns = Series(np.empty(0), np.empty(0))
 
     def series(self, metric: str) -> Series:

@@ -63,6 +63,11 @@ def pretrained(algorithm):
     return algorithm
 
 
+def imitating(algorithm):
+    algorithm.latest["imitation/share"] = 0.5
+    return algorithm
+
+
 OWN = {"id": "CartPole-v1", "max_episode_steps": 600}  # whose best return is not known
 CASES = {
     "flat": (lambda: ppo(FLAT), ["flat_return"]),
@@ -111,6 +116,7 @@ CASES = {
         lambda: ppo(FLAT, env={"id": "CartPole-v1", "schedule": {"gravity": [[0, 9], [9, 20]]}}),
         [],
     ),
+    "an expert played at first": (lambda: imitating(ppo(-FLAT - 10 * T, env=OWN)), []),
     "few episodes": (lambda: ppo(FLAT[:4]), []),
     "values that overshoot a little": (
         lambda: finished(DQN("CartPole-v1"), value__q_mean=300 * T),
