@@ -89,6 +89,7 @@ nav:
           - export.md
           - extending.md
   - Algorithms:
+      - algorithms.md
       - On-policy:
           - ppo.md
           - a2c.md
