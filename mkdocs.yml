@@ -88,6 +88,7 @@ nav:
       - Go further:
           - export.md
           - extending.md
+          - adding-an-algorithm.md
   - Algorithms:
       - algorithms.md
       - On-policy:
@@ -119,7 +120,16 @@ nav:
           - lifelong.md
           - pico.md
   - API and key reference:
+      - reference.md
       - config-keys.md
+      - reference/config.md
+      - reference/environments.md
+      - reference/tracking.md
+      - reference/checkpoints.md
+      - reference/parallel.md
+      - reference/lightning.md
+      - reference/fast-path.md
+      - reference/internals.md
       - api.md
       - api/results.md
       - api/algorithms.md

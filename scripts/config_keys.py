@@ -55,9 +55,9 @@ TRAINER_AND_ALGORITHM = """\
 
 These are the arguments of Lightning's `Trainer`: `accelerator` (by default `auto`), `devices` (by
 default `1`), `num_nodes`, `callbacks` and so on. `strategy` is `auto` or a plain DDP strategy, and
-[`precision`](extending.md#lightning) is `32`, `64-true`, `bf16-mixed` or `bf16-true`. An argument
-that one of our keys replaces, such as `max_steps` or `gradient_clip_val`, is refused with the key
-to use instead.
+[`precision`](reference/lightning.md#callbacks-and-options) is `32`, `64-true`, `bf16-mixed` or
+`bf16-true`. An argument that one of our keys replaces, such as `max_steps` or `gradient_clip_val`,
+is refused with the key to use instead.
 
 One key is our own. `timeout_seconds` is [how long a rank waits](distributed.md#a-rank-that-is-lost)
 for the others, and by default 1,800.

@@ -241,6 +241,6 @@ def test_everything_that_a_page_names_exists(page):
 
 
 def test_the_readme_or_a_sections_first_page_links_to_every_page():
-    indexes = PAGES[0], ROOT / "docs/results.md", ROOT / "docs/api.md"
+    indexes = PAGES[0], *(ROOT / f"docs/{name}.md" for name in ("results", "reference", "api"))
     linked = {file for page in indexes for file, _ in links(page)}
     assert set(PAGES[1:]) <= linked

@@ -9,7 +9,7 @@ from lightning_rl import InputError
 from lightning_rl.algorithms import PPO
 from lightning_rl.config import read_config
 
-PAGE = Path(__file__).parents[2] / "docs" / "stable-baselines3.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "config.md"
 
 
 def hint(algorithm, key):
