@@ -86,7 +86,10 @@ def test_an_endless_episode_is_remembered_only_up_to_a_limit(monkeypatch, caplog
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("exception", r"(?s)envs\.py.*in step.*a bug in the user's env"), ("death", "status -9")],
+    [
+        ("exception", r"(?s)envs\.py.*in step.*a bug in the user's env"),
+        pytest.param("death", "status -9", marks=pytest.mark.posix),
+    ],
 )
 def test_a_worker_that_fails_ends_the_run_with_its_error(fault, message):
     kwargs = {"fault": fault, "at": 3}

@@ -80,10 +80,12 @@ def _serve(pickled, environment, folder, pipe):
 def on_two_ranks(function):
     """Each rank's `function()`, in two processes set up as torchrun would; fit with devices=2."""
     # As torchrun's agent does, this process hosts the store, so no rank has to wait and try again.
-    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False, use_libuv=not WINDOWS)
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "GROUP_RANK": "0"}
+    # On Windows, torch cannot join such a store, since it asks for libuv and is built without it.
+    store = None if WINDOWS else TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    port = free_port() if WINDOWS else store.port
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GROUP_RANK": "0"}
     shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "test"}
-    shared |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "TORCHELASTIC_RESTART_COUNT": "0"}
+    shared |= {"TORCHELASTIC_USE_AGENT_STORE": str(not WINDOWS), "TORCHELASTIC_RESTART_COUNT": "0"}
     ranks = [Child(function, shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
     try:
         return [rank.result() for rank in ranks]
