@@ -14,7 +14,7 @@ import lightning_rl
 
 TIC_TAC_TOE = {
     "algorithm": "ppo",
-    "env": "pettingzoo.classic.tictactoe.tictactoe:env",
+    "env": "pettingzoo.classic.tictactoe.tictactoe:raw_env",
     "total_steps": 500_000,
 }
 # Each game's config, how many in a row win it, and the depths of search that it is set against.
