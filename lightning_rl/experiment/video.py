@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ import torch
 
 from lightning_rl.data.collector import Collector
 from lightning_rl.envs.adapters.building import build_vector_env
+from lightning_rl.envs.adapters.pettingzoo import TurnBasedGame
 from lightning_rl.envs.adapters.vector import VectorEnvs
 from lightning_rl.envs.atari import is_atari
 from lightning_rl.envs.attributes import attribute
@@ -22,7 +24,7 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.factory import find_env, make_env
 from lightning_rl.envs.interface import EnvInterface
 from lightning_rl.errors import InputError
-from lightning_rl.experiment.agent import Agent
+from lightning_rl.experiment.agent import Agent, TeamAgent
 from lightning_rl.files import VIDEO_SUFFIXES, atomic_write, check_output
 
 _MOST_FRAMES = 10_000
@@ -130,6 +132,9 @@ def play_episode(
 ) -> Iterator[None]:
     """Play one episode, and pause after its reset and after each step."""
     observation, info = env.reset(seed=seed)
+    if isinstance(env.unwrapped, TurnBasedGame):
+        yield from _play_game(TeamAgent(agent.policy), env, config, seed, greedy)
+        return
     agent.reset(seed)
     yield
     terminated = truncated = False
@@ -137,6 +142,23 @@ def play_episode(
         mask = info.get("action_mask") if config.use_action_mask else None
         action = agent.act(observation, action_mask=mask, greedy=greedy)
         observation, _, terminated, truncated, info = env.step(action)
+        yield
+
+
+def _play_game(
+    agent: TeamAgent, env: Any, config: EnvConfig, seed: int, greedy: bool
+) -> Iterator[None]:
+    """The agent takes every seat, with a hidden state for each, until one is at the time limit."""
+    agent.reset(seed)
+    yield
+    moves: Counter[str] = Counter()
+    while turn := env.unwrapped.current_turn():
+        player, observation, mask = str(turn[0]), *turn[1:]
+        if moves[player] == config.max_episode_steps:
+            return
+        moves[player] += 1
+        masks = {player: mask} if config.use_action_mask else None
+        env.step(agent.act({player: observation}, action_mask=masks, greedy=greedy))
         yield
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+import imageio.v2 as imageio
 import numpy as np
 import pytest
 import torch
@@ -127,6 +128,20 @@ def test_a_game_that_is_cut_short_with_equal_returns_is_a_draw():
     evaluation = {"episodes": 2, "max_episode_steps": 1, "opponent": best_nim_move}
     scores = train(game(Nim, steps=1, stones=[30]), eval=evaluation).reports[-1][1]
     assert (scores["eval/draws"], scores["eval/length_mean"]) == (1, 1)
+
+
+class Drawn(Nim):
+    def __init__(self, render_mode=None):
+        super().__init__(stones=[30])
+
+    def render(self):
+        return np.full((2, 2, 3), self.stones, np.uint8)
+
+
+def test_a_video_has_a_frame_for_every_players_move_up_to_the_time_limit():
+    path = train(game(Drawn, steps=1), network={"kind": "gru"}).result.last_checkpoint
+    lightning_rl.evaluate(path, ["eval.max_episode_steps=2"], episodes=1, video="game.gif")
+    assert len(imageio.mimread("game.gif")) == 1 + 2 * 2
 
 
 def test_the_pool_is_a_uniform_sample_of_the_run():
