@@ -71,6 +71,7 @@ nav:
           - batched-environments.md
           - normalization.md
           - pixels.md
+          - observations.md
           - action-masks.md
           - hybrid-actions.md
           - curricula.md

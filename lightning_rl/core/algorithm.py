@@ -56,7 +56,7 @@ from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.envs.vectorize import check_trainable
 from lightning_rl.errors import InputError, SettingError
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.normalization import AutoNormalizer, check_normalized_keys
+from lightning_rl.nn.normalization import check_normalized_keys
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.spiking.config import spiking_defaults
 from lightning_rl.schema import NonNegativeInt, PositiveInt, parse, to_plain
@@ -283,7 +283,7 @@ class Algorithm(pl.LightningModule):
         collector = self.training_envs.open(self.env, interface, self.policy, self.local)
         collector.act = self.captures.new(Policy.act, is_update=False)
         self.collector = collector
-        self._bonus.start(self.local)
+        self._bonus.start(self.local, self.steps)
 
     def config_warnings(self) -> Iterator[str]:
         """Yield a warning for each setting that is unlikely to do what the user meant."""
@@ -429,7 +429,7 @@ class Algorithm(pl.LightningModule):
             if observations is None:
                 continue
             rows = observations.flatten(0, 1).flatten(1)
-            if not isinstance(normalizer, AutoNormalizer):
+            if not normalizer.is_auto:
                 normalizer.update(rows, self.ranks.sum, rollout.valid)
             elif due := self._pending.add(field, self.steps, rollout.valid, rows):
                 normalizer.update(due[0], self.ranks.sum, due[1])

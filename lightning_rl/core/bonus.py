@@ -13,6 +13,8 @@ from torch import Tensor, nn
 
 from lightning_rl.core.local_state import LocalState
 from lightning_rl.core.ranks import Ranks
+from lightning_rl.core.schedules import Schedule, scheduled
+from lightning_rl.core.steps import StepCounter
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.observations import ObservationCodec
 from lightning_rl.envs.spaces import AgentSpaces
@@ -21,7 +23,7 @@ from lightning_rl.functional.chunks import in_chunks
 from lightning_rl.nn.bodies import dense_body, linear
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.encoders import build_encoder
-from lightning_rl.nn.normalization import RunningNormalizer
+from lightning_rl.nn.normalization import RunningNormalizer, observation_normalizer
 from lightning_rl.nn.policy import Policy
 from lightning_rl.plugins import Plugin
 from lightning_rl.schema import NonNegative, Positive, PositiveInt
@@ -31,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 _KEY = "algorithm.bonus"
 _BATCH_SIZE = 256  # of a bonus's own gradient steps
+_RECENT_STEPS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,8 @@ class BonusConfig:
     """The arguments of its constructor, after the two spaces."""
     weight: NonNegative = 0.01
     """Multiplies the bonus, which is added to the reward after that is scaled."""
+    weight_schedule: Schedule = "linear"
+    """`linear` takes the weight to zero at `total_steps`, which leaves only the env's reward."""
     lr: Positive = 1e-3
     """The learning rate of the bonus's own parameters."""
 
@@ -113,7 +118,8 @@ class RND(RewardBonus):
     """Random network distillation (Burda et al., 2019).
 
     A predictor learns the output of a fixed random network. Its error is large on unfamiliar
-    observations, and the bonus is that error over its running standard deviation.
+    observations. The bonus is that error, standardised by its recent mean and deviation: one that
+    was always positive would reward avoiding the goal, or anything else that ends an episode.
 
     Args:
         observation_space: That of one env.
@@ -126,7 +132,8 @@ class RND(RewardBonus):
     ) -> None:
         super().__init__(observation_space, action_space)
         width = convert(PositiveInt, width, f"{_KEY}.init_args.width")
-        codec, config = ObservationCodec(observation_space), NetworkConfig(activation="relu")
+        codec = ObservationCodec(observation_space)
+        config = NetworkConfig(activation="relu", normalize_observations=True)
 
         def network() -> nn.Module:
             encoder, size = build_encoder(codec, config)
@@ -134,15 +141,18 @@ class RND(RewardBonus):
             return nn.Sequential(*encoder, *body.layers, linear(width, width))
 
         self.predictor, self.target = network(), network().requires_grad_(False)
-        self.observations, self.errors = RunningNormalizer(codec.size), RunningNormalizer(1)
+        observations = observation_normalizer(codec, config)
+        assert observations is not None
+        self.observations, self.errors = observations, RunningNormalizer(1)
 
     def forward(self, steps: Steps) -> Tensor:
-        return self.errors.rescale(self.loss(steps))
+        return self.errors(self.loss(steps).sqrt())
 
     def update(self, steps: Steps, ranks: Ranks) -> None:
         self.observations.update(steps.next_observation, ranks.sum)
-        errors = in_chunks(lambda *fields: self.loss(Steps(*fields)), *steps)
-        self.errors.update(errors.unsqueeze(1), ranks.sum)
+        losses = in_chunks(lambda *fields: self.loss(Steps(*fields)), *steps)
+        self.errors.count.clamp_(max=_RECENT_STEPS)  # so that older errors fade out
+        self.errors.update(losses.sqrt().unsqueeze(1), ranks.sum)
 
     def loss(self, steps: Steps) -> Tensor:
         x = self.observations(steps.next_observation)
@@ -154,7 +164,7 @@ class Bonus:
 
     changes_rewards = False
 
-    def start(self, local: LocalState) -> None:
+    def start(self, local: LocalState, steps: StepCounter) -> None:
         """Join the policy on its device, and the state that is saved with the run."""
 
     def learn(self, rollout: Rollout) -> None:
@@ -197,15 +207,19 @@ class TrainedBonus(Bonus):
         self.module = plugin.build(policy.observations.space, policy.actions.space)
         if not isinstance(self.module, RewardBonus):
             raise SettingError(_KEY, f"{_KEY}: {path} is not a lightning_rl.algorithms.RewardBonus")
-        self._weights = [x for x in self.module.parameters() if x.requires_grad]
-        if self._weights and type(self.module).loss is RewardBonus.loss:
+        self._parameters = [x for x in self.module.parameters() if x.requires_grad]
+        if self._parameters and type(self.module).loss is RewardBonus.loss:
             problem = "has trainable parameters and no `loss`; write that, or freeze them"
             raise SettingError(_KEY, f"{_KEY}: {path} {problem}")
         self._config, self._policy = config, policy
 
-    def start(self, local: LocalState) -> None:
+    def start(self, local: LocalState, steps: StepCounter) -> None:
         self.module.to(self._policy.device)
-        self._optimizer = torch.optim.Adam([{"params": self._weights}], self._config.lr, fused=True)
+        self._steps, self._weight = steps, torch.zeros((), device=self._policy.device)
+        self._follow_schedule()
+        self._optimizer = torch.optim.Adam(
+            [{"params": self._parameters}], self._config.lr, fused=True
+        )
         self._ranks = local.ranks
         local.keep("bonus", self)
 
@@ -213,26 +227,32 @@ class TrainedBonus(Bonus):
     def add(self, reward: Tensor, *steps: Tensor) -> Tensor:
         bonus = in_chunks(lambda *x: self._per_step(self.module, self._prepare(*x)), *steps)
         total = reward.clone()
-        total.view(len(reward), -1)[:, 0].add_(bonus, alpha=self._config.weight)
+        total.view(len(reward), -1)[:, 0].add_(bonus * self._weight)
         return total
 
     def learn(self, rollout: Rollout) -> None:
         """Update the bonus's statistics, and take one pass of gradient steps over `rollout`."""
+        self._follow_schedule()
         fields = rollout.observation, rollout.action, rollout.next_observation
         steps = self._prepare(*map(rollout.flatten, fields))
         with torch.no_grad():
             self.module.update(steps, self._ranks)
-        if not self._weights:
+        if not self._parameters:
             return
         (largest,) = self._ranks.largest(len(steps.action))
         count = math.ceil(largest / _BATCH_SIZE)
         for first in range(count):
             losses = self._per_step(self.module.loss, Steps(*(x[first::count] for x in steps)))
             loss = losses.sum() / max(len(losses), 1) / self._ranks.size
-            gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
-            for weight, gradient in zip(self._weights, gradients, strict=True):
+            gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+            for weight, gradient in zip(self._parameters, gradients, strict=True):
                 weight.grad = self._ranks.sum(gradient.contiguous())
             self._optimizer.step()
+
+    def _follow_schedule(self) -> None:
+        """The weight is a tensor, so that the fast path need not record again when it changes."""
+        config, progress = self._config, min(self._steps.env_steps / self._steps.total_steps, 1)
+        self._weight.fill_(scheduled(config.weight, config.weight_schedule, progress))
 
     def _per_step(self, method: Callable[[Steps], object], steps: Steps) -> Tensor:
         """Call the module or its `loss`, and check that it gives one number for each step."""

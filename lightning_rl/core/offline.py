@@ -66,6 +66,17 @@ class Offline(Algorithm):
 
     @classmethod
     def complete_env(cls, env: Any, dataset: Any) -> Any:
+        """Fill in what the dataset tells: its env, and whether `env.pixels` may skip frames."""
+        env = cls._with_recorded_env(env, dataset)
+        pixels = env.get("pixels") if isinstance(env, Mapping) else None
+        if isinstance(pixels, Mapping) and "skip" not in pixels:
+            stored = StoredDataset(cls._required(dataset))
+            if stored.has_every_frame(parse(EnvConfig, env, "env")):
+                return overlay(env, {"pixels": {"skip": 1}})
+        return env
+
+    @classmethod
+    def _with_recorded_env(cls, env: Any, dataset: Any) -> Any:
         """`env` if it has an id. Otherwise it is laid over the dataset's, if that can be built."""
         if not isinstance(env, Mapping | None) or (env and env.get("id") is not None):
             return env
@@ -93,7 +104,7 @@ class Offline(Algorithm):
         return parse(DatasetConfig, dataset, "dataset")
 
     def inspect_env(self) -> EnvInterface:
-        stored = StoredDataset(self._required(self.dataset_config))
+        stored = StoredDataset(self._required(self.dataset_config)).observing(self.env)
         space, evaluated = stored.observation_space, self.eval_config.env_config(self.env)
         if evaluated.id == NO_ENV:
             self.eval_config = replace(self.eval_config, episodes=0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from lightning_rl.envs.rewards import Objective
+from lightning_rl.envs.spaces import DEFAULT_MAX_ITEMS
 from lightning_rl.errors import SettingError
 from lightning_rl.plugins import Plugin, copy_arguments
 from lightning_rl.schema import (
@@ -21,7 +22,15 @@ from lightning_rl.schema.convert import ARGUMENTS, field_values
 
 NO_ENV = "none"  # as the id of a run that learns from a dataset alone
 # Keys that have no bearing on what a return means.
-SAME_TASK = ("num_envs", "vectorization", "workers", "step_timeout", "info_keys")
+SAME_TASK = (
+    "num_envs",
+    "vectorization",
+    "workers",
+    "step_timeout",
+    "info_keys",
+    "max_items",
+    "max_edges",
+)
 _OUR_METRICS = {"return", "length", "length_mean"} | {
     f"return_{x}" for x in ("mean", "std", "min", "max")
 }
@@ -55,6 +64,11 @@ class PixelsConfig:
         """Of one frame."""
         return 1 if self.grey else 3
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of an observation."""
+        return self.stack * self.channels, self.size, self.size
+
 
 @dataclass(frozen=True, kw_only=True)
 class EnvConfig:
@@ -73,6 +87,14 @@ class EnvConfig:
     """[Plug-ins](configuration.md#plug-ins) put around each copy, innermost first."""
     pixels: PixelsConfig | None = None
     """The [pixel pipeline](pixels.md). `{}` turns it on with its defaults."""
+    observation_keys: list[str] = field(default_factory=list)
+    """The [parts of a `Dict` observation](observations.md#picking-parts) to use, of an environment
+    or a dataset, as dotted keys. `[]` is all of them."""
+    max_items: PositiveInt = setting(DEFAULT_MAX_ITEMS, resume="fixed")
+    """The longest observed [`Sequence`](observations.md), or the most nodes of a `Graph`."""
+    max_edges: PositiveInt | None = setting(None, resume="fixed")
+    """The most edges of a `Graph`. `null` is 8 for each of `max_items` and at least 512, but no
+    more than `max_items` squared."""
     reward: list[Objective] = setting([], resume="fixed", resume_when=WITH_REPLAY)
     """[Weighted `info` keys](lexicographic.md) to use in place of the environment's reward: one
     objective, or a ranked list."""

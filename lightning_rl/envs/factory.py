@@ -20,7 +20,7 @@ from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.envs.episode_metrics import InfoMetrics, MujocoMetrics, SuccessMetric, is_mujoco
 from lightning_rl.envs.goals.layout import has_goals
 from lightning_rl.envs.masks import MaskInInfo, is_maskable
-from lightning_rl.envs.pixels import add_pixel_pipeline
+from lightning_rl.envs.pixels import add_pixel_pipeline, show_one_part
 from lightning_rl.envs.rewards import WeightedReward
 from lightning_rl.envs.running_statistics import refuse_vec_normalize
 from lightning_rl.envs.seeding import SeededSpaces
@@ -86,6 +86,7 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
     if config.reward:
         env = WeightedReward(env, config.reward)
     if pixels:
+        env = show_one_part(env, config.observation_keys)
         env = add_pixel_pipeline(env, pixels, flickers=atari.is_atari_env(env))
     if config.info_keys:
         env = InfoMetrics(env, config.info_keys)
@@ -191,6 +192,9 @@ def _register(name: str) -> None:
             importlib.import_module("minatar.gym").register_envs()
     elif re.search(r"^ALE/|NoFrameskip-v\d$", name):
         require_extra("atari", "ale_py", name)
+    elif name.startswith(("MiniGrid-", "BabyAI-")):
+        require_extra("minigrid", "minigrid", name)
+        importlib.import_module("minigrid")
     elif re.match(_ROBOTICS, name):
         require_extra("robotics", "gymnasium_robotics", name)
         importlib.import_module("gymnasium_robotics")

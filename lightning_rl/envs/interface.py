@@ -28,8 +28,10 @@ from lightning_rl.envs.factory import find_env, make_env
 from lightning_rl.envs.goals.layout import InfoCodec
 from lightning_rl.envs.masks import MASK_KEY, MaskInInfo, MaskSource
 from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.observed_space import observed_space, padded_space
 from lightning_rl.envs.placement import current_placement
 from lightning_rl.envs.running_statistics import find_running_statistics
+from lightning_rl.envs.spaces import AgentSpaces
 from lightning_rl.envs.team import Team
 from lightning_rl.envs.wrappers import noisy_space
 from lightning_rl.errors import InputError, prefix_errors
@@ -138,26 +140,28 @@ def inspect_state(config: EnvConfig) -> tuple[gym.Space | None, np.ndarray | Non
         team: Any = env.unwrapped
         with prefix_errors(f"{config.name}: state()"):
             space = team.find_state_space()
-            return space, None if space is None else team.critic_observation(
-                ObservationCodec(space)
-            )
+            if space is None:
+                return None, None
+            space = padded_space(space, config)
+            return space, team.critic_observation(ObservationCodec(space))
 
 
 def match_agent_spaces(
     env: EnvInterface, observations: gym.Space, actions: gym.Space
 ) -> EnvInterface:
     """Return `env`, to be encoded as an agent of these spaces expects, or raise `InputError`."""
-    given, expected = (ObservationCodec(x).layout for x in (env.observation_space, observations))
-    # A single env's parts are picked out by name, so their order in its space does not matter.
-    is_reordered = not env.is_batched and sorted(given, key=repr) == sorted(expected, key=repr)
-    if not (given == expected or is_reordered) or not ActionCodec.of(actions).matches(
-        env.action_space
-    ):
+    given, expected = map(ObservationCodec, (env.observation_space, observations))
+    is_same = given.layout == expected.layout and given.size == expected.size
+    # A single env's parts are picked out by name and then padded, so its own order and padding do
+    # not matter.
+    have_same_parts = sorted(given.layout, key=repr) == sorted(expected.layout, key=repr)
+    fits = is_same or (have_same_parts and not env.is_batched)
+    if not (fits and ActionCodec.of(actions).matches(env.action_space)):
         raise InputError(
             f"the agent maps {observations} to {actions}, but {env.name} has "
             f"{env.observation_space} and {env.action_space}"
         )
-    return env if given == expected else replace(env, observation_space=observations)
+    return env if is_same else replace(env, observation_space=observations)
 
 
 def step_once(env: gym.Env, info: dict[str, Any]) -> tuple[Any, ...]:
@@ -176,7 +180,10 @@ def _num_envs_is_optional(config: EnvConfig) -> bool:
 
 def _inspect_single_env(env: gym.Env, config: EnvConfig) -> EnvInterface:
     env_checker.check_spaces(env)
-    observations = ObservationCodec(env.observation_space)
+    space = env.observation_space
+    if not (config.pixels or isinstance(env.action_space, AgentSpaces)):  # they have picked
+        space = observed_space(space, config)
+    observations = ObservationCodec(space)
     actions = ActionCodec.of(env.action_space)
     observation, info = env_checker.checked_reset(env)
     first_observation = observations.encode(observation)
@@ -194,7 +201,7 @@ def _inspect_single_env(env: gym.Env, config: EnvConfig) -> EnvInterface:
     is_turn_based = isinstance(env.unwrapped, TurnBasedGame)
     return EnvInterface(
         config.name,
-        env.observation_space,
+        space,
         env.action_space,
         first_observation,
         reward_shape=(objectives,) if objectives > 1 else (),

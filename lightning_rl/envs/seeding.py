@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -25,8 +25,19 @@ def derive_seed(seed: int, *labels: str | int) -> int:
 
 def distinct_leaves(spaces: Iterable[Any]) -> list[gym.Space]:
     """List each leaf of these spaces once, for `seed_spaces`."""
-    found = {id(leaf): leaf for space in spaces for _, leaf in leaves(space)}
+    found = {id(leaf): leaf for space in spaces for leaf in _sampled_spaces(space)}
     return [leaf for leaf in found.values() if isinstance(leaf, gym.Space)]
+
+
+def _sampled_spaces(space: Any) -> Iterator[Any]:
+    """The leaves of `space`, and those of the items of any `Sequence` or `Graph` among them."""
+    for _, leaf in leaves(space):
+        yield leaf
+        if isinstance(leaf, gym.spaces.Sequence):
+            yield from _sampled_spaces(leaf.feature_space)
+        elif isinstance(leaf, gym.spaces.Graph):
+            yield from _sampled_spaces(leaf.node_space)
+            yield from _sampled_spaces(leaf.edge_space)
 
 
 def seed_spaces(spaces: Iterable[gym.Space], seed: int) -> None:

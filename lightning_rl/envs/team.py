@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import create_empty_array
 
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.arrays import Array
@@ -151,4 +152,11 @@ def _blank(space: Any) -> Any:
         return {key: _blank(child) for key, child in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_blank, space))
+    if isinstance(space, spaces.Text):
+        return ""
+    if isinstance(space, spaces.Graph):
+        nodes: Any = create_empty_array(space.node_space, 0)
+        return spaces.GraphInstance(nodes, None, None)
+    if isinstance(space, spaces.Sequence):
+        return create_empty_array(space.feature_space, 0) if space.stack else ()
     return np.zeros(space.shape, space.dtype) + getattr(space, "start", 0)

@@ -91,6 +91,9 @@ def _collect(
     evaluator = None if config.algorithm_class.custom_evaluator else evaluator_for(policy, config)
     if evaluator is None or evaluator.interface.team:
         raise InputError(f"a Minari dataset holds one agent, and {config.env.name} has several")
+    for part in policy.observations.parts:
+        if part.tables:
+            raise InputError(f"a Minari dataset cannot hold {part.name}, which is {part.space}")
 
     spaces = policy.observations.space, policy.actions.space
     uniform = UniformPolicy(*spaces, NetworkConfig())

@@ -68,8 +68,10 @@ class NetworkConfig:
     encoder: Literal["auto", "mlp", "cnn"] | Plugin = setting(
         "auto", resume="weights", compare_by=_without_module
     )
-    """`auto` sends images through a CNN and flattens the rest, `mlp` flattens everything, and `cnn`
-    treats any part of 2 to 4 axes as an image."""
+    """`auto` sends images through a CNN, pools [sets and graphs](observations.md) and flattens the
+    rest. `mlp` flattens everything, and `cnn` treats any part of 2 to 4 axes as an image."""
+    graph_rounds: PositiveInt = setting(3, resume="weights")
+    """Rounds of message passing over a `Graph`: how many edges away a node can see."""
     shared: bool | None = setting(None, resume="weights")
     """Whether actor and critic share their encoder and hidden layers. `null` shares them for
     images, unless `critic_hidden` is set."""

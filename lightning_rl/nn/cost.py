@@ -15,6 +15,7 @@ from lightning_rl.nn.bodies import ACTIVATIONS
 from lightning_rl.nn.normalization import AutoNormalizer
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.quantization import synapses
+from lightning_rl.nn.sets import pool_filled
 from lightning_rl.nn.spiking.neurons import LIF, LeakyIntegrator
 
 Tensors = Tensor | tuple[Tensor, ...]
@@ -95,6 +96,9 @@ class CostMeter(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if func is torch.ops.lightning_rl.pool.default:  # one operation that hides many
+            with self:
+                return pool_filled(*args)
         result = func(*args, **(kwargs or {}))
         if not self._in_critic:
             for product, x, weight in _products(func, args, kwargs or {}):

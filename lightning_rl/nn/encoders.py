@@ -10,6 +10,7 @@ from lightning_rl.envs.observations import ObservationCodec, Part
 from lightning_rl.errors import SettingError
 from lightning_rl.nn.cells import OneHotCell
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.sets import SetEncoder, TextEncoder
 from lightning_rl.plugins import Plugin, import_object
 
 _SMALLEST_NATURE_IMAGE = 36
@@ -38,8 +39,12 @@ def build_encoder(codec: ObservationCodec, config: NetworkConfig) -> tuple[list[
         encoder: nn.Module = Reshaped(module, codec.shape)
         return [encoder], _user_encoder_size(encoder, codec, config)
     images = image_parts(codec, config)
-    if images:
-        encoder = PartsEncoder(codec.parts, images)
+    if config.encoder == "cnn" and not images:
+        raise SettingError(
+            "network.encoder", f"network.encoder=cnn needs an image, and {codec.space} has none"
+        )
+    if images or any(part.is_padded for part in codec.parts):
+        encoder = PartsEncoder(codec.parts, images, config)
         return [encoder], output_size(encoder, codec.size)
     return [], codec.size
 
@@ -68,12 +73,7 @@ def image_parts(codec: ObservationCodec, config: NetworkConfig) -> list[Part]:
     """Return the parts of the observation that go through a convolutional network."""
     if config.encoder != "cnn":
         return [part for part in codec.parts if part.is_image and config.encoder == "auto"]
-    grids = [part for part in codec.parts if len(part.space.shape or ()) in (2, 3, 4)]
-    if not grids:
-        raise SettingError(
-            "network.encoder", f"network.encoder=cnn needs an image, and {codec.space} has none"
-        )
-    return grids
+    return [part for part in codec.parts if len(part.space.shape or ()) in (2, 3, 4)]
 
 
 def output_size(module: nn.Module, input_size: int) -> int:
@@ -95,16 +95,24 @@ class Reshaped(nn.Module):
 
 
 class NamedParts(nn.Module):
-    """Passes `module` a dict of tensors `[batch, *part.shape]`, nested like the space."""
+    """Passes `module` a dict of tensors `[batch, *part.shape]`, nested like the space.
+
+    A `Sequence` or `Graph` is a dict of its tables, each `[batch, slot, width]`.
+    """
 
     def __init__(self, module: nn.Module, codec: ObservationCodec) -> None:
         super().__init__()
-        if not isinstance(codec.space, spaces.Dict | spaces.Tuple):
+        if not isinstance(codec.space, spaces.Dict | spaces.Tuple) and not codec.parts[0].tables:
             raise SettingError(
                 "network.encoder", f"network.encoder takes a dict, but {codec.space} has no parts"
             )
         self.module = module
-        self.layout = [(part.path, part.columns, part.shape) for part in codec.parts]
+        self.layout = [(x.path, x.columns, x.shape) for x in codec.parts if not x.tables]
+        self.layout += [
+            ((*part.path, table.name), table.columns, (table.slots, table.width))
+            for part in codec.parts
+            for table in part.tables
+        ]
 
     def forward(self, x: Tensor) -> Tensor:
         parts: dict[str | int, Any] = {}
@@ -163,17 +171,38 @@ class ConvEncoder(nn.Module):
 
 
 class PartsEncoder(nn.Module):
-    """Encodes each of `images` with its own CNN, and concatenates the other parts unchanged."""
+    """Encodes each part of an observation as suits it, and concatenates the results.
 
-    def __init__(self, parts: list[Part], images: list[Part]) -> None:
+    Each of `images` has its own CNN, and other arrays stay unchanged. The items of a set or a
+    graph are read together with the features of all those, so that they can be compared with them.
+    """
+
+    def __init__(self, parts: list[Part], images: list[Part], config: NetworkConfig) -> None:
         super().__init__()
-        self.columns = [part.columns for part in parts]
-        self.parts = nn.ModuleList()
-        for part in parts:
-            shape = part.space.shape or ()
-            is_image = any(part is image for image in images)
-            self.parts.append(Reshaped(ConvEncoder(shape), shape) if is_image else nn.Identity())
+        pooled = [part for part in parts if part.tables and config.encoder != "mlp"]
+        plain = [part for part in parts if part not in pooled]
+        self.columns = [part.columns for part in plain]
+        self.parts = nn.ModuleList(_plain_encoder(part, part in images) for part in plain)
+        with torch.no_grad():
+            context_size = self._context(torch.zeros(2, parts[-1].columns.stop)).shape[-1]
+        self.sets = nn.ModuleList(SetEncoder(x, context_size, config.graph_rounds) for x in pooled)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not self.sets:
+            return self._context(x)
+        rows = x.reshape(-1, x.shape[-1])
+        context = self._context(rows)
+        features = torch.cat([context, *(encoder(rows, context) for encoder in self.sets)], -1)
+        return features.reshape(*x.shape[:-1], features.shape[-1])
+
+    def _context(self, x: Tensor) -> Tensor:
         pairs = zip(self.parts, self.columns, strict=True)
-        return torch.cat([encoder(x[..., columns]) for encoder, columns in pairs], -1)
+        features = [encoder(x[..., columns]) for encoder, columns in pairs]
+        return torch.cat(features, -1) if features else x[..., :0]
+
+
+def _plain_encoder(part: Part, is_image: bool) -> nn.Module:
+    shape = part.space.shape or ()
+    if is_image:
+        return Reshaped(ConvEncoder(shape), shape)
+    return TextEncoder() if isinstance(part.space, spaces.Text) else nn.Identity()

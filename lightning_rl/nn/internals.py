@@ -1,5 +1,8 @@
 """The private parts of torch that more than one file needs."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 from torch import nn
 from torch.optim import Optimizer
@@ -35,6 +38,15 @@ def share_parts(module: nn.Module, source: nn.Module) -> None:
     """Give `module` the very submodules, parameters and buffers of `source`, now and later."""
     for name in (*MODULE_PARTS, "_non_persistent_buffers_set"):
         vars(module)[name] = vars(source)[name]
+
+
+@contextlib.contextmanager
+def autograd_in_custom_op() -> Iterator[None]:
+    """Record gradients inside a custom operation, where torch has turned autograd off."""
+    keys, exclude = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
+    views, gradients = keys.ADInplaceOrView, keys.AutogradFunctionality
+    with exclude(views, False), exclude(gradients, False), torch.enable_grad():
+        yield
 
 
 def has_forward_hooks(module: nn.Module) -> bool:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lightning_rl.envs.observations import ObservationCodec, Part
+from lightning_rl.envs.observations import ObservationCodec, Part, Table
 from lightning_rl.errors import SettingError, suggestion
 from lightning_rl.functional.chunks import rows_per_pass
 from lightning_rl.nn.cells import OneHotCell
@@ -71,6 +72,7 @@ class RunningNormalizer(FullPrecisionModule):
     count: Tensor
     fixed: Tensor | None  # the columns whose statistics stay as they are
     group: Tensor | None  # the group of each column; a group shares its statistics
+    is_auto = False  # it judges units from the data, and reads `float64`
     limit = 10.0  # in standard deviations
     epsilon = 1e-8
 
@@ -167,6 +169,7 @@ class AutoNormalizer(RunningNormalizer):
     `data_variance`.
     """
 
+    is_auto = True
     epsilon = 1e-60
     group: Tensor
     kind: Tensor  # of each column
@@ -258,6 +261,79 @@ class AutoNormalizer(RunningNormalizer):
         self.strength.copy_(self.strength.maximum(strength * is_known))
 
 
+class PartsNormalizer(nn.Module):
+    """Scales an observation that has a `Sequence`, a `Graph` or `Text`, one part at a time.
+
+    The items of a table share their statistics, to which empty slots add nothing. So the
+    statistics depend on neither the order of the items nor their padding. Text is left as it is.
+    """
+
+    def __init__(self, codec: ObservationCodec, network: NetworkConfig) -> None:
+        super().__init__()
+        self.is_auto = network.normalize_observations not in (True, "vectors")
+        self.blocks = nn.ModuleList(
+            _Block(part, table, network) for part in codec.parts for table in part.tables or [None]
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([block(x) for block in self.blocks], -1)
+
+    def update(
+        self,
+        x: Tensor,
+        sum_over_ranks: SumOverRanks = lambda sums: sums,
+        valid: Tensor | None = None,
+    ) -> None:
+        """Add samples to the statistics, as `RunningNormalizer.update` does."""
+        x = x if valid is None else x[valid.reshape(-1)]
+        for block in self.blocks:
+            assert isinstance(block, _Block)
+            block.update(x, sum_over_ranks)
+
+
+class _Block(nn.Module):
+    """Scales one `table` of a `part`, or a part that has no tables."""
+
+    byte_scale: Tensor | None
+
+    def __init__(self, part: Part, table: Table | None, network: NetworkConfig) -> None:
+        super().__init__()
+        self.columns, self.table = (table or part).columns, table
+        self.normalizer: Normalizer | None = None
+        self.register_buffer("byte_scale", None, persistent=False)
+        space = table.item.space if table and table.item else part.space
+        if part.is_padded and space is part.space:  # text, or edges with no features
+            return
+        for key in reversed(part.path):  # where `network.normalize_observations` looks for it
+            space = spaces.Dict({str(key): space})
+        if table and isinstance(network.encoder, str):  # no CNN reads an item
+            network = replace(network, encoder="mlp")
+        codec = ObservationCodec(space)
+        self.normalizer, self.byte_scale = observation_normalizer(codec, network), byte_scale(codec)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x, table = x[..., self.columns], self.table
+        if self.normalizer is None and self.byte_scale is None:
+            return x
+        if table is None:
+            return scale_observations(x, self.normalizer, self.byte_scale)
+        rows = x.unflatten(-1, (table.slots, -1))
+        items = scale_observations(rows[..., table.header :], self.normalizer, self.byte_scale)
+        return torch.cat([rows[..., : table.header], items * rows[..., :1]], -1).flatten(-2)
+
+    def update(self, x: Tensor, sum_over_ranks: SumOverRanks) -> None:
+        if self.normalizer is None:
+            return
+        x, table = x[:, self.columns], self.table
+        if table is not None:
+            rows = x.unflatten(1, (table.slots, table.width))
+            x = rows[rows[..., 0] > 0][:, table.header :]
+        self.normalizer.update(x, sum_over_ranks)
+
+
+Normalizer = RunningNormalizer | PartsNormalizer
+
+
 def fade_in(excess: Tensor) -> Tensor:
     """From 0 for a size that is at most its limit, to 1 where it is three times that."""
     return (excess.log() / math.log(3)).clamp(0, 1)
@@ -294,21 +370,24 @@ def scale_observations(
     x: Tensor, normalizer: nn.Module | None, bytes_factor: Tensor | None
 ) -> Tensor:
     """Scale flat observations by their normaliser, or else their bytes into [0, 1]."""
-    if not isinstance(normalizer, AutoNormalizer):  # which alone can use the bits of a float64
+    if not getattr(normalizer, "is_auto", False):  # which alone can use the bits of a float64
         x = x.float()
     if normalizer is not None:
         return normalizer(x)
     return x if bytes_factor is None else x * bytes_factor
 
 
-def observation_normalizer(
-    codec: ObservationCodec, network: NetworkConfig
-) -> RunningNormalizer | None:
+def observation_normalizer(codec: ObservationCodec, network: NetworkConfig) -> Normalizer | None:
     """Build the normaliser that `network.normalize_observations` asks for, if any.
 
     With `vectors`, it only scales bytes into [0, 1], and leaves binary and one-hot parts alone.
     """
     setting, encoder = network.normalize_observations, network.encoder
+    if any(part.is_padded for part in codec.parts):
+        if network.input_range:
+            key = "network.input_range"
+            raise SettingError(key, f"{key} cannot scale a Sequence, a Graph or Text; leave it out")
+        return PartsNormalizer(codec, network)
     if setting is False or network.input_range:
         return None
     if setting not in (True, "vectors"):

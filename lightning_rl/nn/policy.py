@@ -14,8 +14,8 @@ from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.critic_input import CriticInput
 from lightning_rl.nn.modes import evaluating
 from lightning_rl.nn.normalization import (
+    Normalizer,
     RangeScaler,
-    RunningNormalizer,
     byte_scale,
     observation_normalizer,
     scale_observations,
@@ -66,7 +66,7 @@ class Policy(nn.Module):
         self.critic_input = CriticInput(critic_space, network) if critic_space else None
         self.register_buffer("_like", torch.empty(0), persistent=False)
 
-    def normalizers(self) -> dict[str, RunningNormalizer]:
+    def normalizers(self) -> dict[str, Normalizer]:
         """Its observation normalisers, by the field of a `Rollout` that each reads."""
         critic = None if self.critic_input is None else self.critic_input.normalizer
         both = {"observation": self.normalizer, "critic_observation": critic}

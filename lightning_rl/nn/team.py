@@ -183,7 +183,7 @@ class TeamPolicy(Policy):
     def normalizers(self) -> dict[str, Any]:
         has_any = any(group.normalizer is not None for group in self.groups)
         own = {"observation": _GroupNormalizers(self)} if has_any else {}
-        return own | super().normalizers()
+        return super().normalizers() | own
 
     def critic_part(self) -> nn.Module:
         return nn.ModuleList(group.critic for group in self.groups)
@@ -285,6 +285,8 @@ class _EncoderWithAgentId(nn.Module):
 
 class _GroupNormalizers:
     """Updates each group's normaliser with the observations of its agents that are present."""
+
+    is_auto = False  # so no rollout is held back for a later update
 
     def __init__(self, policy: TeamPolicy) -> None:
         self._team, self._groups = policy.team, policy.groups

@@ -1,5 +1,7 @@
 """`algorithm.bonus`. The conformance suite has cases of it too."""
 
+import dataclasses
+
 import pytest
 import torch
 from gymnasium import spaces
@@ -8,7 +10,10 @@ from lightning_rl import InputError
 from lightning_rl.algorithms import PPO, RewardBonus
 from lightning_rl.config import read_config
 from lightning_rl.core.bonus import RND, BonusConfig, Steps
-from tests.support.cases import every_family
+from lightning_rl.experiment.comparison.grouping import group_runs
+from lightning_rl.experiment.comparison.runs import Curve
+from lightning_rl.schema.flat import flatten
+from tests.support.cases import every_family, state_value
 from tests.support.envs import OneState
 from tests.support.runs import RAW_UNITS, train
 from tests.support.teams import Shifts
@@ -31,6 +36,7 @@ class Fading(RewardBonus):
 @every_family()
 def test_values_include_the_bonus_of_today_and_logged_returns_do_not(case):
     bonus = {"algorithm.bonus": {"class_path": Fading, "weight": 0.5}}
+    bonus["algorithm.bonus"]["weight_schedule"] = "constant"
     config = case.on(OneState, length=1) | {"total_steps": case.learning_steps}
     run = train(config, case.learning, RAW_UNITS, bonus)
     assert case.value(run.agent, [1.0]) == pytest.approx(1 + 0.5 * 2, rel=0.1)
@@ -44,7 +50,17 @@ def test_rnd_pays_more_where_the_agent_has_not_been():
     module, states = run.algorithm._bonus.module, torch.eye(16)
     bonus = module(Steps(states, None, states))
     assert isinstance(module, RND)
-    assert bonus[visits.argmin()] > 10 * bonus[visits.argmax()]
+    assert bonus[visits.argmin()] > 1 > bonus[visits.argmax()]
+    last = run.rollouts[-1].next_observation.flatten(0, 1)
+    assert abs(module(Steps(last, None, last)).mean()) < 0.5  # staying alive earns nothing
+
+
+def test_by_default_the_bonus_is_gone_by_the_end():
+    algorithm = {"name": "a2c", "lr": 0.02, "rollout_steps": 2}
+    algorithm["bonus"] = {"class_path": Fading, "weight": 0.5}
+    env = {"id": OneState, "kwargs": {"length": 1}}
+    run = train(RAW_UNITS, algorithm=algorithm, env=env, total_steps=4000)
+    assert state_value(run.agent, [1.0]) == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +84,19 @@ def test_a_resume_with_another_bonus_starts_it_afresh(caplog):
     run = train(other, resume=first.result.last_checkpoint, total_steps=80)
     assert run.algorithm._bonus.module.seen == 40
     assert "starts afresh" in caplog.text
+
+
+def test_compare_labels_runs_by_the_bonus_and_by_what_differs_in_it():
+    def labels(*bonuses):
+        configs = ({"algorithm": {"name": "ppo", "bonus": x}, "env": "x"} for x in bonuses)
+        params = (flatten(read_config([config]).resolve().stored) for config in configs)
+        blank = dict.fromkeys(field.name for field in dataclasses.fields(Curve))
+        runs = [Curve(**blank | {"run_id": str(i), "params": x}) for i, x in enumerate(params)]
+        return list(group_runs(runs)["x"])
+
+    assert labels(None, "rnd") == ["algorithm.bonus=null", "algorithm.bonus=rnd"]
+    heavier = labels(None, "rnd", {"name": "rnd", "weight": 0.1})[-1]
+    assert heavier == "algorithm.bonus=rnd, algorithm.bonus.weight=0.1"
 
 
 class Averaged(RND):

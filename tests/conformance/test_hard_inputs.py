@@ -54,10 +54,10 @@ def test_toy_text_envs_train(case, env):
     assert -1 <= run.result.eval_return_mean <= 1
 
 
-@every_algorithm()
+@every_family()
 def test_an_unsupported_observation_is_refused_by_field(case):
-    with pytest.raises(InputError, match=r"observation\['words'\] has the unsupported space Seq"):
-        train(case.on(Sampled, observations="sequence"))
+    with pytest.raises(InputError, match=r"observation\['either'\] has the unsupported space One"):
+        train(case.on(Sampled, observations="unsupported"))
 
 
 @every_family()

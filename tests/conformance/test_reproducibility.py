@@ -10,12 +10,13 @@ import torch
 import lightning_rl
 from lightning_rl.experiment.agent import Agent
 from tests.support.cases import every_case, every_family
-from tests.support.envs import Drift
+from tests.support.envs import Drift, Sampled
 from tests.support.processes import Child, on_two_ranks
 from tests.support.runs import differing, train
 from tests.support.stock_runs import EVALUATED, NORMALIZED, stock_run
 
 REAL_ENVS = {"CartPole-v1": "discrete", "LunarLanderContinuous-v3": "box", "Hopper-v5": "box"}
+SMALL_GRAPHS = {"env.max_items": 40, "env.max_edges": 99, "network.graph_rounds": 1}
 
 
 def actions_on(agent, observations):
@@ -78,6 +79,29 @@ def test_two_ranks_see_different_data_end_equal_and_resume_exactly(case, caplog)
     assert not np.isin(starts[0].observation[0], starts[1].observation[0]).any()
     assert differing(first.weights, first.initial)
     assert [x for x in differing(first.weights, second.weights) if not case.is_local(x)] == []
+
+
+@every_family("build")
+def test_sets_graphs_and_text_train_on_the_fast_path_and_load(case):
+    run = train(
+        case.on(Sampled, observations="padded"), SMALL_GRAPHS, total_steps=case.short_steps // 2
+    )
+    encoders = {name for name in run.weights if ".sets." in name and "target" not in name}
+    assert encoders
+    assert encoders <= set(differing(run.weights, run.initial))
+    assert run.result.fast_path == "native"
+    env = Sampled(case.actions[0], "padded")
+    observations = [env.reset(seed=seed)[0] for seed in range(5)]
+    trained = Agent(run.algorithm.policy)
+    assert np.array_equal(actions_on(run.agent, observations), actions_on(trained, observations))
+
+
+@every_case(lambda case: case.id == "a2c")
+def test_sets_graphs_and_text_resume_exactly_on_two_ranks(case, caplog):
+    first, second = assert_resumes_exactly(
+        2, case, case.on(Sampled, observations="padded"), caplog, SMALL_GRAPHS
+    )
+    assert differing(first.weights, second.weights) == []
 
 
 @every_family("takes_vector_rewards")

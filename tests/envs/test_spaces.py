@@ -11,7 +11,8 @@ from lightning_rl.envs.spaces import space_from_plain, space_to_plain
 from lightning_rl.errors import InputError
 from tests.support.envs import ACTION_SPACES, OBSERVATION_SPACES, Probe
 
-SUPPORTED = [x for name, x in OBSERVATION_SPACES.items() if name not in ("text", "sequence")]
+NOT_ARRAYS = ("text", "sequence", "padded", "unsupported")
+SUPPORTED = [x for name, x in OBSERVATION_SPACES.items() if name not in NOT_ARRAYS]
 
 
 def test_a_box_is_scaled_once_in_each_dimension():

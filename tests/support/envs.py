@@ -31,6 +31,13 @@ OBSERVATION_SPACES = {
     ),
     "text": spaces.Text(5),
     "sequence": spaces.Dict(fine=spaces.Discrete(2), words=spaces.Sequence(spaces.Discrete(3))),
+    "padded": spaces.Dict(
+        body=spaces.Box(-1, 1, (2,)),
+        items=spaces.Sequence(spaces.Dict(at=spaces.Box(0, 900, (2,)), kind=spaces.Discrete(3))),
+        mission=spaces.Text(9),
+        roads=spaces.Graph(spaces.Discrete(3), spaces.Box(0, 50, (2,))),
+    ),
+    "unsupported": spaces.Dict(fine=spaces.Discrete(2), either=spaces.OneOf([spaces.Discrete(3)])),
 }
 
 

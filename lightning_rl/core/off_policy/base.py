@@ -52,7 +52,9 @@ class OffPolicy(Algorithm):
         )
         interface = self._replay_kind.interface
         if self.dataset_config:
-            self.dataset = read_demonstrations(self.dataset_config, interface, settings.buffer_size)
+            self.dataset = read_demonstrations(
+                self.dataset_config, self.env, interface, settings.buffer_size
+            )
         return interface
 
     def start(self) -> None:

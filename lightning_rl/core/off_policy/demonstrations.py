@@ -10,14 +10,17 @@ from lightning_rl.data.datasets.config import DatasetConfig
 from lightning_rl.data.datasets.dataset import Dataset
 from lightning_rl.data.datasets.minari_reader import StoredDataset
 from lightning_rl.data.rollout import Rollout
+from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.interface import EnvInterface
 
 _STEPS_AT_ONCE = 4096
 
 
-def read_demonstrations(config: DatasetConfig, env: EnvInterface, buffer_size: int) -> Dataset:
+def read_demonstrations(
+    config: DatasetConfig, section: EnvConfig, env: EnvInterface, buffer_size: int
+) -> Dataset:
     """The dataset, refused unless its steps can be stored beside those of `env`."""
-    stored = StoredDataset(config)
+    stored = StoredDataset(config).observing(section)
     stored.check_spaces(env)
     dataset = stored.read(env.observation_space, env.has_action_mask)
     if len(dataset) > buffer_size:

@@ -19,9 +19,13 @@ def encode_observations(codec: ObservationCodec, stored: Any, count: int) -> np.
     """`codec.encode`, for `count` observations at once."""
     columns = []
     for part in codec.parts:
-        values = _rows(functools.reduce(getitem, part.path, stored), count, part.space, part.name)
-        if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
-            labels = ActionCodec.of(part.space)
+        values, space = functools.reduce(getitem, part.path, stored), part.space
+        if isinstance(space, spaces.Text):
+            values = [part.encode(text, codec.dtype) for text in values]
+            space = spaces.Box(0, np.inf, part.shape)
+        values = _rows(values, count, space, part.name)
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            labels = ActionCodec.of(space)
             indices = _indices(labels, values, part.name).T
             sizes = labels.choices or ()
             values = np.hstack(
@@ -42,6 +46,8 @@ def decode_observations(codec: ObservationCodec, encoded: np.ndarray) -> Any:
         if isinstance(space, spaces.Tuple):
             return tuple(decode(child, (*path, i)) for i, child in enumerate(space))
         values = columns[path]
+        if isinstance(space, spaces.Text):
+            return [x.astype("<u4").tobytes().decode("utf-32-le").rstrip("\0") for x in values]
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             labels = ActionCodec.of(space)
             parts = np.split(values, np.cumsum(labels.choices or ())[:-1], 1)

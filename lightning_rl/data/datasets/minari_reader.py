@@ -3,12 +3,13 @@
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -22,9 +23,14 @@ from lightning_rl.data.datasets.dataset import Dataset
 from lightning_rl.data.datasets.provenance import OWN_KEY, check_spec_imports, recorded_env
 from lightning_rl.data.memory import memory_limit
 from lightning_rl.envs.actions import ActionCodec
+from lightning_rl.envs.atari import is_atari
+from lightning_rl.envs.config import NO_ENV, EnvConfig
+from lightning_rl.envs.factory import find_env
 from lightning_rl.envs.interface import EnvInterface, match_agent_spaces
 from lightning_rl.envs.masks import find_mask
 from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.observed_space import observed_space
+from lightning_rl.envs.pixels import find_frames, stack_frames
 from lightning_rl.errors import InputError, require_extra
 from lightning_rl.files import user_path
 
@@ -60,6 +66,29 @@ class StoredDataset:
             raise config.error("is empty")
         self.observation_space = self._minari.observation_space
         self.action_space = self._minari.action_space
+        self._show: Callable[[Any], Any] = lambda observations: observations
+
+    def observing(self, env: EnvConfig) -> Self:
+        """Show the observations as `env.observation_keys` and `env.pixels` show an env's."""
+        whole, pixels = self._minari.observation_space, env.pixels
+        if pixels and whole.shape == pixels.shape:
+            return self  # they were recorded behind the pipeline
+        if pixels:
+            if pixels.skip > 1 and self.has_every_frame(env):
+                message = "the dataset %s has one frame a step, and env.pixels.skip is %d; set 1"
+                logger.warning(message, self.config.path, pixels.skip)
+            require_extra("atari", "cv2", "env.pixels")
+            path, _ = find_frames(whole, env.observation_keys)
+            self.observation_space = spaces.Box(0, 255, pixels.shape, np.uint8)
+            self._show = lambda x: stack_frames(reduce(getitem, path, x), pixels)
+        else:
+            self.observation_space = observed_space(whole, env)
+        return self
+
+    def has_every_frame(self, env: EnvConfig) -> bool:
+        """Whether its steps are single frames, to `env.pixels`. Atari's emulator skips its own."""
+        is_raw = env.pixels is not None and self._minari.observation_space.shape != env.pixels.shape
+        return is_raw and env.id != NO_ENV and not is_atari(find_env(env))
 
     def env(self, with_wrappers: bool = True) -> dict[str, Any] | None:
         """The `env` section under which it was collected, if it records one. See `trusted`."""
@@ -102,7 +131,10 @@ class StoredDataset:
         stored = self._minari.iterate_episodes()
         for number in range(episodes):
             with self._naming_errors(f"in episode {number}, "):
-                encoded, part = _encode(next(stored), *codecs, with_masks)
+                episode = next(stored)
+                part = _encode_steps(episode, codecs[1], with_masks)
+                shown, count = self._show(episode.observations), len(part["action"]) + 1
+                encoded = encode_observations(codecs[0], shown, count)
                 observation[first : first + len(encoded)] = encoded
             parts.append(part | {"row": first + np.arange(len(encoded) - 1)})
             first += len(encoded)
@@ -173,10 +205,10 @@ def _stored_masks(episode: "EpisodeData", actions: ActionCodec) -> Any:
     return infos.get("action_mask")
 
 
-def _encode(
-    episode: "EpisodeData", observations: ObservationCodec, actions: ActionCodec, with_masks: bool
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """An episode's observations, and its other fields of a `Dataset`."""
+def _encode_steps(
+    episode: "EpisodeData", actions: ActionCodec, with_masks: bool
+) -> dict[str, np.ndarray]:
+    """An episode's fields of a `Dataset`, except its observations."""
     reward = finite(np.asarray(episode.rewards), "reward")
     count = len(reward)
     if not count:
@@ -208,4 +240,4 @@ def _encode(
         choice = np.where(actions.in_flat_mask[:, 0], fields["action"], 0).astype(np.int64)
         np.put_along_axis(masks[:-1], choice[..., None], True, -1)
         fields["action_mask"] = masks
-    return encode_observations(observations, episode.observations, count + 1), fields
+    return fields

@@ -156,7 +156,7 @@ def build_vector_env(
         on_failure.callback(getattr(env, "close", lambda: None))
         env = _wrap(config, env, render_mode)
         with prefix_errors(config.name):
-            conventions = Conventions.of(env, config.action_bounds)
+            conventions = Conventions.of(env, config.action_bounds).observing(config)
         count = attribute(env, "num_envs")
         is_count = isinstance(count, int | np.integer) and count >= 1
         if not is_count or (exact_size and count != num_envs):
@@ -197,7 +197,8 @@ def _reuse_only_instance(
 
 
 def _arguments(config: EnvConfig) -> tuple[Any, ...]:
-    return config.id, repr(config.kwargs), repr(config.wrappers), config.action_bounds
+    spaces = config.action_bounds, config.observation_keys, config.max_items, config.max_edges
+    return config.id, repr(config.kwargs), repr(config.wrappers), *spaces
 
 
 def _creator(

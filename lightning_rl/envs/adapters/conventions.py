@@ -1,7 +1,7 @@
 """Telling which conventions a vector env follows: Gymnasium's, Isaac Lab's or ManiSkill's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +11,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from lightning_rl.envs.actions import Bounds, with_bounds
 from lightning_rl.envs.attributes import attribute, layers
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.observed_space import observed_space, padded_space
 from lightning_rl.errors import InputError
 
 _ACTOR_GROUPS, CRITIC_GROUP = ("policy", "actor"), "critic"
@@ -65,6 +67,12 @@ class Conventions:
             ),
             is_single_instance=metadata.get("single_instance", is_isaac),
         )
+
+    def observing(self, config: EnvConfig) -> "Conventions":
+        """These conventions, with the observation spaces that `config` makes of the env's."""
+        actor, critic = observed_space(self.observation_space, config), self.critic_space
+        critic = None if critic is None else padded_space(critic, config)
+        return replace(self, observation_space=actor, critic_space=critic)
 
     @property
     def has_reset_steps(self) -> bool:

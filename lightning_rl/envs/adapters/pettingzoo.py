@@ -14,6 +14,7 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.episode_metrics import info_entries
 from lightning_rl.envs.masks import MASK_KEY, agent_mask
 from lightning_rl.envs.observations import ObservationCodec
+from lightning_rl.envs.observed_space import observed_space
 from lightning_rl.envs.seeding import distinct_leaves, seed_spaces
 from lightning_rl.envs.team import (
     ABSENT,
@@ -71,7 +72,8 @@ class PettingZooEnv(gym.Env):
             {name: _space(env, kind, agent) for name, agent in names.items()}
             for kind in ("observation_space", "action_space")
         )
-        team = self._team = Team(observation_spaces, action_spaces)
+        observed = {name: observed_space(x, config) for name, x in observation_spaces.items()}
+        team = self._team = Team(observed, action_spaces)
         self.observation_space, self.action_space = team.observation_space, team.action_space
         self._columns = {names[name]: column for column, name in enumerate(team.agents)}
         self._leaf_spaces = distinct_leaves([*observation_spaces.values(), *action_spaces.values()])

@@ -20,7 +20,7 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.masks import LATE_MASK, MASK_KEY, MISSING_MASK, MaskSource, find_mask
 from lightning_rl.envs.observations import ObservationCodec, Part
 from lightning_rl.envs.seeding import derive_seed
-from lightning_rl.errors import InputError
+from lightning_rl.errors import InputError, prefix_errors
 
 # NumPy's letters for the kinds of dtype that a field may have, and what messages call them.
 BOOLEANS, INTEGERS, FLOATS, NUMBERS = "b", "biu", "f", "biuf"
@@ -159,6 +159,10 @@ class VectorReader:
 
     def _encode_leaf(self, field: str, value: Any, part: Part, dtype: type) -> Array:
         space = part.space
+        if part.is_padded:  # Gymnasium batches these as a tuple, with a member for each env
+            with prefix_errors(field):
+                rows: Any = np.array(list(map(ObservationCodec(space).encode, value)), dtype)
+            return self.check(field, rows, rows.shape[1:], FLOATS)
         kinds = FLOATS if np.dtype(space.dtype).kind == "f" else INTEGERS
         array = self.check(field, value, space.shape or (), kinds)
         is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8

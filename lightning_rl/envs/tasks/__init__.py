@@ -9,7 +9,9 @@ _TASKS = {
     "DeepSea-v0": ("deep_sea:DeepSea", None),
     "DroneLanding-v0": ("drone:DroneLanding", 1000),
     "NChain-v0": ("n_chain:NChain", None),
+    "NearestPoint-v0": ("questions:NearestPoint", None),
     "PickAndAim-v0": ("pick_and_aim:PickAndAim", 10),
+    "Reachable-v0": ("questions:Reachable", None),
     "Throttle-v0": ("throttle:Throttle", 10),
     "TimedCartPole-v0": ("cartpole:TimedCartPole", 500),
 }

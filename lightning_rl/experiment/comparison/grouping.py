@@ -40,6 +40,8 @@ _TASK_KEYS = (
 )
 _ALGORITHM_KEYS = ("algorithm.name", "algorithm.class_path")
 _SHARED_SECTIONS = ("network", "env", "eval", "dataset", "trainer")  # by all algorithms
+_BONUS = "algorithm.bonus"
+_BONUS_NAMES = (f"{_BONUS}.name", f"{_BONUS}.class_path")
 _UNSET = "unset"
 _MAX_LABEL_KEYS = 3
 
@@ -68,7 +70,7 @@ def group_runs(runs: Sequence[Curve], group_by: Sequence[str] = (), metric: str 
         if key not in known:
             raise InputError(f"no run has the parameter '{key}'{suggestion(key, known)}")
     tasks = {}
-    by_id = {run.run_id: run for run in runs}
+    by_id = {run.run_id: _with_bonus_name(run) for run in runs}
     tasks_alone = [replace(run, params=task_settings(run.params, metric)) for run in runs]
     for members in _split(tasks_alone, ["env.id"]).values():
         env = members[0].params["env.id"]
@@ -93,13 +95,26 @@ def differing_keys(runs: Sequence[Curve]) -> list[str]:
     )
 
 
+def _with_bonus_name(run: Curve) -> Curve:
+    """Give `algorithm.bonus` the value that its shorthand would have."""
+    names = [run.params[key] for key in _BONUS_NAMES if run.params.get(key, "null") != "null"]
+    return replace(run, params={**run.params, _BONUS: names[0]}) if names else run
+
+
+def _distinguishing_keys(runs: Sequence[Curve]) -> set[str]:
+    """As `differing_keys`, but a bonus's settings count only among the runs that have one."""
+    keys = {key for key in differing_keys(runs) if not key.startswith(f"{_BONUS}.")}
+    with_bonus = [run for run in runs if run.params.get(_BONUS, "null") != "null"]
+    return keys.union(differing_keys(with_bonus)).difference(_BONUS_NAMES)
+
+
 def _label_keys(tasks: list[list[Curve]]) -> list[str]:
     """Choose the keys that set groups apart, but not those that follow from the others.
 
     The algorithm stands for its own defaults. Presets are tuned task by task, so a key that varies
     over a group's tasks is left out unless it is needed to tell two groups apart.
     """
-    candidates = sorted({key for runs in tasks for key in differing_keys(runs)})
+    candidates = sorted({key for runs in tasks for key in _distinguishing_keys(runs)})
     if not candidates:
         return ["algorithm.name"] if "algorithm.name" in tasks[0][0].params else []
     if len(tasks) == 1 and len(candidates) <= _MAX_LABEL_KEYS:

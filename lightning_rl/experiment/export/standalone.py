@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lightning_rl.envs.actions import ActionCodec, TeamActionCodec
+from lightning_rl.envs.observations import ObservationCodec, Part
 from lightning_rl.envs.spaces import children
 from lightning_rl.errors import InputError
 from lightning_rl.nn.policy import Policy
@@ -45,7 +46,7 @@ class StandalonePolicy(nn.Module):
             *parts, status = parts
             space, self._status_size = policy.team.observation_space["agents"], prod(status.shape)
             self._agents = [(f"action_mask.{x[0]}", *x[1:]) for x in policy.actions.columns()]
-        self._leaves = [part.space for part in parts]
+        self._parts = parts
         self._dtype = torch.float64 if policy.observations.dtype == np.float64 else torch.float32
         self.inputs = list(_ports(space, "observation"))
         self.outputs = list(_ports(policy.actions.space, "action"))
@@ -61,7 +62,7 @@ class StandalonePolicy(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         policy, given, batch = self.policy, iter(inputs), inputs[0].shape[0]
-        parts = [_encode(next(given), leaf).to(self._dtype) for leaf in self._leaves]
+        parts = [x for part in self._parts for x in _encode_part(part, given, self._dtype)]
         if self._status_size:  # zeros mean that every agent is present
             parts.append(torch.zeros(batch, self._status_size, dtype=self._dtype))
         observation = torch.cat(parts, 1).reshape(-1, *policy.observations.shape)
@@ -92,12 +93,22 @@ class _NoiseInGraph(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _ports(space: spaces.Space, name: str) -> Iterator[Port]:
+def _ports(space: spaces.Space, name: str, slots: tuple[int, ...] = ()) -> Iterator[Port]:
+    """A `Sequence` or `Graph` is padded to its `slots`, and has a count of the filled ones."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in children(space):
-            yield from _ports(child, f"{name}.{key}")
+            yield from _ports(child, f"{name}.{key}", slots)
+    elif isinstance(space, spaces.Sequence | spaces.Graph):
+        for table in ObservationCodec(space).parts[0].tables:
+            yield Port(f"{name}.num_{table.name}", "int64", ())
+            if table.name == "edges":
+                yield Port(f"{name}.edge_links", "int64", (table.slots, 2))
+            if table.item:
+                yield from _ports(table.item.space, f"{name}.{table.name}", (table.slots,))
+    elif isinstance(space, spaces.Text):
+        yield Port(name, "int32", (space.max_length,))
     else:
-        yield Port(name, str(space.dtype), tuple(map(int, space.shape or ())))
+        yield Port(name, str(space.dtype), (*slots, *map(int, space.shape or ())))
 
 
 @torch.no_grad()
@@ -106,6 +117,19 @@ def _has_state(policy: Policy) -> bool:
     state = policy.initial_state(1)
     _, new_state = policy(torch.zeros(1, *policy.observations.shape), state)
     return policy.state_size > 0 and new_state is not state
+
+
+def _encode_part(part: Part, given: Iterator[Tensor], dtype: torch.dtype) -> Iterator[Tensor]:
+    """`Part.encode` for a batch, from the tensors of its `_ports`."""
+    if not part.tables:
+        yield _encode(next(given), part.space).to(dtype)
+    for table in part.tables:
+        is_filled = (torch.arange(table.slots) < next(given).unsqueeze(1)).unsqueeze(2)
+        columns = [is_filled, *([next(given)] if table.name == "edges" else [])]
+        for leaf in table.item.parts if table.item else ():
+            items = _encode(next(given).flatten(0, 1), leaf.space)
+            columns.append(items.unflatten(0, (-1, table.slots)))
+        yield torch.cat([x.to(dtype) for x in columns], 2).where(is_filled, 0).flatten(1)
 
 
 def _encode(x: Tensor, space: spaces.Space) -> Tensor:

@@ -15,6 +15,7 @@ from lightning_rl.files import atomic_write, check_output
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.distributions import GaussianHead
 from lightning_rl.nn.lexicographic import LexicographicPolicy
+from lightning_rl.nn.normalization import RunningNormalizer
 from lightning_rl.nn.policy import Policy
 from lightning_rl.nn.q_policy import QPolicy
 from lightning_rl.nn.spiking import population
@@ -99,6 +100,9 @@ def _check_expressible(actor: SpikingActor) -> None:
             "this agent samples its actions, and a NIR graph gives only their mean; add "
             "eval.greedy=true to export that, and to evaluate for its score"
         )
+    for part in actor.policy.observations.parts:
+        if part.is_padded:
+            raise InputError(f"NIR cannot describe {part.name}, {part.space}; export to ONNX")
     if actor.encoder:
         raise InputError(
             "the encoder in front of this network's spiking layers cannot be expressed in NIR; "
@@ -119,7 +123,7 @@ def _as_affine(layer: nn.Module, inputs: int) -> tuple[Tensor, ...]:
 def _input_scaling(policy: Policy) -> tuple[Tensor, Tensor]:
     """`policy.prepare` as `scale * x + shift`."""
     normalizer, scaler = policy.normalizer, policy.scaler
-    if normalizer is not None:
+    if isinstance(normalizer, RunningNormalizer):
         scale = (normalizer.variance.double() + normalizer.epsilon).rsqrt()
         return scale, -scale * normalizer.mean
     ones = torch.ones(policy.observations.size, dtype=torch.float64)
@@ -140,6 +144,7 @@ def _input_metadata(actor: SpikingActor) -> dict[str, Any]:
     normalizer, fields = actor.policy.normalizer, actor.fields
     scale, shift = _input_scaling(actor.policy)
     metadata: dict[str, Any] = {}
+    assert isinstance(normalizer, RunningNormalizer | None)  # any other comes with an encoder
     limit = population.INPUT_LIMIT if fields is not None else normalizer and normalizer.limit
     if limit:
         metadata["input_low"] = _array((-limit - shift) / scale)

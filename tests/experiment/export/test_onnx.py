@@ -105,6 +105,34 @@ def test_onnxruntime_picks_the_loaded_agents_actions(case):
     assert ("state" in [port.name for port in session.get_inputs()]) == remembers
 
 
+def test_sets_graphs_and_text_are_given_padded_and_the_padding_is_ignored():
+    space = OBSERVATION_SPACES["padded"]
+    checkpoint = untrained(space, ACTION_SPACES["box"])
+    observations = [episode[0] for episode in samples(space)]
+
+    def fields(observation):
+        items, roads = observation["items"], observation["roads"]
+        return {
+            "body": observation["body"],
+            "items.num_items": len(items),
+            **{f"items.items.{key}": [item[key] for item in items] for key in ("at", "kind")},
+            "mission": [ord(x) for x in observation["mission"].ljust(9, "\0")],
+            "roads.num_nodes": len(roads.nodes),
+            "roads.num_edges": 0 if roads.edges is None else len(roads.edges),
+            **{f"roads.{key}": x for key, x in roads._asdict().items() if x is not None},
+        }
+
+    ports = lightning_rl.export(checkpoint, "policy.onnx")["inputs"]
+    feed = {x["name"]: np.full((len(observations), *x["shape"]), 99, x["dtype"]) for x in ports}
+    for row, observation in enumerate(observations):
+        for name, value in fields(observation).items():
+            feed[f"observation.{name}"][(row, *map(slice, np.shape(value)))] = value
+    (actions,) = onnxruntime.InferenceSession("policy.onnx").run(None, feed)
+    expected = lightning_rl.load(checkpoint).act_batch(observations)
+    assert len(np.unique(expected, axis=0)) > 1
+    np.testing.assert_allclose(actions, expected, atol=1e-4)
+
+
 def test_a_table_of_one_hot_states_is_exported():
     run = train(env="FrozenLake-v1", total_steps=8, algorithm={"name": "dqn", "one_hot": True})
     checkpoint = scrambled(run.result.last_checkpoint)
