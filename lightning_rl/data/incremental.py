@@ -20,6 +20,7 @@ import torch
 import xxhash
 
 from lightning_rl.files import SCRATCH_PREFIX, atomic_write
+from lightning_rl.nn.internals import storage_id
 from lightning_rl.system import CAN_DETECT_READERS, is_in_use
 
 LARGE_BYTES = 16 * 2**20  # a smaller file is quick enough to write whole
@@ -81,16 +82,16 @@ def _serialize(checkpoint: Any) -> Entries:
                 return None
             is_typed = type(value) is not torch.UntypedStorage
             storage = value._untyped_storage if is_typed else value
-            if storage._cdata not in keys:
+            if storage_id(storage) not in keys:
                 data = torch.empty(0, dtype=torch.uint8).set_(storage.cpu()).numpy().data
                 key = _HASH_PREFIX + xxhash.xxh3_128_hexdigest(data)
                 while f"data/{key}" in entries:  # equal tensors must not share memory once loaded
                     key = _HASH_PREFIX + xxhash.xxh3_128_hexdigest(key.encode())
-                keys[storage._cdata], entries[f"data/{key}"] = key, data
+                keys[storage_id(storage)], entries[f"data/{key}"] = key, data
                 storages.append(storage)
             kind = getattr(torch, value._pickle_storage_type()) if is_typed else type(value)
             size = value._size() if is_typed else value.nbytes()
-            return "storage", kind, keys[storage._cdata], "cpu", size
+            return "storage", kind, keys[storage_id(storage)], "cpu", size
 
     storages: list[Any] = []  # kept alive, so that no two have the same address
     skeleton = io.BytesIO()

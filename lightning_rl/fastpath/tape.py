@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_rl.errors import RunError
+from lightning_rl.nn.internals import storage_id
 
 aten = torch.ops.aten
 FREED = "a tensor is still in use, but its storage was freed or shrunk; replace the tensor instead"
@@ -167,7 +168,7 @@ class Tape(TorchDispatchMode):
         if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
             raise CannotCapture("a sparse tensor, or a subclass of Tensor, is in use")
         storage = checked_storage(tensor)
-        number = self._numbers.setdefault(storage._cdata, len(self.storages))
+        number = self._numbers.setdefault(storage_id(storage), len(self.storages))
         if number == len(self.storages):
             self.storages.append(storage)
             if not is_new:

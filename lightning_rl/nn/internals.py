@@ -49,6 +49,11 @@ def autograd_in_custom_op() -> Iterator[None]:
         yield
 
 
+def storage_id(storage: torch.UntypedStorage) -> int:
+    """A number that is equal for the Python objects of one storage, for as long as it lives."""
+    return storage._cdata
+
+
 def has_forward_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
