@@ -1,5 +1,6 @@
 """Showing an agent live, in a window."""
 
+import math
 import os
 import sys
 import tempfile
@@ -89,7 +90,7 @@ def _show(frames: Iterable[tuple[np.ndarray, float]], title: str) -> None:
         for frame, fps in frames:
             rgb = np.asarray(Image.fromarray(frame.astype(np.uint8).squeeze()).convert("RGB"))
             image = pygame.surfarray.make_surface(rgb.swapaxes(0, 1))
-            image = pygame.transform.scale_by(image, max(_SMALLEST_SIDE // max(rgb.shape), 1))
+            image = pygame.transform.scale_by(image, math.ceil(_SMALLEST_SIDE / max(rgb.shape)))
             if screen is None or screen.get_size() != image.get_size():
                 screen = pygame.display.set_mode(image.get_size())
                 pygame.display.set_caption(title)
