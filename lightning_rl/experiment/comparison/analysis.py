@@ -314,12 +314,12 @@ def _bias_warnings(question: Question, tasks: Tasks) -> list[str]:
 
 
 def _smoothing_warnings(question: Question, runs: Sequence[Curve]) -> list[str]:
-    least = 2 * min(np.diff(run.steps).min(initial=math.inf) for run in runs)
+    least = min(np.diff(run.steps).min(initial=math.inf) for run in runs)
     if not 0 < question.smooth < least < math.inf:
         return []
     return [
-        f"Smoothing over {question.smooth:,g} environment steps changes no curve; three points "
-        f"span at least {least:,.0f} steps."
+        f"Smoothing over {question.smooth:,g} environment steps does little, since the points "
+        f"are at least {least:,.0f} steps apart."
     ]
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
+from scipy.interpolate import make_interp_spline
 
 from lightning_rl.experiment.comparison import statistics
 from lightning_rl.experiment.comparison.analysis import Comparison, Group
@@ -40,17 +41,20 @@ _STYLE: dict[Any, Any] = {
 
 
 def smoothed(run: Curve, width: float) -> Curve:
-    """Replace each value by the mean of those within `width / 2` steps of it.
+    """Replace each value by the mean height of the curve within `width / 2` steps of it.
 
-    Near the ends the window shrinks on both sides, so a rising curve is neither delayed nor
-    flattened there, and it still ends at the run's last value.
+    The points are joined by lines, so runs that log at different steps are smoothed alike. Near the
+    ends the window shrinks on both sides, so a rising curve is neither delayed nor flattened there,
+    and it still ends at the run's last value.
     """
-    steps = run.steps
-    reach = np.minimum(width / 2, np.minimum(steps - steps[0], steps[-1] - steps))
-    windows = zip(
-        steps.searchsorted(steps - reach), steps.searchsorted(steps + reach, "right"), strict=True
-    )
-    return replace(run, values=np.array([run.values[start:end].mean() for start, end in windows]))
+    steps, values = run.steps, run.values.copy()
+    if len(steps) < 3:
+        return run
+    area = make_interp_spline(steps, values, k=1).antiderivative()
+    inner = steps[1:-1]
+    reach = np.minimum(width / 2, np.minimum(inner - steps[0], steps[-1] - inner))
+    values[1:-1] = (area(inner + reach) - area(inner - reach)) / (2 * reach)
+    return replace(run, values=values)
 
 
 def band(runs: Sequence[Curve], axis: str) -> tuple[np.ndarray, ...]:
@@ -110,8 +114,10 @@ def _figures(comparison: Comparison, task: str, labels: list[str]) -> Iterator[t
         window = f", smoothed over {EngFormatter(sep='')(question.smooth)} steps" * bool(
             question.smooth
         )
+        names = [f"{_wrapped(group.label, 70)} (n={group.n})" for group in groups]
+        columns = len(names) if sum(len(name) + 8 for name in names) <= 75 else 1  # if they fit
         for axis, name in (("steps", "environment steps"), ("seconds", "wall time (s)")):
-            figure = Figure(figsize=(5.6, 3.5 + 0.2 * len(groups)), layout="constrained")
+            figure = Figure(figsize=(5.6, 3.5 + 0.2 * len(groups) / columns), layout="constrained")
             axes = figure.subplots()
             lines = []
             for group, style in zip(groups, styles, strict=True):
@@ -125,8 +131,7 @@ def _figures(comparison: Comparison, task: str, labels: list[str]) -> Iterator[t
             if axis == "steps":
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.set(title=title, xlabel=name, ylabel=f"{metric} (IQM{window})")
-            names = [f"{_wrapped(group.label, 70)} (n={group.n})" for group in groups]
-            figure.legend(lines, names, loc="outside lower center", frameon=False)
+            figure.legend(lines, names, loc="outside lower center", frameon=False, ncols=columns)
             yield axis, figure
     figure = Figure(figsize=(8, 1.2 + 0.45 * len(groups)), layout="constrained")
     axes = figure.subplots()

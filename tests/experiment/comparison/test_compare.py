@@ -333,9 +333,9 @@ def test_smoothing_changes_the_drawn_curve_and_no_score(add):
     assert (group.mean.value, group.steps_to_threshold.value) == (30, 200)
     _, figure = next(figures._figures(found, "A-v0", [group.label]))
     drawn = np.interp([100, 200, 300, 400, 500, 600], *figure.axes[0].lines[0].get_data())
-    assert drawn == pytest.approx([0, 3, 4, 3, 13, 30], abs=0.1)
+    assert drawn == pytest.approx([0, 4.5, 3, 3, 11.25, 30], abs=0.2)  # weights 1, 2, 1
     assert "smoothed over 200 steps" in figure.axes[0].get_ylabel()
-    assert "changes no curve" in compare("study", Question(smooth=0.9)).warnings[-1]
+    assert "does little" in compare("study", Question(smooth=0.9)).warnings[-1]
     with pytest.raises(InputError, match="zero or more steps"):
         Question(smooth=math.nan)
 
