@@ -280,10 +280,14 @@ def _scores_have_levelled(run: Evidence) -> bool:
 
 
 class Remedy(NamedTuple):
-    """A config key, and a function of its setting that gives a value to try, or None."""
+    """A config key, and a function of its setting that gives a value to try, or None.
+
+    `along_with` is a further override that the value needs.
+    """
 
     key: str
     value: Callable[[Setting, Evidence], object]
+    along_with: str = ""
 
 
 def _fixed(key: str, value: object) -> Remedy:
@@ -307,14 +311,26 @@ def _default_if_far(key: str) -> Remedy:
     return Remedy(key, value)
 
 
+def _bonus(setting: Setting, run: Evidence) -> str | None:
+    return None if setting.value or run.algorithm.interface.team else "rnd"
+
+
+def _has_costs(run: Evidence) -> bool:
+    return min(run.reward_range, default=0) < 0
+
+
 _USUAL_LR = _default_if_far("algorithm.lr")
 _LOWER_LR = _scaled("algorithm.lr", 1 / 3)
 _MORE_STEPS = Remedy("total_steps", lambda x, run: max(x.value, 2 * run.algorithm.env_steps))
 _EXPLORE = (
     Remedy("algorithm.her", lambda x, run: has_goals(run.algorithm.interface.observation_space)),
+    # Costs drown a bonus of the default weight.
     Remedy(
-        "algorithm.bonus", lambda x, run: not (x.value or run.algorithm.interface.team) and "rnd"
+        "algorithm.bonus",
+        lambda x, run: _has_costs(run) and _bonus(x, run),
+        "algorithm.bonus.weight=0.1",
     ),
+    Remedy("algorithm.bonus", _bonus),
     _scaled("algorithm.bonus.weight", 10),
     _MORE_STEPS,
 )
@@ -350,12 +366,12 @@ def _changes(run: Evidence, remedies: Sequence[Remedy]) -> dict[str, str]:
     """An override for each remedy whose key this run reads, and that would change it."""
     settings = {x.key: x for x in _settings(run.algorithm)}
     changes: dict[str, str] = {}
-    for key, choose in remedies:
+    for key, choose, along_with in remedies:
         is_read = key in settings and not settings[key].why_unused(run.algorithm)
         value = choose(settings[key], run) if is_read else None
         if value and value != settings[key].value:
             text = f"{value:g}" if isinstance(value, float) else str(value).lower()
-            changes.setdefault(key, f"{key}={text}")
+            changes.setdefault(key, f"{key}={text} {along_with}".rstrip())
     if changes:
         return changes
     if run.algorithm.steps.finished:

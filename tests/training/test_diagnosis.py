@@ -155,9 +155,10 @@ def test_all_advice_is_an_override_that_the_algorithm_takes(name):
     algorithm = PPO("CartPole-v1")
     algorithm.settings = read_config([config]).resolve().algorithm
     advice = {
-        x
+        override
         for rule in diagnosis.RULES
-        for x in diagnosis._changes(Evidence(finished(algorithm)), rule.remedies).values()
+        for x in diagnosis._changes(Evidence(finished(algorithm, (-1, 0))), rule.remedies).values()
+        for override in x.split()
     }
     changed = read_config([config], sorted(advice)).resolve()
     assert changed.total_steps == 2 * STEPS
@@ -170,7 +171,8 @@ def test_a_finding_is_printed_returned_and_tagged(capsys, caplog):
     assert main(["fit", *words]) == 0
     printed = " ".join(capsys.readouterr().out.split())
     assert re.search(
-        r"Diagnosis: flat_return: The return was -20 .* Try algorithm.bonus=rnd", printed
+        r"Diagnosis: flat_return: The return was -20 .* Try algorithm.bonus=rnd .*weight=0.1",
+        printed,
     )
     (finding,) = lightning_rl.fit(resume="run").findings  # which has nothing left to train
     assert (finding.rule, finding.setting) == ("flat_return", "algorithm.bonus")
