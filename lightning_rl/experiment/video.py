@@ -153,7 +153,8 @@ def _play_game(
     yield
     moves: Counter[str] = Counter()
     while turn := env.unwrapped.current_turn():
-        player, observation, mask = str(turn[0]), *turn[1:]
+        name, observation, mask = turn
+        player = str(name)
         if moves[player] == config.max_episode_steps:
             return
         moves[player] += 1
