@@ -125,7 +125,9 @@ nav:
       - config-keys.md
       - reference/config.md
       - reference/environments.md
+      - reference/normalization.md
       - reference/tracking.md
+      - reference/evaluation.md
       - reference/checkpoints.md
       - reference/parallel.md
       - reference/lightning.md
