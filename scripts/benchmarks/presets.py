@@ -35,6 +35,8 @@ def measure(preset: str, args: argparse.Namespace) -> tuple[str, Outcomes]:
     for seed in args.seeds.split(",") if args.seeds else usual_seeds(ours):
         seeds.append(str(seed))
         overrides = [f"seed={seed}", "tracking.experiment=presets", "threads=1", *args.set]
+        if preset in sb3_twin.PRESETS:  # which is always scored by its greedy actions
+            overrides.append("eval.greedy=true")
         ours.append(kept(preset_runs.train)(preset, overrides, args.episodes))
         if preset in sb3_twin.PRESETS and len(theirs) < args.twin_seeds:
             theirs.append(kept(sb3_twin.train)(preset, overrides, args.episodes))

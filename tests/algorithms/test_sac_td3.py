@@ -16,7 +16,7 @@ from tests.conformance.cases.continuous import CASES
 from tests.support.envs import Drift, OneState
 from tests.support.runs import differing, retrained, snapshot, train
 
-SAC_CASE, TD3_CASE, _ = CASES
+SAC_CASE, TD3_CASE, *_ = CASES
 both = pytest.mark.parametrize("case", [SAC_CASE, TD3_CASE], ids=lambda case: case.id)
 
 

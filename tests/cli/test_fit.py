@@ -23,7 +23,7 @@ def test_a_fit_is_one_mlflow_run_that_evaluate_can_name():
     assert fit.status == 0
     assert all(" steps " in line for line in fit.stderr.splitlines()), fit.stderr
     fields = "run_id env_steps train_seconds eval_return_mean best_checkpoint last_checkpoint"
-    assert list(fit.json) == [*fields.split(), "fast_path", "eval_cost_excess"]
+    assert list(fit.json) == [*fields.split(), "fast_path", "eval_cost_excess", "findings"]
 
     client = open_client(f"sqlite:///{Path.cwd()}/mlflow.db")
     (run,) = client.search_runs([x.experiment_id for x in client.search_experiments()])
