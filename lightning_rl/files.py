@@ -53,6 +53,15 @@ def flush_to_disk(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def flush_folder(folder: Path) -> None:
+    """Wait until the renames in `folder` would survive a power cut. Windows raises `OSError`."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def replace_file(source: Path, target: Path) -> Path:
     """Rename `source` to `target`. Windows refuses while either is open, so wait for readers."""
     deadline = time.monotonic() + _SECONDS_FOR_READERS

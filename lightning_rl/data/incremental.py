@@ -19,7 +19,7 @@ from typing import Any
 import torch
 import xxhash
 
-from lightning_rl.files import SCRATCH_PREFIX, atomic_write
+from lightning_rl.files import SCRATCH_PREFIX, atomic_write, flush_folder
 from lightning_rl.nn.internals import storage_id
 from lightning_rl.system import CAN_DETECT_READERS, is_in_use
 
@@ -62,13 +62,23 @@ def recycling_write(target: Path) -> Iterator[Path]:
     with atomic_write(target) as scratch:
         if spare.exists():
             spare.rename(scratch)
-            if scratch.is_symlink() or is_in_use(scratch) or not zipfile.is_zipfile(scratch):
+            if not _is_safe_to_change(scratch):
                 scratch.unlink()
                 zipfile.ZipFile(scratch, "w").close()
         yield scratch
         with suppress(OSError):  # there is no such file yet, or its file system has no hard links
             if CAN_DETECT_READERS and target.stat().st_size > LARGE_BYTES:
                 spare.hardlink_to(target)
+
+
+def _is_safe_to_change(spare: Path) -> bool:
+    if spare.is_symlink() or is_in_use(spare) or not zipfile.is_zipfile(spare):
+        return False
+    try:
+        flush_folder(spare.parent)  # or a power cut could give the half-changed file its old name
+    except OSError:
+        return False
+    return True
 
 
 def _serialize(checkpoint: Any) -> Entries:

@@ -88,6 +88,32 @@ def test_a_replaced_checkpoint_stays_as_it_was_for_whoever_holds_it(holder):
     assert torch.load(LAST).unique().tolist() == [6]
 
 
+def test_a_file_is_not_changed_while_a_power_cut_could_bring_back_its_old_name(monkeypatch):
+    named_on_disk, changed = set(), []
+    fsync, update = os.fsync, incremental._update
+
+    def note_names():
+        named_on_disk.update(path.stat().st_ino for path in (LAST, BEST) if path.exists())
+
+    def recording_fsync(descriptor):
+        fsync(descriptor)
+        if os.path.samestat(os.fstat(descriptor), Path.cwd().stat()):
+            named_on_disk.clear()
+            note_names()
+
+    def recording_update(path, entries):
+        changed.append(path.stat().st_ino in named_on_disk)
+        update(path, entries)
+
+    monkeypatch.setattr(os, "fsync", recording_fsync)
+    monkeypatch.setattr(incremental, "_update", recording_update)
+    for value in range(3):
+        save(torch.full((1000,), value))
+        note_names()  # the system may write the folder at any time
+        incremental.copy_incrementally(LAST, BEST)
+    assert changed == [False] * 3
+
+
 def test_a_run_writes_its_replay_buffer_a_few_times_and_resumes_from_the_file_alone(monkeypatch):
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 2**13)
     config = {
