@@ -31,6 +31,8 @@ _HEADER_BYTES, _PADDING_ID = 30, b"FB"
 
 Entries = Mapping[str, Callable[[], Any]]  # by name, functions that return their bytes
 
+_written: dict[Path, tuple[int, int]] = {}  # the `_version` that this process left at each path
+
 
 def save_incrementally(checkpoint: Any, scratch: Path) -> None:
     """`torch.save` to a path from `recycling_write`."""
@@ -57,6 +59,7 @@ def recycling_write(target: Path) -> Iterator[Path]:
 
     A large file that is replaced stays in its folder as the spare for the next write. It is only
     changed if nothing else has it open or links to it. `remove_scratch_files` deletes it.
+    Its entries are reused unread, so a file that this process did not write never becomes one.
     """
     spare = target.with_name(_SPARE)
     with atomic_write(target) as scratch:
@@ -67,8 +70,15 @@ def recycling_write(target: Path) -> Iterator[Path]:
                 zipfile.ZipFile(scratch, "w").close()
         yield scratch
         with suppress(OSError):  # there is no such file yet, or its file system has no hard links
-            if CAN_DETECT_READERS and target.stat().st_size > LARGE_BYTES:
+            is_own = _written.get(target.absolute()) == _version(target)
+            if CAN_DETECT_READERS and is_own and target.stat().st_size > LARGE_BYTES:
                 spare.hardlink_to(target)
+        _written[target.absolute()] = _version(scratch)
+
+
+def _version(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns
 
 
 def _is_safe_to_change(spare: Path) -> bool:

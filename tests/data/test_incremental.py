@@ -114,6 +114,18 @@ def test_a_file_is_not_changed_while_a_power_cut_could_bring_back_its_old_name(m
     assert changed == [False] * 3
 
 
+def test_damage_in_a_file_from_elsewhere_does_not_spread_to_later_saves():
+    unchanged = torch.full((1000,), 7, dtype=torch.uint8)
+    for _ in range(3):
+        save(unchanged)
+    Path("sent.ckpt").write_bytes(LAST.read_bytes().replace(bytes([7] * 1000), bytes(1000)))
+    Path("sent.ckpt").replace(BEST)
+    incremental.copy_incrementally(LAST, BEST)
+    for _ in range(3):
+        save(unchanged)
+        assert torch.load(LAST).equal(unchanged)
+
+
 def test_a_run_writes_its_replay_buffer_a_few_times_and_resumes_from_the_file_alone(monkeypatch):
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", 2**13)
     config = {
