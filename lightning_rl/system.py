@@ -10,8 +10,10 @@ from multiprocessing import connection
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 WINDOWS = sys.platform == "win32"
-CAN_DETECT_READERS = sys.platform == "linux"
+_LOCAL_FILE_SYSTEMS = {"btrfs", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 USER_SIGNALS = tuple(x for x in signal.Signals if x.name in ("SIGUSR1", "SIGUSR2"))
 
 
@@ -63,6 +65,14 @@ def wait_for_any(pipes: list[Any], seconds: float | None = None) -> list[Any]:
     with suppress(InterruptedError):  # which Windows raises even if Ctrl-C was handled
         return connection.wait(pipes, seconds)
     return []
+
+
+def can_detect_readers(path: Path) -> bool:
+    """Whether `is_in_use` can tell for this file. It does not see readers on other machines."""
+    if sys.platform != "linux":
+        return False
+    kinds = {Path(x.mountpoint): x.fstype for x in psutil.disk_partitions(all=True)}
+    return next((kinds[x] for x in path.resolve().parents if x in kinds), "") in _LOCAL_FILE_SYSTEMS
 
 
 def is_in_use(path: Path) -> bool:

@@ -72,7 +72,7 @@ class XQC(DelayedActor, SAC):
         untruncated = replace(rollout, truncated=torch.zeros_like(rollout.truncated))
         self.policy.critics.range.cover(_HEADROOM * self.returns.advance(untruncated, reward))
         super().training_step(rollout)
-        self._average_statistics()
+        self._share_statistics()
 
     def train_minibatch(self, batch: ReplayBatch, with_actor: bool = True) -> Tensor:
         """Take one gradient step on `loss`, and return the sizes of the TD errors, `[batch]`."""
@@ -138,12 +138,16 @@ class XQC(DelayedActor, SAC):
         moved = shift.unsqueeze(-1) + batch.discount.unsqueeze(-1) * critics.atoms
         return project_onto_atoms(mass, moved, LAST_ATOM)
 
-    def _average_statistics(self) -> None:
-        """Give all ranks the same running statistics, as they have the same weights."""
-        if self.ranks.size > 1:
-            statistics = running_statistics(self)
-            total = self.ranks.sum(torch.cat([x.flatten() for x in statistics]))
-            for x, part in zip(
-                statistics, total.split([x.numel() for x in statistics]), strict=True
-            ):
-                x.copy_(part.view_as(x) / self.ranks.size)
+    def _share_statistics(self) -> None:
+        """Give all ranks the same running statistics and range, as they have the same weights."""
+        if self.ranks.size == 1:
+            return
+        ranks, statistics = self.ranks, running_statistics(self)
+        limits = self.policy.critics.range.limit.new_zeros(ranks.size)
+        limits[ranks.index] = self.policy.critics.range.limit
+        total = ranks.sum(torch.cat([limits, *(x.flatten() for x in statistics)]))
+        limits, *sums = total.split([ranks.size, *(x.numel() for x in statistics)])
+        for critics in (self.policy.critics, self.target_critics):
+            critics.range.cover(limits)
+        for x, summed in zip(statistics, sums, strict=True):
+            x.copy_(summed.view_as(x) / ranks.size)

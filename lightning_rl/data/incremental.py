@@ -21,7 +21,7 @@ import xxhash
 
 from lightning_rl.files import SCRATCH_PREFIX, atomic_write, flush_folder
 from lightning_rl.nn.internals import storage_id
-from lightning_rl.system import CAN_DETECT_READERS, is_in_use
+from lightning_rl.system import can_detect_readers, is_in_use
 
 LARGE_BYTES = 16 * 2**20  # a smaller file is quick enough to write whole
 _SPARE = f"{SCRATCH_PREFIX}spare"
@@ -71,7 +71,7 @@ def recycling_write(target: Path) -> Iterator[Path]:
         yield scratch
         with suppress(OSError):  # there is no such file yet, or its file system has no hard links
             is_own = _written.get(target.absolute()) == _version(target)
-            if CAN_DETECT_READERS and is_own and target.stat().st_size > LARGE_BYTES:
+            if is_own and target.stat().st_size > LARGE_BYTES and can_detect_readers(target):
                 spare.hardlink_to(target)
         _written[target.absolute()] = _version(scratch)
 

@@ -183,6 +183,6 @@ class BatchNormalizedPolicy(SquashedGaussianPolicy):
 
 
 def running_statistics(module: nn.Module) -> list[Tensor]:
-    """Return the buffers that follow the data: those of batch norm, and the atoms' range."""
-    layers = (x for x in module.modules() if isinstance(x, BatchNorm | ValueRange))
+    """Return the running means and variances of every `BatchNorm` in `module`."""
+    layers = (x for x in module.modules() if isinstance(x, BatchNorm))
     return [buffer for layer in layers for buffer in layer.buffers()]

@@ -1,6 +1,6 @@
 import os
 import random
-import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -13,11 +13,14 @@ import lightning_rl
 from lightning_rl.data import incremental
 from lightning_rl.data.checkpoint import write_checkpoint
 from lightning_rl.data.replay import blocks
+from lightning_rl.system import can_detect_readers
 from tests.support.runs import differing
 
 pytestmark = [
     pytest.mark.quick,
-    pytest.mark.skipif(sys.platform != "linux", reason="other systems write whole files"),
+    pytest.mark.skipif(
+        not can_detect_readers(Path(tempfile.gettempdir(), "x")), reason="whole files"
+    ),
 ]
 LAST, BEST = Path("last.ckpt"), Path("best.ckpt")
 
@@ -124,6 +127,17 @@ def test_damage_in_a_file_from_elsewhere_does_not_spread_to_later_saves():
     for _ in range(3):
         save(unchanged)
         assert torch.load(LAST).equal(unchanged)
+
+
+def test_no_file_is_reused_on_a_disk_that_other_machines_may_read(monkeypatch):
+    shared = psutil.disk_partitions(all=True)[0]._replace(
+        mountpoint=str(Path.cwd()), fstype="lustre"
+    )
+    mounts = [*psutil.disk_partitions(all=True), shared]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    for value in range(3):
+        save(torch.tensor(value))
+    assert list(Path().iterdir()) == [LAST]
 
 
 def test_a_run_writes_its_replay_buffer_a_few_times_and_resumes_from_the_file_alone(monkeypatch):
