@@ -283,8 +283,10 @@ def test_a_large_reward_that_comes_late_is_scaled_when_it_comes():
     assert 1 <= reward[1] - reward[0] <= 12
 
 
-def test_no_preset_leaves_it_to_auto():
-    for preset in list_presets():
+def test_no_tuned_preset_leaves_it_to_auto():
+    untuned = {"ppo/deep_sea_rnd", "ppo/door_key_rnd", "ppo/nearest_point", "ppo/reachable"}
+    assert untuned <= list_presets().keys()  # these exist to show what the default settings learn
+    for preset in list_presets().keys() - untuned:
         config = read_config([preset]).resolve()
         if config.algorithm_class.custom_evaluator:
             continue
