@@ -43,6 +43,7 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "env.max_items": 64,
         "env.max_edges": None,
         "network.graph_rounds": 3,
+        "network.cnn_layer_norm": False,
         "eval.env": {},
         "eval.seed": None,
         "eval.opponent": "random",
@@ -91,13 +92,15 @@ _REWARD_FAMILIES = {"critic_max_grad_value", "priority_correction", "q_lambda", 
 # Keys whose default has changed, at the earlier default.
 _EARLIER_DEFAULTS = {
     "eval.greedy": True,
+    "network.cnn_layer_norm": False,
     "algorithm.joint_actions": False,
     "algorithm.loss": "huber",
     "algorithm.summed_loss": False,
     "algorithm.sgld_decay": 0.0,
 }
-# Those of PPO, each with its earlier and its present default. MAPPO and subclasses have their own.
+# Those of one family, each with its earlier and its present default. MAPPO has its own.
 _PPO_DEFAULTS = {"lr": (3e-4, 6e-4), "epochs": (4, 10), "batch_size": (256, 128)}
+_OFFLINE_DEFAULTS = {"lr": (3e-3, None)}
 _MOVED_CLASSES = {"lightning_rl.algorithms.dqn.federated:DQN": "lightning_rl.algorithms.dqn:DQN"}
 
 
@@ -117,12 +120,14 @@ def upgrade_config(config: dict[str, Any]) -> None:
 def settings_at_earlier_defaults(config: dict[str, Any]) -> dict[str, Any]:
     """The `algorithm` settings of a stored config that have what was once their default."""
     earlier = {key.removeprefix("algorithm."): x for key, x in _EARLIER_DEFAULTS.items()}
-    earlier |= {name: before for name, (before, _) in _ppo_defaults(config).items()}
+    earlier |= {name: before for name, (before, _) in _family_defaults(config).items()}
     return {key: x for key, x in config["algorithm"].items() if earlier.get(key, ...) == x}
 
 
-def _ppo_defaults(config: dict[str, Any]) -> dict[str, tuple[float, float]]:
+def _family_defaults(config: dict[str, Any]) -> Mapping[str, tuple[float, float | None]]:
     settings = config["algorithm"]
+    if config.get("dataset") and "rollout_steps" not in settings:
+        return _OFFLINE_DEFAULTS if "lr" in settings else {}
     return _PPO_DEFAULTS if "clip_schedule" in settings and "critic_input" not in settings else {}
 
 
@@ -310,14 +315,14 @@ def without_added_keys(config: Mapping[str, Any], prefix: str = "") -> dict[str,
 
 def earlier_defaults(config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """The earlier default of each key of `config` that the user has not `given`, if it changed."""
-    of_ppo = {
+    of_family = {
         f"algorithm.{name}": before
-        for name, (before, now) in _ppo_defaults(config).items()
+        for name, (before, now) in _family_defaults(config).items()
         if config["algorithm"][name] == now
     }
     return {
         key: earlier
-        for key, earlier in (_EARLIER_DEFAULTS | of_ppo).items()
+        for key, earlier in (_EARLIER_DEFAULTS | of_family).items()
         if _name(key) in _parent(config, key).keys() - _parent(given, key).keys()
     }
 

@@ -14,6 +14,7 @@ from lightning_rl.algorithms import DQN
 from lightning_rl.config import read_config
 from lightning_rl.data.checkpoint import SECTION, read_checkpoint
 from lightning_rl.migrations import earlier_defaults
+from lightning_rl.nn.encoders import ConvEncoder
 from tests.support.runs import train
 
 pytestmark = pytest.mark.quick
@@ -82,10 +83,21 @@ def test_a_newer_or_damaged_checkpoint_gets_one_error(damage, problem):
     [
         ({"name": "ppo", "epochs": 10}, {"algorithm.lr": 3e-4, "algorithm.batch_size": 256}),
         ({"name": "mappo"}, {}),
+        ({"name": "bc"}, {"algorithm.lr": 3e-3}),
         ({"name": "pqn"}, {"algorithm.joint_actions": False}),
     ],
 )
 def test_a_sweep_knows_the_earlier_defaults_of_each_algorithm(algorithm, expected):
-    config = read_config([{"algorithm": algorithm, "env": "CartPole-v1"}]).resolve()
+    dataset = {"dataset": "played"} if algorithm["name"] == "bc" else {}
+    config = read_config([{"algorithm": algorithm, "env": "CartPole-v1", **dataset}]).resolve()
     found = earlier_defaults(config.stored, config.layers.values)
-    assert found == expected | {"eval.greedy": True}
+    assert found == expected | {"eval.greedy": True, "network.cnn_layer_norm": False}
+
+
+def test_a_small_cnn_that_was_trained_without_layer_norm_goes_on_without():
+    config = {"algorithm": {"name": "a2c"}, "env": "minigrid:MiniGrid-Empty-5x5-v0"}
+    old = train(config, total_steps=40, network={"cnn_layer_norm": False})
+    path = old.result.last_checkpoint
+    runs = train(config, total_steps=40), train(config, total_steps=40, init_from=path)
+    encoders = (x for run in runs for x in run.agent.policy.modules() if isinstance(x, ConvEncoder))
+    assert [x.layer_norm for x in encoders] == [True, False]

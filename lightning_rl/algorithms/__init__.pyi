@@ -145,7 +145,8 @@ class BC(_BC):
             `total_steps`, at most 10,000.
         fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         batch_size: Transitions in an update, over all devices.
-        lr: The learning rate.
+        lr: The learning rate. `null` is 3e-3, or 3e-4 with the Nature CNN, whose units would
+            die.
         lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         compile: Compile the update with torch.
     """
@@ -162,7 +163,7 @@ class BC(_BC):
         log_every_steps: int | None = None,
         fast_path: bool = True,
         batch_size: int = 256,
-        lr: float = 0.003,
+        lr: float | None = None,
         lr_schedule: Literal["constant", "linear"] = "linear",
         compile: bool = False,
     ) -> None: ...
@@ -480,7 +481,8 @@ class IQL(_IQL):
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
         batch_size: Transitions in an update, over all devices.
-        lr: The learning rate.
+        lr: The learning rate. `null` is 3e-3, or 3e-4 with the Nature CNN, whose units would
+            die.
         lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         compile: Compile the update with torch.
         expectile: The expectile of Q that V learns. 0.5 values the dataset's own policy, and
@@ -507,7 +509,7 @@ class IQL(_IQL):
         reward_scale: float = 1.0,
         reward_clip: float | None = None,
         batch_size: int = 256,
-        lr: float = 0.003,
+        lr: float | None = None,
         lr_schedule: Literal["constant", "linear"] = "linear",
         compile: bool = False,
         expectile: float = 0.7,

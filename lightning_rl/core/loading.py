@@ -41,8 +41,9 @@ def restored_network(
 ) -> NetworkConfig:
     """Return `network`, with the checkpoint's choices where the user left them to `auto`."""
     stored = checkpoint[SECTION]["policy"]["network"]
-    if network.normalize_observations == "auto":
-        network = replace(network, normalize_observations=stored["normalize_observations"])
+    for key in ("normalize_observations", "cnn_layer_norm"):
+        if getattr(network, key) == "auto":
+            network = replace(network, **{key: stored[key]})
     if encoder_was_auto and stored["encoder"] == "auto":
         network = replace(network, encoder="auto")
     return network

@@ -24,6 +24,7 @@ from lightning_rl.errors import SettingError
 from lightning_rl.functional.chunks import rows_per_pass
 from lightning_rl.nn.actor_critic import ActorCriticPolicy
 from lightning_rl.nn.bodies import check_is_stateless
+from lightning_rl.nn.encoders import ConvEncoder
 from lightning_rl.schema import Positive, PositiveInt, parse
 from lightning_rl.schema.masking import unmask
 
@@ -37,8 +38,8 @@ _LOWEST_LOG_SIGMA = -5.0
 class OfflineSettings:
     batch_size: PositiveInt = 256
     """Transitions in an update, over all devices."""
-    lr: Positive = 3e-3
-    """The learning rate."""
+    lr: Positive | None = None
+    """The learning rate. `null` is 3e-3, or 3e-4 with the Nature CNN, whose units would die."""
     lr_schedule: Schedule = "linear"
     """`linear` takes the learning rates to zero at `total_steps`."""
     compile: bool = False
@@ -132,7 +133,9 @@ class Offline(Algorithm):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         weights = [p for p in self.policy.parameters() if p.requires_grad]
         weights += self.added_parameters.besides(self, weights)
-        return torch.optim.Adam(weights, self.settings.lr, fused=True)
+        is_large = any(isinstance(x, ConvEncoder) and x.is_nature for x in self.policy.modules())
+        lr = self.settings.lr or (3e-4 if is_large else 3e-3)
+        return torch.optim.Adam(weights, lr, fused=True)
 
     def memory_needs(self, ranks: Ranks) -> Iterator[MemoryNeed]:
         yield self._minibatch_need(ranks)

@@ -70,6 +70,9 @@ class NetworkConfig:
     )
     """`auto` sends images through a CNN, pools [sets and graphs](observations.md) and flattens the
     rest. `mlp` flattens everything, and `cnn` treats any part of 2 to 4 axes as an image."""
+    cnn_layer_norm: bool | Literal["auto"] = setting("auto", resume="weights")
+    """Layer normalisation in the CNN. `auto` is on for images under 36 pixels a side, such as grid
+    worlds, and off for the Nature CNN."""
     graph_rounds: PositiveInt = setting(3, resume="weights")
     """Rounds of message passing over a `Graph`: how many edges away a node can see."""
     shared: bool | None = setting(None, resume="weights")

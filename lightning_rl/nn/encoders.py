@@ -1,6 +1,6 @@
 """Encoders: from flat observations, `[..., observation size]`, to features `[..., size]`."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from gymnasium import spaces
@@ -130,18 +130,24 @@ class ConvEncoder(nn.Module):
     Args:
         shape: That of one image, with or without channels, or of a stack of images. The channels
             are the shorter of an image's first and last axes. A stack's channels are concatenated.
+        layer_norm: Whether to normalise each layer's outputs, with no weights of its own. `auto`
+            does so for a small image. In a grid of codes, the few cells that matter are otherwise
+            lost beside what all observations share.
+
+    Attributes:
+        is_nature: Whether the image is large enough for the Nature CNN.
     """
 
-    layer_norm = False  # over each layer's outputs, with no weights of its own
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], layer_norm: bool | Literal["auto"] = "auto") -> None:
         super().__init__()
         self.frames = shape[0] if len(shape) == 4 else 1
         self.shape = shape[-3:] if len(shape) >= 3 else (1, *shape)
         self.channels_last = self.shape[2] < self.shape[0]
         channels, *sides = (self.shape[2], *self.shape[:2]) if self.channels_last else self.shape
         channels *= self.frames
-        if min(sides) >= _SMALLEST_NATURE_IMAGE:
+        self.is_nature = min(sides) >= _SMALLEST_NATURE_IMAGE
+        self.layer_norm = not self.is_nature if layer_norm == "auto" else layer_norm
+        if self.is_nature:
             convolutions = [nn.Conv2d(channels, 32, 8, 4), nn.Conv2d(32, 64, 4, 2)]
             convolutions.append(nn.Conv2d(64, 64, 3))
             features = 512
@@ -182,7 +188,7 @@ class PartsEncoder(nn.Module):
         pooled = [part for part in parts if part.tables and config.encoder != "mlp"]
         plain = [part for part in parts if part not in pooled]
         self.columns = [part.columns for part in plain]
-        self.parts = nn.ModuleList(_plain_encoder(part, part in images) for part in plain)
+        self.parts = nn.ModuleList(_plain_encoder(part, part in images, config) for part in plain)
         with torch.no_grad():
             context_size = self._context(torch.zeros(2, parts[-1].columns.stop)).shape[-1]
         self.sets = nn.ModuleList(SetEncoder(x, context_size, config.graph_rounds) for x in pooled)
@@ -201,8 +207,8 @@ class PartsEncoder(nn.Module):
         return torch.cat(features, -1) if features else x[..., :0]
 
 
-def _plain_encoder(part: Part, is_image: bool) -> nn.Module:
+def _plain_encoder(part: Part, is_image: bool, config: NetworkConfig) -> nn.Module:
     shape = part.space.shape or ()
     if is_image:
-        return Reshaped(ConvEncoder(shape), shape)
+        return Reshaped(ConvEncoder(shape, config.cnn_layer_norm), shape)
     return TextEncoder() if isinstance(part.space, spaces.Text) else nn.Identity()

@@ -42,7 +42,7 @@ class NormalizedQPolicy(QPolicy):
         self.log_scale = nn.Parameter(torch.zeros(())) if learn_scale else None
         for module in self.q.encoder.modules():
             if isinstance(module, ConvEncoder):
-                module.layer_norm = network.layer_norm
+                module.layer_norm |= network.layer_norm
 
     def values(self, observation: Tensor, generator: torch.Generator | None = None) -> Tensor:
         values = super().values(observation, generator)

@@ -119,10 +119,16 @@ def minigrid_dataset():
 @pytest.mark.parametrize("keys", [[], ["image"]])
 def test_bc_clones_a_minigrid_dataset(keys):
     config = {"algorithm": {"name": "bc", "batch_size": 16}, "dataset": minigrid_dataset()}
-    config["network"] = {"encoder": "mlp"}
-    run = train(config, env={"observation_keys": keys}, total_steps=300, eval={"episodes": 1})
+    run = train(config, env={"observation_keys": keys}, total_steps=100, eval={"episodes": 1})
     assert run.result.eval_return_mean == pytest.approx(1 - 0.9 * 5 / 100)
     assert len(run.agent.policy.observations.parts) == (len(keys) or 3)
+
+
+@pytest.mark.parametrize(("size", "lr"), [(8, 3e-3), (36, 3e-4)])
+def test_cloning_takes_smaller_steps_with_the_nature_cnn(size, lr):
+    write_with_minari("film-v0", Camera(), 1, jpeg_encoding=False)
+    section = {"id": Camera, "observation_keys": ["screen"], "pixels": {"size": size}}
+    assert BC(section, dataset="film-v0").configure_optimizers().defaults["lr"] == lr
 
 
 def test_collected_missions_are_read_back():
