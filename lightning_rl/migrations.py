@@ -190,6 +190,10 @@ def _format_1_to_2(checkpoint: dict[str, Any]) -> None:
     for key, value in section.get("task", {}).items():
         if not re.fullmatch("[0-9a-f]{64}", str(value)):
             section["task"][key] = task_digest(value)
+    if "stage_shares" in config.get("algorithm", {}):  # lexicographic PPO
+        weights = checkpoint["state_dict"]
+        for name in [x for x in weights if x.startswith("priorities.")]:
+            weights[name.replace("priorities", "_objective", 1)] = weights.pop(name)
     if "server" in section:
         section["server"].setdefault("waited", 0)
     for client in section.get("clients", ()):

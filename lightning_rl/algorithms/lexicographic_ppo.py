@@ -59,13 +59,12 @@ class LexicographicPPO(PPO):
 
     Settings = LexicographicPPOSettings
     settings: LexicographicPPOSettings
-    priorities: "Priorities"
-    _constraints_name = "priorities"
+    _objective: "Priorities"
     supports_vector_rewards = True
     supports_teams = False
     supports_games = False
 
-    def make_constraints(self) -> "Priorities":
+    def make_objective(self) -> "Priorities":
         objectives = RankedObjectives(self.interface, self.settings)
         if objectives.count < 2:
             raise InputError(
@@ -82,7 +81,7 @@ class LexicographicPPO(PPO):
         super().load_state(checkpoint)
         task = self.env.task
         if any(task_digest(task[key]) != x for key, x in checkpoint[SECTION]["task"].items()):
-            checkpoint["state_dict"].update(self.priorities.state_dict(prefix="priorities."))
+            checkpoint["state_dict"].update(self._objective.state_dict(prefix="_objective."))
 
     def loss(self, batch: Batch, clip: float | Tensor) -> tuple[Tensor, Tensor]:
         assert batch.log_prob is not None
@@ -91,7 +90,7 @@ class LexicographicPPO(PPO):
         ratio = log_ratio.exp().unsqueeze(-1).expand_as(batch.advantage)
         surrogates = clipped_surrogate_loss(ratio, batch.advantage, clip)
         loss = self.total_loss(
-            policy_loss=batch.mean((surrogates * self.priorities.weights).sum(-1)),
+            policy_loss=batch.mean((surrogates * self._objective.weights).sum(-1)),
             value_loss=batch.mean(self.value_error(value, batch)),
             entropy=batch.mean(entropy),
         )

@@ -11,13 +11,13 @@ from torch import Tensor
 from lightning_rl.core import lint
 from lightning_rl.core.capture import live
 from lightning_rl.core.cost_limit import CostLimit, explaining_missing_cost, name_cost, with_cost
-from lightning_rl.core.multipliers import Constraints
 from lightning_rl.core.on_policy.base import OnPolicy
 from lightning_rl.core.on_policy.batch import Batch
+from lightning_rl.core.on_policy.objective import Objective
 from lightning_rl.core.on_policy.settings import OnPolicySettings
 from lightning_rl.core.ranks import Ranks
 from lightning_rl.core.schedules import Schedule, scheduled
-from lightning_rl.core.self_play import SelfPlay, SelfPlaySettings, is_as_good_as_any
+from lightning_rl.core.self_play import SelfPlay, SelfPlaySettings
 from lightning_rl.core.signature import document_settings
 from lightning_rl.data.episodes import Episode
 from lightning_rl.data.rollout import Rollout
@@ -73,8 +73,6 @@ class PPO(OnPolicy):
     Settings: type = PPOSettings
     settings: PPOSettings
     supports_games = True
-    _constraints: Constraints
-    _constraints_name = "cost_constraint"  # under which checkpoints hold that part's state
 
     @classmethod
     def adapt_env(cls, env: EnvConfig, settings: PPOSettings) -> EnvConfig:
@@ -94,31 +92,30 @@ class PPO(OnPolicy):
         with explaining_missing_cost(self.env, self.settings.cost_limit):
             return super().inspect_env()
 
-    def make_constraints(self) -> Constraints:
-        """Make the part that weighs the objectives, and ranks evaluations by them."""
+    def make_objective(self) -> Objective:
+        """Make the part that knows what is maximised, and ranks evaluations by it."""
+        if self.interface.is_turn_based:
+            return SelfPlay(self.settings, self.eval_config.episodes)
         limit = self.settings.cost_limit
-        return Constraints() if limit is None else CostLimit(limit)
+        return Objective() if limit is None else CostLimit(limit)
 
     def build(self) -> None:
         super().build()
-        vars(self)["_constraints"] = self.make_constraints()  # registered under one name only
-        self.add_module(self._constraints_name, self._constraints)
-        if self._constraints.needs_sampling:
+        self._objective = self.make_objective()
+        if self._objective.needs_sampling:
             self.policy.acts_greedily = False
 
     def start(self) -> None:
         super().start()
         self._order = self.local.generator("minibatches")
-        self._constraints.start(self.local, self.collector.envs.num_envs)
-        self._self_play = SelfPlay.of(self.collector, self.settings, self.local, self.captures)
+        self._objective.start(self.collector, self.local, self.captures)
 
     def collect(self) -> Rollout:
-        if self._self_play:
-            self._self_play.before_rollout()
+        self._objective.before_rollout()
         return super().collect()
 
     def training_step(self, rollout: Rollout) -> None:
-        for name, value in self._constraints.observe(rollout, self.progress).items():
+        for name, value in self._objective.observe(rollout, self.progress).items():
             self.metrics.add(name, value)
         super().training_step(rollout)
 
@@ -148,7 +145,7 @@ class PPO(OnPolicy):
             clip: The present clip range, after its schedule.
             measures_kl: Whether to compute the KL divergence, for a report or for `max_kl`.
         """
-        batch = batch._replace(advantage=self._constraints.combine(batch.advantage))
+        batch = batch._replace(advantage=self._objective.combine(batch.advantage))
         loss, log_ratio = self.loss(batch, clip)
         if measures_kl:
             kl = batch.mean(approximate_kl(log_ratio))
@@ -186,9 +183,8 @@ class PPO(OnPolicy):
 
     def total_loss(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> Tensor:
         loss = super().total_loss(policy_loss, value_loss, entropy)
-        if not self.interface.is_turn_based:
-            return loss
-        return loss.sub(entropy, alpha=self.settings.game_entropy_weight)
+        weight = self._objective.entropy_weight
+        return loss.sub(entropy, alpha=weight) if weight else loss
 
     def value_error(self, value: Tensor, batch: Batch) -> Tensor:
         """Return each step's squared error of `value`, clipped if `value_clip` is set.
@@ -202,9 +198,7 @@ class PPO(OnPolicy):
         return clipped_value_loss(value, batch.value, batch.target, self.settings.value_clip)
 
     def is_better(self, new: Mapping[str, float], best: Mapping[str, float]) -> bool:
-        if self.interface.is_turn_based:
-            return is_as_good_as_any(new, self.evaluations, self.eval_config.episodes)
-        return self._constraints.is_better(new, best, self.evaluations)
+        return self._objective.is_better(new, best, self.evaluations)
 
     def check_resources(self, ranks: Ranks) -> None:
         super().check_resources(ranks)
@@ -216,7 +210,7 @@ class PPO(OnPolicy):
         yield from lint.about_minibatches(self.settings.batch_size, rollout_steps)
 
     def _violation(self, episodes: Sequence[Episode]) -> float:
-        return self._constraints.violation(episodes)
+        return self._objective.violation(episodes)
 
     def _updates_per_rollout(self, rollout_steps: int) -> int:
         return self.settings.epochs * self._count_minibatches(rollout_steps)

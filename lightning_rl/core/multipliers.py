@@ -1,51 +1,21 @@
 """Bounds on episode returns, and the Lagrange multipliers that hold PPO to them."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from lightning_rl.core.capture import Captures
 from lightning_rl.core.local_state import LocalState
-from lightning_rl.core.objectives import Scores
+from lightning_rl.core.on_policy.objective import Objective
 from lightning_rl.core.rewards import DiscountedReturns
-from lightning_rl.data.episodes import Episode
+from lightning_rl.data.collector import Collector
 from lightning_rl.data.rollout import Rollout
-from lightning_rl.nn.precision import FullPrecisionModule
 
 _LEAST_MULTIPLIER, _GREATEST_MULTIPLIER = 0.03, 100.0
 
 
-class Constraints(FullPrecisionModule):
-    """The constraints under which PPO maximises a return. This base class has none.
-
-    Attributes:
-        needs_sampling: Whether greedy actions may violate what the sampled ones satisfy.
-    """
-
-    needs_sampling = False
-
-    def start(self, local: LocalState, num_envs: int) -> None:
-        """Begin to follow the episodes of this rank's envs."""
-
-    def observe(self, rollout: Rollout, progress: float) -> dict[str, Tensor]:
-        """Take in a new rollout before it is learned from, and return metrics to log."""
-        return {}
-
-    def combine(self, advantage: Tensor) -> Tensor:
-        """From a minibatch's standardised advantages to those that `PPO.loss` gets."""
-        return advantage
-
-    def violation(self, episodes: Sequence[Episode]) -> float:
-        """How far these episodes are beyond a fixed bound, or zero."""
-        return 0.0
-
-    def is_better(self, new: Scores, best: Scores, history: Sequence[Scores]) -> bool:
-        """Whether the `new` evaluation replaces the `best`, among all those of `history`."""
-        return new["eval/return_mean"] >= best["eval/return_mean"]
-
-
-class Multipliers(Constraints):
+class Multipliers(Objective):
     """A weight for each objective, from a moving average of the episodes' returns.
 
     Args:
@@ -68,8 +38,9 @@ class Multipliers(Constraints):
         self.register_buffer("episodes", torch.zeros(1))
         self.register_buffer("recent", torch.zeros(objectives))
 
-    def start(self, local: LocalState, num_envs: int) -> None:
-        earned = DiscountedReturns(1.0, (num_envs, len(self.recent)), self.recent.device)
+    def start(self, collector: Collector, local: LocalState, captures: Captures) -> None:
+        shape = collector.envs.num_envs, len(self.recent)
+        earned = DiscountedReturns(1.0, shape, self.recent.device)
         self._earned, self._ranks = local.keep("earned", earned), local.ranks
 
     def ended(self, rollout: Rollout) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,7 @@ from lightning_rl.core.capture import Captures
 from lightning_rl.core.local_state import LocalState
 from lightning_rl.core.objectives import Scores
 from lightning_rl.core.off_policy.targets import frozen_copy
+from lightning_rl.core.on_policy.objective import Objective
 from lightning_rl.core.opponents import PolicyOpponent, random_policy
 from lightning_rl.data.collector import Collector
 from lightning_rl.envs.adapters.games import Games, Turn
@@ -45,7 +46,40 @@ class SelfPlaySettings:
             )
 
 
-class SelfPlay:
+class SelfPlay(Objective):
+    """The objective in a turn-based game: to beat `Opponents`.
+
+    Args:
+        settings: The algorithm's.
+        games: How many an evaluation has.
+    """
+
+    def __init__(self, settings: SelfPlaySettings, games: int) -> None:
+        super().__init__()
+        self.entropy_weight = settings.game_entropy_weight
+        self._settings, self._games = settings, games
+
+    def start(self, collector: Collector, local: LocalState, captures: Captures) -> None:
+        assert isinstance(collector.envs, Games)
+        self._opponents = Opponents(collector.policy, self._settings, local, captures)
+        collector.envs.opponent = self._opponents
+
+    def before_rollout(self) -> None:
+        self._opponents.renew()
+
+    def is_better(self, new: Scores, best: Scores, history: Sequence[Scores]) -> bool:
+        """Whether no evaluation of `history` has a clearly higher return than `new`.
+
+        Self-play goes on improving after a fixed opponent has stopped showing it, so the highest
+        score over a few games is more often a lucky policy's than the strongest one's.
+        """
+        top = max([*history, new], key=lambda scores: scores["eval/return_mean"])
+        gap = top["eval/return_mean"] - new["eval/return_mean"]
+        error = math.hypot(top["eval/return_std"], new["eval/return_std"]) / math.sqrt(self._games)
+        return gap <= _STANDARD_ERRORS * error
+
+
+class Opponents:
     """The opponent in training: in each game, random moves, an earlier policy or the current one.
 
     Args:
@@ -69,17 +103,7 @@ class SelfPlay:
             opponent = PolicyOpponent(own, generator, act)
             self._opponents.append(local.keep(f"self_play/{name}", opponent))
 
-    @classmethod
-    def of(
-        cls, collector: Collector, settings: SelfPlaySettings, local: LocalState, captures: Captures
-    ) -> "SelfPlay | None":
-        """Become the opponent in the collector's envs, if they are turn-based games."""
-        if not isinstance(collector.envs, Games):
-            return None
-        collector.envs.opponent = self_play = cls(collector.policy, settings, local, captures)
-        return self_play
-
-    def before_rollout(self) -> None:
+    def renew(self) -> None:
         """Offer the current policy to the pool, and draw the earlier one for this rollout."""
         self._pool.offer(self._policy)
         weights = self._pool.weights
@@ -126,18 +150,6 @@ class Pool:
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         self._offers = saved["offers"]
         self.weights = [_copy_to_cpu(weights) for weights in saved["weights"][: self._size]]
-
-
-def is_as_good_as_any(new: Scores, history: Sequence[Scores], games: int) -> bool:
-    """Whether no evaluation of `history` has a clearly higher return than `new`.
-
-    Self-play goes on improving after a fixed opponent has stopped showing it, so the highest score
-    over a few `games` is more often a lucky policy's than the strongest one's.
-    """
-    top = max([*history, new], key=lambda scores: scores["eval/return_mean"])
-    gap = top["eval/return_mean"] - new["eval/return_mean"]
-    error = math.hypot(top["eval/return_std"], new["eval/return_std"]) / math.sqrt(games)
-    return gap <= _STANDARD_ERRORS * error
 
 
 def _draw_below(count: int, generator: torch.Generator) -> int:

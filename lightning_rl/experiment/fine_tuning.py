@@ -20,7 +20,7 @@ Weights = dict[str, Tensor]
 
 _POLICY = "policy."
 # Kept among the weights, but not learned: schedules, and the noise of a DQN variant.
-_STARTED_AFRESH = (f"{_POLICY}span", "priorities.", "cost_constraint.", "gate.", "variant.")
+_STARTED_AFRESH = (f"{_POLICY}span", "_objective.", "gate.", "variant.")
 _BY_OBJECTIVE = (f"{_POLICY}critic.", f"{_POLICY}value_normalizer.", "normalization.")
 
 

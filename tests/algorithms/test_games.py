@@ -15,7 +15,7 @@ from lightning_rl import InputError
 from lightning_rl.algorithms import PPO
 from lightning_rl.core.local_state import LocalState
 from lightning_rl.core.ranks import Ranks
-from lightning_rl.core.self_play import Pool, is_as_good_as_any
+from lightning_rl.core.self_play import Pool, SelfPlay, SelfPlaySettings
 from lightning_rl.data.agents import by_agent
 from lightning_rl.envs.adapters.games import Games
 from lightning_rl.envs.config import EnvConfig
@@ -160,8 +160,9 @@ def test_the_latest_policy_is_the_best_unless_it_is_clearly_worse():
         returns = np.where(np.arange(20) < wins, 1, -1)
         return {"eval/return_mean": returns.mean(), "eval/return_std": returns.std()}
 
-    assert is_as_good_as_any(scores(18), [scores(20), scores(18)], 20)
-    assert not is_as_good_as_any(scores(13), [scores(20), scores(16), scores(13)], 20)
+    is_better = SelfPlay(SelfPlaySettings(), games=20).is_better
+    assert is_better(scores(18), scores(20), [scores(20), scores(18)])
+    assert not is_better(scores(13), scores(16), [scores(20), scores(16), scores(13)])
 
 
 def greedy_for_stones(player, observation, action_mask):

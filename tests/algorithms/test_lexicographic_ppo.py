@@ -65,7 +65,8 @@ def test_a_lower_objective_gets_most_of_the_slack_of_the_one_above_and_no_more(o
 
 def priorities_with(slack, window):
     ranked = {"id": Routes, "reward": ["reward_0"] * len(slack)}
-    return LexicographicPPO(ranked, slack=slack, relative_slack=0, return_window=window).priorities
+    algorithm = LexicographicPPO(ranked, slack=slack, relative_slack=0, return_window=window)
+    return algorithm.make_objective()
 
 
 def test_weights_follow_the_stage_and_a_shortfall_raises_its_multiplier():
@@ -99,7 +100,7 @@ def test_bests_from_another_reward_hold_no_fine_tuned_or_resumed_run():
     sections = {"algorithm": QUICK, "network": {"hidden": [8]}, "total_steps": 256}
     tuned = train(turned, sections, init_from=first)
     resumed = train(turned, resume=first, total_steps=640)
-    assert tuned.weights["priorities.best"][0] < 0 > resumed.weights["priorities.best"][0]
+    assert tuned.weights["_objective.best"][0] < 0 > resumed.weights["_objective.best"][0]
 
 
 class Locked(Routes):
@@ -112,7 +113,7 @@ def test_a_resume_keeps_the_bests_unless_the_task_has_changed(is_older, monkeypa
     monkeypatch.setenv("TOKEN", "hunter2")
     env = {"id": Locked, "num_envs": 16, "kwargs": {"token": "${oc.env:TOKEN}"}}
     first = train(env=env, algorithm=QUICK, network={"hidden": [8]}, total_steps=512)
-    path, best = first.result.last_checkpoint, first.weights["priorities.best"][0]
+    path, best = first.result.last_checkpoint, first.weights["_objective.best"][0]
     assert b"hunter2" not in Path(path).read_bytes()
     if is_older:
         saved = torch.load(path)
@@ -126,7 +127,7 @@ def test_a_resume_keeps_the_bests_unless_the_task_has_changed(is_older, monkeypa
             env | {"kwargs": {"token": "hunter2"}} | changes, network={"hidden": [8]}
         )
         algorithm.on_load_checkpoint(checkpoint)
-        return checkpoint["state_dict"]["priorities.best"][0]
+        return checkpoint["state_dict"]["_objective.best"][0]
 
     assert resumed_best(num_envs=4) == best > 0
     assert resumed_best(max_episode_steps=5) < 0

@@ -58,7 +58,8 @@ def test_it_resumes_from_its_own_weights_optimisers_and_episodes(kept, caplog):
     saved, start = torch.load(kept), AtTheStart()
     run = train(resume=kept, callbacks=[start], tracking={"enabled": False})
     assert 0 < start.env_steps == saved["lightning_rl"]["env_steps"] < 256 <= run.result.env_steps
-    assert differing(start.weights, dict(saved["state_dict"])) == []
+    stored = {k.replace("priorities.", "_objective."): x for k, x in saved["state_dict"].items()}
+    assert differing(start.weights, stored) == []
     states = [state for one in saved["optimizer_states"] for state in one["state"].values()]
     torch.testing.assert_close(start.moments, [x for state in states for x in state.values()])
     assert differing(run.weights, start.weights)
