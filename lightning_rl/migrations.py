@@ -170,6 +170,7 @@ def _format_1_to_2(checkpoint: dict[str, Any]) -> None:
         section["unmatched_optimizer"] = True  # see `upgrade_optimizer`
     upgrade_config(config)
     upgrade_config({"seed": 0, "network": policy["network"]})
+    _show_critic_group_to_actor(config, policy["observation_space"])
     is_pico = "priming_steps" in config.get("algorithm", {})
     policy["acts_greedily"] = config.get("eval", {}).get("greedy") is True if is_pico else None
     policy.setdefault("expects_mask", False)
@@ -207,6 +208,13 @@ def _format_1_to_2(checkpoint: dict[str, Any]) -> None:
         local.setdefault("failures", 0)
         for parts in local["ranks"]:
             _upgrade_parts(parts)
+
+
+def _show_critic_group_to_actor(config: dict[str, Any], space: dict[str, Any]) -> None:
+    """A single env's `critic` part was an observation like any other."""
+    keys = [key for key, _ in space["spaces"]] if space["type"] == "Dict" else []
+    if "critic" in keys and {"policy", "actor"} & set(keys):
+        config["env"]["observation_keys"] = keys
 
 
 def _write_out_normalization(checkpoint: dict[str, Any]) -> None:

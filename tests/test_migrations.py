@@ -38,6 +38,15 @@ def test_an_upgraded_checkpoint_has_the_fields_and_config_keys_of_a_new_one(name
         assert keys(old["config"][section]) == keys(new["config"][section])
 
 
+def test_an_actor_that_read_a_single_envs_critic_part_keeps_it():
+    checkpoint = torch.load(FORMAT_1 / "a2c.ckpt")
+    policy = checkpoint[SECTION]["policy"]
+    parts = [[key, policy["observation_space"]] for key in ("critic", "policy")]
+    policy["observation_space"] = {"type": "Dict", "spaces": parts}
+    migrations.upgrade_checkpoint(checkpoint)
+    assert checkpoint[SECTION]["config"]["env"]["observation_keys"] == ["critic", "policy"]
+
+
 def test_a_users_own_algorithm_gains_no_keys_of_ours():
     settings = {"class_path": "mine.py:Mine", "buffer_size": 10, "variant": "a", "gae_lambda": 1}
     config = {"seed": 0, "algorithm": copy.deepcopy(settings)}

@@ -28,7 +28,7 @@ from lightning_rl.envs.factory import find_env, make_env
 from lightning_rl.envs.goals.layout import InfoCodec
 from lightning_rl.envs.masks import MASK_KEY, MaskInInfo, MaskSource
 from lightning_rl.envs.observations import ObservationCodec
-from lightning_rl.envs.observed_space import observed_space, padded_space
+from lightning_rl.envs.observed_space import actor_and_critic_spaces, padded_space
 from lightning_rl.envs.placement import current_placement
 from lightning_rl.envs.running_statistics import find_running_statistics
 from lightning_rl.envs.spaces import AgentSpaces
@@ -180,9 +180,9 @@ def _num_envs_is_optional(config: EnvConfig) -> bool:
 
 def _inspect_single_env(env: gym.Env, config: EnvConfig) -> EnvInterface:
     env_checker.check_spaces(env)
-    space = env.observation_space
+    space, critic = env.observation_space, None
     if not (config.pixels or isinstance(env.action_space, AgentSpaces)):  # they have picked
-        space = observed_space(space, config)
+        space, critic = actor_and_critic_spaces(space, config)
     observations = ObservationCodec(space)
     actions = ActionCodec.of(env.action_space)
     observation, info = env_checker.checked_reset(env)
@@ -210,6 +210,10 @@ def _inspect_single_env(env: gym.Env, config: EnvConfig) -> EnvInterface:
         refuses_late_mask=config.use_action_mask and not has_mask,
         needs_noop_starts=atari.is_atari_env(env) and atari.is_deterministic(env),
         mask_source=env.mask_source if isinstance(env, MaskInInfo) else None,
+        critic_space=critic,
+        first_critic_observation=None
+        if critic is None
+        else ObservationCodec(critic).encode(observation),
         has_reset_steps=is_turn_based,
         is_turn_based=is_turn_based,
         running_statistics=find_running_statistics(env),

@@ -10,6 +10,7 @@ from lightning_rl.envs.spaces import PaddedGraph, PaddedSequence
 from lightning_rl.errors import SettingError, suggestion
 
 _KEY = "env.observation_keys"
+ACTOR_GROUPS, CRITIC_GROUP = ("policy", "actor"), "critic"
 _LONGEST_MISSION = 320  # characters; BabyAI's longest missions have about 300
 
 
@@ -19,6 +20,22 @@ def observed_space(space: spaces.Space, config: EnvConfig) -> spaces.Space:
     The env's observations need no change: a codec reads the parts of its space and no others.
     """
     return padded_space(pick_keys(space, config.observation_keys), config)
+
+
+def actor_and_critic_spaces(
+    space: spaces.Space, config: EnvConfig
+) -> tuple[spaces.Space, spaces.Space | None]:
+    """Return a single env's `observed_space`, and that of any part which only a critic may see.
+
+    A `critic` part beside the actor's is privileged, unless `env.observation_keys` gives it away.
+    """
+    groups = list(space.keys()) if isinstance(space, spaces.Dict) else []
+    is_picked = any(key.partition(".")[0] == CRITIC_GROUP for key in config.observation_keys)
+    if is_picked or CRITIC_GROUP not in groups or not set(groups) & set(ACTOR_GROUPS):
+        return observed_space(space, config), None
+    keys = config.observation_keys or [str(key) for key in groups if key != CRITIC_GROUP]
+    actor, critic = (padded_space(pick_keys(space, x), config) for x in (keys, [CRITIC_GROUP]))
+    return actor, critic
 
 
 def pick_keys(space: spaces.Space, keys: Collection[str]) -> spaces.Space:

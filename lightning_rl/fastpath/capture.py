@@ -71,7 +71,8 @@ class FastPath:
             and not self._is_quiet
         ):
             self._warned.add(captured.eager_reason)
-            logger.warning("%s runs eagerly: %s", captured.name, captured.eager_reason)
+            message = "%s runs eagerly: %s. That is slower, and gives the same results"
+            logger.warning(message, captured.name, captured.eager_reason)
 
     def release(self) -> None:
         """Free the programs' memory. `describe` still works afterwards."""

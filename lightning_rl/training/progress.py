@@ -56,10 +56,11 @@ class EnvStepProgress(pl.Callback):
     def _show(self, trainer: pl.Trainer, module: Algorithm) -> None:
         self._shown, self._shown_step = time.perf_counter(), module.env_steps
         speed = (module.env_steps - self._first_step) / (self._shown - self._started)
-        left = max(module.total_steps - module.env_steps, 0) / speed
+        total = max(module.total_steps, module.env_steps)  # the last rollout is collected whole
+        left = (total - module.env_steps) / speed
         returns = {"return": "train/return", "eval": "eval/return_mean"}
         parts = [
-            f"{module.env_steps:,}/{module.total_steps:,} steps",
+            f"{module.env_steps:,}/{total:,} steps",
             *(
                 f"{k} {module.latest[key]:.5g}"
                 for k, key in returns.items()
@@ -72,7 +73,7 @@ class EnvStepProgress(pl.Callback):
             text = "  ".join(parts)
             self._bar.update(self._task, completed=module.env_steps, description=text, refresh=True)
         elif self._line is not None:
-            done = min(_WIDTH * module.env_steps // module.total_steps, _WIDTH)
+            done = _WIDTH * module.env_steps // total
             self._line = "  ".join([("█" * done).ljust(_WIDTH, "░"), *parts]).ljust(len(self._line))
             print(f"\r{self._line}", end="", flush=True)
         elif trainer.is_global_zero:

@@ -1,5 +1,6 @@
 """Sets, graphs and text at the env's edge, and picking parts of an env or a dataset."""
 
+
 import gymnasium as gym
 import minigrid  # noqa: F401  # it registers its envs
 import numpy as np
@@ -20,6 +21,7 @@ from tests.support.runs import differing, train
 from tests.support.teams import Shifts
 
 SHORT = {"algorithm": {"name": "a2c", "rollout_steps": 4}, "total_steps": 64}
+DRONE = {"id": "lightning_rl/DroneLanding-v0", "kwargs": {"observe_velocity": "critic"}}
 EMPTY_ROOM = "MiniGrid-Empty-5x5-v0"
 
 
@@ -129,6 +131,21 @@ def test_cloning_takes_smaller_steps_with_the_nature_cnn(size, lr):
     write_with_minari("film-v0", Camera(), 1, jpeg_encoding=False)
     section = {"id": Camera, "observation_keys": ["screen"], "pixels": {"size": size}}
     assert BC(section, dataset="film-v0").configure_optimizers().defaults["lr"] == lr
+
+
+@pytest.mark.parametrize("vectorization", ["in_process", "subprocess"])
+def test_a_single_envs_critic_part_is_hidden_from_the_actor(vectorization):
+    run = train(SHORT, env=DRONE | {"num_envs": 2, "vectorization": vectorization})
+    rollout = run.rollouts[-1]
+    assert rollout.observation.shape[-1] == 1
+    assert torch.equal(rollout.critic_observation[..., :1], rollout.observation)
+    assert rollout.critic_observation[..., 1].any()  # the velocity
+    assert run.agent.act({"policy": np.float32([1])}) in range(10)
+
+
+def test_an_actor_that_is_given_the_critic_part_reads_it():
+    policy = PPO(DRONE | {"observation_keys": ["critic", "policy"]}).policy
+    assert (policy.observations.size, policy.critic_input) == (3, None)
 
 
 def test_collected_missions_are_read_back():

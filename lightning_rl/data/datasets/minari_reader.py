@@ -29,7 +29,7 @@ from lightning_rl.envs.factory import find_env
 from lightning_rl.envs.interface import EnvInterface, match_agent_spaces
 from lightning_rl.envs.masks import find_mask
 from lightning_rl.envs.observations import ObservationCodec
-from lightning_rl.envs.observed_space import observed_space
+from lightning_rl.envs.observed_space import actor_and_critic_spaces
 from lightning_rl.envs.pixels import find_frames, stack_frames
 from lightning_rl.errors import InputError, require_extra
 from lightning_rl.files import user_path
@@ -82,7 +82,7 @@ class StoredDataset:
             self.observation_space = spaces.Box(0, 255, pixels.shape, np.uint8)
             self._show = lambda x: stack_frames(reduce(getitem, path, x), pixels)
         else:
-            self.observation_space = observed_space(whole, env)
+            self.observation_space, _ = actor_and_critic_spaces(whole, env)
         return self
 
     def has_every_frame(self, env: EnvConfig) -> bool:

@@ -12,10 +12,14 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from lightning_rl.envs.actions import Bounds, with_bounds
 from lightning_rl.envs.attributes import attribute, layers
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.observed_space import observed_space, padded_space
+from lightning_rl.envs.observed_space import (
+    ACTOR_GROUPS,
+    CRITIC_GROUP,
+    observed_space,
+    padded_space,
+)
 from lightning_rl.errors import InputError
 
-_ACTOR_GROUPS, CRITIC_GROUP = ("policy", "actor"), "critic"
 BAD_STEP = "step() must return five values, the last an info dict, as in Gymnasium"
 
 
@@ -51,7 +55,7 @@ class Conventions:
             isinstance(layer, VectorEnv) for layer in layers(env)
         )
         groups = observations.spaces if isinstance(observations, spaces.Dict) else {}
-        actor = next((name for name in _ACTOR_GROUPS if name in groups), None)
+        actor = next((name for name in ACTOR_GROUPS if name in groups), None)
         if not (actor and (is_isaac or CRITIC_GROUP in groups or len(groups) == 1)):
             actor, groups = None, {}
         metadata = attribute(env, "metadata") or {}

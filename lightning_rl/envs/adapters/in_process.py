@@ -139,13 +139,17 @@ class InProcessEnvs:
         is_encoded = self._codec.is_encoded(observation)
         self._observations[index] = observation if is_encoded else self._codec.encode(observation)
         if self._states is not None:
-            with prefix_errors(f"{self._interface.name}: state()"):
-                team = self._envs[index].unwrapped
-                self._states[index] = team.critic_observation(self._state_codec)
+            self._states[index] = self._encode_for_critic(index, observation)
         if self._masks is not None:
             self._masks[index] = self._encode_mask(info.get(MASK_KEY), has_ended)
         elif MASK_KEY in info and self._interface.refuses_late_mask:
             raise self._error(LATE_MASK)
+
+    def _encode_for_critic(self, index: int, observation: Any) -> np.ndarray:
+        if not self._interface.team:
+            return self._state_codec.encode(observation)
+        with prefix_errors(f"{self._interface.name}: state()"):
+            return self._envs[index].unwrapped.critic_observation(self._state_codec)
 
     def _encode_mask(self, mask: Any, has_ended: bool) -> np.ndarray:
         if mask is None and not has_ended:

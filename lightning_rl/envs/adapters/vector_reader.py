@@ -13,12 +13,12 @@ from torch import Tensor
 
 from lightning_rl.envs.actions import ActionCodec
 from lightning_rl.envs.adapters.building import BuiltEnv
-from lightning_rl.envs.adapters.conventions import CRITIC_GROUP
 from lightning_rl.envs.arrays import Array, convert, like, namespace, select, to_numpy
 from lightning_rl.envs.batched import Observed
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.masks import LATE_MASK, MASK_KEY, MISSING_MASK, MaskSource, find_mask
 from lightning_rl.envs.observations import ObservationCodec, Part
+from lightning_rl.envs.observed_space import CRITIC_GROUP
 from lightning_rl.envs.seeding import derive_seed
 from lightning_rl.errors import InputError, prefix_errors
 

@@ -1,7 +1,7 @@
 """Landing a drone that moves only up and down, after Van den Berghe's spiking A2C experiments."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 import numpy as np
@@ -23,7 +23,8 @@ class DroneLanding(gym.Env):
 
     Action `k` in 0..9 commands an acceleration of `3 (k - 5)`; with `continuous`, the action is
     that acceleration. The motors lag: they give 0.7 of this command and 0.3 of the one before.
-    The observation is height and velocity, or height alone, which takes memory.
+    The observation is height and velocity, or height alone, which takes memory. With
+    `observe_velocity="critic"`, only the critic of an asymmetric actor-critic gets the velocity.
 
     A step costs `(|height| + |velocity|) dt`. A soft landing ends the episode with +100; a hard
     one, or rising above 2.2 m, with -100. Learners then tend to hover, having met only hard
@@ -36,21 +37,25 @@ class DroneLanding(gym.Env):
         self,
         dt: float = 0.01,
         continuous: bool = False,
-        observe_velocity: bool = True,
+        observe_velocity: bool | Literal["critic"] = True,
         start_height: float | Sequence[float] = 2.0,
         graded_landings: bool = False,
         render_mode: str | None = None,
     ) -> None:
         self.dt = convert(PositiveFraction, dt, "env.kwargs.dt")
         self.continuous = convert(bool, continuous, "env.kwargs.continuous")
-        self._observed = 2 if convert(bool, observe_velocity, "env.kwargs.observe_velocity") else 1
+        self._observe_velocity = convert(
+            bool | Literal["critic"], observe_velocity, "env.kwargs.observe_velocity"
+        )
         self._start_heights = _height_range(start_height)
         self._graded_landings = convert(bool, graded_landings, "env.kwargs.graded_landings")
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": round(1 / self.dt)}
         # Generous enough for the step that overshoots the ground or the ceiling.
-        bound = np.array([40, 40], np.float32)[: self._observed]
-        self.observation_space = gym.spaces.Box(-bound, bound)
+        height, both = gym.spaces.Box(-40, 40, (1,)), gym.spaces.Box(-40, 40, (2,))
+        self.observation_space = both if self._observe_velocity else height
+        if self._observe_velocity == "critic":
+            self.observation_space = gym.spaces.Dict(policy=height, critic=both)
         self.action_space = (
             gym.spaces.Box(_LEAST_THRUST, _MOST_THRUST, (1,))
             if continuous
@@ -59,13 +64,13 @@ class DroneLanding(gym.Env):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.height = float(self.np_random.uniform(*self._start_heights))
         self.velocity = self._command = 0.0
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         command = float(action[0]) if self.continuous else 3.0 * (int(action) - 5)
         command = min(max(command, _LEAST_THRUST), _MOST_THRUST)
         self.velocity += (0.7 * command + 0.3 * self._command) * self.dt
@@ -86,8 +91,11 @@ class DroneLanding(gym.Env):
         info = {"episode_metrics": {"soft_landing": softly}}
         return self._observe(), reward, ended, False, info
 
-    def _observe(self) -> np.ndarray:
-        return np.array((self.height, self.velocity)[: self._observed], np.float32)
+    def _observe(self) -> Any:
+        both = np.array((self.height, self.velocity), np.float32)
+        if self._observe_velocity == "critic":
+            return {"policy": both[:1].copy(), "critic": both}
+        return both if self._observe_velocity else both[:1]
 
     def render(self) -> Any:
         """The drone is green while it is slow enough to land, and red otherwise."""

@@ -43,6 +43,7 @@ def descend(last_speed):
     [
         (CARTPOLE, {"dt": 0.05}),
         (DRONE, {}),
+        (DRONE, {"observe_velocity": "critic"}),
         (DRONE, {"continuous": True, "observe_velocity": False, "start_height": [1, 2]}),
     ],
 )
