@@ -33,6 +33,7 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "dataset": None,
         "network.spiking.memory": True,
         "network.spiking.population_in": None,
+        "network.spiking.fields": "learned",
         "network.spiking.population_out": None,
         "env.step_timeout": None,
         "env.info_keys": [],

@@ -1,6 +1,5 @@
 """Sets, graphs and text at the env's edge, and picking parts of an env or a dataset."""
 
-
 import gymnasium as gym
 import minigrid  # noqa: F401  # it registers its envs
 import numpy as np

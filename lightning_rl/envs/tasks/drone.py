@@ -1,5 +1,6 @@
 """Landing a drone that moves only up and down, after Van den Berghe's spiking A2C experiments."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
@@ -25,6 +26,7 @@ class DroneLanding(gym.Env):
     that acceleration. The motors lag: they give 0.7 of this command and 0.3 of the one before.
     The observation is height and velocity, or height alone, which takes memory. With
     `observe_velocity="critic"`, only the critic of an asymmetric actor-critic gets the velocity.
+    `log_scale` shows both on a scale that is finest near touchdown and near rest.
 
     A step costs `(|height| + |velocity|) dt`. A soft landing ends the episode with +100; a hard
     one, or rising above 2.2 m, with -100. Learners then tend to hover, having met only hard
@@ -41,12 +43,14 @@ class DroneLanding(gym.Env):
         start_height: float | Sequence[float] = 2.0,
         graded_landings: bool = False,
         render_mode: str | None = None,
+        log_scale: bool = False,
     ) -> None:
         self.dt = convert(PositiveFraction, dt, "env.kwargs.dt")
         self.continuous = convert(bool, continuous, "env.kwargs.continuous")
         self._observe_velocity = convert(
             bool | Literal["critic"], observe_velocity, "env.kwargs.observe_velocity"
         )
+        self._log_scale = convert(bool, log_scale, "env.kwargs.log_scale")
         self._start_heights = _height_range(start_height)
         self._graded_landings = convert(bool, graded_landings, "env.kwargs.graded_landings")
         self.render_mode = render_mode
@@ -92,7 +96,11 @@ class DroneLanding(gym.Env):
         return self._observe(), reward, ended, False, info
 
     def _observe(self) -> Any:
-        both = np.array((self.height, self.velocity), np.float32)
+        height, velocity = self.height, self.velocity
+        if self._log_scale:  # the height is then within about 3 of zero
+            height = math.asinh((height - TOUCHDOWN) / 0.01) - 3
+            velocity = math.asinh(velocity / SOFT_SPEED)
+        both = np.array((height, velocity), np.float32)
         if self._observe_velocity == "critic":
             return {"policy": both[:1].copy(), "critic": both}
         return both if self._observe_velocity else both[:1]

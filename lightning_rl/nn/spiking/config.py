@@ -24,6 +24,9 @@ _OWN_BODY = Condition("with network.class_path", lambda run: run.network.class_p
 _NO_PENALTY = Condition(
     "without network.spiking.rate_weight", lambda run: not run.network.spiking.rate_weight
 )
+_NO_FIELDS = Condition(
+    "without network.spiking.population_in", lambda run: not run.network.spiking.population_in
+)
 _LINEAR = Condition(
     "without network.readout.kind=leaky", lambda run: run.network.readout.kind != "leaky"
 )
@@ -62,7 +65,10 @@ class SpikingConfig:
     """`false` starts each observation from zero membranes and reads firing rates. It is the default
     for algorithms that replay single steps. `passes` and `slope` then default to 5."""
     population_in: Population | None = setting(None, unused=_OWN_BODY, resume="weights")
-    """Neurons that encode each input, through learned Gaussian fields."""
+    """Neurons that encode each input, through Gaussian fields."""
+    fields: Literal["learned", "fixed"] = setting("learned", unused=_NO_FIELDS, resume="fixed")
+    """Whether their centres and widths are learned. Very narrow fields do better fixed, as each
+    gradient step moves them by much of their width."""
     population_out: Population | None = setting(None, unused=_OWN_BODY, resume="weights")
     """Neurons of a last spiking layer for each output."""
     rate_weight: NonNegative = 0.0

@@ -16,7 +16,7 @@ INPUT_BETA, PEAK_CURRENT = 0.999, 1.002 * THRESHOLD
 
 
 class ReceptiveFields(nn.Module):
-    """Maps `[..., inputs]` to currents `[..., inputs * population]` by learned Gaussian fields."""
+    """Maps `[..., inputs]` to currents `[..., inputs * population]` by Gaussian fields."""
 
     def __init__(self, inputs: int, population: int) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ def input_population(inputs: int, config: SpikingConfig) -> list[nn.Module]:
         slope=config.slope,
     )
     return [
-        ReceptiveFields(inputs, config.population_in),
+        ReceptiveFields(inputs, config.population_in).requires_grad_(config.fields == "learned"),
         LIF(inputs * config.population_in, neurons),
     ]
 

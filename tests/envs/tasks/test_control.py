@@ -100,6 +100,14 @@ def test_a_soft_landing_is_the_best_outcome(graded):
     assert hard[0] - soft[0] == pytest.approx((50 * 0.8 if graded else -100) - 100, abs=4)
 
 
+def test_the_log_scale_changes_only_what_is_shown():
+    plain, logged = make(DRONE, dt=0.1), make(DRONE, dt=0.1, log_scale=True)
+    plain.reset(seed=0), logged.reset(seed=0)
+    (observation, *rest), (shown, *same) = plain.step(0), logged.step(0)
+    assert np.sinh(shown + np.array([3, 0])) * [0.01, 0.1] + [0.1, 0] == pytest.approx(observation)
+    assert rest == same
+
+
 def test_a_truncated_episode_counts_as_no_soft_landing():
     assert fly(descend(0.04), max_episode_steps=5)[1:] == (5, False)
 

@@ -43,6 +43,14 @@ def test_an_input_neuron_fires_in_the_share_of_passes_that_its_field_gives():
     torch.testing.assert_close(body(x), fields, atol=0.03, rtol=0)
 
 
+@pytest.mark.parametrize("fields", ["learned", "fixed"])
+def test_fields_move_only_if_they_are_learned(fields):
+    network = {"kind": "spiking", "spiking": {"population_in": 4, "fields": fields}}
+    run = train(algorithm="a2c", env="CartPole-v1", network=network, total_steps=80)
+    moved = differing(run.weights, run.initial)
+    assert any(name.endswith(".centre") for name in moved) == (fields == "learned")
+
+
 @pytest.mark.parametrize("members", [1, 2])
 def test_an_output_reads_only_its_own_population(members):
     readout = PopulationReadout(2, 3, first=1, members=members)
