@@ -46,7 +46,7 @@ class BonusConfig:
     """Your own `RewardBonus`."""
     init_args: dict[str, Any] = field(default_factory=dict, metadata=ARGUMENTS)
     """The arguments of its constructor, after the two spaces."""
-    weight: NonNegative = 0.01
+    weight: NonNegative = 0.005
     """Multiplies the bonus, which is added to the reward after that is scaled."""
     weight_schedule: Schedule = "linear"
     """`linear` takes the weight to zero at `total_steps`, which leaves only the env's reward."""
