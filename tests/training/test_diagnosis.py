@@ -153,7 +153,8 @@ def test_curves_of_a_known_shape_get_their_findings(name):
 def test_all_advice_is_an_override_that_the_algorithm_takes(name):
     config = {"algorithm": name, "env": "CartPole-v1", "dataset": None}
     algorithm = PPO("CartPole-v1")
-    algorithm.settings = read_config([config]).resolve().algorithm
+    given = ["algorithm.lr=1e-3"] * (name in ("bc", "iql"))  # their default depends on the network
+    algorithm.settings = read_config([config], given).resolve().algorithm
     advice = {
         override
         for rule in diagnosis.RULES
