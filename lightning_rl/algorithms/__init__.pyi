@@ -145,8 +145,7 @@ class BC(_BC):
             `total_steps`, at most 10,000.
         fast_path: Whether to record the update once and replay it. See docs/fast-path.md.
         batch_size: Transitions in an update, over all devices.
-        lr: The learning rate. `null` is 3e-3, or 3e-4 with the Nature CNN, whose units would
-            die.
+        lr: The learning rate. `null` is 3e-3, or 3e-4 with the Nature CNN, which needs less.
         lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         compile: Compile the update with torch.
     """
@@ -481,8 +480,7 @@ class IQL(_IQL):
             normalising. Logged returns stay raw.
         reward_clip: Learn from rewards clipped to plus or minus this.
         batch_size: Transitions in an update, over all devices.
-        lr: The learning rate. `null` is 3e-3, or 3e-4 with the Nature CNN, whose units would
-            die.
+        lr: The learning rate. `null` is 3e-3, or 3e-4 with the Nature CNN, which needs less.
         lr_schedule: `linear` takes the learning rates to zero at `total_steps`.
         compile: Compile the update with torch.
         expectile: The expectile of Q that V learns. 0.5 values the dataset's own policy, and

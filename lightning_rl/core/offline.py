@@ -39,7 +39,7 @@ class OfflineSettings:
     batch_size: PositiveInt = 256
     """Transitions in an update, over all devices."""
     lr: Positive | None = None
-    """The learning rate. `null` is 3e-3, or 3e-4 with the Nature CNN, whose units would die."""
+    """The learning rate. `null` is 3e-3, or 3e-4 with the Nature CNN, which needs less."""
     lr_schedule: Schedule = "linear"
     """`linear` takes the learning rates to zero at `total_steps`."""
     compile: bool = False

@@ -187,6 +187,7 @@ def _inspect_single_env(env: gym.Env, config: EnvConfig) -> EnvInterface:
     actions = ActionCodec.of(env.action_space)
     observation, info = env_checker.checked_reset(env)
     first_observation = observations.encode(observation)
+    first_for_critic = None if critic is None else ObservationCodec(critic).encode(observation)
     has_mask = config.use_action_mask and MASK_KEY in info
     if has_mask:
         actions.encode_mask(info[MASK_KEY])
@@ -211,9 +212,7 @@ def _inspect_single_env(env: gym.Env, config: EnvConfig) -> EnvInterface:
         needs_noop_starts=atari.is_atari_env(env) and atari.is_deterministic(env),
         mask_source=env.mask_source if isinstance(env, MaskInInfo) else None,
         critic_space=critic,
-        first_critic_observation=None
-        if critic is None
-        else ObservationCodec(critic).encode(observation),
+        first_critic_observation=first_for_critic,
         has_reset_steps=is_turn_based,
         is_turn_based=is_turn_based,
         running_statistics=find_running_statistics(env),

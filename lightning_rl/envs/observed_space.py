@@ -27,7 +27,7 @@ def actor_and_critic_spaces(
 ) -> tuple[spaces.Space, spaces.Space | None]:
     """Return a single env's `observed_space`, and that of any part which only a critic may see.
 
-    A `critic` part beside the actor's is privileged, unless `env.observation_keys` gives it away.
+    A `critic` part beside the actor's is privileged, unless `env.observation_keys` lists it.
     """
     groups = list(space.keys()) if isinstance(space, spaces.Dict) else []
     is_picked = any(key.partition(".")[0] == CRITIC_GROUP for key in config.observation_keys)

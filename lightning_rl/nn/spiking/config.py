@@ -67,8 +67,8 @@ class SpikingConfig:
     population_in: Population | None = setting(None, unused=_OWN_BODY, resume="weights")
     """Neurons that encode each input, through Gaussian fields."""
     fields: Literal["learned", "fixed"] = setting("learned", unused=_NO_FIELDS, resume="fixed")
-    """Whether their centres and widths are learned. Very narrow fields do better fixed, as each
-    gradient step moves them by much of their width."""
+    """Whether the receptive fields' centres and widths are learned. Very narrow fields do better
+    fixed, as they drift in training."""
     population_out: Population | None = setting(None, unused=_OWN_BODY, resume="weights")
     """Neurons of a last spiking layer for each output."""
     rate_weight: NonNegative = 0.0
