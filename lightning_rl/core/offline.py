@@ -130,12 +130,16 @@ class Offline(Algorithm):
         self.policy = ActorCriticPolicy(*spaces, self.network)
         check_is_stateless(self.policy.acting_layers(), self.network)
 
+    @property
+    def default_lr(self) -> float:
+        """The learning rate that `lr: null` stands for."""
+        is_large = any(isinstance(x, ConvEncoder) and x.is_nature for x in self.policy.modules())
+        return 3e-4 if is_large else 3e-3
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         weights = [p for p in self.policy.parameters() if p.requires_grad]
         weights += self.added_parameters.besides(self, weights)
-        is_large = any(isinstance(x, ConvEncoder) and x.is_nature for x in self.policy.modules())
-        lr = self.settings.lr or (3e-4 if is_large else 3e-3)
-        return torch.optim.Adam(weights, lr, fused=True)
+        return torch.optim.Adam(weights, self.settings.lr or self.default_lr, fused=True)
 
     def memory_needs(self, ranks: Ranks) -> Iterator[MemoryNeed]:
         yield self._minibatch_need(ranks)

@@ -223,7 +223,7 @@ def _shows_no_gain(run: Evidence) -> bool:
 
 def _has_extreme_lr(run: Evidence) -> bool:
     """Whether it is a hundred times off the default. Then less evidence is enough."""
-    lr, usual = (getattr(x, "lr", None) for x in (run.algorithm.settings, run.algorithm.Settings))
+    lr, usual = getattr(run.algorithm.settings, "lr", None), run.default_lr
     return bool(lr and usual and not usual / 100 < lr < usual * 100)
 
 
@@ -294,17 +294,15 @@ def _fixed(key: str, value: object) -> Remedy:
     return Remedy(key, lambda x, run: value)
 
 
-def _scaled(key: str, factor: float) -> Remedy:
-    return Remedy(
-        key, lambda x, run: isinstance(x.value, float) and float(f"{x.value * factor:.2g}")
-    )
+def _times(value: object, factor: float) -> float | None:
+    return float(f"{value * factor:.2g}") if isinstance(value, float) else None
 
 
 def _default_if_far(key: str) -> Remedy:
     """For a value that is ten times too large or too small. A default of None follows `lr`."""
 
     def value(setting: Setting, run: Evidence) -> object:
-        usual: Any = setting.default or getattr(type(run.algorithm.settings), "lr", None)
+        usual: Any = setting.default or run.default_lr
         is_known = all(isinstance(x, int | float) for x in (usual, setting.value))
         return usual if is_known and not usual / 10 < setting.value < usual * 10 else None
 
@@ -320,7 +318,7 @@ def _has_costs(run: Evidence) -> bool:
 
 
 _USUAL_LR = _default_if_far("algorithm.lr")
-_LOWER_LR = _scaled("algorithm.lr", 1 / 3)
+_LOWER_LR = Remedy("algorithm.lr", lambda x, run: _times(x.value or run.default_lr, 1 / 3))
 _MORE_STEPS = Remedy("total_steps", lambda x, run: max(x.value, 2 * run.algorithm.env_steps))
 _EXPLORE = (
     Remedy("algorithm.her", lambda x, run: has_goals(run.algorithm.interface.observation_space)),
@@ -331,7 +329,7 @@ _EXPLORE = (
         "algorithm.bonus.weight=0.1",
     ),
     Remedy("algorithm.bonus", _bonus),
-    _scaled("algorithm.bonus.weight", 10),
+    Remedy("algorithm.bonus.weight", lambda x, run: _times(x.value, 10)),
     _MORE_STEPS,
 )
 _STEADY_THE_TARGETS = (

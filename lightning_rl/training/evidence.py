@@ -116,6 +116,12 @@ class Evidence:
             has_noise or getattr(self.algorithm.settings, "learning_starts", 0) >= first_step
         )
 
+    @property
+    def default_lr(self) -> float | None:
+        """The algorithm's default learning rate, if it has that setting."""
+        run = self.algorithm
+        return getattr(type(run.settings), "lr", None) or getattr(run, "default_lr", None)
+
     @cached_property
     def target(self) -> float | None:
         """The env's registered `reward_threshold`, unless the run has altered the env."""

@@ -6,6 +6,7 @@ scripts/benchmarks/diagnosis.py tries it on more broken runs, and on the presets
 import json
 import re
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -15,13 +16,14 @@ from hypothesis import strategies as st
 
 import lightning_rl
 from lightning_rl import diagnose
-from lightning_rl.algorithms import DQN, PPO, SAC
+from lightning_rl.algorithms import DQN, IQL, PPO, SAC
 from lightning_rl.algorithms.registry import class_names
 from lightning_rl.cli import main
 from lightning_rl.config import read_config
 from lightning_rl.core.curves import Curves
 from lightning_rl.training import diagnosis
 from lightning_rl.training.evidence import Evidence
+from tests.support.datasets import write_with_minari
 from tests.support.envs import Probe
 from tests.support.runs import train, train_on
 from tests.support.stores import training_runs
@@ -164,6 +166,17 @@ def test_all_advice_is_an_override_that_the_algorithm_takes(name):
     changed = read_config([config], sorted(advice)).resolve()
     assert changed.total_steps == 2 * STEPS
     assert changed.algorithm.lr < algorithm.settings.lr
+
+
+@pytest.mark.parametrize(
+    ("lr", "advice"), [(None, "algorithm.lr=0.001"), (1.0, "algorithm.lr=0.003")]
+)
+def test_an_offline_learner_is_advised_from_the_rate_of_its_network(lr, advice):
+    write_with_minari("swings-v0", gym.make("Pendulum-v1", max_episode_steps=5), episodes=2)
+    algorithm = finished(IQL(dataset="swings-v0", lr=lr), (-1, 0), value__q_mean=1e5 * T)
+    (finding,) = diagnose(algorithm)
+    assert finding.rule == "diverging_values"
+    assert advice in finding.advice
 
 
 def test_a_finding_is_printed_returned_and_tagged(capsys, caplog):
