@@ -7,7 +7,8 @@ env:
 algorithm:
   name: xqc
   normalize_rewards: false
-  learning_starts: 2_000
+  initial_temperature: 0.001  # nearer to where it settles
+  learning_starts: 5_000
   rollout_steps: 4
   updates_per_rollout: 8
 network: {normalize_observations: false}

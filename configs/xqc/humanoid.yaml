@@ -4,8 +4,7 @@ env: {id: Humanoid-v5, num_envs: 2}
 algorithm:
   name: xqc
   normalize_rewards: false
-  n_step: 3
-  learning_starts: 2_000
+  learning_starts: 5_000
   rollout_steps: 4
   updates_per_rollout: 8
 network: {normalize_observations: false}

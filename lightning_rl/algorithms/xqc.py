@@ -32,11 +32,11 @@ class XQCSettings(SACSettings):
     lr: Positive = 1e-3
     lr_schedule: Schedule = "linear"
     batch_size: PositiveInt = 128
-    tau: PositiveFraction = 0.01
+    tau: PositiveFraction = 0.03
     initial_temperature: Positive = initial_temperature(0.01)
     atoms: Annotated[int, Range(ge=2)] = setting(101, resume="weights")
     """The values that each critic gives a probability to."""
-    policy_delay: PositiveInt = 2
+    policy_delay: PositiveInt = 3
     """Updates of the critics for each one of the actor."""
 
     @property

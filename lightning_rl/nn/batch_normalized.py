@@ -19,6 +19,7 @@ from lightning_rl.nn.precision import FullPrecisionModule, full_precision
 LAST_ATOM = 5.0
 _MOMENTUM = 0.01
 _EPSILON = 1e-5
+_INPUT_LIMIT = 5.0  # in standard deviations
 
 
 class BatchNorm(nn.Module):
@@ -28,16 +29,18 @@ class BatchNorm(nn.Module):
 
     Args:
         shape: `(features,)`, or `(members, 1, features)` for an ensemble.
-        has_bias: Whether to learn a bias. One before another batch norm would have no gradient.
+        is_input: Whether it reads the network's input. It then clips what it normalises, since a
+            sensor that is nearly always constant has a tiny variance. It also has no bias, which
+            the next batch norm would remove.
     """
 
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, shape: tuple[int, ...], has_bias: bool = True) -> None:
+    def __init__(self, shape: tuple[int, ...], is_input: bool = False) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(shape))
-        self.bias = nn.Parameter(torch.zeros(shape)) if has_bias else None
+        self.bias = None if is_input else nn.Parameter(torch.zeros(shape))
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.ones(shape))
 
@@ -51,8 +54,10 @@ class BatchNorm(nn.Module):
             self.variance.add_(variance.detach() - self.variance, alpha=_MOMENTUM)
         else:
             x, variance = x - self.mean, self.variance
-        x = x * (self.weight * (variance + _EPSILON).rsqrt())
-        return x if self.bias is None else x + self.bias
+        scale = (variance + _EPSILON).rsqrt()
+        if self.bias is None:
+            return (x * scale).clamp(-_INPUT_LIMIT, _INPUT_LIMIT) * self.weight
+        return x * (self.weight * scale) + self.bias
 
 
 class NormalizedSequential(nn.Sequential):
@@ -71,7 +76,7 @@ def _blocks(
     config: NetworkConfig,
 ) -> list[nn.Module]:
     """Batch norm on the input of `widths[0]`, then for each further width a normalised layer."""
-    layers: list[nn.Module] = [BatchNorm((*members, widths[0]), has_bias=False)]
+    layers: list[nn.Module] = [BatchNorm((*members, widths[0]), is_input=True)]
     for inputs, width in pairwise(widths):
         activation = ACTIVATIONS[config.activation]()
         layers += make_linear(inputs, width, bias=False), BatchNorm((*members, width)), activation

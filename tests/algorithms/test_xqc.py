@@ -35,6 +35,14 @@ def test_batch_norm_matches_torchs_and_moves_its_statistics_only_when_asked():
     torch.testing.assert_close(layer.mean, 0.01 * x.mean(0))
 
 
+def test_a_sensor_that_is_nearly_always_zero_is_not_magnified_without_bound():
+    layer = BatchNorm((2,), is_input=True)
+    layer.variance.copy_(torch.tensor([0.0, 4.0]))
+    expected = torch.tensor([[5.0, 0.5]])
+    torch.testing.assert_close(layer(torch.ones(1, 2)), expected)
+    torch.testing.assert_close(layer(-torch.ones(1, 2)), -expected)
+
+
 class Salary(OneState):
     def __init__(self, reward):
         super().__init__("box")
