@@ -275,15 +275,19 @@ def play_in_best_mode(
     play: Callable[[bool], Sequence[Episode]],
     violation: Callable[[Sequence[Episode]], float] = lambda episodes: 0.0,
 ) -> Sequence[Episode]:
-    """Call `play(greedy)`. Under `greedy: auto`, try both and set `policy.acts_greedily`.
+    """Call `play(greedy)`, and make that mode the default of a stochastic `policy`.
 
-    The mode with the smaller `violation` of a constraint wins. If they tie, the return decides.
+    `greedy: auto` tries both. The mode with the smaller `violation` of a constraint wins. If they
+    tie, the return decides.
 
     Returns:
         The episodes of the mode that was chosen.
     """
-    if config.greedy != "auto" or not policy.is_stochastic:
+    if not policy.is_stochastic:
         return play(config.is_greedy(policy))
+    if config.greedy != "auto":
+        policy.acts_greedily = config.greedy
+        return play(config.greedy)
     greedy, sampled = play(True), play(False)
     gains = [a.total - b.total for a, b in zip(sampled, greedy, strict=True)]
     policy.acts_greedily = not is_clearly_positive(gains)

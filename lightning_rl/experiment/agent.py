@@ -49,7 +49,7 @@ class Agent:
             observation: As the env's `reset` or `step` returned it.
             action_mask: `info["action_mask"]`, if the env offers one.
             greedy: True takes the policy's best action, and False samples. By default it is greedy,
-                unless `eval.greedy: auto` found sampling clearly better. PICO samples.
+                unless training scored the policy with sampling. PICO samples.
 
         Returns:
             A member of the action space.

@@ -38,7 +38,7 @@ class Policy(nn.Module):
 
     state_size: int = 0
     is_stochastic: bool = False  # it learns a distribution, so sampling is more than exploration
-    acts_greedily: bool | None  # what `eval.greedy: auto` has found best, if it has tried
+    acts_greedily: bool | None  # the mode of its last evaluation, if it has had one
     expects_mask: bool = False  # it was trained with action masks
     weight_bits: int | None = None  # its weights have been rounded to so many
     byte_scale: Tensor | None
@@ -80,7 +80,7 @@ class Policy(nn.Module):
 
     @property
     def is_greedy_by_default(self) -> bool:
-        """True unless `eval.greedy: auto` has found sampling clearly better."""
+        """True unless it was last scored with sampling."""
         return self.acts_greedily is not False
 
     def prepare_for_training(self) -> None:

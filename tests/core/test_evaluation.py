@@ -63,9 +63,12 @@ def test_the_better_mode_is_scored_recorded_and_the_loaded_agents_default(gain):
     assert lightning_rl.evaluate(result, ["eval.greedy=true"]).return_mean == 0
 
 
-def test_a_fixed_mode_is_kept():
-    result = fit(config(greedy=True))
-    assert result.eval_return_mean == lightning_rl.evaluate(result).return_mean == 0
+@pytest.mark.parametrize("is_greedy", [True, False])
+def test_a_fixed_mode_is_kept(is_greedy):
+    result = fit(config(greedy=is_greedy))
+    for score in (result.eval_return_mean, lightning_rl.evaluate(result).return_mean):
+        assert score == 0 if is_greedy else score > 5
+    assert len(actions(lightning_rl.load(result.best_checkpoint))) == (1 if is_greedy else 2)
     assert "eval/greedy" not in latest(result)
 
 
