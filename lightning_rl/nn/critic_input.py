@@ -33,7 +33,8 @@ class CriticInput(nn.Module):
                 "network.shared=true cannot be used where the critic has an observation of its own",
             )
         self.codec = ObservationCodec(space_from_plain(space))
-        # `cnn` or a user's encoder was chosen for the actor's observation, and may not fit.
+        # A range, `cnn` or a user's encoder is for the actor's observation, and may not fit.
+        network = replace(network, input_range=None)
         self.network = replace(network, encoder="mlp" if network.encoder == "mlp" else "auto")
         self.normalizer = observation_normalizer(self.codec, self.network)
         self.register_buffer("byte_scale", byte_scale(self.codec), persistent=False)

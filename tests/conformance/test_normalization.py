@@ -185,14 +185,15 @@ def test_bytes_are_scaled_as_pixels_or_as_codes_by_what_they_hold(largest, expec
 
 
 @pytest.mark.parametrize("name", ["a2c", "sac"])
-def test_what_only_the_critic_sees_is_normalised_too(name):
+@pytest.mark.parametrize("input_range", [None, {"low": [0], "high": [2]}])
+def test_what_only_the_critic_sees_is_normalised_too(name, input_range):
     class InCents(HiddenPrize):
         def reset(self, **kwargs):
             observation, info = super().reset(**kwargs)
             return observation | {"critic": observation["critic"] + 1000}, info
 
     env = {"id": InCents, "num_envs": 4, "kwargs": {"actions": "box"}}
-    run = train(algorithm=name, env=env, total_steps=80)
+    run = train(algorithm=name, env=env, total_steps=80, network={"input_range": input_range})
     seen = torch.cat([rollout.critic_observation.flatten(0, 1) for rollout in run.rollouts])
     assert seen.max() > 999
     assert run.algorithm.policy.critic_input(seen).mean().abs() < 0.5
