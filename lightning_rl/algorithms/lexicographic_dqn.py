@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.branching_dqn import BranchingDQN, BranchingSettings
 from lightning_rl.algorithms.dqn.variants import Double
-from lightning_rl.core.objectives import RankedObjectives, Scores
+from lightning_rl.core.ranking import RankedObjectives, Scores
 from lightning_rl.core.signature import document_settings
 from lightning_rl.data.replay import ReplayBatch
 from lightning_rl.errors import SettingError

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from lightning_rl.algorithms.ppo import PPO, PPOSettings
 from lightning_rl.core.multipliers import Multipliers
-from lightning_rl.core.objectives import RankedObjectives, Scores
 from lightning_rl.core.on_policy.batch import Batch
+from lightning_rl.core.ranking import RankedObjectives, Scores
 from lightning_rl.core.signature import document_settings
 from lightning_rl.data.checkpoint import SECTION, Checkpoint
 from lightning_rl.data.rollout import Rollout

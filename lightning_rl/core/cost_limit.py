@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.core.multipliers import Multipliers
-from lightning_rl.core.objectives import Scores
+from lightning_rl.core.ranking import Scores
 from lightning_rl.data.episodes import Episode, Episodes
 from lightning_rl.data.rollout import Rollout
 from lightning_rl.envs.config import EnvConfig

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from lightning_rl.core.capture import Captures
 from lightning_rl.core.local_state import LocalState
-from lightning_rl.core.objectives import Scores
 from lightning_rl.core.off_policy.targets import frozen_copy
 from lightning_rl.core.on_policy.objective import Objective
 from lightning_rl.core.opponents import PolicyOpponent, random_policy
+from lightning_rl.core.ranking import Scores
 from lightning_rl.data.collector import Collector
 from lightning_rl.envs.adapters.games import Games, Turn
 from lightning_rl.errors import SettingError

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from lightning_rl.core.capture import Captures
 from lightning_rl.core.local_state import LocalState
-from lightning_rl.core.objectives import Scores
+from lightning_rl.core.ranking import Scores
 from lightning_rl.data.collector import Collector
 from lightning_rl.data.episodes import Episode
 from lightning_rl.data.rollout import Rollout
