@@ -1572,11 +1572,11 @@ class XQC(_XQC):
         her_ratio: float = 0.8,
         compile: bool = False,
         critics: int = 2,
-        tau: float = 0.01,
+        tau: float = 0.03,
         critic_lr: float | None = None,
         initial_temperature: float = 0.01,
         learn_temperature: bool = True,
         target_entropy: float | None = None,
         atoms: int = 101,
-        policy_delay: int = 2,
+        policy_delay: int = 3,
     ) -> None: ...
