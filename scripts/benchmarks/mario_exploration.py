@@ -25,12 +25,11 @@ class KeepEpisodes(pl.Callback):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("variants", nargs="+")
-    parser.add_argument("--episodes", type=int, default=20, help="to score the checkpoint on")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     print(
         "| Variant | Training episodes | Flags | Furthest x | Mean x of the last 100 "
-        "| Greedy return | Greedy x | Greedy flags | CPU minutes |"
+        "| Greedy x | Greedy flag | CPU minutes |"
     )
     for variant in args.variants:
         kept, start = KeepEpisodes(), time.process_time()
@@ -38,13 +37,12 @@ def main() -> None:
             own = [f"algorithm.variant={variant}", f"checkpoint.dir={folder}"]
             run = lightning_rl.fit("dqn/mario_phe", [*QUIET, *own, *args.set], callbacks=[kept])
             minutes = (time.process_time() - start) / 60
-            score = lightning_rl.evaluate(run.last_checkpoint, episodes=args.episodes)
+            greedy = lightning_rl.evaluate(run.last_checkpoint, episodes=1).metrics
         played = Episodes.join(kept.parts).metrics
-        x, error = played["x_position"], score.return_std / max(args.episodes - 1, 1) ** 0.5
+        x = played["x_position"]
         print(
             f"| {variant} | {len(x)} | {played['flag'].sum():.0f} | {x.max():.0f} "
-            f"| {x[-100:].mean():.0f} | {score.return_mean:.0f} ± {error:.0f} "
-            f"| {score.metrics['x_position']:.0f} | {score.metrics['flag'] * args.episodes:.0f} "
+            f"| {x[-100:].mean():.0f} | {greedy['x_position']:.0f} | {greedy['flag']:.0f} "
             f"| {minutes:.1f} |",
             flush=True,
         )
