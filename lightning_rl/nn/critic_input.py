@@ -1,7 +1,7 @@
 """An observation that only the critic sees, such as a simulator's true state."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -34,8 +34,8 @@ class CriticInput(nn.Module):
             )
         self.codec = ObservationCodec(space_from_plain(space))
         # A range, `cnn` or a user's encoder is for the actor's observation, and may not fit.
-        network = replace(network, input_range=None)
-        self.network = replace(network, encoder="mlp" if network.encoder == "mlp" else "auto")
+        encoder: Literal["auto", "mlp"] = "mlp" if network.encoder == "mlp" else "auto"
+        self.network = replace(network, encoder=encoder, input_range=None)
         self.normalizer = observation_normalizer(self.codec, self.network)
         self.register_buffer("byte_scale", byte_scale(self.codec), persistent=False)
         self.register_buffer("_like", torch.empty(0), persistent=False)
