@@ -44,7 +44,6 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "env.max_items": 64,
         "env.max_edges": None,
         "network.graph_rounds": 3,
-        "network.cnn_layer_norm": False,
         "eval.env": {},
         "eval.seed": None,
         "eval.opponent": "random",
@@ -87,13 +86,12 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
         "algorithm.priority_label": "progress",
     },
 }
-LATER_KEYS = {key: value for group in _ADDED_KEYS.values() for key, value in group.items()}
 OBSERVATIONS, REWARDS = "network.normalize_observations", "algorithm.normalize_rewards"
+_CNN_LAYER_NORM = "network.cnn_layer_norm"  # an added key too; see `_had_cnn_layer_norm`
 _REWARD_FAMILIES = {"critic_max_grad_value", "priority_correction", "q_lambda", "expectile"}
 # Keys whose default has changed, at the earlier default.
 _EARLIER_DEFAULTS = {
     "eval.greedy": True,
-    "network.cnn_layer_norm": False,
     "algorithm.joint_actions": False,
     "algorithm.loss": "huber",
     "algorithm.summed_loss": False,
@@ -111,6 +109,7 @@ def upgrade_config(config: dict[str, Any]) -> None:
         if _name(marker) in _parent(config, marker):
             for key, value in added.items():
                 _parent(config, key).setdefault(_name(key), copy.deepcopy(value))
+    config.get("network", {}).setdefault(_name(_CNN_LAYER_NORM), _had_cnn_layer_norm(config))
     algorithm = config.get("algorithm", {})
     if "priority_correction" in algorithm:
         algorithm.setdefault("normalize_rewards", False)
@@ -130,6 +129,11 @@ def _family_defaults(config: dict[str, Any]) -> Mapping[str, tuple[float, float 
     if config.get("dataset") and "rollout_steps" not in settings:
         return _OFFLINE_DEFAULTS if "lr" in settings else {}
     return _PPO_DEFAULTS if "clip_schedule" in settings and "critic_input" not in settings else {}
+
+
+def _had_cnn_layer_norm(config: Mapping[str, Any]) -> bool:
+    """Before it had a key of its own, only PQN had it, with `network.layer_norm`."""
+    return "learn_scale" in config.get("algorithm", {}) and config["network"]["layer_norm"]
 
 
 def _name(key: str) -> str:
@@ -170,7 +174,7 @@ def _format_1_to_2(checkpoint: dict[str, Any]) -> None:
     if "fast_path" not in config and checkpoint.get("optimizer_states"):
         section["unmatched_optimizer"] = True  # see `upgrade_optimizer`
     upgrade_config(config)
-    upgrade_config({"seed": 0, "network": policy["network"]})
+    upgrade_config(config | {"network": policy["network"]})
     _show_critic_group_to_actor(config, policy["observation_space"])
     is_pico = "priming_steps" in config.get("algorithm", {})
     policy["acts_greedily"] = config.get("eval", {}).get("greedy") is True if is_pico else None
@@ -301,6 +305,8 @@ def upgrade_run_params(params: Mapping[str, str]) -> dict[str, str]:
         for marker, group in _ADDED_KEYS.items():
             if marker == "seed" or marker in params:
                 added |= {key: value for key, value in group.items() if value != {}}
+        is_pqn = "algorithm.learn_scale" in params
+        added[_CNN_LAYER_NORM] = is_pqn and params.get("network.layer_norm", False)
     if "algorithm.buffer_size" in params:
         added[REWARDS] = False
     as_text = {key: x if isinstance(x, str) else json.dumps(x) for key, x in added.items()}
@@ -310,19 +316,19 @@ def upgrade_run_params(params: Mapping[str, str]) -> dict[str, str]:
 # Sweeps
 
 
-def without_added_keys(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def without_added_keys(config: dict[str, Any]) -> dict[str, Any]:
     """Copy a config without the keys that are at the value which their absence stood for.
 
     A sweep finds its runs by a hash of this copy, so a new key does not make it start again.
     """
-    kept = {}
-    for key, value in config.items():
-        name = f"{prefix}{key}"
-        if name in LATER_KEYS and value == LATER_KEYS[name]:
-            continue
-        if name == REWARDS and value is False and "buffer_size" in config:
-            continue
-        kept[key] = without_added_keys(value, f"{name}.") if isinstance(value, dict) else value
+    added = {key: value for group in _ADDED_KEYS.values() for key, value in group.items()}
+    added[_CNN_LAYER_NORM] = _had_cnn_layer_norm(config)
+    if "buffer_size" in config["algorithm"]:
+        added[REWARDS] = False
+    kept = copy.deepcopy(config)
+    for key, value in added.items():
+        if _parent(kept, key).get(_name(key), ...) == value:
+            del _parent(kept, key)[_name(key)]
     return kept
 
 
@@ -333,6 +339,7 @@ def earlier_defaults(config: dict[str, Any], given: dict[str, Any]) -> dict[str,
         for name, (before, now) in _family_defaults(config).items()
         if config["algorithm"][name] == now
     }
+    of_family[_CNN_LAYER_NORM] = _had_cnn_layer_norm(config)
     return {
         key: earlier
         for key, earlier in (_EARLIER_DEFAULTS | of_family).items()

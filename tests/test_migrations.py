@@ -93,14 +93,27 @@ def test_a_newer_or_damaged_checkpoint_gets_one_error(damage, problem):
         ({"name": "ppo", "epochs": 10}, {"algorithm.lr": 3e-4, "algorithm.batch_size": 256}),
         ({"name": "mappo"}, {}),
         ({"name": "bc"}, {"algorithm.lr": 3e-3}),
-        ({"name": "pqn"}, {"algorithm.joint_actions": False}),
+        ({"name": "pqn"}, {"algorithm.joint_actions": False, "network.cnn_layer_norm": True}),
     ],
 )
 def test_a_sweep_knows_the_earlier_defaults_of_each_algorithm(algorithm, expected):
     dataset = {"dataset": "played"} if algorithm["name"] == "bc" else {}
     config = read_config([{"algorithm": algorithm, "env": "CartPole-v1", **dataset}]).resolve()
     found = earlier_defaults(config.stored, config.layers.values)
-    assert found == expected | {"eval.greedy": True, "network.cnn_layer_norm": False}
+    assert found == {"eval.greedy": True, "network.cnn_layer_norm": False} | expected
+
+
+@pytest.mark.parametrize(("name", "expected"), [("pqn", True), ("dqn", False)])
+def test_only_the_cnn_of_pqn_followed_layer_norm_in_format_1(name, expected):
+    checkpoint = torch.load(FORMAT_1 / f"{name}.ckpt")
+    networks = [checkpoint[SECTION][x]["network"] for x in ("config", "policy")]
+    for network in networks:
+        network["layer_norm"] = True
+    earlier = copy.deepcopy(checkpoint[SECTION]["config"])
+    migrations.upgrade_checkpoint(checkpoint)
+    assert [x["cnn_layer_norm"] for x in networks] == [expected, expected]
+    hashed = migrations.without_added_keys(checkpoint[SECTION]["config"])
+    assert hashed["network"].keys() == earlier["network"].keys()
 
 
 def test_a_small_cnn_that_was_trained_without_layer_norm_goes_on_without():

@@ -72,7 +72,7 @@ class NetworkConfig:
     rest. `mlp` flattens everything, and `cnn` treats any part of 2 to 4 axes as an image."""
     cnn_layer_norm: bool | Literal["auto"] = setting("auto", resume="weights")
     """Layer normalisation in the CNN. `auto` is on for images under 36 pixels a side, such as grid
-    worlds, and off for the Nature CNN. In PQN, `layer_norm` turns it on too."""
+    worlds, and off for the Nature CNN. In PQN, it follows `layer_norm`."""
     graph_rounds: PositiveInt = setting(3, resume="weights")
     """Rounds of message passing over a `Graph`: how many edges away a node can see."""
     shared: bool | None = setting(None, resume="weights")

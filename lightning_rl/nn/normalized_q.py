@@ -1,5 +1,6 @@
 """The policy that PQN trains."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -7,7 +8,6 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from lightning_rl.nn.config import NetworkConfig
-from lightning_rl.nn.encoders import ConvEncoder
 from lightning_rl.nn.precision import full_precision
 from lightning_rl.nn.q_policy import QPolicy
 
@@ -15,7 +15,7 @@ _SCALE_RATE = 10  # how many times faster than a weight the log of the scale is 
 
 
 class NormalizedQPolicy(QPolicy):
-    """A `QPolicy` in which `network.layer_norm` also applies to an image encoder's layers.
+    """A `QPolicy` in which `network.cnn_layer_norm=auto` follows `network.layer_norm`.
 
     Args:
         observation_space: The observation space of one env.
@@ -38,11 +38,10 @@ class NormalizedQPolicy(QPolicy):
         **options: Any,
     ) -> None:
         options["learn_scale"] = learn_scale
+        if network.cnn_layer_norm == "auto":
+            network = replace(network, cnn_layer_norm=network.layer_norm)
         super().__init__(observation_space, action_space, network, **options)
         self.log_scale = nn.Parameter(torch.zeros(())) if learn_scale else None
-        for module in self.q.encoder.modules():
-            if isinstance(module, ConvEncoder):
-                module.layer_norm |= network.layer_norm
 
     def values(self, observation: Tensor, generator: torch.Generator | None = None) -> Tensor:
         values = super().values(observation, generator)

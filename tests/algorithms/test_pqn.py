@@ -7,6 +7,7 @@ import torch
 import lightning_rl
 from lightning_rl.algorithms import PQN
 from lightning_rl.functional.returns import lambda_returns
+from lightning_rl.nn.encoders import ConvEncoder
 from tests.support.envs import Drift, Sampled
 from tests.support.runs import differing, train
 
@@ -56,6 +57,18 @@ def test_an_image_encoders_layers_are_normalised_too():
         torch.testing.assert_close(
             policy.q.encoder(policy.prepare(images)), before, atol=0.02, rtol=0
         )
+
+
+@pytest.mark.parametrize("cnn_layer_norm", ["auto", False])
+def test_dqn_gets_the_layer_norms_of_its_cnn_with_the_weights(cnn_layer_norm):
+    env = {"id": Sampled, "kwargs": {"observations": "image"}, "num_envs": 1}
+    network = {"layer_norm": True, "cnn_layer_norm": cnn_layer_norm}
+    config = {"env": env, "total_steps": 1, "network": network}
+    pqn = train(config, algorithm={"name": "pqn", "rollout_steps": 1, "learn_scale": False})
+    dqn = train(config, algorithm="dqn", init_from=pqn.result.last_checkpoint)
+    layers = [x for run in (pqn, dqn) for x in run.agent.policy.modules()]
+    found = [x.layer_norm for x in layers if isinstance(x, ConvEncoder)]
+    assert found == [cnn_layer_norm == "auto"] * 2
 
 
 def test_dqn_starts_from_its_weights_unless_they_have_a_learned_scale():
