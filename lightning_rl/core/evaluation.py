@@ -289,17 +289,22 @@ def play_in_best_mode(
         policy.acts_greedily = config.greedy
         return play(config.greedy)
     greedy, sampled = play(True), play(False)
-    gains = [a.total - b.total for a, b in zip(sampled, greedy, strict=True)]
-    policy.acts_greedily = not is_clearly_positive(gains)
+    policy.acts_greedily = not is_worth_sampling(
+        *([x.total for x in xs] for xs in (greedy, sampled))
+    )
     if violation(greedy) != violation(sampled):
         policy.acts_greedily = violation(greedy) < violation(sampled)
     return greedy if policy.acts_greedily else sampled
 
 
-def is_clearly_positive(differences: Sequence[float]) -> bool:
-    """Whether their mean is above zero by a one-sided t-test. One number shows nothing."""
-    count = len(differences)
-    if count < 2:
+def is_worth_sampling(greedy: Sequence[float], sampled: Sequence[float]) -> bool:
+    """Whether the `sampled` returns beat the `greedy` ones of the same episodes.
+
+    The gain must pass a one-sided t-test, and add up to more than one episode's return. A smaller
+    one would be undone by a single failure, too rare to show in so few episodes.
+    """
+    gains, count = np.subtract(sampled, greedy), len(greedy)
+    if count < 2 or gains.sum() <= abs(np.mean(greedy)):
         return False
-    error = np.std(differences, ddof=1) / np.sqrt(count)
-    return bool(np.mean(differences) > stdtrit(count - 1, 1 - _SIGNIFICANCE) * error)
+    error = gains.std(ddof=1) / np.sqrt(count)
+    return bool(gains.mean() > stdtrit(count - 1, 1 - _SIGNIFICANCE) * error)

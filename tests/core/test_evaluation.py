@@ -7,7 +7,7 @@ import pytest
 import lightning_rl
 from lightning_rl import fit
 from lightning_rl.core import evaluation
-from lightning_rl.core.evaluation import is_clearly_positive
+from lightning_rl.core.evaluation import is_worth_sampling
 from tests.support.runs import train_on
 from tests.support.stores import section
 
@@ -96,8 +96,16 @@ def test_ranks_choose_together():
 
 def test_noise_is_seldom_taken_for_a_gain():
     draws = np.random.default_rng(0).normal(size=(4000, 5))
-    assert np.mean([is_clearly_positive(row) for row in draws]) == pytest.approx(0.025, abs=0.008)
-    assert not is_clearly_positive([1e9])
+    chosen = [is_worth_sampling(np.zeros(5), row) for row in draws]
+    assert np.mean(chosen) == pytest.approx(0.025, abs=0.008)
+    assert not is_worth_sampling([0], [1e9])
+
+
+@pytest.mark.parametrize("score", [100, -100])
+def test_a_steady_gain_that_one_failed_episode_would_undo_is_not_taken(score):
+    greedy = np.random.default_rng(0).normal(score, 0.1, 20)
+    assert not is_worth_sampling(greedy, greedy + 4)
+    assert is_worth_sampling(greedy, greedy + 6)
 
 
 @pytest.mark.parametrize(("length", "scored"), [(120, 120), (999, 999), (None, 100)])
