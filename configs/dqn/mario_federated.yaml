@@ -3,9 +3,8 @@ total_steps: 120_000
 env:
   id: SuperMarioBros-1-1-v0
   num_envs: 1
-  kwargs: {movement: simple, patience: 240}
-  # 52 pixels, not the usual 84, make an update four times cheaper on a CPU.
-  pixels: {size: 52, sticky: 0.25}
+  kwargs: {movement: right, patience: 240}
+  pixels: {size: 60, sticky: 0.25}  # an update costs less than half as much as with the usual 84
 algorithm:
   name: dqn
   loss: huber
@@ -15,7 +14,7 @@ algorithm:
   dueling: true
   gamma: 0.9
   n_step: 4
-  reward_scale: 0.05
+  reward_scale: 0.04
   lr: 5e-4
   batch_size: 32
   rollout_steps: 16
@@ -23,7 +22,6 @@ algorithm:
   learning_starts: 400
   buffer_size: 10_000
   target_every_steps: 256
-  epsilon_steps: 4_000
   federation:
     every_steps: 64
     clients:
@@ -31,5 +29,5 @@ algorithm:
       - {id: SuperMarioBros-1-2-v0}
       - {id: SuperMarioBros-1-3-v0}
       - {id: SuperMarioBros-1-4-v0}
-network: {hidden: [], normalize_observations: false}
+network: {hidden: [], cnn_layer_norm: true, normalize_observations: false}
 eval: {every_steps: 20_000, episodes: 3, num_envs: 1}
