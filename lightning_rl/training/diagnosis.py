@@ -211,11 +211,14 @@ def _has_trend(run: Evidence) -> bool:
 def _shows_no_gain(run: Evidence) -> bool:
     """Whether every way of seeing a rise in the return fails."""
     returns, opening, ending = run.returns, run.returns.opening, run.returns.ending
+    earlier = returns.values[: 3 * len(returns) // 4]
     return not (
         (returns.values[0] > 0 and not run.began_at_random)  # it may have been right from the start
         or returns.is_above(ending, opening, errors=2)
         or returns.is_above(ending, returns.values[:1], errors=3)
         or (len(ending) >= 5 and ending.min() > np.median(opening))
+        # A late breakthrough inflates the noise that the tests above allow for.
+        or returns.values[-1] > earlier.max() + 5 * earlier.std()
         # The greedy actions of untrained weights can score well by luck.
         or (_scores_show_learning(run) and not _has_extreme_lr(run))
     )

@@ -107,6 +107,7 @@ CASES = {
         lambda: ppo(0 * T, env=OWN, rewards=(0, 0), first_step=50_000),
         [],
     ),
+    "a breakthrough in the last report": (lambda: ppo([*FLAT[:-1], 400], env=OWN), []),
     "exploration hides it": (lambda: ppo(FLAT, env=OWN, scores=[300, 300]), []),
     "exploration is fading": (
         lambda: ppo(FLAT + 200 * T, env=OWN, scores=[300, 400, 400, 400]),
