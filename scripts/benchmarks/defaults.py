@@ -2,9 +2,9 @@
 
 python scripts/benchmarks/defaults.py [ALGORITHM ...] [--envs ID ...] [--seeds 0 1 2] [--side ours]
 
-A score is the mean return of 20 episodes at the end of training. Ours is what `fit` reports, and
-Stable-Baselines3's is what its `evaluate_policy` gives. A row has the mean over the seeds, half its
-95% interval, and each seed's score.
+A score is the mean return of 20 greedy episodes at the end of training. Ours is what `fit`
+reports, and Stable-Baselines3's is what its `evaluate_policy` gives. A row has the mean over the
+seeds, half its 95% interval, and each seed's score.
 """
 
 import argparse
@@ -28,7 +28,7 @@ def ours(name: str, env: str, seed: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         config = {"algorithm": name, "env": env, "seed": seed, "total_steps": STEPS[name]}
         quiet = {"tracking.enabled": False, "trainer.enable_progress_bar": False}
-        once = {"eval.every_steps": STEPS[name], "checkpoint.dir": folder}
+        once = {"eval.every_steps": STEPS[name], "eval.greedy": True, "checkpoint.dir": folder}
         return lightning_rl.fit(config | quiet | once).eval_return_mean
 
 
