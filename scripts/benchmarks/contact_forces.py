@@ -1,4 +1,4 @@
-"""Which of XQC's networks Ant-v5's contact forces slow, by showing them to one at a time.
+"""XQC on Ant-v5, with the contact forces shown to both of its networks or to only one.
 
 python scripts/benchmarks/contact_forces.py [both actor critics] [--seeds 0,1,2]
 
