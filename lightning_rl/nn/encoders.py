@@ -1,5 +1,6 @@
 """Encoders: from flat observations, `[..., observation size]`, to features `[..., size]`."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -174,6 +175,13 @@ class ConvEncoder(nn.Module):
 
     def _normalize(self, x: Tensor) -> Tensor:
         return nn.functional.layer_norm(x, x.shape[1:]) if self.layer_norm else x
+
+
+def with_cnn_choice(config: NetworkConfig, network: nn.Module) -> NetworkConfig:
+    """Return `config` with what `cnn_layer_norm=auto` came to, which the weights do not show."""
+    choices = {x.layer_norm for x in network.modules() if isinstance(x, ConvEncoder)}
+    is_settled = config.cnn_layer_norm == "auto" and len(choices) == 1
+    return replace(config, cnn_layer_norm=choices.pop()) if is_settled else config
 
 
 class PartsEncoder(nn.Module):

@@ -1,6 +1,5 @@
 """The policy that PQN trains."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,6 +7,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from lightning_rl.nn.config import NetworkConfig
+from lightning_rl.nn.encoders import ConvEncoder
 from lightning_rl.nn.precision import full_precision
 from lightning_rl.nn.q_policy import QPolicy
 
@@ -38,10 +38,11 @@ class NormalizedQPolicy(QPolicy):
         **options: Any,
     ) -> None:
         options["learn_scale"] = learn_scale
-        if network.cnn_layer_norm == "auto":
-            network = replace(network, cnn_layer_norm=network.layer_norm)
         super().__init__(observation_space, action_space, network, **options)
         self.log_scale = nn.Parameter(torch.zeros(())) if learn_scale else None
+        for module in self.modules():
+            if isinstance(module, ConvEncoder) and network.cnn_layer_norm == "auto":
+                module.layer_norm = network.layer_norm
 
     def values(self, observation: Tensor, generator: torch.Generator | None = None) -> Tensor:
         values = super().values(observation, generator)

@@ -59,16 +59,19 @@ def test_an_image_encoders_layers_are_normalised_too():
         )
 
 
-@pytest.mark.parametrize("cnn_layer_norm", ["auto", False])
-def test_dqn_gets_the_layer_norms_of_its_cnn_with_the_weights(cnn_layer_norm):
+@pytest.mark.parametrize(
+    ("source", "heir", "setting", "expected"),
+    [("pqn", "dqn", "auto", True), ("pqn", "dqn", False, False), ("dqn", "pqn", "auto", False)],
+)
+def test_the_layer_norms_of_a_cnn_go_with_its_weights(source, heir, setting, expected):
     env = {"id": Sampled, "kwargs": {"observations": "image"}, "num_envs": 1}
-    network = {"layer_norm": True, "cnn_layer_norm": cnn_layer_norm}
+    network = {"layer_norm": True, "cnn_layer_norm": setting}
     config = {"env": env, "total_steps": 1, "network": network}
-    pqn = train(config, algorithm={"name": "pqn", "rollout_steps": 1, "learn_scale": False})
-    dqn = train(config, algorithm="dqn", init_from=pqn.result.last_checkpoint)
-    layers = [x for run in (pqn, dqn) for x in run.agent.policy.modules()]
-    found = [x.layer_norm for x in layers if isinstance(x, ConvEncoder)]
-    assert found == [cnn_layer_norm == "auto"] * 2
+    algorithms = {"dqn": "dqn", "pqn": {"name": "pqn", "rollout_steps": 1, "learn_scale": False}}
+    first = train(config, algorithm=algorithms[source])
+    second = train(config, algorithm=algorithms[heir], init_from=first.result.last_checkpoint)
+    layers = [x for run in (first, second) for x in run.algorithm.policy.modules()]
+    assert [x.layer_norm for x in layers if isinstance(x, ConvEncoder)] == [expected] * 2
 
 
 def test_dqn_starts_from_its_weights_unless_they_have_a_learned_scale():
