@@ -4,7 +4,7 @@ env:
   id: SuperMarioBros-1-1-v0
   num_envs: 1
   kwargs: {movement: right, patience: 240}
-  pixels: {size: 60, sticky: 0.25}  # an update costs less than half as much as with the usual 84
+  pixels: {size: 60, sticky: 0.25}  # the CNN does under half the operations of the usual 84
 algorithm:
   name: dqn
   loss: huber

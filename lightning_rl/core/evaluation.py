@@ -289,9 +289,8 @@ def play_in_best_mode(
         policy.acts_greedily = config.greedy
         return play(config.greedy)
     greedy, sampled = play(True), play(False)
-    policy.acts_greedily = not is_worth_sampling(
-        *([x.total for x in xs] for xs in (greedy, sampled))
-    )
+    greedy_returns, sampled_returns = [x.total for x in greedy], [x.total for x in sampled]
+    policy.acts_greedily = not is_worth_sampling(greedy_returns, sampled_returns)
     if violation(greedy) != violation(sampled):
         policy.acts_greedily = violation(greedy) < violation(sampled)
     return greedy if policy.acts_greedily else sampled

@@ -177,7 +177,7 @@ class ConvEncoder(nn.Module):
         return nn.functional.layer_norm(x, x.shape[1:]) if self.layer_norm else x
 
 
-def with_cnn_choice(config: NetworkConfig, network: nn.Module) -> NetworkConfig:
+def resolve_cnn_layer_norm(config: NetworkConfig, network: nn.Module) -> NetworkConfig:
     """Return `config` with what `cnn_layer_norm=auto` came to, which the weights do not show."""
     choices = {x.layer_norm for x in network.modules() if isinstance(x, ConvEncoder)}
     is_settled = config.cnn_layer_norm == "auto" and len(choices) == 1

@@ -12,7 +12,7 @@ from lightning_rl.envs.spaces import space_from_plain, space_to_plain
 from lightning_rl.errors import InputError
 from lightning_rl.nn.config import NetworkConfig
 from lightning_rl.nn.critic_input import CriticInput
-from lightning_rl.nn.encoders import with_cnn_choice
+from lightning_rl.nn.encoders import resolve_cnn_layer_norm
 from lightning_rl.nn.modes import evaluating
 from lightning_rl.nn.normalization import (
     Normalizer,
@@ -168,7 +168,7 @@ class Policy(nn.Module):
             "class_path": to_plain(type(self)),
             "observation_space": space_to_plain(self.observations.space),
             "action_space": space_to_plain(self.actions.space),
-            "network": to_plain(with_cnn_choice(self.network, self)),
+            "network": to_plain(resolve_cnn_layer_norm(self.network, self)),
             "options": to_plain(self.options),
             "acts_greedily": self.acts_greedily,
             "expects_mask": self.expects_mask,
